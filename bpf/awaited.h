@@ -181,6 +181,7 @@ __noinline int examine_word(u64 place, u64 task, u32 role, struct wait_facts *fa
 	return owner & MUTEX_FLAG_WAITERS && name_holder(owner, task, facts);
 }
 
+/* The calls from here are as deep as Linux 6.1 allows: 8 frames, with the program's own. */
 __noinline int search_stack(u64 stack, u64 task, u32 role, struct wait_facts *facts)
 {
 	for (int i = 0; i < WAIT_WORDS; i++) {

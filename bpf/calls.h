@@ -39,12 +39,12 @@ static __always_inline u64 data_file(struct files_struct *files, u32 fd, bool or
 	return introduce_file(inode);
 }
 
-static __always_inline u32 first_iocb_fd(u64 list)
+static __always_inline u32 first_iocb_fd(u64 list, bool is_native)
 {
 	u64 iocb = 0;
 	u32 fd;
 
-	bpf_probe_read_user(&iocb, sizeof(iocb), (void *)list);
+	bpf_probe_read_user(&iocb, is_native ? sizeof(u64) : sizeof(u32), (void *)list);
 	return bpf_probe_read_user(&fd, sizeof(fd), (void *)iocb + IOCB_FD_OFFSET) ? -1 : fd;
 }
 
@@ -108,7 +108,7 @@ int call_enter(u64 *ctx)
 		if (args == ARGS_COPY)
 			fd = arg2;
 		else if (args == ARGS_AIO_SUBMIT)
-			fd = first_iocb_fd(arg2);
+			fd = first_iocb_fd(arg2, REGS_NATIVE(regs));
 		file = data_file(files, fd, args >= ARGS_SYNC_FILE && args <= ARGS_CLOSE, &flags);
 		if (!file && !source)
 			flags = CALL_UNLISTED;
@@ -144,7 +144,7 @@ int call_exit(u64 *ctx)
 	call = bpf_task_storage_get(&calls, task, NULL, 0);
 	if (!call || !call->start)
 		return 0;
-	call->number = REGS_CALL(regs);
+	call->number = call_of(regs);
 	call->result = result > 0 ? result : 0;
 	call->flags |= result < 0 ? CALL_FAILED : 0;
 	if (has_path(args) && !call->file && bpf_ktime_get_ns() - call->start >= settings.slow) {

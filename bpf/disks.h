@@ -7,18 +7,32 @@
 /* Sequence numbers that were announced. A disk that reuses a name or number gets a new one. */
 static u32 known_disks[KNOWN_DISKS];
 
+/* Those that have lost their place there. Two busy disks would otherwise take turns in it. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, KNOWN_DISKS);
+	__type(key, u32);
+	__type(value, u32);
+} displaced_disks SEC(".maps");
+
 __noinline int announce_disk(u64 address, u32 sequence)
 {
 	struct gendisk *disk = (void *)address;
-	struct disk_record *record = shared_reserve(sizeof(*record), RECORD_DISK, 0, LOSS_NAMES);
+	u32 displaced = known_disks[sequence % KNOWN_DISKS];
+	struct disk_record *record;
 
+	if (bpf_map_lookup_elem(&displaced_disks, &sequence))
+		return 0;
+	record = shared_reserve(sizeof(*record), RECORD_DISK, 0, LOSS_NAMES);
 	if (!record)
 		return 0;
 	record->sequence = sequence;
 	record->dev = settings.with.stacked_devices ? FETCH(FETCH(disk, part0), bd_dev) : 0;
 	bpf_core_read(record->name, sizeof(record->name), &disk->disk_name);
 	/* Urgent, so that its place in a stack is read from sysfs while it is still there. */
-	shared_submit(record, true);
+	submit_in(&disk_ring, record, true);
+	if (displaced)
+		bpf_map_update_elem(&displaced_disks, &displaced, &displaced, BPF_ANY);
 	known_disks[sequence % KNOWN_DISKS] = sequence;
 	return 0;
 }

@@ -57,6 +57,21 @@ static __always_inline bool is_pseudo(u32 magic)
 	return false;
 }
 
+/* Says whose mounts the current task sees. A namespace's inode is reused as soon as it has gone. */
+static __always_inline void note_mounts(struct file_record *record)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	struct mnt_namespace *mounts = FETCH(FETCH(task, nsproxy), mnt_ns);
+	u64 id;
+
+	if (bpf_core_field_exists(struct mnt_namespace___before_6_18, seq))
+		id = FETCH((struct mnt_namespace___before_6_18 *)mounts, seq);
+	else
+		id = FETCH(mounts, ns.ns_id);
+	record->mounts_version = mix(mix(id, 0), FETCH(mounts, event));
+	record->mount_namespace = FETCH(mounts, ns.inum);
+}
+
 __noinline int announce_file(u64 address, u64 key, u64 stamp)
 {
 	struct inode *inode = (void *)address;
@@ -87,6 +102,7 @@ __noinline int announce_file(u64 address, u64 key, u64 stamp)
 	record->path_bytes = 0;
 	record->path_whole = false;
 	record->as_given = false;
+	note_mounts(record);
 	for (int i = 0; i < PATH_LEVELS && dentry; i++) {
 		struct dentry *parent = FETCH(dentry, d_parent);
 
@@ -130,14 +146,23 @@ static __always_inline struct file *file_at(struct files_struct *files, u32 fd)
 					 : NULL;
 }
 
-/* Where the system call that a user task is in has its files. 32-bit programs number theirs
- * otherwise. */
+/* The system call that a user task is in, as an index of settings.call_args; -1 in a fault. */
+static __always_inline s32 call_of(struct pt_regs *regs)
+{
+	s32 number = REGS_CALL(regs);
+
+	if ((u32)number >= NATIVE_CALLS)
+		return number < 0 ? number : CALL_NUMBERS;
+	return number + NATIVE_CALLS * (1 - REGS_NATIVE(regs));
+}
+
+/* Where that call has its files. */
 static __always_inline enum call_args args_of(struct pt_regs *regs)
 {
-	u64 number = REGS_CALL(regs);
+	u64 number = call_of(regs);
 
 	barrier_var(number);
-	return number < CALL_NUMBERS && REGS_NATIVE(regs) ? settings.call_args[number] : ARGS_NONE;
+	return number < CALL_NUMBERS ? settings.call_args[number] : ARGS_NONE;
 }
 
 static __always_inline bool is_read(enum call_args args)

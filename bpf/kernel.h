@@ -23,7 +23,8 @@ enum {
 	BPF_MAP_TYPE_HASH = 1,
 	BPF_MAP_TYPE_ARRAY = 2,
 	BPF_MAP_TYPE_PROG_ARRAY = 3,
-	BPF_MAP_TYPE_PERCPU_ARRAY = 6
+	BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+	BPF_MAP_TYPE_LRU_HASH = 9
 };
 enum {
 	BPF_MAP_TYPE_RINGBUF = 27,
@@ -34,6 +35,7 @@ enum {
 	BPF_F_MMAPABLE = 1 << 10
 };
 enum {
+	BPF_ANY = 0,
 	BPF_NOEXIST = 1,
 	BPF_LOCAL_STORAGE_GET_F_CREATE = 1
 };
@@ -68,6 +70,10 @@ enum {
 #define REQ_OP_FLUSH 2
 #define REQ_OP_DISCARD 3
 #define REQ_OP_DRV_IN 34
+#define BLK_STS_NOTSUPP 1
+#define BLK_STS_AGAIN 12
+#define EAGAIN 11
+#define EOPNOTSUPP 95
 #define BIO_MAX_VECS 256
 #define PAGE_MAPPING_FLAGS 3
 #define IORING_SETUP_SQPOLL 2
@@ -228,6 +234,20 @@ struct css_set {
 
 struct ns_common {
 	unsigned int inum;
+	u64 ns_id;
+};
+
+struct mnt_namespace {
+	struct ns_common ns;
+	u64 event;
+};
+
+struct mnt_namespace___before_6_18 {
+	u64 seq;
+};
+
+struct nsproxy {
+	struct mnt_namespace *mnt_ns;
 };
 
 struct pid_namespace {
@@ -527,6 +547,7 @@ struct task_struct {
 	struct css_set *cgroups;
 	struct nameidata *nameidata;
 	struct fs_struct *fs;
+	struct nsproxy *nsproxy;
 	struct callback_head *task_works;
 	struct bio_list *bio_list;
 	struct thread_struct thread;
@@ -659,7 +680,7 @@ struct bpf_iter__task {
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-	unsigned long bp, r10, dx, si, di, orig_ax, ip, cs, sp;
+	unsigned long bp, bx, r10, cx, dx, si, di, orig_ax, ip, cs, sp;
 };
 #elif defined(__TARGET_ARCH_arm64)
 struct pt_regs {
@@ -676,11 +697,14 @@ struct pt_regs {
 #if defined(__TARGET_ARCH_x86)
 #define O_DIRECT 040000
 #define REGS_CALL(r) ((s32)(r)->orig_ax)
-#define REGS_NATIVE(r) (((r)->cs & 0xffff) == 0x33)
-#define REGS_ARG0(r) ((r)->di)
-#define REGS_ARG1(r) ((r)->si)
+/* The code segment is 0x33, or 0x23 in a 32-bit program. No branch is left to verify. */
+#define REGS_NATIVE(r) ((r)->cs >> 4 & 1)
+#define REGS_EITHER(r, native, narrow) \
+	((r)->native * REGS_NATIVE(r) + (u32)(r)->narrow * (1 - REGS_NATIVE(r)))
+#define REGS_ARG0(r) REGS_EITHER(r, di, bx)
+#define REGS_ARG1(r) REGS_EITHER(r, si, cx)
 #define REGS_ARG2(r) ((r)->dx)
-#define REGS_ARG3(r) ((r)->r10)
+#define REGS_ARG3(r) REGS_EITHER(r, r10, si)
 #define REGS_IP(r) ((r)->ip)
 #define REGS_FP(r) ((r)->bp)
 #define REGS_LR(r) 0

@@ -2,7 +2,7 @@
 /* Finds the limits of a task's cgroups that are biting: on I/O, on memory and on CPU time. */
 #pragma once
 
-#include "cgroups.h"
+#include "threads.h"
 
 /* A cgroup's disks past this many are not looked at. */
 #define THROTTLED_DISKS 32
@@ -31,77 +31,107 @@ __noinline int holds_bios(u64 address, u64 throttle, u32 only_reads)
 	return false;
 }
 
-/* The same for it and those above it, through which its bios must pass. */
-__noinline int is_throttled_on(u64 address, u32 only_reads)
+/* The nearest struct blkcg_gq that holds bios, of this one and those that its bios must pass. */
+__noinline u64 throttle_above(u64 address, u32 only_reads)
 {
 	struct blkcg_gq *group = (void *)address;
 	struct throtl_data *throttle;
 
 	if (!settings.with.io_limits || !bpf_core_type_exists(struct throtl_grp))
-		return false;
+		return 0;
 	throttle = READ(READ(group, q), td);
 	/* Reads and writes at once. */
 	if (!throttle || !peek((u64)&throttle->nr_queued))
-		return false;
+		return 0;
+	/* In version 1, a throttle holds only its own cgroup's bios. */
+	if (FETCH(FETCH(FETCH(FETCH(group, blkcg), css.cgroup), root), hierarchy_id))
+		return holds_bios(address, (u64)throttle, only_reads) ? address : 0;
 	for (int i = 0; i < CGROUP_LEVELS && group; i++, group = FETCH(group, parent)) {
 		if (holds_bios((u64)group, (u64)throttle, only_reads))
-			return true;
+			return (u64)group;
 	}
-	return false;
+	return 0;
 }
 
-__noinline int is_throttled(u64 state, u32 only_reads)
+/* The same for an I/O cgroup, on one struct request_queue or, if that is 0, on any. */
+__noinline u64 throttle_of(u64 state, u32 only_reads, u64 queue)
 {
 	struct hlist_node *node;
-
-	if (!settings.with.io_limits || !bpf_core_type_exists(struct throtl_grp))
-		return false;
-	node = READ(CONTAINER(state, struct blkcg, css), blkg_list.first);
-	for (int i = 0; i < THROTTLED_DISKS && node; i++, node = READ(node, next)) {
-		if (is_throttled_on((u64)CONTAINER(node, struct blkcg_gq, blkcg_node), only_reads))
-			return true;
-	}
-	return false;
-}
-
-/* The task's I/O cgroup, if a throttle holds bios of it; or 0. No tracepoint tells of those. */
-static __always_inline u64 throttled_cgroup(u64 task, bool only_reads)
-{
-	struct cgroup_subsys_state *state;
+	u64 found;
 
 	if (!settings.with.io_limits || !bpf_core_type_exists(struct throtl_grp))
 		return 0;
-	state = CONTROLLER(READ((struct task_struct *)task, cgroups), io);
-	/* The root has every disk, and in version 2 no limit. */
-	return READ(state, parent) && is_throttled((u64)state, only_reads) ? (u64)state : 0;
+	node = READ(CONTAINER(state, struct blkcg, css), blkg_list.first);
+	for (int i = 0; i < THROTTLED_DISKS && node; i++, node = READ(node, next)) {
+		struct blkcg_gq *group = CONTAINER(node, struct blkcg_gq, blkcg_node);
+
+		if (queue && (u64)READ(group, q) != queue)
+			continue;
+		if ((found = throttle_above((u64)group, only_reads)))
+			return found;
+	}
+	return 0;
 }
 
-__noinline int is_full(u64 state)
+/*
+ * The throttle that holds bios of a task's cgroup, if there is one. No tracepoint tells of those.
+ * `device` is that of the task's file, or null. Only a stacked one can be waiting for another disk.
+ */
+static __always_inline struct blkcg_gq *biting_throttle(u64 task, bool only_reads,
+							struct block_device *device)
+{
+	struct cgroup_subsys_state *state;
+	struct request_queue *queue;
+	u64 found;
+
+	if (!settings.with.io_limits || !bpf_core_type_exists(struct throtl_grp))
+		return NULL;
+	state = CONTROLLER(READ((struct task_struct *)task, cgroups), io);
+	/* The root has every disk, and in version 2 no limit. */
+	if (!READ(state, parent))
+		return NULL;
+	queue = READ(READ(device, bd_disk), queue);
+	found = throttle_of((u64)state, only_reads, (u64)queue);
+	if (!found && queue && !READ(queue, mq_ops))
+		found = throttle_of((u64)state, only_reads, 0);
+	return (void *)found;
+}
+
+/* The pages that a memory cgroup has left, if it has used seven eighths of its limit; or else -1.
+ */
+__noinline u64 room_in(u64 state)
 {
 	struct page_counter *pages;
-	u64 limit;
+	u64 limit, usage;
 
 	if (!settings.with.memory || !bpf_core_field_exists(struct mem_cgroup, memory))
-		return false;
+		return -1;
 	pages = &CONTAINER(state, struct mem_cgroup, css)->memory;
 	limit = least(READ(pages, max), READ(pages, high));
 	/* No limit is a very large one. Other CPUs write the usage, so it is read last. */
-	return limit >> 40 == 0 && READ(pages, usage.counter) >= limit - limit / 8;
+	if (limit >> 40 || (usage = READ(pages, usage.counter)) < limit - limit / 8)
+		return -1;
+	return limit - least(usage, limit);
 }
 
-/* The task's nearest memory cgroup that has used seven eighths of its limit; or 0. */
+/* Of the task's memory cgroups that are so full, the one with the least room; or 0. */
 __noinline u64 full_cgroup(u64 task)
 {
 	struct cgroup_subsys_state *state, *parent;
+	u64 fullest = 0, least_room = -1;
 
 	if (!settings.with.memory || !bpf_core_field_exists(struct mem_cgroup, memory))
 		return 0;
 	state = CONTROLLER(READ((struct task_struct *)task, cgroups), memory);
 	for (int i = 0; i < CGROUP_LEVELS && (parent = READ(state, parent)); i++, state = parent) {
-		if (is_full((u64)state))
-			return (u64)state;
+		u64 room = room_in((u64)state);
+
+		if (room < least_room) {
+			least_room = room;
+			fullest = (u64)state;
+		}
 	}
-	return 0;
+	return fullest;
 }
 
 __noinline int report_quota(u64 address)

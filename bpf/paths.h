@@ -88,6 +88,7 @@ __noinline u64 introduce_path(u64 task, u64 text, u32 is_users, u64 base)
 	record->key = key;
 	record->is_device = false;
 	record->as_given = true;
+	record->mounts_version = record->mount_namespace = 0;
 	record->path_bytes = length;
 	record->path_whole = length < FILE_PATH;
 	shared_submit(record, false);

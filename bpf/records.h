@@ -33,7 +33,7 @@ enum record_kind {
 	RECORD_CALL,
 	/* The ring is full, and drops what follows. */
 	RECORD_GAP,
-	/* In the shared ring. Each begins with a struct shared_header. */
+	/* In a BPF ring buffer. Each begins with a struct shared_header. */
 	RECORD_DOORBELL,
 	RECORD_THREAD,
 	RECORD_CGROUP,
@@ -91,7 +91,10 @@ enum sleep_kind {
 };
 
 enum wait_mark {
-	/* `party` is the task's I/O cgroup, and a throttle holds bios of that. */
+	/*
+	 * `party` is the task's I/O cgroup or one above it, whose throttle holds bios. `device` is
+	 * their disk, unless another mark says what that is.
+	 */
 	MARK_THROTTLED = 1,
 	/* `party` is a cgroup of the task that is at its memory limit. */
 	MARK_AT_LIMIT = 2,
@@ -383,7 +386,9 @@ enum limit {
 	BUCKET_BITS = 15,
 	KNOWN_FILES = 16384,
 	KNOWN_DISKS = 4096,
-	CALL_NUMBERS = 512,
+	/* Those of 32-bit programs come after the native ones. */
+	NATIVE_CALLS = 512,
+	CALL_NUMBERS = 2 * NATIVE_CALLS,
 	CALL_BIAS = 2,
 	IN_FAULT = 1,
 	KNOWN_CGROUPS = 1024,
@@ -395,7 +400,8 @@ enum limit {
 	/* A request of this many nanoseconds is not summed, even if it is not slow. */
 	LONG_REQUEST = 500000000,
 	CENSUS_TAGS = 64,
-	CGROUP_PATH = 256,
+	CGROUP_DEPTH = 128,
+	CGROUP_PATH = 4096,
 	FILE_PATH = 512,
 	NAME_BYTES = 256,
 	KERNEL_FRAMES = 32,
@@ -640,19 +646,18 @@ struct shared_header {
 	u32 tid;
 };
 
-/* Paths are lists of NUL-terminated components, the last component first. */
-struct cgroup_path {
-	u32 bytes;
-	u32 whole;
-	u8 text[CGROUP_PATH + NAME_BYTES];
-};
-
-/* It is sent again after one whose id is the same modulo KNOWN_CGROUPS. */
+/*
+ * It is sent again after one whose id is the same modulo KNOWN_CGROUPS. Paths are lists of
+ * NUL-terminated components, the last component first.
+ */
 struct cgroup_record {
 	struct shared_header header;
 	u32 id;
-	u32 unused;
-	struct cgroup_path path;
+	u16 path_whole;
+	u16 unused;
+	u32 path_bytes;
+	u32 unused_too;
+	u8 path[CGROUP_PATH + NAME_BYTES];
 };
 
 struct thread_record {
@@ -666,7 +671,9 @@ struct thread_record {
 	u32 kernel;
 	u8 comm[16];
 	u8 process_comm[16];
-	struct cgroup_path cgroup;
+	/* The id that it was announced with, or 0. */
+	u32 cgroup;
+	u32 unused;
 };
 
 struct disk_record {
@@ -687,6 +694,10 @@ struct file_record {
 	u16 path_whole;
 	/* `path` is as a program gave it, and starts from the folder whose key is in `inode`. */
 	u16 as_given;
+	/* The sender's mount namespace: a number that changes with its mounts, and its inode. */
+	u64 mounts_version;
+	u32 mount_namespace;
+	u32 unused;
 	u8 path[FILE_PATH + NAME_BYTES];
 };
 

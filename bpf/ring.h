@@ -8,7 +8,8 @@
  * slot is claimed; that keeps causes ahead of their effects when the rings are merged.
  *
  * Names and stacks are rare and large, and share one BPF ring buffer. They are sent before the
- * record that needs them reads its time.
+ * record that needs them reads its time. Markers, and the disks without which no request can be
+ * counted, each have another, so that a flood of one kind costs no other kind.
  */
 #pragma once
 
@@ -23,16 +24,21 @@
 		__type(value, value_type);         \
 	} name SEC(".maps")
 
+#define RING_BUFFER(name, bytes)                    \
+	struct {                                    \
+		__uint(type, BPF_MAP_TYPE_RINGBUF); \
+		__uint(max_entries, bytes);         \
+	} name SEC(".maps")
+
 /* The collector sets the sizes of these three. */
 MAPPED_ARRAY(cpus, struct cpu_state, 1);
 MAPPED_ARRAY(rings, union record, 1);
+RING_BUFFER(shared_ring, 4096);
 
-struct {
-	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 4096);
-} shared_ring SEC(".maps");
+RING_BUFFER(marker_ring, 1 << 20);
+RING_BUFFER(disk_ring, 1 << 19);
 
-/* The collector is woken once this much of the shared ring is used. */
+/* The collector is woken once this much of a ring buffer is used. */
 #define SHARED_WAKE_BYTES (256 << 10)
 
 static __always_inline struct cpu_state *this_cpu(void)
@@ -50,10 +56,26 @@ static __always_inline void count_loss(enum loss loss)
 		__sync_fetch_and_add(&state->lost[loss], 1);
 }
 
+static __always_inline void *buffer_for(enum record_kind kind)
+{
+	if (kind == RECORD_LONE)
+		return &marker_ring;
+	return kind == RECORD_DISK ? (void *)&disk_ring : &shared_ring;
+}
+
+/* Files and stacks leave a quarter of their ring to threads, without which a wait is lost. */
+static __always_inline bool may_send(enum record_kind kind)
+{
+	return (kind != RECORD_FILE && kind != RECORD_STACK) ||
+	       bpf_ringbuf_query(&shared_ring, BPF_RB_AVAIL_DATA) <
+		       bpf_ringbuf_query(&shared_ring, BPF_RB_RING_SIZE) / 4 * 3;
+}
+
 static __always_inline void *shared_reserve(u64 size, enum record_kind kind, u32 tid,
 					    enum loss loss)
 {
-	struct shared_header *header = bpf_ringbuf_reserve(&shared_ring, size, 0);
+	struct shared_header *header =
+		may_send(kind) ? bpf_ringbuf_reserve(buffer_for(kind), size, 0) : NULL;
 
 	if (!header) {
 		count_loss(loss);
@@ -65,12 +87,16 @@ static __always_inline void *shared_reserve(u64 size, enum record_kind kind, u32
 	return header;
 }
 
-static __always_inline void shared_submit(void *record, bool urgent)
+static __always_inline void submit_in(void *buffer, void *record, bool urgent)
 {
-	bool wake =
-		urgent || bpf_ringbuf_query(&shared_ring, BPF_RB_AVAIL_DATA) > SHARED_WAKE_BYTES;
+	bool wake = urgent || bpf_ringbuf_query(buffer, BPF_RB_AVAIL_DATA) > SHARED_WAKE_BYTES;
 
 	bpf_ringbuf_submit(record, wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
+static __always_inline void shared_submit(void *record, bool urgent)
+{
+	submit_in(&shared_ring, record, urgent);
 }
 
 /* A claimed slot. It must be sealed, or the collector stops there. */

@@ -2,12 +2,11 @@
 /* Tells the collector who a thread is: once, and again when its name or cgroup changes. */
 #pragma once
 
-#include "ring.h"
+#include "cgroups.h"
 
 MAPPED_ARRAY(id_buckets, struct id_bucket, 1 << BUCKET_BITS);
 
 #define PID_LEVELS 33
-#define CGROUP_LEVELS 16
 
 static __always_inline struct id_bucket *bucket_of(u32 id)
 {
@@ -52,70 +51,14 @@ __noinline int local_id(u64 address)
 	return 0;
 }
 
-/* Adds a component to a path of `limit` + NAME_BYTES bytes. False if the path is full. */
-static __always_inline bool add_component(u8 *path, volatile u32 *bytes, u32 limit,
-					  const void *name)
-{
-	u32 used = *bytes;
-	long added;
-
-	if (used >= limit)
-		return false;
-	added = bpf_probe_read_kernel_str(path + used, NAME_BYTES, name);
-	if (added <= 0)
-		return false;
-	*bytes = used + added;
-	return true;
-}
-
-#define HAS_CONTROLLER(name) bpf_core_enum_value_exists(enum cgroup_subsys_id, name##_cgrp_id)
-
-/* What a struct css_set has for a controller. */
-#define CONTROLLER(set, name)                                                                \
-	((struct cgroup_subsys_state *)peek(                                                 \
-		(u64) &                                                                      \
-		(set)->subsys + bpf_core_enum_value(enum cgroup_subsys_id, name##_cgrp_id) * \
-					sizeof(void *)))
-
-/* The unified hierarchy's cgroup or, for a task at the root of that, the version 1 blkio one. */
-static __always_inline struct cgroup *cgroup_of(struct task_struct *task)
-{
-	struct css_set *set = FETCH(task, cgroups);
-	struct cgroup *unified = FETCH(set, dfl_cgrp);
-
-	if (FETCH(unified, level) || !HAS_CONTROLLER(io))
-		return unified;
-	return FETCH(CONTROLLER(set, io), cgroup);
-}
-
-static __always_inline struct kernfs_node *kernfs_parent(struct kernfs_node *node)
-{
-	if (bpf_core_field_exists(struct kernfs_node___before_6_15, parent))
-		return FETCH((struct kernfs_node___before_6_15 *)node, parent);
-	return FETCH(node, __parent);
-}
-
-static __always_inline void spell_cgroup(struct cgroup_path *path, struct kernfs_node *node)
-{
-	path->bytes = 0;
-	path->whole = false;
-	for (int i = 0; i < CGROUP_LEVELS && node; i++) {
-		struct kernfs_node *parent = kernfs_parent(node);
-
-		path->whole = !parent;
-		if (!parent ||
-		    !add_component(path->text, &path->bytes, CGROUP_PATH, FETCH(node, name)))
-			break;
-		node = parent;
-	}
-}
-
 __noinline int announce_thread(u64 address)
 {
 	struct task_struct *task = (void *)address, *leader = FETCH(task, group_leader);
-	struct kernfs_node *node = settings.with.cgroups ? FETCH(cgroup_of(task), kn) : NULL;
 	struct thread_record *record;
+	u32 cgroup = 0;
 
+	if (settings.with.cgroups && !(cgroup = announce_cgroup((u64)cgroup_of(task))))
+		return false;
 	record = shared_reserve(sizeof(*record), RECORD_THREAD, FETCH(task, pid), LOSS_NAMES);
 	if (!record)
 		return false;
@@ -127,7 +70,7 @@ __noinline int announce_thread(u64 address)
 	record->kernel = FETCH(task, flags) & PF_KTHREAD;
 	bpf_core_read(record->comm, sizeof(record->comm), &task->comm);
 	bpf_core_read(record->process_comm, sizeof(record->process_comm), &leader->comm);
-	spell_cgroup(&record->cgroup, node);
+	record->cgroup = cgroup;
 	shared_submit(record, false);
 	return true;
 }

@@ -151,7 +151,7 @@ static __always_inline u64 issue_of(struct request *rq, u64 start)
 	return issue >= start ? issue : 0;
 }
 
-/* Gives a request a record of its own. Names come first, so it may fill only half of their ring. */
+/* Gives a request a record of its own. */
 __noinline int send_lone(u64 address, struct summand *it, u64 issue, u32 flags, u32 status)
 {
 	struct cpu_state *state = this_cpu();
@@ -160,11 +160,6 @@ __noinline int send_lone(u64 address, struct summand *it, u64 issue, u32 flags, 
 
 	if (!it || !state)
 		return false;
-	if (bpf_ringbuf_query(&shared_ring, BPF_RB_AVAIL_DATA) >
-	    bpf_ringbuf_query(&shared_ring, BPF_RB_RING_SIZE) / 2) {
-		count_loss(LOSS_MARKERS);
-		return false;
-	}
 	cgroup = it->cgroup ? introduce_cgroup(it->cgroup) : 0;
 	record = shared_reserve(sizeof(*record), RECORD_LONE, 0, LOSS_MARKERS);
 	if (!record)
@@ -180,10 +175,17 @@ __noinline int send_lone(u64 address, struct summand *it, u64 issue, u32 flags, 
 		.address = address,
 		.sector = FETCH((struct request *)address, __sector),
 	};
-	shared_submit(record, false);
+	submit_in(&marker_ring, record, false);
 	if (*(volatile u64 *)&state->alarm)
 		sound_alarm();
 	return true;
+}
+
+/* As is_failure in src/model/event.rs. Linux 5.15 passes a negative errno for a status. */
+static __always_inline bool is_failure(u8 status)
+{
+	return status && status != BLK_STS_NOTSUPP && status != BLK_STS_AGAIN &&
+	       status != (u8)-EOPNOTSUPP && status != (u8)-EAGAIN;
 }
 
 /* A completion that has no place in a ring. Its status is above the 8 bits of its flags. */
@@ -211,7 +213,7 @@ __noinline int sum_request(u64 address, u64 start, u32 disk, u32 bytes, u32 flag
 	}
 	it.count = 1;
 	it.latency = age;
-	it.errors = flags >> 8;
+	it.errors = is_failure(flags >> 8) ? flags >> 8 : 0;
 	if ((it.errors || (age && age >= least(settings.slow, LONG_REQUEST))) &&
 	    send_lone(address, &it, issue, flags, it.errors))
 		return 0;

@@ -76,11 +76,19 @@ static __always_inline enum sleep_kind sleep_of(struct task_struct *task, u32 st
 									 : otherwise;
 }
 
+/* The block device of a filesystem, or of a device's own inode. */
+static __always_inline struct block_device *device_below(struct super_block *sb,
+							 struct inode *device)
+{
+	if (!settings.with.locks && !settings.with.io_limits)
+		return NULL;
+	return device ? &CONTAINER(device, struct bdev_inode, vfs_inode)->bdev : READ(sb, s_bdev);
+}
+
 /* A filesystem, or a device that is used by itself. */
-static __always_inline void examine_store(struct super_block *sb, struct inode *device,
+static __always_inline void examine_store(struct super_block *sb, struct block_device *below,
 					  struct wait_facts *facts)
 {
-	struct block_device *below;
 	struct gendisk *disk;
 
 	if (is_remote(READ(sb, s_magic))) {
@@ -89,7 +97,6 @@ static __always_inline void examine_store(struct super_block *sb, struct inode *
 	}
 	if (!settings.with.locks || !module_fields.mapped_flags)
 		return;
-	below = device ? &CONTAINER(device, struct bdev_inode, vfs_inode)->bdev : READ(sb, s_bdev);
 	disk = READ(below, bd_disk);
 	if ((peek((u64)&disk->disk_name) & 0xffffff) == ('d' | 'm' << 8 | '-' << 16) &&
 	    fetch_word((u64)FETCH(disk, private_data) + module_fields.mapped_flags) &
@@ -99,15 +106,17 @@ static __always_inline void examine_store(struct super_block *sb, struct inode *
 	}
 }
 
-/* Notes the file of a call. */
-static __always_inline void examine_call(struct caller *caller, struct wait_facts *facts)
+/* Notes the file of a call, and returns its device. */
+static __always_inline struct block_device *examine_call(struct caller *caller,
+							 struct wait_facts *facts)
 {
 	struct inode *inode, *device = NULL;
+	struct block_device *below;
 	struct super_block *sb;
 	struct file *file;
 
 	if (!settings.with.wait_sites)
-		return;
+		return NULL;
 	if (has_descriptor(caller->args)) {
 		file = (void *)file_of(caller->task, caller->arguments[0]);
 		inode = READ(file, f_inode);
@@ -125,26 +134,33 @@ static __always_inline void examine_call(struct caller *caller, struct wait_fact
 		facts->file = caller->args == ARGS_UNSAID ? 0 : key_of_path(caller);
 		sb = walked_to((void *)caller->task);
 	} else {
-		return;
+		return NULL;
 	}
-	examine_store(sb, device, facts);
+	below = device_below(sb, device);
+	examine_store(sb, below, facts);
+	return below;
 }
 
 /* Notes the limits that bite. True if there is a sign of memory being short. */
 static __always_inline bool examine_limits(u64 address, bool only_reads, bool is_direct,
-					   struct wait_facts *facts)
+					   struct block_device *device, struct wait_facts *facts)
 {
 	struct task_struct *task = (void *)address;
+	struct blkcg_gq *throttle;
 	u64 state;
 
 	if (facts->marks & MARK_HOLDER)
 		return false;
-	if ((state = throttled_cgroup(address, only_reads)))
+	if ((throttle = biting_throttle(address, only_reads, device))) {
 		facts->marks |= MARK_THROTTLED;
-	else if (!is_direct && (state = full_cgroup(address)))
+		facts->party = introduce_cgroup((u64)&FETCH(throttle, blkcg)->css);
+		if (!facts->device)
+			facts->device =
+				FETCH(FETCH(FETCH(FETCH(throttle, q), disk), part0), bd_dev);
+	} else if (!is_direct && (state = full_cgroup(address))) {
 		facts->marks |= MARK_AT_LIMIT;
-	if (state)
 		facts->party = introduce_cgroup(state);
+	}
 	if (!settings.with.memory)
 		return false;
 	if (READ(task, flags) & PF_MEMALLOC)
@@ -154,17 +170,17 @@ static __always_inline bool examine_limits(u64 address, bool only_reads, bool is
 	return facts->marks & (MARK_AT_LIMIT | MARK_RECLAIMING | MARK_MEMSTALL);
 }
 
-/* Looks for the lock, if one of `count` words from `code` on is within a lock's function. */
-__noinline int examine_lock(u64 code, u32 count, u64 stack, u64 task, struct wait_facts *facts)
+/* The role of the first lock's function that one of `count` words from `code` on is within. */
+__noinline int lock_role(u64 code, u32 count)
 {
 	for (u32 i = 0; i < LOCK_WORDS && i < count; i++) {
 		u64 address = peek(code + i * sizeof(u64));
 		enum function_role role = (s64)address < 0 ? role_in(address) : ROLE_NONE;
 
 		if (role >= ROLE_RWSEM && role <= ROLE_PERCPU_RWSEM)
-			return search_stack(stack, task, role, facts);
+			return role;
 	}
-	return 0;
+	return ROLE_NONE;
 }
 
 static __always_inline bool is_mutex(u32 operation, u32 value)
@@ -178,6 +194,7 @@ static __always_inline bool is_mutex(u32 operation, u32 value)
 /* All that needs no stack. True if one should be taken. */
 __noinline int examine_sleep(struct caller *caller, u32 sleep, u32 state, struct wait_facts *facts)
 {
+	struct block_device *device;
 	struct task_struct *task;
 	bool reads, is_direct;
 
@@ -185,9 +202,9 @@ __noinline int examine_sleep(struct caller *caller, u32 sleep, u32 state, struct
 		return false;
 	task = (void *)caller->task;
 	reads = is_read(caller->args);
-	examine_call(caller, facts);
+	device = examine_call(caller, facts);
 	is_direct = sleep == SLEEP_ASYNC || facts->marks & MARK_DIRECT;
-	if (examine_limits(caller->task, reads, is_direct, facts) || sleep != SLEEP_IO)
+	if (examine_limits(caller->task, reads, is_direct, device, facts) || sleep != SLEEP_IO)
 		return sleep != SLEEP_ASYNC;
 	/* A throttled writer sleeps killably, and not in a read. */
 	if (state & TASK_WAKEKILL && !reads)
@@ -205,6 +222,7 @@ static __always_inline void gather_facts(void *ctx, struct task_struct *task, en
 					 u32 state, struct wait_facts *facts)
 {
 	struct caller caller = { .task = address_of(task) };
+	enum function_role role = ROLE_NONE;
 	struct frames *frames;
 	u64 stack = 0;
 
@@ -214,9 +232,7 @@ static __always_inline void gather_facts(void *ctx, struct task_struct *task, en
 		struct pt_regs *regs = regs_of(task);
 
 		caller = caller_of(caller.task, regs, ctx);
-		facts->call = REGS_CALL(regs) == -1 || REGS_NATIVE(regs)
-				      ? REGS_CALL(regs) + CALL_BIAS
-				      : 0;
+		facts->call = call_of(regs) + CALL_BIAS;
 	}
 	if (sleep == SLEEP_PLAIN) {
 		facts->subject = caller.arguments[0];
@@ -240,12 +256,11 @@ static __always_inline void gather_facts(void *ctx, struct task_struct *task, en
 	facts->frames = introduce_frames(frames);
 	if (!settings.with.wait_sites)
 		return;
-	if (sleep == SLEEP_IO)
-		search_stack(stack, caller.task, ROLE_NONE, facts);
 	/* Another task's frames come without the locks' own, but its stack has their addresses. */
-	else if (sleep == SLEEP_BLOCKED)
-		examine_lock(ctx ? address_of(frames) : stack, ctx ? LOCK_FRAMES : LOCK_WORDS,
-			     stack, caller.task, facts);
+	if (sleep == SLEEP_BLOCKED)
+		role = lock_role(ctx ? address_of(frames) : stack, ctx ? LOCK_FRAMES : LOCK_WORDS);
+	if (sleep == SLEEP_IO || role != ROLE_NONE)
+		search_stack(stack, caller.task, role, facts);
 }
 
 __noinline int send_facts(u32 tid, struct wait_facts *facts)

@@ -56,6 +56,11 @@ spec:
               memory: 64Mi
             limits:
               memory: 512Mi
+          # The settings of other pods' limits, which a remedy names.
+          volumeMounts:
+            - name: cgroups
+              mountPath: /sys/fs/cgroup
+              readOnly: true
           securityContext:
             # Container runtimes give added capabilities to user 0 only.
             runAsUser: 0
@@ -63,6 +68,12 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              # Add SYS_ADMIN where the runtime's seccomp profile forbids bpf(2) without it.
               add: [BPF, PERFMON]
             seccompProfile:
               type: RuntimeDefault
+      volumes:
+        - name: cgroups
+          hostPath:
+            path: /sys/fs/cgroup
+            type: Directory

@@ -78,6 +78,12 @@ impl Analysis {
                 measure.audited(audit);
                 self.audit = Some(audit.clone());
             }
+            Event::Gap => {
+                measure.find_ongoing(true);
+                measure.threads.interrupt_waits(measure.now);
+                explain.episodes(measure);
+                measure.begin_gap();
+            }
             Event::Clock => {
                 measure.find_stuck();
                 explain.release_stalls(measure.now, &mut measure.reports);

@@ -13,6 +13,7 @@ const DISK: DeviceId = DeviceId(1);
 fn run(interval: Nanos) -> Run {
     Run {
         started_unix_ns: 0,
+        clock_steps: Default::default(),
         settings: Default::default(),
         kernel: String::new(),
         host: String::new(),

@@ -1,12 +1,13 @@
 //! The options that several commands share, and the reading of their values.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, ValueHint};
 
+use crate::capture::{CGROUP_DEPTH, CGROUP_PATH_BYTES};
 use crate::host::cgroups;
 use crate::model::{Features, Filter, Kind, MILLISECOND, Nanos, Op, SECOND};
 
@@ -154,10 +155,52 @@ pub struct Destination {
     pub quiet: bool,
 }
 
+/// Turns each decimal comma into a point. One that could as well group thousands is refused.
+pub fn decimal_points(text: &str) -> Result<String, String> {
+    let runs = text.split_inclusive(|c: char| !(c.is_ascii_digit() || ",.:".contains(c)));
+    let convert = |run: &str| {
+        let Some((whole, rest)) = run.split_once(',') else { return Ok(run.to_owned()) };
+        let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+        let leads = whole.len() <= 3 && whole.parse::<u16>().is_ok_and(|number| number > 0);
+        match &rest[..digits] {
+            "" => Ok(run.to_owned()),
+            group if leads && digits == 3 => Err(format!(
+                "{whole},{group} is ambiguous; write {whole}{group} or {whole}.{group}"
+            )),
+            _ => Ok(format!("{whole}.{rest}")),
+        }
+    };
+    runs.map(convert).collect()
+}
+
+/// Makes one argument of the ids in `--pid 12 13`. The parser could take several, but would then
+/// take the recording in `report --pid 12 night.iow` for one too.
+pub fn join_pids(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let is_id = |text: &str| text.parse::<u32>().is_ok() && !Path::new(text).is_file();
+    let (mut arguments, mut joined) = (arguments.into_iter().peekable(), Vec::new());
+    while let Some(mut argument) = arguments.next_if(|argument| argument != "--") {
+        let text = argument.to_string_lossy().into_owned();
+        let is_short = text.starts_with('-') && !text.starts_with("--");
+        let option = text.trim_end_matches(|c: char| c.is_ascii_digit() || "=,".contains(c));
+        if option == "--pid" || (is_short && matches!(option, "-p" | "-qp")) {
+            if option == text {
+                joined.push(argument);
+                let Some(first) = arguments.next() else { break };
+                argument = first;
+            }
+            while let Some(id) = arguments.next_if(|next| next.to_str().is_some_and(is_id)) {
+                argument.extend([" ".into(), id]);
+            }
+        }
+        joined.push(argument);
+    }
+    joined.into_iter().chain(arguments).collect()
+}
+
 /// Reads `30ms`, `0.03s`, `500µs`, `30 MS`, `1m30s` or `0`.
 pub fn duration(text: &str) -> Result<Nanos, String> {
     // Keyboards give the micro sign or the Greek letter, and lower-casing can give either.
-    let text = text.trim().to_lowercase().replace(['µ', 'μ'], "u");
+    let text = decimal_points(text)?.trim().to_lowercase().replace(['µ', 'μ'], "u");
     match text.parse::<f64>() {
         Ok(0.0) => return Ok(0),
         Ok(number) if number.is_finite() && number > 0.0 => {
@@ -213,7 +256,21 @@ fn cgroup(text: &str) -> Result<String, String> {
     let text = PathBuf::from(word(text)?);
     let path =
         cgroups::MOUNTS.iter().find_map(|mount| text.strip_prefix(mount).ok()).unwrap_or(&text);
-    Ok(format!("/{}", path.to_string_lossy().trim_matches('/')))
+    let mut names = Vec::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => names.push(name.to_string_lossy()),
+            Component::ParentDir => drop(names.pop().ok_or("it leads above the root cgroup")?),
+            _ => {}
+        }
+    }
+    let path = format!("/{}", names.join("/"));
+    if names.len() > CGROUP_DEPTH || path.len() > CGROUP_PATH_BYTES {
+        return Err(format!(
+            "it can have {CGROUP_DEPTH} levels and {CGROUP_PATH_BYTES} bytes at most"
+        ));
+    }
+    Ok(path)
 }
 
 #[cfg(test)]
@@ -242,12 +299,42 @@ mod tests {
     }
 
     #[test]
+    fn a_comma_that_could_group_thousands_is_refused() {
+        for text in ["1,000ms", "12,500 ms", "1m1,500s", "1,000,000us"] {
+            assert!(duration(text).unwrap_err().contains("is ambiguous"), "{text}");
+        }
+        assert_eq!(duration("1,000ms"), Err("1,000 is ambiguous; write 1000 or 1.000".into()));
+        let plain = ["0,030s", "1,5s", "1,0000s", "1m, 30s", "0:00:01,500"];
+        assert_eq!(
+            plain.map(duration),
+            [30, 1500, 1000, 90_000, 1500].map(|it| Ok(it * MILLISECOND))
+        );
+    }
+
+    #[test]
+    fn ids_that_follow_a_pid_join_it() {
+        for (given, joined) in [
+            ("--pid 12 13 14 --why", "--pid|12 13 14|--why"),
+            ("-p12 13 --pid=14 15", "-p12 13|--pid=14 15"),
+            ("report -p 12 13 night.iow", "report|-p|12 13|night.iow"),
+            ("--listen 9477 -- kill -p 12 13", "--listen|9477|--|kill|-p|12|13"),
+            ("--pid", "--pid"),
+        ] {
+            let arguments = join_pids(given.split(' ').map(OsString::from));
+            assert_eq!(arguments, Vec::from_iter(joined.split('|')));
+        }
+    }
+
+    #[test]
     fn names_are_brought_to_the_kernels_form() {
         assert_eq!(comm("systemd-journald"), Ok("systemd-journal".into()));
         assert_eq!(pids("12 13\n14"), Ok(vec![12, 13, 14]));
         for text in [
             "a.slice/b",
             "/a.slice/b/",
+            "/a.slice//b",
+            "/a.slice/b/.",
+            "./a.slice/c/../b",
             "/sys/fs/cgroup/a.slice/b",
             "/sys/fs/cgroup/blkio/a.slice/b",
         ] {

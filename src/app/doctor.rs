@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::formats;
-use crate::capture::{self, AbsentFunctions, Support};
+use crate::capture::{self, AbsentFunctions, Support, Unsuitable};
 use crate::host::devices::Block;
 use crate::host::{counters, namespaces};
 use crate::model::{Absence, Feature, Features, Kind, SECOND, counter_figures};
@@ -67,7 +67,8 @@ pub fn run(Args {}: Args) -> Result<ExitCode> {
 
 /// True if a run with default options would start.
 fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
-    let (kernel, privileges) = (tried(&Support::probe(), "has BTF and tracepoints"), privileges());
+    let (mut kernel, privileges) =
+        (tried(&Support::probe(), "has BTF and tracepoints"), privileges());
     let all = Features { sched: true, calls: true, stacks: true, why: true, ..Features::default() };
     let (core, missing) = match (kernel.0, privileges.0) {
         (Verdict::Fails, _) => (None, Err("needs a suitable kernel")),
@@ -75,7 +76,12 @@ fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
         _ => {
             let loaded = capture::try_features(all);
             let core = tried(&loaded, "counts, latency, depth, slow requests and waits");
-            (Some(core), loaded.map_err(|_| "needs capture to work"))
+            if loaded.as_ref().is_err_and(|error| error.is::<Unsuitable>()) {
+                kernel = core;
+                (None, Err("needs a suitable kernel"))
+            } else {
+                (Some(core), loaded.map_err(|_| "needs capture to work"))
+            }
         }
     };
     let verdict = |feature: Feature| match missing.as_ref().map(|missing| missing.get(feature)) {

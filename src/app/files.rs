@@ -1,14 +1,14 @@
-//! What is checked of a file before it is written: that it is no recording, and that its name does
-//! not promise something else.
+//! Output files: they replace no recording, their names promise nothing else, and they are private.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use super::say;
+use super::{command, say};
 use crate::recording::Recording;
 
 /// Every format that some command writes.
@@ -46,6 +46,33 @@ impl Format {
 /// The file that `-o` names, unless that is standard output.
 pub fn named(output: Option<&Path>) -> Option<&Path> {
     output.filter(|&path| path != "-")
+}
+
+/// Creates a file that only its owner can read, since it will hold other users' paths. Under sudo
+/// the owner is the caller.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    if let Some((uid, gid)) = command::sudo_caller()
+        && let Err(error) = fchown(&file, Some(uid), Some(gid))
+    {
+        say(format_args!(
+            "warning: the file in {} will be root's: {error}",
+            folder(path).display()
+        ));
+    }
+    Ok(file)
+}
+
+/// As [`create_private`], but a file that exists keeps its owner, its mode and, unless `truncate`,
+/// its contents.
+pub fn open_private(path: &Path, truncate: bool) -> io::Result<File> {
+    match create_private(path) {
+        // It may be a link to a file that is still to be created.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            File::options().write(true).create(true).truncate(truncate).mode(0o600).open(path)
+        }
+        created => created,
+    }
 }
 
 /// Refuses a `path` that leads to a recording, unless `force`. `option` is what named it.

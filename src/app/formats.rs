@@ -18,9 +18,15 @@ use crate::output::text::Text;
 /// Standard output, for no path or for `-`, and whether it may be coloured. A file is emptied, so
 /// [`files::spare_recording`] comes first.
 pub fn destination(path: Option<&Path>) -> Result<(Box<dyn Write + Send>, bool)> {
+    open_with(path, |path| files::open_private(path, true))
+}
+
+fn open_with(
+    path: Option<&Path>,
+    create: impl Fn(&Path) -> io::Result<File>,
+) -> Result<(Box<dyn Write + Send>, bool)> {
     if let Some(path) = files::named(path) {
-        let file =
-            File::create(path).with_context(|| format!("cannot write to '{}'", path.display()))?;
+        let file = create(path).with_context(|| format!("cannot write to '{}'", path.display()))?;
         return Ok((Box::new(file), false));
     }
     let plain = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
@@ -34,7 +40,11 @@ pub fn name(path: Option<&Path>) -> String {
 }
 
 pub fn open(format: Format, path: Option<&Path>) -> Result<Box<dyn Output>> {
-    let (out, colour) = destination(path)?;
+    let (out, colour) = match format {
+        // Metrics name no files, and their reader is another user.
+        Format::Prometheus => open_with(path, |path| File::create(path))?,
+        _ => destination(path)?,
+    };
     Ok(match format {
         Format::Text => Box::new(Text::new(out, colour)),
         Format::Json => Box::new(Json::new(out)),

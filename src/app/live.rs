@@ -18,8 +18,8 @@ use crate::capture::{Capture, Options, Sink, Spans};
 use crate::host::counters::Counters;
 use crate::host::{cgroups, cpus, device_names, devices};
 use crate::model::{
-    Event, Feature, Filter, Loss, MILLISECOND, Missing, Nanos, PerLoss, Process, Report, Run,
-    SECOND,
+    ClockStep, Event, Feature, Filter, Loss, MILLISECOND, Missing, Nanos, PerLoss, Process, Report,
+    Run, SECOND,
 };
 
 /// The longest that a request's events wait in a ring.
@@ -30,6 +30,7 @@ const DOZE: Nanos = SECOND;
 const COMMAND_TICK: Nanos = 20 * MILLISECOND;
 /// The kernel's iowait counts in steps of 10 ms, so it is read no more often than this.
 const SHORTEST_READING: Nanos = 95 * MILLISECOND;
+const SMALLEST_CLOCK_STEP: Nanos = 10 * MILLISECOND;
 
 pub struct Live {
     capture: Capture,
@@ -194,7 +195,7 @@ impl Live {
         // A sweep attaches once for each step.
         static TOLD: Once = Once::new();
         TOLD.call_once(|| missing.line().into_iter().for_each(say));
-        let started_unix_ns = jiff::Timestamp::now().as_nanosecond() as i64 - capture.now() as i64;
+        let started_unix_ns = wall_clock_at_zero(&capture);
         let readings =
             Readings { counters: None, io_wait: cpus::kernel_io_wait(), at: capture.now() };
         let watched = filter
@@ -205,6 +206,7 @@ impl Live {
         let system = rustix::system::uname();
         let run = Run {
             started_unix_ns,
+            clock_steps: Default::default(),
             kernel: system.release().to_string_lossy().into_owned(),
             host: system.nodename().to_string_lossy().into_owned(),
             cpus: capture.cpus(),
@@ -282,6 +284,7 @@ impl Live {
         } else {
             self.capture.wait(self.next_tick.min(stop).min(soon), None);
         }
+        self.follow_wall_clock();
         let now = self.capture.now();
         // When intervals have piled up, the rings come first; analysis cuts them all the same.
         let until = if now >= stop + interval { now.min(self.end) } else { now.min(stop) };
@@ -313,6 +316,14 @@ impl Live {
         Ok(())
     }
 
+    /// A step is put down to the time before the events that have not been reported yet.
+    fn follow_wall_clock(&self) {
+        let ahead_ns = wall_clock_at_zero(&self.capture) - self.run.started_unix_ns;
+        if ahead_ns.abs_diff(self.run.clock_steps.ahead_ns(Nanos::MAX)) >= SMALLEST_CLOCK_STEP {
+            self.run.clock_steps.push(ClockStep { at: self.reached, ahead_ns });
+        }
+    }
+
     /// Returns the last reports. A command that still runs is ended, unless the run has failed.
     pub fn finish(self, tap: &mut impl FnMut(Nanos, &Event)) -> (Vec<Report>, Aftermath) {
         let Self { capture, mut analysis, mut child, end, mut readings, mut lost, failure, .. } =
@@ -329,6 +340,17 @@ impl Live {
         let running = child.take_if(|_| failure.is_some());
         let status = child.map_or(Ok(None), |mut child| child.stop());
         (analysis.finish(), Aftermath { status, running, failure })
+    }
+}
+
+/// The wall-clock time of offset zero, by the wall clock as it is set now.
+fn wall_clock_at_zero(capture: &Capture) -> i64 {
+    loop {
+        let (before, wall, after) = (capture.now(), jiff::Timestamp::now(), capture.now());
+        // Being preempted between the readings would pass for a step.
+        if after - before < SMALLEST_CLOCK_STEP / 10 {
+            return wall.as_nanosecond() as i64 - after as i64;
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod bench;
 mod command;
 mod diff;
 mod doctor;
+mod environment;
 mod export;
 mod files;
 mod formats;
@@ -27,14 +28,16 @@ mod titles;
 mod top;
 mod watch;
 
+use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
-use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use environment::Variables;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -103,11 +106,15 @@ impl fmt::Display for Usage {
 impl std::error::Error for Usage {}
 
 pub fn main() -> ExitCode {
-    match parse().and_then(run) {
+    let arguments = args::join_pids(std::env::args_os());
+    let (command, variables) = Variables::apply(command(), &arguments);
+    match parse(command, &arguments, &variables).and_then(run) {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            say(format_args!("{error:#}"));
+            let message = format!("{error:#}");
+            let source = variables.behind(&message).map(|source| format!(" ({source})"));
+            say(message + &source.unwrap_or_default());
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
     }
@@ -150,31 +157,19 @@ fn run(cli: Cli) -> Result<ExitCode> {
     }
 }
 
-fn parse() -> Result<Cli> {
-    let parsed = command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
-    parsed.map_err(|error| match error.kind() {
-        ErrorKind::ValueValidation => {
-            let text = error.to_string();
+fn parse(command: clap::Command, arguments: &[OsString], variables: &Variables) -> Result<Cli> {
+    let matches = command.try_get_matches_from(arguments);
+    matches.and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
+        let text = error.to_string();
+        if error.kind() == ErrorKind::ValueValidation {
             let cause = text.split("\n\nFor more").next().unwrap_or_default();
-            Usage(cause.trim_start_matches("error: ").trim_end().to_owned()).into()
+            return Usage(cause.trim_start_matches("error: ").trim_end().to_owned()).into();
         }
-        _ => error.exit(),
+        variables.behind(&text).filter(|_| error.use_stderr()).into_iter().for_each(say);
+        error.exit()
     })
 }
 
-/// The whole command line, with an environment variable for every option.
 pub fn command() -> clap::Command {
-    fn with_environment(command: clap::Command) -> clap::Command {
-        let command = command.mut_args(|arg| {
-            let Some(long) = arg.get_long() else { return arg };
-            let name = format!("IOWATCH_{}", long.to_uppercase().replace('-', "_"));
-            let arg = arg.env(name).hide_env(true);
-            match arg.get_action() {
-                ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
-                _ => arg,
-            }
-        });
-        command.mut_subcommands(with_environment)
-    }
-    with_environment(Cli::command())
+    Cli::command()
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::civil::{DateTime, Time};
 
-use super::args::duration;
+use super::args::{decimal_points, duration};
 use crate::model::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +38,7 @@ impl Moment {
             // Eight digits would pass for a date.
             (_, _, Ok(local)) if text.contains('-') => Ok(Self::Local(local)),
             (Err(why), ..) if text.starts_with('-') || text.parse::<f64>().is_ok() => Err(why),
+            (Err(why), ..) if decimal_points(&text).is_err() => Err(why),
             _ => Err("write an offset of up to ten years, such as 1m30s, a time of day, such as \
                       19:49:22.5, or a date and time, such as 2026-12-25T19:49:22Z"
                 .into()),
@@ -83,6 +84,7 @@ mod tests {
             ("5", "needs a unit"),
             ("20261225", "needs a unit"),
             ("-5s", "negative"),
+            ("1,500ms", "ambiguous"),
             ("", "a time of day"),
             ("19:61", "a time of day"),
             ("2026-13-01 10:00:00", "a date and time"),

@@ -10,7 +10,7 @@ use jiff::{Timestamp, ToSpan};
 
 use super::Usage;
 use super::moment::Moment;
-use crate::model::{Nanos, SECOND, units};
+use crate::model::{Nanos, Run, SECOND, units};
 use crate::output::clock::Time;
 
 /// Nanoseconds from the start of the run, and negative before it.
@@ -40,8 +40,7 @@ pub struct Part {
 
 /// The time that a recording covers, and the zone in which its times are shown.
 pub struct Timeline {
-    pub started_unix_ns: i64,
-    pub begin: Nanos,
+    pub run: Run,
     pub end: Nanos,
     pub zone: TimeZone,
 }
@@ -74,14 +73,14 @@ impl Timeline {
         ensure!(!is_reversed, Usage("--to must be later than --from".into()));
         ensure!(
             from.is_none_or(|from| from < self.end.into())
-                && to.is_none_or(|to| to > self.begin.into()),
+                && to.is_none_or(|to| to > self.run.from.into()),
             "that range is outside {name}, which runs from {} to {}, or {}",
-            units::duration(self.begin),
+            units::duration(self.run.from),
             units::duration(self.end),
             self.by_the_clock(),
         );
-        let within = |at: Offset| at.clamp(self.begin.into(), self.end.into()) as Nanos;
-        Ok(Range { from: from.map_or(self.begin, within), to: to.map(within), warnings })
+        let within = |at: Offset| at.clamp(self.run.from.into(), self.end.into()) as Nanos;
+        Ok(Range { from: from.map_or(self.run.from, within), to: to.map(within), warnings })
     }
 
     /// Where `moment` falls, if possible later than `after`, and what is doubtful about that.
@@ -122,9 +121,13 @@ impl Timeline {
             }
         }
         let again = times.get(1).filter(|&&again| self.distance(again) == 0);
-        let doubt = if let Some(&again) = again {
-            let again = Time::new(self.started_unix_ns, again);
-            Some(format!("comes more than once in the recording; for the next, write {again}"))
+        let doubt = if let Some(&next) = again {
+            // Where the clock was set back, only an offset tells the two apart.
+            let next = match self.run.unix_ns(next) == self.run.unix_ns(time) {
+                true => format!("{:.3}s", next as f64 / 1e9),
+                false => Time::new(self.run.unix_ns(next)).to_string(),
+            };
+            Some(format!("comes more than once in the recording; for the next, write {next}"))
         } else if distance > 0 {
             Some(format!("lies outside the recording, which runs {}", self.by_the_clock()))
         } else {
@@ -136,7 +139,26 @@ impl Timeline {
     }
 
     /// When the clock showed `moment`, in order, from the day before the recording to the day after.
+    /// A time that a step passed over stands for that step.
     fn times(&self, moment: Moment) -> Vec<Offset> {
+        let (mut times, mut skipped, mut began) = (Vec::new(), Vec::new(), Offset::MIN);
+        let steps = self.run.clock_steps.all();
+        for step in steps.iter().map(Some).chain([None]) {
+            let ended = step.map_or(Offset::MAX, |step| step.at.into());
+            let ahead = Offset::from(self.run.clock_steps.ahead_ns(ended));
+            let leap = step.map_or(0, |step| Offset::from(step.ahead_ns) - ahead);
+            for time in self.times_from(Offset::from(self.run.started_unix_ns) + ahead, moment) {
+                times.extend((began < time && time <= ended).then_some(time));
+                skipped.extend((ended < time && time - leap <= ended).then_some(ended));
+            }
+            began = ended;
+        }
+        let is_shown = times.iter().any(|&time| self.distance(time) == 0);
+        if is_shown || skipped.is_empty() { times } else { skipped }
+    }
+
+    /// The same by a clock that was never set, and showed `started_unix_ns` at offset zero.
+    fn times_from(&self, started_unix_ns: Offset, moment: Moment) -> Vec<Offset> {
         let times = match moment {
             Moment::Offset(_) => Vec::new(),
             Moment::Exact(time) => vec![time],
@@ -144,33 +166,32 @@ impl Timeline {
             Moment::TimeOfDay { time, utc, .. } => {
                 let zone = if utc { &TimeZone::UTC } else { &self.zone };
                 let day = |at: Nanos, shift: i32| {
-                    let nanos = Offset::from(self.started_unix_ns) + Offset::from(at);
+                    let nanos = started_unix_ns + Offset::from(at);
                     let time = Timestamp::from_nanosecond(nanos).unwrap_or_default();
                     zone.to_datetime(time).date().saturating_add(shift.days())
                 };
                 let last = day(self.end, 1);
-                let days = day(self.begin, -1).series(1.day()).take_while(|&day| day <= last);
+                let days = day(self.run.from, -1).series(1.day()).take_while(|&day| day <= last);
                 days.flat_map(|day| showing(zone, day.to_datetime(time))).collect()
             }
         };
-        times.iter().map(|time| time.as_nanosecond() - Offset::from(self.started_unix_ns)).collect()
+        times.iter().map(|time| time.as_nanosecond() - started_unix_ns).collect()
     }
 
     /// How far outside the recording `at` is.
     fn distance(&self, at: Offset) -> Offset {
-        (Offset::from(self.begin) - ROUNDING - at).max(at - Offset::from(self.end)).max(0)
+        (Offset::from(self.run.from) - ROUNDING - at).max(at - Offset::from(self.end)).max(0)
     }
 
     fn show(&self, at: Offset) -> String {
-        Time::new(self.started_unix_ns, at).local(&self.zone, "%F %T%.3f")
+        Time::new(self.run.unix_ns(at)).local(&self.zone, "%F %T%.3f")
     }
 
     fn by_the_clock(&self) -> String {
-        let nanos = Offset::from(self.started_unix_ns) + Offset::from(self.end);
-        let end = Timestamp::from_nanosecond(nanos)
+        let end = Timestamp::from_nanosecond(self.run.unix_ns(self.end))
             .unwrap_or_default()
             .to_zoned_datetime(self.zone.clone());
-        format!("from {} to {}", self.show(self.begin.into()), end.strftime("%F %T%.3f %Z"))
+        format!("from {} to {}", self.show(self.run.from.into()), end.strftime("%F %T%.3f %Z"))
     }
 }
 

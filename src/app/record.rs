@@ -267,7 +267,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         && !quiet
         && args.flight.keep.is_none()
     {
-        let (span, path) = (units::duration(span), path.display());
+        let (span, path) = (units::duration(span), units::shell_word(&path.to_string_lossy()));
         say(format_args!("recorded {span}; to see it: iowatch report {path} -o report.html"));
     }
     aftermath.exit_code(recorded.and(printed))

@@ -60,8 +60,7 @@ impl Replay {
         let asked = selection.filter(devices);
         let recording = Recording::open(path).with_context(|| cannot_read(path))?;
         let (recorded, end) = (recording.run().clone(), recording.end());
-        let (started_unix_ns, begin) = (recorded.started_unix_ns, recorded.from);
-        let timeline = Timeline { started_unix_ns, begin, end, zone: TimeZone::system() };
+        let timeline = Timeline { run: recorded.clone(), end, zone: TimeZone::system() };
         let rest = recording.rest();
         let Range { from, to, warnings } =
             timeline.locate(part, &path.display().to_string()).map_err(|error| match rest {

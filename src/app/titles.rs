@@ -26,7 +26,7 @@ pub struct Titles {
     processes: FxHashMap<ThreadId, Watched>,
     due: BTreeSet<(Nanos, ThreadId)>,
     requests: Sender<(ThreadId, u32)>,
-    answers: Receiver<(ThreadId, Option<String>)>,
+    answers: Receiver<(ThreadId, Option<&'static str>)>,
     unanswered: usize,
 }
 
@@ -111,13 +111,13 @@ impl Titles {
     fn take(
         &mut self,
         at: Nanos,
-        (id, title): (ThreadId, Option<String>),
+        (id, title): (ThreadId, Option<&'static str>),
         emit: &mut impl FnMut(Nanos, &Event),
     ) {
         self.unanswered -= 1;
         let Some(watched) = self.processes.get_mut(&id) else { return };
         // A process that is exiting has none, and keeps the last.
-        if let Some(title) = title.filter(|title| Some(&**title) != watched.title.as_deref()) {
+        if let Some(title) = title.filter(|&title| Some(title) != watched.title.as_deref()) {
             watched.title = Some(title.into());
             emit(at, &Event::Title(id, watched.title.clone()));
         }

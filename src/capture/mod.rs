@@ -45,9 +45,13 @@ use audit::Bracket;
 use decode::Decoder;
 pub use decode::{Sink, Spans};
 pub use functions::AbsentFunctions;
-use notices::{Notice, Notices, SharedRing};
+use notices::{Notice, Notices, SharedRings};
 use programs::Programs;
-pub use support::{Support, check_privileges};
+pub use support::{Support, Unsuitable, check_privileges};
+
+/// The deepest and the longest path of a cgroup that the programs can spell.
+pub const CGROUP_DEPTH: usize = wire::limit::CGROUP_DEPTH.0 as usize;
+pub const CGROUP_PATH_BYTES: usize = wire::limit::CGROUP_PATH.0 as usize;
 
 /// The checks that cost system calls are made no more often than this, however busy the rings are.
 const CHORE_PERIOD: Nanos = 50 * MILLISECOND;
@@ -75,8 +79,8 @@ pub struct Options {
 }
 
 pub struct Capture {
-    // It borrows the programs' ring, so it is dropped first.
-    shared: SharedRing,
+    // It borrows the programs' rings, so it is dropped first.
+    shared: SharedRings,
     programs: Programs,
     rings: rings::Rings,
     decoder: Decoder,
@@ -156,7 +160,8 @@ impl Capture {
             starts_by_bio: !support.io_start,
             own_pid: std::process::id(),
         };
-        let shared = SharedRing::open(&programs.skeleton.maps.shared_ring)?;
+        let maps = &programs.skeleton.maps;
+        let shared = SharedRings::open(&[&maps.disk_ring, &maps.shared_ring, &maps.marker_ring])?;
         let (started, start) = Bracket::around(|| {
             let (start, Spans { interval, end, step }) = (clock.now(), options.spans);
             programs.set_schedule(wire::schedule { start, interval, end, step });
@@ -166,7 +171,7 @@ impl Capture {
             programs,
             rings,
             shared,
-            decoder: Decoder::new(start, &settings, Box::new(sysfs::Sysfs::default())),
+            decoder: Decoder::new(start, &settings, Box::new(sysfs::Sysfs::new())),
             hotplug,
             losses: losses::Losses::default(),
             modules,
@@ -341,13 +346,15 @@ impl Capture {
             None => totals.has_overflow(rings.lost(wire::loss::LOSS_RECORDS), now()),
         };
         if is_due {
-            for (at, notice) in totals.fetch(programs, *spans, self.slow, now) {
+            for (at, notice) in
+                totals.fetch(programs, *spans, self.slow, now, |disk| decoder.has_gone(disk))
+            {
                 shared.queue().push(decoder.time(at), notice);
             }
         }
     }
 
-    /// Reads the shared ring, and returns the time up to which it has.
+    /// Reads the ring buffers, and returns the time up to which it has.
     fn fetch_names(&mut self) -> Nanos {
         let fetched = self.shared.fetch(self.clock.now());
         self.shared.queue().name_frames(|addresses| self.frames.name(addresses, &self.programs));

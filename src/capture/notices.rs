@@ -1,4 +1,4 @@
-//! Notices: the records of the shared ring, and what surveys found. They wait here, in order of
+//! Notices: the records of the BPF ring buffers, and what surveys found. They wait here, in order of
 //! time, until the CPUs' rings have caught up with them.
 
 use std::cell::{RefCell, RefMut};
@@ -54,11 +54,12 @@ pub enum Notice {
     Diskstats(Vec<(String, u64)>),
 }
 
-/// The shared ring, and the queue that it is read into.
-pub struct SharedRing {
+/// The ring buffers that all CPUs share, and the queue that they are read into.
+pub struct SharedRings {
     ring: RingBuffer<'static>,
     queue: Rc<RefCell<Notices>>,
-    progress: Progress,
+    /// One for each ring.
+    progress: Vec<Progress>,
 }
 
 /// Turns positions in the ring into the time up to which it has been read.
@@ -84,33 +85,38 @@ impl Progress {
     }
 }
 
-impl SharedRing {
-    pub fn open(map: &dyn MapCore) -> Result<Self> {
+impl SharedRings {
+    pub fn open(maps: &[&dyn MapCore]) -> Result<Self> {
         let queue = Rc::new(RefCell::new(Notices::default()));
-        let (mut builder, filled) = (RingBufferBuilder::new(), queue.clone());
-        builder.add(map, move |bytes| {
-            filled.borrow_mut().read(bytes);
-            0
-        })?;
+        let mut builder = RingBufferBuilder::new();
+        for &map in maps {
+            let filled = queue.clone();
+            builder.add(map, move |bytes| {
+                filled.borrow_mut().read(bytes);
+                0
+            })?;
+        }
         Ok(Self {
-            ring: builder.build().context("cannot open the ring buffer")?,
+            ring: builder.build().context("cannot open the ring buffers")?,
             queue,
-            progress: Progress::default(),
+            progress: maps.iter().map(|_| Progress::default()).collect(),
         })
     }
 
     /// Reads what has been sent, and returns the time up to which every record has now been read.
     /// That is `now`, unless a program is still writing one, which holds up those behind it.
     pub fn fetch(&mut self, now: Nanos) -> Nanos {
-        // SAFETY: `open` gave the buffer a ring at index 0, which lives as long as `self`. The
-        // calls only load its positions.
-        let positions = || unsafe {
-            let ring = libbpf_sys::ring_buffer__ring(self.ring.as_libbpf_object().as_ptr(), 0);
+        // SAFETY: `open` gave the buffer a ring for each index of `progress`, and they live as long
+        // as `self`. The calls only load their positions.
+        let positions = |index| unsafe {
+            let ring = libbpf_sys::ring_buffer__ring(self.ring.as_libbpf_object().as_ptr(), index);
             (libbpf_sys::ring__consumer_pos(ring), libbpf_sys::ring__producer_pos(ring))
         };
-        let (_, sent) = positions();
+        let sent = Vec::from_iter((0..self.progress.len() as u32).map(|index| positions(index).1));
         self.ring.consume_raw();
-        self.progress.advance(now, sent, positions().0)
+        let each = self.progress.iter_mut().zip(sent).zip(0..);
+        each.map(|((progress, sent), index)| progress.advance(now, sent, positions(index).0))
+            .fold(now, Nanos::min)
     }
 
     pub fn queue(&self) -> RefMut<'_, Notices> {
@@ -132,7 +138,7 @@ pub struct Notices {
 }
 
 impl Notices {
-    /// Takes a record from the shared ring.
+    /// Takes a record from a ring buffer.
     fn read(&mut self, bytes: &[u8]) {
         let Some(header) = wire::read::<shared_header>(bytes) else { return };
         let notice = match record_kind(header.kind) {

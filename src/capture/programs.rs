@@ -20,7 +20,7 @@ use super::btf::Types;
 use super::mapped::{Mapped, WORD};
 use super::refusal::{self, Refusal};
 use super::rings::{FEWEST_BITS, Rings};
-use super::support::{Support, unsuitable};
+use super::support::{Support, is_older_than_tested, unsuitable};
 use super::wire::{
     self, IowatchSkel, IowatchSkelBuilder, OpenIowatchSkel, id_bucket, limit, totals, totals_key,
 };
@@ -155,6 +155,10 @@ impl Programs {
         let shared_bytes =
             if has(Feature::Stacks) { SHARED_BYTES_WITH_STACKS } else { SHARED_BYTES };
         open.maps.shared_ring.set_max_entries(shared_bytes)?;
+        // The core has arrays, hashes and rings itself. A kernel may lack the other kinds of map.
+        let reports_bios = has(Feature::Merges) || has(Feature::StackedDevices);
+        open.maps.bio_reporter.set_autocreate(reports_bios)?;
+        open.maps.calls.set_autocreate(has(Feature::Calls))?;
         let programs = &mut open.progs;
         programs.request_start.set_autoload(!light && support.io_start);
         programs.request_start_by_bio.set_autoload(!light && !support.io_start);
@@ -168,7 +172,6 @@ impl Programs {
         ] {
             program.set_autoload(!light);
         }
-        let reports_bios = has(Feature::Merges) || has(Feature::StackedDevices);
         programs.bio_report.set_autoload(reports_bios);
         programs.merge_behind.set_autoload(has(Feature::Merges));
         programs.merge_before.set_autoload(has(Feature::Merges));
@@ -267,9 +270,11 @@ impl Programs {
     }
 
     /// False if it could not be removed.
-    pub fn remove_timed_totals(&self, key: &totals_key) -> bool {
+    pub fn remove_totals(&self, key: &totals_key) -> bool {
+        let maps = &self.skeleton.maps;
+        let map = if key.until == 0 { &maps.overflow_totals } else { &maps.timed_totals };
         // SAFETY: records.h allows no padding.
-        self.skeleton.maps.timed_totals.delete(unsafe { plain::as_bytes(key) }).is_ok()
+        map.delete(unsafe { plain::as_bytes(key) }).is_ok()
     }
 
     pub fn set_schedule(&mut self, schedule: wire::schedule) {
@@ -349,6 +354,9 @@ fn share(map: &dyn MapCore) -> Result<Mapped, Refusal> {
 fn cannot_run(refusal: Refusal) -> anyhow::Error {
     match refusal.program() {
         Some(program) => unsuitable(format_args!("the program {program} cannot load: {refusal}")),
+        None if matches!(refusal, Refusal::Other(_)) && is_older_than_tested() => {
+            unsuitable(refusal)
+        }
         None => anyhow!(refusal),
     }
 }

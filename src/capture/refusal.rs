@@ -82,8 +82,7 @@ impl fmt::Display for Refusal {
         match self {
             Self::NotPermitted => f.write_str(
                 "not permitted to load BPF programs; iowatch needs root or CAP_BPF and CAP_PERFMON \
-                 in the host's user namespace, and no lockdown or seccomp rule against bpf(2); \
-                 Docker before 23 lifts its rule only with --cap-add=SYS_ADMIN",
+                 in the host's user namespace, and no lockdown or seccomp rule against bpf(2)",
             ),
             Self::Lacks { what, .. } => write!(f, "the kernel has no {what}"),
             Self::Rejects { reason, .. } => write!(f, "the verifier refuses it: {reason}"),

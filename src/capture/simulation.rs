@@ -5,7 +5,7 @@ use super::notices::{Notice, Notices};
 use super::rings::Rings;
 use super::sysfs::Sysfs;
 use super::wire::{
-    Record, cgroup_path, complete_flag, complete_record, disk_record, request_record,
+    Record, cgroup_record, complete_flag, complete_record, disk_record, request_record,
     shared_header, sleep_kind, start_record, switch_record, thread_record, wake_record,
 };
 use crate::model::{Event, Nanos};
@@ -31,9 +31,11 @@ impl Machine {
     pub fn new(cpus: u64, devices: u64, threads: u64) -> Self {
         let rings = Rings::simulated(&Rings::sizes(cpus as usize, &Vec::from_iter(0..cpus as u32)));
         let (notices, decoder) =
-            (Notices::default(), Decoder::new(0, &Settings::default(), Box::new(Sysfs::default())));
+            (Notices::default(), Decoder::new(0, &Settings::default(), Box::new(Sysfs::new())));
         let mut machine =
             Self { cpus, devices, threads, rings, notices, decoder, time: 0, requests: 0 };
+        let root = cgroup_record { id: 1, path_whole: 1, ..cgroup_record::default() };
+        machine.notices.push(0, Notice::Cgroup(Box::new(root)));
         for sequence in 1..=devices as u32 {
             let mut disk = disk_record { sequence, ..disk_record::default() };
             disk.name[..8].copy_from_slice(format!("made{sequence:04}").as_bytes());
@@ -76,7 +78,7 @@ impl Machine {
                     local_tid: new.tid,
                     local_pid: tgid,
                     process_born: tgid.into(),
-                    cgroup: cgroup_path { whole: 1, ..cgroup_path::default() },
+                    cgroup: 1,
                     ..thread_record::default()
                 };
                 self.notices.push(self.time, Notice::Thread(Box::new(thread)));

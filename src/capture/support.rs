@@ -1,17 +1,20 @@
 //! What the running kernel offers, from its BTF and never from its version number.
 
-use std::fmt::Display;
-use std::fs;
+use std::fmt::{self, Display};
+use std::{fs, io};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use libbpf_rs::btf::types::{Enum, Func, FuncProto, Ptr, Struct, Typedef};
 use libbpf_rs::btf::{Btf, ReferencesType};
+use procfs::KernelVersion;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::wire::casts;
 use crate::model::{Absence, Feature, Missing};
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
+/// The oldest kernel that is tested.
+const OLDEST: (u8, u8) = (6, 1);
 /// The bit of RQF_FLUSH_SEQ while it was a macro, and so absent from BTF.
 const OLD_FLUSH_SEQ_BIT: i64 = 4;
 
@@ -35,14 +38,43 @@ pub struct Support {
     pub flush_seq_flag: u32,
 }
 
-/// The error for a kernel that the core cannot run on.
+/// Why the core cannot run on this kernel.
+#[derive(Debug)]
+pub struct Unsuitable(String);
+
+impl Display for Unsuitable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unsuitable {}
+
+fn release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+pub fn is_older_than_tested() -> bool {
+    KernelVersion::current().is_ok_and(|it| (it.major, it.minor) < OLDEST)
+}
+
+fn too_old(cause: impl Display) -> anyhow::Error {
+    let ((major, minor), release) = (OLDEST, release());
+    let needed = format!("iowatch needs Linux {major}.{minor} or later");
+    Unsuitable(format!("Linux {release} is too old: {cause}; {needed}")).into()
+}
+
+/// The error for a kernel that has refused the core. Its version only chooses the advice.
 pub fn unsuitable(cause: impl Display) -> anyhow::Error {
-    let system = rustix::system::uname();
-    anyhow!(
+    if is_older_than_tested() {
+        return too_old(cause);
+    }
+    Unsuitable(format!(
         "cannot run on Linux {}: {cause}. Upgrade iowatch, or boot a kernel from 6.1 to 7.3; if \
          this is the newest iowatch, send this message to its maintainers",
-        system.release().to_string_lossy(),
-    )
+        release(),
+    ))
+    .into()
 }
 
 impl Support {
@@ -63,7 +95,7 @@ impl Support {
         let Some(switch_arguments) = arguments("sched_switch") else {
             bail!("this kernel has no tracepoints for BPF; use one built with CONFIG_BPF_EVENTS=y");
         };
-        let request_flag = |wanted: fn(&[u8]) -> bool| {
+        let constant = |wanted: fn(&[u8]) -> bool| {
             btf.type_by_kind().find_map(|flags: Enum| {
                 let mut flags = flags.iter();
                 Some(
@@ -73,9 +105,13 @@ impl Support {
                 )
             })
         };
-        let flush_seq_bit = match request_flag(|name| name == b"__RQF_FLUSH_SEQ") {
+        // It came in Linux 5.15, as did the sequence numbers that tell disks apart.
+        if constant(|name| name == b"BPF_FUNC_task_pt_regs").is_none() {
+            return Err(too_old("it lacks the BPF helper task_pt_regs"));
+        }
+        let flush_seq_bit = match constant(|name| name == b"__RQF_FLUSH_SEQ") {
             Some(bit) => bit,
-            None if request_flag(|name| name.starts_with(b"__RQF_")).is_none() => OLD_FLUSH_SEQ_BIT,
+            None if constant(|name| name.starts_with(b"__RQF_")).is_none() => OLD_FLUSH_SEQ_BIT,
             None => bail!(unsuitable("the program request_complete needs the flag RQF_FLUSH_SEQ")),
         };
         let can_cast = btf.type_by_name::<Func>("bpf_rdonly_cast").is_some();
@@ -125,6 +161,16 @@ pub fn check_privileges() -> Result<()> {
     {
         bail!(
             "not permitted to load BPF programs; run it as root (sudo iowatch), or give it CAP_BPF and CAP_PERFMON"
+        );
+    }
+    // SAFETY: there is no such command, so the kernel reads none of the other arguments.
+    unsafe { libc::syscall(libc::SYS_bpf, -1, 0, 0) };
+    let is_refused = io::Error::last_os_error().raw_os_error() != Some(libc::EINVAL);
+    let status = || procfs::process::Process::myself()?.status();
+    if is_refused && status().is_ok_and(|status| status.seccomp > Some(0)) {
+        bail!(
+            "not permitted to load BPF programs: a seccomp profile forbids bpf(2). Those of podman, \
+             CRI-O, and Docker before 23 allow it only with --cap-add=SYS_ADMIN"
         );
     }
     Ok(())

@@ -1,151 +1,139 @@
 //! The system calls that are known by name, and where each has its files.
 
-use libc::*;
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+#[cfg(target_arch = "aarch64")]
+use syscalls::arm::Sysno as NarrowSysno;
+#[cfg(target_arch = "x86_64")]
+use syscalls::x86::Sysno as NarrowSysno;
 
 use super::wire::{call_args, limit, settings};
 use crate::model::CallKind::{self, *};
 
-type Family = (call_args, CallKind, &'static [c_long]);
-
+/// No architecture has them all. A name also stands for its variants in [`ENDINGS`].
 #[rustfmt::skip]
-const CALLS: &[Family] = &[
-    (call_args::ARGS_READ, Read, &[SYS_read]),
-    (call_args::ARGS_READ_AT, Pread, &[SYS_pread64]),
-    (call_args::ARGS_FILE, Readv, &[SYS_readv]),
-    (call_args::ARGS_FILE, Preadv, &[SYS_preadv, SYS_preadv2]),
-    (call_args::ARGS_FILE, Write, &[SYS_write]),
-    (call_args::ARGS_FILE, Pwrite, &[SYS_pwrite64]),
-    (call_args::ARGS_FILE, Writev, &[SYS_writev]),
-    (call_args::ARGS_FILE, Pwritev, &[SYS_pwritev, SYS_pwritev2]),
-    (call_args::ARGS_SYNC_FILE, Fsync, &[SYS_fsync]),
-    (call_args::ARGS_SYNC_FILE, Fdatasync, &[SYS_fdatasync]),
-    (call_args::ARGS_SYNC_FILE, SyncFileRange, &[SYS_SYNC_FILE_RANGE]),
-    (call_args::ARGS_SYNC_FILE, Syncfs, &[SYS_syncfs]),
-    (call_args::ARGS_NO_FILE, Sync, &[SYS_sync]),
-    (call_args::ARGS_NO_FILE, Msync, &[SYS_msync]),
-    (call_args::ARGS_SENDFILE, Sendfile, &[SYS_SENDFILE]),
-    (call_args::ARGS_COPY, Splice, &[SYS_splice]),
-    (call_args::ARGS_COPY, CopyFileRange, &[SYS_copy_file_range]),
-    (call_args::ARGS_AIO_SUBMIT, IoSubmit, &[SYS_io_submit]),
-    (call_args::ARGS_URING, IoUringEnter, &[SYS_io_uring_enter]),
-    (call_args::ARGS_METADATA, Stat, &[SYS_FSTAT]),
-    (call_args::ARGS_PATH_AT, Stat, &[SYS_NEWFSTATAT, SYS_statx]),
-    (call_args::ARGS_PATH_AT, Open, &[SYS_openat, SYS_openat2]),
-    (call_args::ARGS_CLOSE, Close, &[SYS_close]),
-    (call_args::ARGS_PATH_AT, Rename, &[SYS_renameat2]),
-    (call_args::ARGS_PATH_AT, Unlink, &[SYS_unlinkat]),
-    (call_args::ARGS_PATH_AT, Mkdir, &[SYS_mkdirat]),
-    (call_args::ARGS_PATH_AT, Mknod, &[SYS_mknodat]),
-    (call_args::ARGS_PATH_AT, Link, &[SYS_linkat]),
-    (call_args::ARGS_SECOND_PATH_AT, Symlink, &[SYS_symlinkat]),
-    (call_args::ARGS_PATH_AT, Readlink, &[SYS_readlinkat]),
-    (call_args::ARGS_METADATA, Getdents, &[SYS_getdents64]),
-    (call_args::ARGS_METADATA, Fallocate, &[SYS_fallocate]),
-    (call_args::ARGS_METADATA, Truncate, &[SYS_ftruncate]),
-    (call_args::ARGS_PATH, Truncate, &[SYS_truncate]),
-    (call_args::ARGS_METADATA, Chmod, &[SYS_fchmod]),
-    (call_args::ARGS_PATH_AT, Chmod, &[SYS_fchmodat, SYS_FCHMODAT2]),
-    (call_args::ARGS_METADATA, Chown, &[SYS_fchown]),
-    (call_args::ARGS_PATH_AT, Chown, &[SYS_fchownat]),
-    (call_args::ARGS_PATH_AT, Utimes, &[SYS_utimensat]),
-    (call_args::ARGS_PATH_AT, Access, &[SYS_faccessat, SYS_faccessat2]),
-    (call_args::ARGS_METADATA, Xattr, &[SYS_fgetxattr, SYS_fsetxattr, SYS_flistxattr, SYS_fremovexattr]),
-    (call_args::ARGS_PATH, Xattr, &[SYS_getxattr, SYS_setxattr, SYS_listxattr, SYS_removexattr, SYS_lgetxattr, SYS_lsetxattr, SYS_llistxattr, SYS_lremovexattr]),
-    (call_args::ARGS_METADATA, Statfs, &[SYS_fstatfs]),
-    (call_args::ARGS_PATH, Statfs, &[SYS_statfs]),
-    (call_args::ARGS_PATH, Chdir, &[SYS_chdir]),
-    (call_args::ARGS_METADATA, Readahead, &[SYS_readahead]),
-    (call_args::ARGS_METADATA, Fadvise, &[SYS_FADVISE]),
-    (call_args::ARGS_SECOND_PATH, Mount, &[SYS_mount]),
-    (call_args::ARGS_NO_FILE, Mount, &[SYS_fsconfig]),
-    (call_args::ARGS_PATH, Umount, &[SYS_umount2]),
-    (call_args::ARGS_FLOCK, Flock, &[SYS_flock]),
-    (call_args::ARGS_FCNTL, Fcntl, &[SYS_fcntl]),
-    (call_args::ARGS_CONTROL, Ioctl, &[SYS_ioctl]),
-    (call_args::ARGS_UNSAID, Execve, &[SYS_execve, SYS_execveat]),
-    (call_args::ARGS_UNSAID, Mmap, &[SYS_mmap]),
-    (call_args::ARGS_UNSAID, Munmap, &[SYS_munmap]),
-    (call_args::ARGS_NONE, Mprotect, &[SYS_mprotect]),
-    (call_args::ARGS_NONE, Madvise, &[SYS_madvise]),
-    (call_args::ARGS_NONE, Brk, &[SYS_brk]),
-    (call_args::ARGS_NONE, Fork, &[SYS_clone, SYS_clone3]),
-    (call_args::ARGS_UNSAID, Exit, &[SYS_exit, SYS_exit_group]),
-    (call_args::ARGS_AIO_WAIT, IoGetevents, &[SYS_io_getevents, SYS_IO_PGETEVENTS]),
-    (call_args::ARGS_FUTEX, Futex, &[SYS_futex]),
-    (call_args::ARGS_NONE, Futex, &[SYS_FUTEX_WAITV, SYS_FUTEX_WAIT]),
-    (call_args::ARGS_NONE, Semop, &[SYS_semop, SYS_semtimedop]),
-    (call_args::ARGS_NONE, Poll, &[SYS_ppoll]),
-    (call_args::ARGS_NONE, Select, &[SYS_pselect6]),
-    (call_args::ARGS_NONE, EpollWait, &[SYS_epoll_pwait, SYS_epoll_pwait2]),
-    (call_args::ARGS_NONE, Recv, &[SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_msgrcv, SYS_mq_timedreceive]),
-    (call_args::ARGS_SEND, Send, &[SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_shutdown]),
-    (call_args::ARGS_NONE, Send, &[SYS_msgsnd, SYS_mq_timedsend]),
-    (call_args::ARGS_NONE, Connect, &[SYS_connect]),
-    (call_args::ARGS_NONE, Accept, &[SYS_accept, SYS_accept4]),
-    (call_args::ARGS_NONE, Wait, &[SYS_wait4, SYS_waitid]),
-    (call_args::ARGS_NONE, Sleep, &[SYS_nanosleep, SYS_clock_nanosleep, SYS_rt_sigtimedwait, SYS_rt_sigsuspend]),
+const CALLS: &[(call_args, CallKind, &str)] = &[
+    (call_args::ARGS_READ, Read, "read"),
+    (call_args::ARGS_READ_AT, Pread, "pread64"),
+    (call_args::ARGS_FILE, Readv, "readv"),
+    (call_args::ARGS_FILE, Preadv, "preadv preadv2"),
+    (call_args::ARGS_FILE, Write, "write"),
+    (call_args::ARGS_FILE, Pwrite, "pwrite64"),
+    (call_args::ARGS_FILE, Writev, "writev"),
+    (call_args::ARGS_FILE, Pwritev, "pwritev pwritev2"),
+    (call_args::ARGS_SYNC_FILE, Fsync, "fsync"),
+    (call_args::ARGS_SYNC_FILE, Fdatasync, "fdatasync"),
+    (call_args::ARGS_SYNC_FILE, SyncFileRange, "sync_file_range sync_file_range2 arm_sync_file_range"),
+    (call_args::ARGS_SYNC_FILE, Syncfs, "syncfs"),
+    (call_args::ARGS_NO_FILE, Sync, "sync"),
+    (call_args::ARGS_NO_FILE, Msync, "msync"),
+    (call_args::ARGS_SENDFILE, Sendfile, "sendfile"),
+    (call_args::ARGS_COPY, Splice, "splice"),
+    (call_args::ARGS_COPY, CopyFileRange, "copy_file_range"),
+    (call_args::ARGS_AIO_SUBMIT, IoSubmit, "io_submit"),
+    (call_args::ARGS_URING, IoUringEnter, "io_uring_enter"),
+    (call_args::ARGS_METADATA, Stat, "fstat"),
+    (call_args::ARGS_PATH, Stat, "stat lstat"),
+    (call_args::ARGS_PATH_AT, Stat, "newfstatat fstatat statx"),
+    (call_args::ARGS_PATH, Open, "open creat"),
+    (call_args::ARGS_PATH_AT, Open, "openat openat2"),
+    (call_args::ARGS_CLOSE, Close, "close"),
+    (call_args::ARGS_PATH, Rename, "rename"),
+    (call_args::ARGS_PATH_AT, Rename, "renameat renameat2"),
+    (call_args::ARGS_PATH, Unlink, "unlink"),
+    (call_args::ARGS_PATH_AT, Unlink, "unlinkat"),
+    (call_args::ARGS_PATH, Mkdir, "mkdir"),
+    (call_args::ARGS_PATH_AT, Mkdir, "mkdirat"),
+    (call_args::ARGS_PATH, Rmdir, "rmdir"),
+    (call_args::ARGS_PATH, Mknod, "mknod"),
+    (call_args::ARGS_PATH_AT, Mknod, "mknodat"),
+    (call_args::ARGS_PATH, Link, "link"),
+    (call_args::ARGS_PATH_AT, Link, "linkat"),
+    (call_args::ARGS_SECOND_PATH, Symlink, "symlink"),
+    (call_args::ARGS_SECOND_PATH_AT, Symlink, "symlinkat"),
+    (call_args::ARGS_PATH, Readlink, "readlink"),
+    (call_args::ARGS_PATH_AT, Readlink, "readlinkat"),
+    (call_args::ARGS_METADATA, Getdents, "getdents"),
+    (call_args::ARGS_METADATA, Fallocate, "fallocate"),
+    (call_args::ARGS_METADATA, Truncate, "ftruncate"),
+    (call_args::ARGS_PATH, Truncate, "truncate"),
+    (call_args::ARGS_METADATA, Chmod, "fchmod"),
+    (call_args::ARGS_PATH, Chmod, "chmod"),
+    (call_args::ARGS_PATH_AT, Chmod, "fchmodat fchmodat2"),
+    (call_args::ARGS_METADATA, Chown, "fchown"),
+    (call_args::ARGS_PATH, Chown, "chown lchown"),
+    (call_args::ARGS_PATH_AT, Chown, "fchownat"),
+    (call_args::ARGS_PATH, Utimes, "utime utimes"),
+    (call_args::ARGS_PATH_AT, Utimes, "utimensat futimesat"),
+    (call_args::ARGS_PATH, Access, "access"),
+    (call_args::ARGS_PATH_AT, Access, "faccessat faccessat2"),
+    (call_args::ARGS_METADATA, Xattr, "fgetxattr fsetxattr flistxattr fremovexattr"),
+    (call_args::ARGS_PATH, Xattr, "getxattr setxattr listxattr removexattr lgetxattr lsetxattr llistxattr lremovexattr"),
+    (call_args::ARGS_METADATA, Statfs, "fstatfs"),
+    (call_args::ARGS_PATH, Statfs, "statfs"),
+    (call_args::ARGS_PATH, Chdir, "chdir"),
+    (call_args::ARGS_METADATA, Readahead, "readahead"),
+    (call_args::ARGS_METADATA, Fadvise, "fadvise64 fadvise64_64 arm_fadvise64_64"),
+    (call_args::ARGS_SECOND_PATH, Mount, "mount"),
+    (call_args::ARGS_NO_FILE, Mount, "fsconfig"),
+    (call_args::ARGS_PATH, Umount, "umount umount2"),
+    (call_args::ARGS_FLOCK, Flock, "flock"),
+    (call_args::ARGS_FCNTL, Fcntl, "fcntl"),
+    (call_args::ARGS_CONTROL, Ioctl, "ioctl"),
+    (call_args::ARGS_UNSAID, Execve, "execve execveat"),
+    (call_args::ARGS_UNSAID, Mmap, "mmap mmap2"),
+    (call_args::ARGS_UNSAID, Munmap, "munmap"),
+    (call_args::ARGS_NONE, Mprotect, "mprotect"),
+    (call_args::ARGS_NONE, Madvise, "madvise"),
+    (call_args::ARGS_NONE, Brk, "brk"),
+    (call_args::ARGS_NONE, Fork, "clone clone3 fork vfork"),
+    (call_args::ARGS_UNSAID, Exit, "exit exit_group"),
+    (call_args::ARGS_AIO_WAIT, IoGetevents, "io_getevents io_pgetevents"),
+    (call_args::ARGS_FUTEX, Futex, "futex"),
+    (call_args::ARGS_NONE, Futex, "futex_waitv futex_wait"),
+    (call_args::ARGS_NONE, Semop, "semop semtimedop"),
+    (call_args::ARGS_NONE, Poll, "poll ppoll"),
+    (call_args::ARGS_NONE, Select, "select _newselect pselect6"),
+    (call_args::ARGS_NONE, EpollWait, "epoll_wait epoll_pwait epoll_pwait2"),
+    (call_args::ARGS_NONE, Recv, "recv recvfrom recvmsg recvmmsg msgrcv mq_timedreceive"),
+    (call_args::ARGS_SEND, Send, "send sendto sendmsg sendmmsg shutdown"),
+    (call_args::ARGS_NONE, Send, "msgsnd mq_timedsend"),
+    (call_args::ARGS_NONE, Connect, "connect"),
+    (call_args::ARGS_NONE, Accept, "accept accept4"),
+    (call_args::ARGS_NONE, Wait, "wait4 waitid waitpid"),
+    (call_args::ARGS_NONE, Sleep, "nanosleep clock_nanosleep rt_sigtimedwait rt_sigsuspend pause"),
 ];
 
-/// Newer architectures have only the variants above.
-#[cfg(target_arch = "x86_64")]
-#[rustfmt::skip]
-const OLD_CALLS: &[Family] = &[
-    (call_args::ARGS_PATH, Stat, &[SYS_stat, SYS_lstat]),
-    (call_args::ARGS_PATH, Open, &[SYS_open, SYS_creat]),
-    (call_args::ARGS_PATH_AT, Rename, &[SYS_renameat]),
-    (call_args::ARGS_PATH, Rename, &[SYS_rename]),
-    (call_args::ARGS_PATH, Unlink, &[SYS_unlink]),
-    (call_args::ARGS_PATH, Mkdir, &[SYS_mkdir]),
-    (call_args::ARGS_PATH, Rmdir, &[SYS_rmdir]),
-    (call_args::ARGS_PATH, Mknod, &[SYS_mknod]),
-    (call_args::ARGS_PATH, Link, &[SYS_link]),
-    (call_args::ARGS_SECOND_PATH, Symlink, &[SYS_symlink]),
-    (call_args::ARGS_PATH, Readlink, &[SYS_readlink]),
-    (call_args::ARGS_METADATA, Getdents, &[SYS_getdents]),
-    (call_args::ARGS_PATH, Chmod, &[SYS_chmod]),
-    (call_args::ARGS_PATH, Chown, &[SYS_chown, SYS_lchown]),
-    (call_args::ARGS_PATH_AT, Utimes, &[SYS_futimesat]),
-    (call_args::ARGS_PATH, Utimes, &[SYS_utime, SYS_utimes]),
-    (call_args::ARGS_PATH, Access, &[SYS_access]),
-    (call_args::ARGS_NONE, Fork, &[SYS_fork, SYS_vfork]),
-    (call_args::ARGS_NONE, Poll, &[SYS_poll]),
-    (call_args::ARGS_NONE, Select, &[SYS_select]),
-    (call_args::ARGS_NONE, EpollWait, &[SYS_epoll_wait]),
-    (call_args::ARGS_NONE, Sleep, &[SYS_pause]),
-];
-#[cfg(not(target_arch = "x86_64"))]
-const OLD_CALLS: &[Family] = &[(call_args::ARGS_PATH_AT, Rename, &[38])];
+/// Those of the variants that take wider numbers.
+const ENDINGS: [&str; 4] = ["", "_time64", "64", "32"];
 
-// The libc crate lacks these on at least one of the two architectures.
-const X86: bool = cfg!(target_arch = "x86_64");
-const SYS_FSTAT: c_long = if X86 { 5 } else { 80 };
-const SYS_NEWFSTATAT: c_long = if X86 { 262 } else { 79 };
-const SYS_FADVISE: c_long = if X86 { 221 } else { 223 };
-const SYS_SENDFILE: c_long = if X86 { 40 } else { 71 };
-const SYS_SYNC_FILE_RANGE: c_long = if X86 { 277 } else { 84 };
-const SYS_IO_PGETEVENTS: c_long = if X86 { 333 } else { 292 };
-const SYS_FUTEX_WAITV: c_long = 449;
-const SYS_FCHMODAT2: c_long = 452;
-const SYS_FUTEX_WAIT: c_long = 455;
-
-fn all() -> impl Iterator<Item = (usize, call_args, CallKind)> {
-    let families = CALLS.iter().chain(OLD_CALLS);
-    families
-        .flat_map(|&(args, kind, numbers)| numbers.iter().map(move |&it| (it as usize, args, kind)))
-}
+/// By the numbers that `call_of` in bpf/files.h gives.
+static TABLE: LazyLock<Vec<(call_args, CallKind)>> = LazyLock::new(|| {
+    let each = CALLS
+        .iter()
+        .flat_map(|&(args, kind, names)| names.split(' ').map(move |name| (name, (args, kind))));
+    let known = FxHashMap::from_iter(each);
+    let mut table = vec![(call_args::ARGS_NONE, Other); limit::CALL_NUMBERS.0 as usize];
+    let (native, narrow) = table.split_at_mut(limit::NATIVE_CALLS.0 as usize);
+    let enter = |table: &mut [_], number: i32, name: &str| {
+        let found = ENDINGS.iter().find_map(|ending| known.get(name.strip_suffix(ending)?));
+        if let Some((place, &found)) = table.get_mut(number as usize).zip(found) {
+            *place = found;
+        }
+    };
+    syscalls::Sysno::iter().for_each(|call| enter(native, call.id(), call.name()));
+    NarrowSysno::iter().for_each(|call| enter(narrow, call.id(), call.name()));
+    table
+});
 
 pub fn fill(settings: &mut settings) {
-    all().for_each(|(number, args, _)| settings.call_args[number] = args.0 as u8);
+    settings.call_args.iter_mut().zip(&*TABLE).for_each(|(place, (args, _))| *place = args.0 as u8);
 }
 
 #[inline]
 pub fn call_kind(number: u32) -> CallKind {
-    static KINDS: std::sync::LazyLock<Vec<CallKind>> = std::sync::LazyLock::new(|| {
-        let mut kinds = vec![Other; limit::CALL_NUMBERS.0 as usize];
-        all().for_each(|(number, _, kind)| kinds[number] = kind);
-        kinds
-    });
-    KINDS.get(number as usize).copied().unwrap_or(Other)
+    TABLE.get(number as usize).map_or(Other, |&(_, kind)| kind)
 }
 
 /// The `call` of a wait's facts.
@@ -154,5 +142,21 @@ pub fn call_of_wait(field: u16) -> Option<CallKind> {
     match u32::from(field).checked_sub(limit::CALL_BIAS.0) {
         Some(number) => Some(call_kind(number)),
         None => (field > 0).then_some(PageFault),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_widths_of_program_have_their_own_numbers() {
+        let native = [libc::SYS_flock, libc::SYS_getdents64, libc::SYS_epoll_pwait2, 452, 455];
+        let kinds = [Flock, Getdents, EpollWait, Chmod, Futex];
+        assert_eq!(native.map(|number| call_kind(number as u32)), kinds);
+        // These are the same on i386 and on ARM: read, flock, fcntl64, futex_time64 and stat64.
+        let narrow =
+            [3, 143, 221, 422, 195].map(|number| call_kind(limit::NATIVE_CALLS.0 + number));
+        assert_eq!(narrow, [Read, Flock, Fcntl, Futex, Stat]);
     }
 }

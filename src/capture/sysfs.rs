@@ -5,13 +5,19 @@ use std::path::{Path, PathBuf};
 use super::decode::{DiskFacts, Host};
 use crate::host::devices::{Block, Number};
 use crate::host::limits::Limit;
-use crate::host::mounts::Mounts;
-use crate::host::pcie;
+use crate::host::mounts::{Mounts, User};
+use crate::host::{memory, pcie};
 use crate::model::Name;
 
-#[derive(Default)]
 pub struct Sysfs {
     mounts: Mounts,
+    reclaimed: u64,
+}
+
+impl Sysfs {
+    pub fn new() -> Self {
+        Self { mounts: Mounts::new(), reclaimed: memory::reclaimed_pages() }
+    }
 }
 
 impl Host for Sysfs {
@@ -35,17 +41,21 @@ impl Host for Sysfs {
         Block::new(device).place().map(|(disk, number)| (disk.name, number))
     }
 
-    fn path(&mut self, filesystem: Number, within: &Path, tid: Option<u32>) -> Option<PathBuf> {
-        self.mounts.path(filesystem, within, tid)
+    fn path(&mut self, filesystem: Number, within: &Path, user: User) -> Option<PathBuf> {
+        self.mounts.path(filesystem, within, user)
     }
 
-    fn device(&mut self, filesystem: Number) -> Option<String> {
-        self.mounts.device(filesystem).map(|block| block.name)
+    fn device(&mut self, filesystem: Number, user: User) -> Option<String> {
+        self.mounts.device(filesystem, user).map(|block| block.name)
     }
 
-    fn mount(&mut self, filesystem: Number, tid: Option<u32>) -> Option<(Name, Name)> {
-        let (point, kind) = self.mounts.point(filesystem, tid)?;
-        Some((point.to_string_lossy().into(), kind.into()))
+    fn mount(&mut self, filesystem: Number, user: User) -> (Option<Name>, Option<Name>) {
+        let point = self.mounts.point(filesystem, user).map(|it| it.to_string_lossy().into());
+        (point, self.mounts.kind(filesystem, user).map(Name::from))
+    }
+
+    fn has_reclaimed(&mut self) -> bool {
+        std::mem::replace(&mut self.reclaimed, memory::reclaimed_pages()) != self.reclaimed
     }
 
     fn limit(&self, limit: Limit, cgroup: &str) -> Option<(String, String)> {

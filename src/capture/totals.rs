@@ -47,6 +47,7 @@ impl Totals {
         spans: Spans,
         slow: Nanos,
         now: impl Fn() -> Nanos,
+        has_gone: impl Fn(u32) -> bool,
     ) -> Vec<(Nanos, Notice)> {
         let began = now();
         let looked = std::mem::replace(&mut self.looked, began);
@@ -55,14 +56,17 @@ impl Totals {
         for (key, sums) in all {
             let id = (key.until, [key.disk, key.cgroup, key.cpu], [key.op, key.octave], key.slow);
             let known = self.fetched.insert(id, sums).unwrap_or_default();
-            if key.until > 0
-                && key.until < began.saturating_sub(GRACE)
-                && programs.remove_timed_totals(&key)
-            {
+            let figures = |it: &totals| (it.bins, it.bytes, it.time, it.device_time, it.errors);
+            let is_unchanged = figures(&sums) == figures(&known);
+            // Those without a span last as long as their disk.
+            let is_over = match key.until {
+                0 => is_unchanged && has_gone(key.disk),
+                until => until < began.saturating_sub(GRACE),
+            };
+            if is_over && programs.remove_totals(&key) {
                 self.fetched.remove(&id);
             }
-            let figures = |it: &totals| (it.bins, it.bytes, it.time, it.device_time, it.errors);
-            if figures(&sums) == figures(&known) {
+            if is_unchanged {
                 continue;
             }
             let (since, at) = match key.until {

@@ -15,14 +15,13 @@ mod skeleton {
 }
 
 pub use skeleton::types::{
-    any_record, bio_complete_record, call_args, call_flag, call_record, casts, cgroup_path,
-    cgroup_record, client_record, complete_flag, complete_record, cpu_record, cpu_state,
-    dirty_record, disk_record, features, file_record, fork_record, found_request, frames_record,
-    function_role, hold_kind, hold_record, id_bucket, limit, lone_record, loss, maps_record,
-    module_fields, op, origin, record_kind, remap_record, request_record, schedule, settings,
-    shared_header, sleep_kind, stack_record, start_flag, start_record, switch_flag, switch_record,
-    task_record, task_state, thread_record, totals, totals_key, wait_facts, wait_mark, wait_record,
-    wake_record,
+    any_record, bio_complete_record, call_args, call_flag, call_record, casts, cgroup_record,
+    client_record, complete_flag, complete_record, cpu_record, cpu_state, dirty_record,
+    disk_record, features, file_record, fork_record, found_request, frames_record, function_role,
+    hold_kind, hold_record, id_bucket, limit, lone_record, loss, maps_record, module_fields, op,
+    origin, record_kind, remap_record, request_record, schedule, settings, shared_header,
+    sleep_kind, stack_record, start_flag, start_record, switch_flag, switch_record, task_record,
+    task_state, thread_record, totals, totals_key, wait_facts, wait_mark, wait_record, wake_record,
 };
 pub use skeleton::{IowatchSkel, IowatchSkelBuilder, OpenIowatchSkel};
 
@@ -178,10 +177,10 @@ impl start_record {
     }
 }
 
-impl cgroup_path {
+impl cgroup_record {
     /// `None` if none of it could be read.
-    pub fn read(&self) -> Option<String> {
-        Some(path(&self.text, self.bytes, self.whole)).filter(|path| path != "…")
+    pub fn path(&self) -> Option<String> {
+        Some(path(&self.path, self.path_bytes, self.path_whole)).filter(|path| path != "…")
     }
 }
 

@@ -8,26 +8,29 @@ use anyhow::{Result, bail};
 
 /// Where the hierarchies that name a thread's cgroup are mounted; the most specific first.
 pub const MOUNTS: [&str; 3] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup/blkio", "/sys/fs/cgroup"];
-/// The inode of the initial cgroup namespace, which is the same on every kernel.
-const INITIAL_NAMESPACE: u64 = 0xefff_fffb;
 
-/// The whole path of a cgroup, given that or just its end, such as `/nginx.service`. A container
-/// sees only a part of the hierarchy, so there any path passes as it is.
+/// Whether a folder is the top of a hierarchy. In a container it is mostly the container's own
+/// cgroup, whose files say nothing of the cgroups that the host's paths name.
+pub fn is_root(mount: &Path) -> bool {
+    fs::metadata(mount).is_ok_and(|folder| folder.ino() == 1) && mount.join("cgroup.procs").exists()
+}
+
+fn roots() -> impl Iterator<Item = &'static Path> {
+    MOUNTS.into_iter().map(Path::new).filter(|mount| is_root(mount))
+}
+
+fn exists(path: &str) -> bool {
+    roots().any(|root| root.join(path.trim_start_matches('/')).exists())
+}
+
+/// The whole path of a cgroup, given that or just its end, such as `/nginx.service`. Where no whole
+/// hierarchy can be seen, any path passes as it is.
 pub fn resolve(path: &str) -> Result<String> {
-    let exists =
-        |path: &str| MOUNTS.iter().any(|mount| Path::new(&format!("{mount}{path}")).exists());
-    let in_host = fs::metadata("/proc/self/ns/cgroup")
-        .is_ok_and(|namespace| namespace.ino() == INITIAL_NAMESPACE);
-    if exists(path)
-        || !in_host
-        || !(exists("/cgroup.sane_behavior") || exists("/cgroup.controllers"))
-    {
+    if exists(path) || roots().next().is_none() {
         return Ok(path.to_owned());
     }
-    let hierarchies =
-        MOUNTS.iter().map(Path::new).filter(|mount| mount.join("cgroup.procs").exists());
     let mut found: Vec<_> =
-        hierarchies.flat_map(all_under).filter(|cgroup| cgroup.ends_with(path)).collect();
+        roots().flat_map(all_under).filter(|cgroup| cgroup.ends_with(path)).collect();
     found.sort();
     found.dedup();
     match &found[..] {
@@ -41,9 +44,7 @@ pub fn resolve(path: &str) -> Result<String> {
 
 /// Whether a cgroup can be seen from here, and its requests are tagged with one above it.
 pub fn lacks_io_controller(path: &str) -> bool {
-    let has = |file: &str| {
-        MOUNTS.iter().any(|mount| Path::new(&format!("{mount}{path}/{file}")).exists())
-    };
+    let has = |file: &str| exists(&format!("{path}/{file}"));
     path != "/" && has("cgroup.procs") && !has("io.stat") && !has("blkio.reset_stats")
 }
 

@@ -1,13 +1,15 @@
-//! Reads the setting by which a cgroup, or one above it, limits a resource.
+//! Reads the setting by which a cgroup limits a resource.
 
 use std::fs;
 use std::path::Path;
 
-use super::devices::{Block, parse_number};
+use super::cgroups;
+use super::devices::{Block, Number, parse_number};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Limit {
-    Throttle,
+    /// On this disk, if that is known.
+    Throttle(Option<Number>),
     Latency,
     Cost,
     Memory,
@@ -21,7 +23,7 @@ impl Limit {
     /// Its hierarchy in version 1, and its files in both versions.
     fn files(self) -> (&'static str, &'static [&'static str]) {
         match self {
-            Self::Throttle => (
+            Self::Throttle(_) => (
                 "blkio",
                 &[
                     "io.max",
@@ -38,22 +40,44 @@ impl Limit {
         }
     }
 
-    /// The nearest cgroup from `path` upward that sets it, and its settings.
+    /// The cgroup that sets it, and its settings. For a throttle and for memory the kernel has told
+    /// which cgroup that is; for the others it is the nearest from `path` upward.
     pub fn find(self, path: &str) -> Option<(String, String)> {
         let (hierarchy, files) = self.files();
-        Path::new(path).ancestors().find_map(|cgroup| {
-            let cgroup = cgroup.to_str()?;
-            let read = |file: &&str| {
-                let text = ["", "/unified", &format!("/{hierarchy}")].iter().find_map(|mount| {
-                    fs::read_to_string(format!("/sys/fs/cgroup{mount}{cgroup}/{file}")).ok()
-                });
-                settings(file, &text.unwrap_or_default(), |number| {
-                    Block::with_number(parse_number(number)?).map(|block| block.name)
-                })
+        let mounts = ["", "unified", hierarchy].map(|name| Path::new("/sys/fs/cgroup").join(name));
+        let roots = Vec::from_iter(mounts.iter().filter(|mount| cgroups::is_root(mount)));
+        let levels = if matches!(self, Self::Throttle(_) | Self::Memory) { 1 } else { usize::MAX };
+        Path::new(path).ancestors().take(levels).find_map(|cgroup| {
+            let folder = cgroup.strip_prefix("/").ok()?;
+            let read = |&file| {
+                let mut paths = roots.iter().map(|root| root.join(folder).join(file));
+                Some((file, paths.find_map(|path| fs::read_to_string(path).ok())?))
             };
-            let all = Vec::from_iter(files.iter().flat_map(read));
-            (!all.is_empty()).then(|| (cgroup.to_owned(), all.join(", ")))
+            let device = |number: &str| Block::with_number(parse_number(number)?).map(|it| it.name);
+            let binding = self.binding(files.iter().filter_map(read).collect());
+            let all = binding.iter().flat_map(|(file, text)| settings(file, text, device));
+            let all = Vec::from_iter(all).join(", ");
+            (!all.is_empty()).then(|| (cgroup.to_string_lossy().into_owned(), all))
         })
+    }
+
+    /// Of a cgroup's files and their texts, what has held the thread up.
+    fn binding(self, mut texts: Vec<(&str, String)>) -> Vec<(&str, String)> {
+        match self {
+            Self::Throttle(Some(disk)) => {
+                let is_its =
+                    |line: &&str| line.split(' ').next().and_then(parse_number) == Some(disk);
+                for (_, text) in &mut texts {
+                    *text = text.lines().find(is_its).unwrap_or_default().to_owned();
+                }
+            }
+            Self::Memory => {
+                texts.sort_by_key(|(_, text)| text.trim().parse().unwrap_or(u64::MAX));
+                texts.truncate(1);
+            }
+            _ => {}
+        }
+        texts
     }
 }
 
@@ -80,6 +104,19 @@ fn settings(file: &str, text: &str, device: impl Fn(&str) -> Option<String>) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_disk_that_is_held_and_the_lower_memory_limit_bind() {
+        let lines = vec![("io.max", "8:16 riops=5\n8:0 riops=10\n".into())];
+        assert_eq!(
+            Limit::Throttle(Some((8, 0))).binding(lines),
+            [("io.max", "8:0 riops=10".into())]
+        );
+        for (high, lower) in [("max\n", "memory.max"), ("4096\n", "memory.high")] {
+            let both = vec![("memory.high", high.into()), ("memory.max", "8192\n".into())];
+            assert_eq!(Vec::from_iter(Limit::Memory.binding(both).iter().map(|it| it.0)), [lower]);
+        }
+    }
 
     #[test]
     fn only_what_is_set_is_named() {

@@ -7,6 +7,8 @@ pub mod device_names;
 pub mod devices;
 pub mod diskstats;
 pub mod limits;
+pub mod memory;
+mod mount_table;
 pub mod mounts;
 pub mod namespaces;
 pub mod pcie;

@@ -1,160 +1,180 @@
 //! Where filesystems are mounted, to turn a path within one into the path that people know.
+//!
+//! That is the host's path, which is process 1's, even if iowatch runs in a container. Where the
+//! host has none, it is the path in the mount namespace of the thread that used the file.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use procfs::FromBufRead;
-use procfs::process::MountInfos;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::devices::{Block, Number, parse_number, split_number};
+use super::devices::{Block, Number, split_number};
+use super::mount_table::{self, Mount, MountTable};
+use crate::model::Thread;
 
-const OWN_TABLE: &str = "/proc/self/mountinfo";
-/// Filesystems remembered beyond those in iowatch's own table.
+/// Filesystems remembered beyond those in a table that is watched.
 const REMEMBERED: usize = 1024;
+/// A thread that has exited has no table, so this many of its ancestors are asked.
+const ANCESTORS: usize = 3;
 
-/// A filesystem stays known after it is unmounted, since events are read a moment late.
-#[derive(Default)]
-pub struct Mounts {
-    /// The kernel signals changes of the table on this.
-    watch: Option<File>,
-    filesystems: FxHashMap<Number, Vec<Mount>>,
-    /// Filesystems that were looked for in a process's table in vain.
-    missing: Vec<Number>,
+/// Who used a filesystem.
+#[derive(Clone, Copy, Default)]
+pub struct User<'a> {
+    pub thread: Option<&'a Thread>,
+    pub namespace: Option<Namespace>,
 }
 
-#[derive(Clone)]
-struct Mount {
-    /// The folder of the filesystem that is mounted.
-    root: PathBuf,
-    point: PathBuf,
-    kind: String,
-    /// A device node or, for an overlay, its upper folder.
-    backing: Option<PathBuf>,
+#[derive(Clone, Copy)]
+pub struct Namespace {
+    pub inode: u32,
+    /// It changes with each mount, and no other namespace has had it.
+    pub version: u64,
+}
+
+pub struct Mounts {
+    host: Watched,
+    own: Watched,
+    own_namespace: Option<u32>,
+    /// What has left iowatch's own table, since events are read a moment late.
+    unmounted: FxHashMap<Number, Vec<Mount>>,
+    /// By a namespace's version. The error is the exited thread through which the lookup failed.
+    foreign: FxHashMap<(u64, Number), Result<Vec<Mount>, Option<u32>>>,
+}
+
+struct Watched {
+    path: String,
+    /// The kernel signals changes of the table on this.
+    file: Option<File>,
+    table: MountTable,
+}
+
+impl Watched {
+    fn new(path: String) -> Self {
+        let file = File::open(&path).ok();
+        Self { table: MountTable::read(&path).unwrap_or_default(), path, file }
+    }
+
+    /// Returns the table from before, if it has changed.
+    fn refresh(&mut self) -> Option<MountTable> {
+        let watch = &mut [PollFd::new(self.file.as_ref()?, PollFlags::PRI)];
+        let table = (poll(watch, Some(&Timespec::default())) != Ok(0))
+            .then(|| MountTable::read(&self.path))??;
+        Some(std::mem::replace(&mut self.table, table))
+    }
 }
 
 impl Mounts {
-    /// The path of a file, given its path within its filesystem. For a filesystem that only a
-    /// container has mounted, it is the path that the thread `tid` sees.
-    pub fn path(&mut self, filesystem: Number, within: &Path, tid: Option<u32>) -> Option<PathBuf> {
-        let mounts = self.of(filesystem, tid)?.iter();
-        let views =
-            mounts.filter_map(|mount| Some((mount, within.strip_prefix(&mount.root).ok()?)));
-        let (mount, rest) = views.min_by_key(|(mount, _)| mount.root.as_os_str().len())?;
-        Some(mount.point.iter().chain(rest).collect())
-    }
-
-    /// Where most of a filesystem is mounted, and its type.
-    pub fn point(&mut self, filesystem: Number, tid: Option<u32>) -> Option<(&Path, &str)> {
-        let mount = self.of(filesystem, tid)?.iter().min_by_key(|it| it.root.as_os_str().len())?;
-        Some((&mount.point, &mount.kind))
-    }
-
-    fn of(&mut self, filesystem: Number, tid: Option<u32>) -> Option<&Vec<Mount>> {
-        self.refresh();
-        if let Some(tid) = tid.filter(|_| {
-            !self.filesystems.contains_key(&filesystem) && !self.missing.contains(&filesystem)
-        }) {
-            match read(&format!("/proc/{tid}/mountinfo")).remove(&filesystem) {
-                Some(mounts) => drop(self.filesystems.insert(filesystem, mounts)),
-                None => self.missing.push(filesystem),
-            }
+    pub fn new() -> Self {
+        Self {
+            host: Watched::new(mount_table::path_of(1)),
+            own: Watched::new(mount_table::path_of("self")),
+            own_namespace: fs::metadata("/proc/self/ns/mnt").ok().map(|it| it.ino() as u32),
+            unmounted: FxHashMap::default(),
+            foreign: FxHashMap::default(),
         }
-        self.filesystems.get(&filesystem)
+    }
+
+    /// The path of a file, given its path within its filesystem.
+    pub fn path(&mut self, filesystem: Number, within: &Path, user: User) -> Option<PathBuf> {
+        self.find(filesystem, user, |mounts| {
+            let views =
+                mounts.iter().filter_map(|it| Some((it, within.strip_prefix(&it.root).ok()?)));
+            let (mount, rest) = views.min_by_key(|(mount, _)| mount.root.as_os_str().len())?;
+            Some(mount.point.iter().chain(rest).collect())
+        })
+    }
+
+    /// A filesystem's mount point. One that shows only a part, such as /etc/hosts, is no name for it.
+    pub fn point(&mut self, filesystem: Number, user: User) -> Option<PathBuf> {
+        self.find(filesystem, user, |mounts| {
+            let whole = mounts.iter().filter(|mount| mount.is_whole);
+            whole.min_by_key(|mount| mount.root.as_os_str().len()).map(|mount| mount.point.clone())
+        })
+    }
+
+    pub fn kind(&mut self, filesystem: Number, user: User) -> Option<String> {
+        self.find(filesystem, user, |mounts| Some(mounts.first()?.kind.clone()))
     }
 
     /// The device of a filesystem, even one with a made-up number such as btrfs or an overlay.
-    pub fn device(&mut self, filesystem: Number) -> Option<Block> {
+    pub fn device(&mut self, filesystem: Number, user: User) -> Option<Block> {
         if filesystem.0 != 0 {
             return Block::with_number(filesystem);
         }
-        self.refresh();
-        let backing = self.filesystems.get(&filesystem)?.first()?.backing.clone()?;
+        let backing =
+            self.find(filesystem, user, |mounts| Some(mounts.first()?.backing.clone()))??;
         if backing.starts_with("/dev") {
             return Block::with_number(split_number(fs::metadata(backing).ok()?.rdev()));
         }
         // By the table alone: looking at the folder could hang on a stalled disk.
-        let under = self.filesystem_under(&backing).filter(|&under| under.0 != 0)?;
+        let (under, _) = self.host.table.holding(&backing).filter(|(under, _)| under.0 != 0)?;
         Block::with_number(under)
     }
 
-    /// The device that holds an absolute path.
-    pub fn device_under(&mut self, path: &Path) -> Option<Block> {
-        self.refresh();
-        self.device(self.filesystem_under(path)?)
+    /// The mount that holds one of iowatch's own paths, and its device.
+    pub fn under(&mut self, path: &Path) -> Option<(Mount, Option<Block>)> {
+        let (filesystem, mount) = self.own.table.holding(path)?;
+        Some((mount.clone(), self.device(filesystem, User::default())))
     }
 
-    fn filesystem_under(&self, path: &Path) -> Option<Number> {
-        let mounts = self
-            .filesystems
-            .iter()
-            .flat_map(|(&number, mounts)| mounts.iter().map(move |mount| (number, mount)));
-        let holding = mounts.filter(|(_, mount)| path.starts_with(&mount.point));
-        holding
-            .max_by_key(|(_, mount)| (mount.point.as_os_str().len(), mount.backing.is_some()))
-            .map(|(number, _)| number)
+    /// What `pick` makes of a filesystem's mounts on the host, or else of those that `user` sees.
+    fn find<T>(
+        &mut self,
+        filesystem: Number,
+        user: User,
+        pick: impl Fn(&[Mount]) -> Option<T>,
+    ) -> Option<T> {
+        self.refresh();
+        if let Some(found) = self.host.table.0.get(&filesystem).and_then(|mounts| pick(mounts)) {
+            return Some(found);
+        }
+        let tid = user.thread.and_then(|thread| thread.tid);
+        match user.namespace {
+            Some(Namespace { inode, .. }) if Some(inode) == self.own_namespace => {}
+            Some(Namespace { version, .. }) => {
+                let key = (version, filesystem);
+                if self.foreign.get(&key).is_none_or(|it| it.as_ref().is_err_and(|&by| by != tid)) {
+                    let seen = self.seen_by(user.thread, filesystem).ok_or(tid);
+                    self.foreign.insert(key, seen);
+                }
+                return pick(self.foreign.get(&key)?.as_ref().ok()?);
+            }
+            None => {
+                if let Some(mounts) = self.seen_by(user.thread, filesystem) {
+                    return pick(&mounts);
+                }
+            }
+        }
+        pick(self.own.table.0.get(&filesystem).or(self.unmounted.get(&filesystem))?)
+    }
+
+    /// `None` if that can no longer be told.
+    fn seen_by(&mut self, thread: Option<&Thread>, filesystem: Number) -> Option<Vec<Mount>> {
+        let of = |id| {
+            let mut table = MountTable::read(&mount_table::path_of(id))?;
+            Some(table.0.remove(&filesystem).unwrap_or_default())
+        };
+        let Thread { tid, process, ancestors, .. } = thread?;
+        let relatives = [process].into_iter().chain(ancestors.iter().take(ANCESTORS));
+        let mut theirs = relatives.filter_map(|relative| of(relative.pid?));
+        let mounts = tid.and_then(of).or_else(|| theirs.find(|mounts| !mounts.is_empty()))?;
+        // It has moved there.
+        if !mounts.is_empty() {
+            self.unmounted.remove(&filesystem);
+        }
+        Some(mounts)
     }
 
     fn refresh(&mut self) {
-        if let Some(watch) = &self.watch {
-            let changed =
-                poll(&mut [PollFd::new(watch, PollFlags::PRI)], Some(&Timespec::default()));
-            if changed == Ok(0) {
-                return;
-            }
-        } else {
-            self.watch = File::open(OWN_TABLE).ok();
+        self.host.refresh();
+        if self.unmounted.len() + self.foreign.len() > REMEMBERED {
+            (self.unmounted, self.foreign) = Default::default();
         }
-        let table = read(OWN_TABLE);
-        if self.filesystems.len() > table.len() + REMEMBERED {
-            self.filesystems.clear();
+        if let Some(before) = self.own.refresh() {
+            self.unmounted.extend(before.0);
+            self.unmounted.retain(|filesystem, _| !self.own.table.0.contains_key(filesystem));
         }
-        self.filesystems.extend(table);
-        self.missing.clear();
-    }
-}
-
-fn read(table: &str) -> FxHashMap<Number, Vec<Mount>> {
-    let text = fs::read(table).unwrap_or_default();
-    let mut filesystems: FxHashMap<Number, Vec<Mount>> = FxHashMap::default();
-    for info in
-        MountInfos::from_buf_read(String::from_utf8_lossy(&text).as_bytes()).into_iter().flatten()
-    {
-        let Some(number) = parse_number(&info.majmin) else { continue };
-        let upper = info.super_options.get("upperdir").cloned().flatten();
-        let backing = upper.or(info.mount_source).filter(|source| source.starts_with('/'));
-        filesystems.entry(number).or_default().push(Mount {
-            root: unescape(&info.root),
-            point: unescape(&info.mount_point.to_string_lossy()),
-            kind: info.fs_type,
-            backing: backing.as_deref().map(unescape),
-        });
-    }
-    filesystems
-}
-
-/// The table writes white space and backslashes as three octal digits.
-fn unescape(text: &str) -> PathBuf {
-    let mut parts = text.split('\\');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        let code = part.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
-        bytes.push(code.unwrap_or(b'\\'));
-        bytes.extend(&part.as_bytes()[if code.is_some() { 3 } else { 0 }..]);
-    }
-    OsString::from_vec(bytes).into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn mount_points_with_spaces_are_restored() {
-        assert_eq!(unescape(r"/mnt/my\040disk\134x"), Path::new(r"/mnt/my disk\x"));
     }
 }

@@ -45,7 +45,8 @@ pub struct Side {
     pub host: String,
     pub kernel: String,
     #[serde(skip)]
-    pub started_unix_ns: i64,
+    /// The wall-clock time at `offset_ns`.
+    pub unix_ns: i128,
     pub offset_ns: Nanos,
     pub duration_ns: Nanos,
 }

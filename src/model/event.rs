@@ -23,6 +23,13 @@ pub const MAX_SLOTS: u32 = 1 << 20;
 /// Added to a block status whose meaning differs between kernels, to stand in for an errno.
 pub const RAW_STATUS: u16 = 0x8000;
 
+/// Whether a request that ended with this errno has failed. "Not supported" and "try again" are
+/// answers that the sender expects, and works around.
+#[inline]
+pub fn is_failure(errno: u16) -> bool {
+    ![0, libc::EOPNOTSUPP, libc::EAGAIN].contains(&errno.into())
+}
+
 /// CPU numbers are below this.
 pub const MAX_CPUS: u32 = 8192;
 
@@ -42,7 +49,7 @@ pub enum Event {
     /// Follows the one [`Call`] that names it, since finding names takes time.
     Stack(StackId, Arc<Stack>),
     Note(NoteId, Arc<Note>),
-    /// What a watched process calls itself. The thread is its main one.
+    /// The role in a watched process's title. The thread is its main one.
     Title(ThreadId, Option<Name>),
     /// Where the thread's sleeps are, from its next one on.
     Site(ThreadId, Site),
@@ -70,7 +77,7 @@ pub enum Event {
         slot: Slot,
         into: Option<Slot>,
     },
-    /// `errno` is zero for success.
+    /// `errno` is zero for success; see [`is_failure`].
     Completed {
         slot: Slot,
         bytes: u32,

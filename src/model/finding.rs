@@ -50,6 +50,8 @@ pub struct Finding {
     /// It is the victim's own work, or its usual rate, and no stall by something else.
     pub steady: bool,
     pub remedy: Option<String>,
+    /// Lines of shell that apply it. Outputs never wrap or shorten one.
+    pub commands: Vec<String>,
     /// The longest of those waits, however short, if the page or `top` asks.
     #[serde(skip)]
     pub example: Option<Arc<Stall>>,
@@ -72,6 +74,7 @@ impl Finding {
             certain: true,
             steady: true,
             remedy: None,
+            commands: Vec::new(),
             example: None,
         }
     }

@@ -1,17 +1,48 @@
-//! An interval's requests and calls, itemised so that a reader can filter them afterwards.
+//! An interval's requests, waits and calls, itemised so that a reader can filter them afterwards.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{CallKind, Name, Nanos, Op, Thread, Traffic};
+use serde::Serialize;
+
+use super::{CallKind, Causes, Name, Nanos, Op, Thread, Traffic};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Items {
     pub flows: Vec<Flow>,
     pub calls: Vec<CallItem>,
+    pub waits: Vec<WaitItem>,
     pub late: Vec<Late>,
+    /// The sets that have been numbered since the last interval, in order.
+    pub targets: Vec<Vec<(Place, Option<Op>)>>,
     /// What to call the service that a cgroup lies in, for those that lie in one.
     pub services: BTreeMap<Name, Name>,
+}
+
+/// The devices and operations that a wait is for, as the number of that set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct TargetsId(pub u16);
+
+impl TargetsId {
+    /// There are none, or none that the filters select.
+    pub const NONE: Self = Self(0);
+    /// The filters select one, and the set has no number of its own.
+    pub const SELECTED: Self = Self(1);
+    pub const FIRST: u16 = 2;
+
+    #[inline]
+    pub fn is_numbered(self) -> bool {
+        self.0 >= Self::FIRST
+    }
+}
+
+/// One thread's waits for one set of targets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WaitItem {
+    pub thread: Arc<Thread>,
+    pub targets: TargetsId,
+    pub io_wait_ns: Nanos,
+    pub causes_ns: Causes,
 }
 
 /// A device by name, with its disk if it is a partition.
@@ -71,4 +102,6 @@ pub struct Late {
     pub thread: Arc<Thread>,
     pub during: (Nanos, Nanos),
     pub ns: Nanos,
+    /// No [`WaitItem`] has this time.
+    pub targets: TargetsId,
 }

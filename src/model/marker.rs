@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{CallKind, Causes, Chain, Name, Nanos, Op, Origin, Stack, Thread, ThreadId, Waits};
+use super::{
+    CallKind, Causes, Chain, Name, Nanos, Op, Origin, Stack, TargetsId, Thread, ThreadId, Waits,
+};
 
 /// A thread, as far as it is known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -14,7 +16,7 @@ pub struct Who {
     pub pid: Option<u32>,
     pub tid: Option<u32>,
     pub comm: Option<Name>,
-    /// What its process calls itself.
+    /// The role in its process's title.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<Name>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -119,6 +121,9 @@ pub struct SlowCall {
     pub latency_ns: Nanos,
     pub waits_ns: Waits,
     pub causes_ns: Causes,
+    /// Those of its last wait that had any.
+    #[serde(skip)]
+    pub targets: TargetsId,
     /// That of its longest stall, if it had one.
     #[serde(flatten)]
     pub chain: Option<Chain>,

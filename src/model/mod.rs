@@ -5,6 +5,7 @@
 
 mod call_kinds;
 mod causes;
+mod clock_steps;
 mod columns;
 mod counters;
 pub mod diff;
@@ -18,6 +19,7 @@ mod items;
 mod kinds;
 mod marker;
 mod prefetch;
+mod roles;
 mod run;
 mod site;
 mod snapshot;
@@ -27,6 +29,7 @@ pub mod units;
 
 pub use call_kinds::*;
 pub use causes::*;
+pub use clock_steps::*;
 pub use columns::*;
 pub use counters::*;
 pub use event::*;
@@ -39,6 +42,7 @@ pub use items::*;
 pub use kinds::*;
 pub use marker::*;
 pub use prefetch::prefetch;
+pub use roles::role_in;
 pub use run::*;
 pub use site::*;
 pub use snapshot::*;

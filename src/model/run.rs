@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cause, Feature, Kind, Missing, Nanos, Op, Reason};
+use super::{Cause, ClockSteps, Feature, Kind, Missing, Nanos, Op, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     /// The wall-clock time of offset zero, in nanoseconds since the Unix epoch.
     pub started_unix_ns: i64,
+    pub clock_steps: ClockSteps,
     pub kernel: String,
     pub host: String,
     /// CPUs online at the start.
@@ -25,6 +26,12 @@ pub struct Run {
 }
 
 impl Run {
+    /// What the wall clock showed at an offset, which is negative before the run.
+    pub fn unix_ns(&self, offset: impl Into<i128>) -> i128 {
+        let offset = offset.into();
+        i128::from(self.started_unix_ns) + offset + i128::from(self.clock_steps.ahead_ns(offset))
+    }
+
     /// Whether time with this cause is told apart.
     pub fn knows(&self, cause: Cause) -> bool {
         let is_reason = Reason::ALL.iter().any(|reason| reason.cause() == cause);

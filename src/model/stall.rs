@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::kinds::kinds;
-use super::{CallKind, Cause, Causes, Culprit, Kind, Name, Nanos, Note, Stack, Who};
+use super::{CallKind, Cause, Causes, Culprit, Kind, Name, Nanos, Note, Stack, TargetsId, Who};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Stall {
@@ -20,6 +20,9 @@ pub struct Stall {
     /// It was under way when it was first seen, so it is longer than it says.
     #[serde(skip_serializing_if = "Not::not")]
     pub began_earlier: bool,
+    /// Events are missing for this long within it. Its other times leave that out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gap_ns: Option<Nanos>,
     pub call: Option<CallKind>,
     pub file: Option<Name>,
     pub causes_ns: Causes,
@@ -69,6 +72,8 @@ pub struct Link {
     /// From when to when that time lies.
     #[serde(skip)]
     pub during: (Nanos, Nanos),
+    #[serde(skip)]
+    pub targets: TargetsId,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<CallKind>,
     /// The file whose page or lock it waited for, or else that of the call.

@@ -1,5 +1,10 @@
 //! Quantities and names as people read them. A quantity has three significant digits and a unit.
 
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use shell_quote::Bash;
+
 use super::Nanos;
 
 /// `957 ms`, `1.20 s`, `12.5 min`.
@@ -27,18 +32,25 @@ pub fn task(name: &str, id: Option<u32>) -> String {
     id.map_or_else(|| name.to_owned(), |id| format!("{name}/{id}"))
 }
 
-/// `text` with everything escaped that could move a terminal's cursor or reorder its line.
+/// Characters that can move a terminal's cursor, reorder its line, or not show at all. The page's
+/// `printable` has the same class.
+static INVISIBLE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]")
+        .expect("a valid class")
+});
+
+/// `text` with its invisible characters spelled out.
 pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if c.is_control() || reorders {
-            shown.extend(c.escape_default());
-        } else {
-            shown.push(c);
-        }
+    INVISIBLE.replace_all(text, |found: &Captures| found[0].escape_default().to_string()).into()
+}
+
+/// `text` as one word of a shell command, which [`printable`] leaves as it is.
+pub fn shell_word(text: &str) -> String {
+    match shlex::try_quote(text) {
+        Ok(word) if !INVISIBLE.is_match(text) => word.into(),
+        // Only `$'...'` has escapes.
+        _ => String::from_utf8_lossy(&Bash::quote_vec(text.as_bytes())).into(),
     }
-    shown
 }
 
 /// Each step is a unit, and how many of it make the next one.
@@ -64,6 +76,28 @@ mod tests {
     #[test]
     fn control_characters_become_text() {
         assert_eq!(printable("a\x1b[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
+    }
+
+    #[test]
+    fn invisible_characters_become_text_and_accents_stay() {
+        for hidden in
+            "\u{ad}\u{61c}\u{200b}\u{200e}\u{200f}\u{2060}\u{3164}\u{fe0f}\u{feff}\u{e0041}".chars()
+        {
+            assert_eq!(printable(&format!("a{hidden}")), format!("a\\u{{{:x}}}", hidden as u32));
+        }
+        assert_eq!(printable("e\u{301} שלום 数据"), "e\u{301} שלום 数据");
+    }
+
+    #[test]
+    fn a_shell_reads_a_printed_word_back_as_it_was() {
+        for text in
+            ["/tmp/my data;touch x", "/it's $(a) `b` \\ *!", "/a\nb\x1b'1\u{200e}é", "/données"]
+        {
+            let line = format!("printf %s {}", printable(&shell_word(text)));
+            let printed = std::process::Command::new("bash").args(["-c", &line]).output().unwrap();
+            assert_eq!(String::from_utf8_lossy(&printed.stdout), text, "{line}");
+        }
+        assert_eq!(shell_word("/srv/data"), "/srv/data");
     }
 
     #[test]

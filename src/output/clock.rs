@@ -1,4 +1,4 @@
-//! Offsets within a run as wall-clock times.
+//! Wall-clock times, as outputs write them.
 
 use std::fmt;
 
@@ -11,11 +11,9 @@ use serde::{Serialize, Serializer};
 pub struct Time(Timestamp);
 
 impl Time {
-    /// `offset` nanoseconds after the start of a run, or before it if negative.
-    pub fn new(started_unix_ns: i64, offset: impl Into<i128>) -> Self {
-        // The sum of two 64-bit counts of nanoseconds is always within jiff's range of years.
-        let nanos = i128::from(started_unix_ns) + offset.into();
-        Self(Timestamp::from_nanosecond(nanos).unwrap_or_default())
+    pub fn new(unix_ns: i128) -> Self {
+        // The sum of a few 64-bit counts of nanoseconds is always within jiff's range of years.
+        Self(Timestamp::from_nanosecond(unix_ns).unwrap_or_default())
     }
 
     /// As the clock on the wall shows it in `zone`, in a `strftime` format.

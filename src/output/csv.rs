@@ -3,6 +3,7 @@
 //! A cell that does not apply, or was not measured, is empty. Text never starts a formula.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -12,12 +13,12 @@ use super::text::chains;
 use crate::model::units::printable;
 use crate::model::{
     Activity, CallKind, Causes, Distribution, Figure, FindingKind, Kind, Missing, Name, Nanos, Op,
-    Origin, Reason, Report, RequestMarker, Snapshot, Stall, Waits, Who,
+    Origin, Reason, Report, RequestMarker, Run, Snapshot, Stall, Waits, Who,
 };
 
 pub struct Csv {
     out: csv::Writer<Box<dyn Write + Send>>,
-    started_unix_ns: i64,
+    run: Option<Arc<Run>>,
     missing: Missing,
     light: bool,
 }
@@ -175,7 +176,7 @@ impl Csv {
     pub fn new(out: Box<dyn Write + Send>) -> Self {
         Self {
             out: csv::Writer::from_writer(out),
-            started_unix_ns: 0,
+            run: None,
             missing: Missing::default(),
             light: false,
         }
@@ -201,7 +202,7 @@ impl Csv {
     }
 
     fn row(&self, r#type: &'static str, offset: impl Into<i128> + Copy) -> Row {
-        let time = Some(Time::new(self.started_unix_ns, offset));
+        let time = self.run.as_ref().map(|run| Time::new(run.unix_ns(offset)));
         Row { r#type, time, offset_ns: offset.into().try_into().unwrap_or(0), ..Row::default() }
     }
 
@@ -305,7 +306,9 @@ impl Csv {
         }
         for finding in &snapshot.findings {
             let parts = [Some(&finding.text), Some(&finding.evidence), finding.remedy.as_ref()];
-            let parts = Vec::from_iter(parts.into_iter().flatten().map(String::as_str));
+            let parts = Vec::from_iter(
+                parts.into_iter().flatten().chain(&finding.commands).map(String::as_str),
+            );
             let text = Some(Cell::new(&parts.join(" ")));
             self.put(Row { finding: Some(finding.kind), text, ..row("finding") })?;
         }
@@ -386,7 +389,7 @@ impl Output for Csv {
     fn write(&mut self, report: &Report) -> io::Result<()> {
         match report {
             Report::Start(run) => {
-                (self.started_unix_ns, self.missing) = (run.started_unix_ns, run.missing.clone());
+                (self.run, self.missing) = (Some(run.clone()), run.missing.clone());
                 self.light = run.features.light;
                 self.put(Row {
                     name: Some(Cell::new(&run.host)),

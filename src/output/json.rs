@@ -3,6 +3,7 @@
 //! The model's structs carry the field names. This adds times and the figures derived from others.
 
 use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
@@ -20,7 +21,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Json {
     out: BufWriter<Box<dyn Write + Send>>,
-    started_unix_ns: i64,
+    run: Option<Arc<Run>>,
     missing: Missing,
     /// Those that a run would have had, but for its kernel or its age.
     hidden: Vec<Cause>,
@@ -115,7 +116,7 @@ impl Json {
     pub fn new(out: Box<dyn Write + Send>) -> Self {
         Self {
             out: BufWriter::with_capacity(BUFFER_BYTES, out),
-            started_unix_ns: 0,
+            run: None,
             missing: Missing::default(),
             hidden: Vec::new(),
             light: false,
@@ -123,7 +124,7 @@ impl Json {
     }
 
     fn line(&mut self, r#type: &'static str, at: i128, body: impl Serialize) -> io::Result<()> {
-        let time = Time::new(self.started_unix_ns, at);
+        let time = Time::new(self.run.as_ref().map_or(at, |run| run.unix_ns(at)));
         let line = Line { r#type, time, body };
         if self.missing.0.is_empty() && self.hidden.is_empty() {
             serde_json::to_writer(&mut self.out, &line)?;
@@ -211,7 +212,7 @@ impl Output for Json {
     fn write(&mut self, report: &Report) -> io::Result<()> {
         match report {
             Report::Start(run) => {
-                (self.started_unix_ns, self.missing) = (run.started_unix_ns, run.missing.clone());
+                (self.run, self.missing) = (Some(run.clone()), run.missing.clone());
                 self.light = run.features.light;
                 self.hidden = Cause::ALL
                     .iter()

@@ -37,6 +37,7 @@ pub fn written<O: Output>(
 pub fn start() -> Report {
     Report::Start(Arc::new(Run {
         started_unix_ns: 1_800_000_000 * SECOND as i64,
+        clock_steps: Default::default(),
         settings: Default::default(),
         kernel: "6.12.0".into(),
         host: "db1".into(),
@@ -139,6 +140,7 @@ pub fn chained(name: &str) -> Stall {
         culprits: Vec::new(),
         served_ns: None,
         rivals: Vec::new(),
+        targets: Default::default(),
     };
     let links = vec![
         link(who(name, 4121), Cause::Thread, CallKind::Futex, None),
@@ -163,6 +165,7 @@ pub fn chained(name: &str) -> Stall {
         latency_ns: 920 * MS,
         ongoing: false,
         began_earlier: false,
+        gap_ns: None,
         call: Some(CallKind::Futex),
         file: None,
         causes_ns,
@@ -189,6 +192,7 @@ pub fn stall(name: &str) -> SlowCall {
         file: Some(format!("/data/{name}.db-wal").into()),
         device: Some("sdb".into()),
         bytes: None,
+        targets: Default::default(),
         latency_ns: 957 * MS,
         waits_ns: waits(112 * MS, 836 * MS, 0),
         causes_ns: causes(waits(112 * MS, 836 * MS, 0)),

@@ -132,7 +132,7 @@ fn event() -> impl Strategy<Value = Event> {
                 |(id, [function, lock, mount, filesystem, cgroup, limit], device)| {
                     Event::Note(id, Arc::new(Note { function, lock, mount, filesystem, cgroup, limit, device }))
                 }),
-            (thread(), of(name())).prop_map(|(id, title)| Event::Title(id, title)),
+            (thread(), of(Just(Name::from("nginx: worker")))).prop_map(|(id, title)| Event::Title(id, title)),
             (thread(), of(time())).prop_map(|(id, since)| Event::Since(id, since)),
             time().prop_map(Event::CallEnded),
         ],

@@ -9,7 +9,7 @@ use std::io;
 use super::encode::Encoder;
 use super::restate::Restater;
 use super::schema::MAX_TIME;
-use crate::model::{Event, MILLISECOND, Nanos, Run};
+use crate::model::{ClockStep, ClockSteps, Event, MILLISECOND, Nanos, Run};
 
 /// With capture's own delay, a killed recorder loses less than its last second. Only a batch's
 /// last event may lie further from its start.
@@ -40,6 +40,8 @@ pub struct Head {
     pub after_stall: bool,
     /// It is the empty batch that closes a file.
     pub last: bool,
+    /// The one that holds at `end`. It is stored beside the batch, in a message of its own.
+    pub clock_step: Option<ClockStep>,
 }
 
 impl Head {
@@ -77,7 +79,7 @@ impl Batch {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Head { run, first, count, start, end, checkpoint, after_stall, last } = self.head;
+        let Head { run, first, count, start, end, checkpoint, after_stall, last, .. } = self.head;
         let flags = u64::from(after_stall) * AFTER_STALL + u64::from(last) * LAST;
         let words: [u64; HEAD_WORDS] =
             [run as u64, first, count, start, end, checkpoint, flags, self.state.len() as u64];
@@ -91,8 +93,17 @@ impl Batch {
             words.map(u64::from_le_bytes);
         let (state, events) = sections.split_at_checked(state.try_into().ok()?)?;
         let (after_stall, last) = (flags & AFTER_STALL != 0, flags & LAST != 0);
-        let head =
-            Head { run: run as i64, first, count, start, end, checkpoint, after_stall, last };
+        let head = Head {
+            run: run as i64,
+            first,
+            count,
+            start,
+            end,
+            checkpoint,
+            after_stall,
+            last,
+            clock_step: None,
+        };
         let possible = start <= end && end.max(first).max(count) < MAX_TIME && checkpoint <= first;
         possible.then(|| Self { head, state: state.to_vec(), events: events.to_vec() })
     }
@@ -101,6 +112,7 @@ impl Batch {
 pub struct Batcher {
     restater: Restater,
     head: Head,
+    clock_steps: ClockSteps,
     open: Vec<Event>,
     encoder: Encoder,
 }
@@ -110,6 +122,7 @@ impl Batcher {
         Self {
             restater: Restater::new(run.features.sched),
             head: Head { run: run.started_unix_ns, ..Head::default() },
+            clock_steps: run.clock_steps.clone(),
             open: Vec::new(),
             encoder: Encoder::new(0),
         }
@@ -137,6 +150,7 @@ impl Batcher {
             return Ok(None);
         }
         self.head.count = self.encoder.events() as u64;
+        self.head.clock_step = self.clock_steps.before(self.head.end);
         let mut batch = Batch { head: self.head, ..Batch::default() };
         self.encoder.compress(&mut batch.events)?;
         let mut restated = Encoder::new(self.head.start);

@@ -19,10 +19,12 @@ pub use self::seams::Rest;
 pub use self::writer::Writer;
 use super::batch::Batch;
 use super::columns::MAX_SECTION_BYTES;
+use crate::model::ClockStep;
 
 const PROFILE: &str = "iowatch";
 const RUN_CHANNEL: u16 = 1;
 const EVENT_CHANNEL: u16 = 2;
+const CLOCK_CHANNEL: u16 = 3;
 /// An opcode and a length.
 const RECORD_HEAD: usize = 9;
 /// The record's head, two times, a size, the checksum, an empty compression name, and a size.
@@ -142,6 +144,13 @@ fn contents(mut records: &[u8]) -> Chunk {
                     chunk.header = Some(data.into_owned());
                 }
                 EVENT_CHANNEL => chunk.batch = Batch::from_bytes(&data),
+                CLOCK_CHANNEL => {
+                    if let (Some(batch), [at, ahead, ..]) = (&mut chunk.batch, data.as_chunks().0) {
+                        let (at, ahead_ns) = (u64::from_le_bytes(*at), i64::from_le_bytes(*ahead));
+                        batch.head.clock_step =
+                            (at < batch.head.end).then_some(ClockStep { at, ahead_ns });
+                    }
+                }
                 _ => {}
             }
         }

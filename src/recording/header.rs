@@ -87,6 +87,7 @@ fn ops(names: &[String]) -> Result<Vec<Op>> {
 pub fn write(run: &Run, first_event: u64) -> serde_json::Result<Vec<u8>> {
     let Run {
         started_unix_ns,
+        clock_steps: _,
         kernel,
         host,
         cpus,
@@ -157,6 +158,7 @@ pub fn read(json: &[u8]) -> Result<Header> {
     Ok(Header {
         run: Run {
             started_unix_ns: stored.started_unix_ns,
+            clock_steps: Default::default(),
             kernel: stored.kernel,
             host: stored.host,
             cpus: stored.cpus,

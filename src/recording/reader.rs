@@ -71,8 +71,22 @@ impl Recording {
             last = recording.last()?;
         }
         recording.end_at(last.as_ref().map_or(SIGNATURE_BYTES as u64, |last| last.end))?;
-        recording.end = recording.end.max(last.map_or(0, |last| last.batch.head.end));
+        recording.end = recording.end.max(last.as_ref().map_or(0, |last| last.batch.head.end));
+        recording.find_clock_steps(last)?;
         Ok(recording)
+    }
+
+    /// Each batch tells of the latest step, so the batch before a step tells of the step before.
+    fn find_clock_steps(&self, mut last: Option<Found>) -> io::Result<()> {
+        let mut steps = Vec::new();
+        while let Some(Found { batch, offset, .. }) = last
+            && let Some(step) = batch.head.clock_step
+        {
+            steps.push(step);
+            last = self.last_where(0, offset, |head| head.end <= step.at)?;
+        }
+        steps.into_iter().rev().for_each(|step| self.run().clock_steps.push(step));
+        Ok(())
     }
 
     fn last(&self) -> io::Result<Option<Found>> {

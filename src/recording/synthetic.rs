@@ -29,6 +29,7 @@ pub struct Workload {
 pub fn run() -> Run {
     Run {
         started_unix_ns: 1_800_000_000 * SECOND as i64,
+        clock_steps: Default::default(),
         settings: Default::default(),
         kernel: "6.12.0".into(),
         host: "synthetic".into(),

@@ -9,7 +9,7 @@ use super::columns::{Malformed, Parsed, narrow, require};
 use super::schema::{Kinds, MAX_TIME, listed, tag};
 use crate::model::{
     DeviceId, Event, FileId, Hold, Kind, MAX_SLOTS, Name, Nanos, Note, NoteId, Share, Site, Slot,
-    Sums, ThreadId,
+    Sums, ThreadId, role_in,
 };
 
 fn optional(number: Option<impl Into<u64>>) -> u64 {
@@ -188,7 +188,10 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
                 limit: it.text()?,
             }),
         ),
-        tag::TITLE => Event::Title(it.thread()?, it.text()?),
+        // The first recorders kept free text.
+        tag::TITLE => {
+            Event::Title(it.thread()?, it.text()?.and_then(|text| role_in(&text)).map(Name::from))
+        }
         tag::SITE => Event::Site(
             it.thread()?,
             Site {

@@ -16,8 +16,8 @@ use super::stream::Fault;
 use super::synthetic::{self, Workload};
 use super::*;
 use crate::model::{
-    Call, CallKind, Event, Kind, Loss, MAX_CPUS, MAX_SLOTS, MILLISECOND, Nanos, Origin, Prior,
-    Reason, Request, SECOND, Slot, StackId, ThreadId,
+    Call, CallKind, ClockStep, Event, Kind, Loss, MAX_CPUS, MAX_SLOTS, MILLISECOND, Nanos, Origin,
+    Prior, Reason, Request, SECOND, Slot, StackId, ThreadId,
 };
 
 type Events = Vec<(Nanos, Event)>;
@@ -414,4 +414,35 @@ fn a_batch_that_claims_more_time_than_any_recorder_gives_it_is_damaged() {
     (1..1000).for_each(|second| _ = batcher.push(second * SECOND, &Event::Clock));
     let (_, faults) = read(&file_of(&[batcher.seal().unwrap().unwrap()]), 0, None).unwrap();
     assert_eq!(faults, [Fault::Damaged { from: 0, to: 999 * SECOND, events: 999 }]);
+}
+
+#[test]
+fn every_step_of_the_clock_is_read_back() {
+    let (run, file) = (synthetic::run(), NamedTempFile::new().unwrap());
+    let steps = [(2, 3600), (3, -7), (40, 0)]
+        .map(|(at, ahead)| ClockStep { at: at * SECOND, ahead_ns: ahead * SECOND as i64 });
+    steps.into_iter().for_each(|step| run.clock_steps.push(step));
+    let mut writer = container::Writer::new(file.as_file(), &run, 0).unwrap();
+    let mut batcher = Batcher::new(&run);
+    for (at, event) in workload(60) {
+        if batcher.push(at, &event) {
+            batcher.seal().unwrap().iter().for_each(|batch| writer.write(batch).unwrap());
+        }
+    }
+    writer.finish().unwrap();
+    assert_eq!(Recording::open(file.path()).unwrap().run().clock_steps.all(), steps);
+}
+
+#[test]
+fn of_a_title_that_was_recorded_whole_only_a_known_role_is_read() {
+    let mut events = workload(1);
+    let titles = ["npm run deploy admin hunter2", "postgres: walsender hunter2"];
+    let last = events.last().unwrap().0;
+    events.extend(titles.map(|title| (last, Event::Title(ThreadId(1), Some(title.into())))));
+    let (events, _) = read(&file_of(&batches(&events)), 0, None).unwrap();
+    let titles = events.iter().filter_map(|(_, event)| match event {
+        Event::Title(_, title) => Some(title.as_deref()),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(titles), [None, Some("postgres: walsender")]);
 }

@@ -7,6 +7,8 @@ use crate::output::text::line::{Line, Page, Tone};
 use crate::output::text::words::ranked;
 use crate::output::text::{markers, verdict};
 
+const TOO_WIDE: &str = "Widen the terminal to see the command.";
+
 /// The latest stall that is no longer current.
 fn earlier(view: &View) -> Option<&Finding> {
     let before = view.history.moments.range(..view.index()).rev();
@@ -32,6 +34,9 @@ pub fn write(page: &mut Page, view: &View, snapshot: &Snapshot, rows: usize) {
                     let clear = (first.kind == FindingKind::NotIoBound).then_some(&first.evidence);
                     for text in first.remedy.iter().chain(clear) {
                         lines.prose(verdict::label(""), Tone::Plain, text);
+                    }
+                    if !first.commands.is_empty() {
+                        lines.line(Tone::Faint.of(verdict::label("") + "v shows the command."));
                     }
                 }
             }
@@ -77,6 +82,10 @@ pub fn sheet(page: &mut Page, view: &View) {
     for (finding, word) in current.iter().zip(words).chain(earlier) {
         page.gap();
         verdict::block(page, word, finding, |offset| view.time(offset, "%T%.3f"));
+        // The screen would cut it.
+        for line in page.lines.iter_mut().filter(|line| line.width() > page.width) {
+            *line = Tone::Faint.of(verdict::label("") + TOO_WIDE).fit(page.width);
+        }
         if let Some(stall) = &finding.example {
             page.gap();
             page.line(Tone::Faint.of("Its longest wait:"));

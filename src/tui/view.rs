@@ -134,7 +134,7 @@ impl View {
     }
 
     pub(super) fn time(&self, offset: impl Into<i128>, format: &str) -> String {
-        Time::new(self.run.started_unix_ns, offset).local(&self.zone, format)
+        Time::new(self.run.unix_ns(offset)).local(&self.zone, format)
     }
 
     /// The columns that rows can be sorted by, the wait first.

@@ -106,6 +106,30 @@ test("a filter narrows every part, or the part says that it does not", () =>
     assert.match(await text(page, "#message"), /Find matches nothing/);
   }));
 
+test("a device selects the part of a long stall that lies in the range", () =>
+  chain(async (page) => {
+    const devices = (await table(page, "Devices")).map(({ Device }) => Device);
+    // The rotator waits for the second partition from 2.6 s to 3.8 s.
+    await page.evaluate(
+      () =>
+        new Promise((done) => {
+          addEventListener("hashchange", done, { once: true });
+          location.hash = "from=3.3s&to=3.7s&find=rotator";
+        }),
+    );
+    for (const [partition, lost] of [
+      ["p2", "400 ms"],
+      ["p1", "0 ns"],
+    ]) {
+      await page.selectOption(
+        "#device",
+        devices.find((name) => name.endsWith(partition)),
+      );
+      assert.equal(await text(page, "#total-lost"), lost, partition);
+      assert.equal(await text(page, "#total-thread-wait"), lost, partition);
+    }
+  }));
+
 test("Back undoes each choice in turn, and the URL holds them all", () =>
   chain(async (page) => {
     const state = async () => [

@@ -157,6 +157,7 @@ test("From and To take what the command line takes, or say why not", () =>
     for (const [typed, why] of [
       ["5 parsecs", /is not a time/],
       ["-3s", /is not a time/],
+      ["1,000ms", /ambiguous/],
       ["2h", /is outside this report/],
     ]) {
       await page.fill("#from", typed);

@@ -144,8 +144,7 @@ for (const [name, finds, count] of [
         assert.ok(name === "crowd" || !shown.note, shown.note);
         try {
           const calls = compare(shown, report(name, options));
-          // With a device, calls that have none count from their thread's first request to it.
-          if (calls && !fields.device) assert.equal(...calls);
+          if (calls) assert.equal(...calls);
         } catch (error) {
           throw new Error(`with ${options.join(" ")}: ${error.message}`, { cause: error });
         }

@@ -1,7 +1,7 @@
 //! The files that commands write: none takes a recording's place unasked, or belies its name silently.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 
 use crate::common::*;
 
@@ -117,5 +117,32 @@ fn a_name_that_promises_something_else_gets_a_warning_even_when_quiet() {
         assert_eq!(said.is_empty(), warning.is_empty(), "{command} {name}: {ended:?}");
         let written = fs::read(folder.file(name)).unwrap();
         assert!(String::from_utf8_lossy(&written).contains(holds), "{command} {name}");
+    }
+}
+
+#[test]
+fn a_new_file_with_paths_in_it_is_its_owners_alone_and_metrics_stay_readable() {
+    for (arguments, is_private) in [
+        ("--duration 10ms -o out", true),
+        ("--duration 10ms --format csv -o out", true),
+        ("record --duration 10ms -o out", true),
+        ("report SAMPLE -o out", true),
+        ("report SAMPLE --format html -o out", true),
+        ("report SAMPLE --format perfetto -o out", true),
+        ("diff SAMPLE SAMPLE -o out", true),
+        ("diff SAMPLE SAMPLE --format html -o out", true),
+        ("sweep --threads 1 -o out -- true {}", true),
+        ("--duration 10ms --format prometheus -o out", false),
+        ("--duration 10ms --textfile out", false),
+        ("report SAMPLE --format prometheus -o out", false),
+    ] {
+        let folder = Scratch::new();
+        let mut shell = command("sh -c");
+        shell.args([r#"umask 022; exec "$0" "$@""#, IOWATCH]).current_dir(&folder.path);
+        shell.args(arguments.replace("SAMPLE", SAMPLE).split(' '));
+        Process::spawn(shell.envs([("SUDO_UID", "65534"), ("SUDO_GID", "65534")])).succeed();
+        let file = fs::metadata(folder.file("out")).unwrap();
+        let expected = if is_private { (0o600, 65534) } else { (0o644, 0) };
+        assert_eq!((file.mode() & 0o777, file.uid()), expected, "{arguments}");
     }
 }

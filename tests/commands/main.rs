@@ -5,6 +5,7 @@
 mod common;
 
 mod diff;
+mod environment;
 mod features;
 mod files;
 mod flood;

@@ -10,6 +10,7 @@ use super::{IOWATCH, Scratch, command};
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const ENUM: u32 = 6;
 
 pub struct Btf {
     bytes: Vec<u8>,
@@ -33,7 +34,7 @@ impl Btf {
                     1 | 14 | 17 => 4,
                     3 => 12,
                     STRUCT | UNION | 15 | 19 => 12 * btf.length(at),
-                    6 | 13 => 8 * btf.length(at),
+                    ENUM | 13 => 8 * btf.length(at),
                     _ => 0,
                 };
         }
@@ -88,6 +89,15 @@ impl Btf {
         let places = Vec::from_iter(paths.split(' ').flat_map(|path| self.find(path)));
         assert!(!places.is_empty(), "the kernel has none of {paths}");
         places.into_iter().for_each(|(at, _)| self.set(at, self.word(at) + 1));
+        self
+    }
+
+    /// The same for a constant of an enum.
+    pub fn rename_constant(mut self, name: &str) -> Self {
+        let enums = self.types.iter().filter(|&&at| self.kind(at) == ENUM);
+        let mut all = enums.flat_map(|&at| (0..self.length(at)).map(move |it| at + 12 + 8 * it));
+        let at = all.find(|&at| self.name(at) == name).expect(name);
+        self.set(at, self.word(at) + 1);
         self
     }
 

@@ -12,7 +12,13 @@ use super::{Process, command, parse_json};
 pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
 
 pub fn sources() -> impl Iterator<Item = PathBuf> {
-    std::fs::read_dir(PROGRAMS).unwrap().map(|entry| entry.unwrap().path())
+    let all = std::fs::read_dir(PROGRAMS).unwrap().map(|entry| entry.unwrap().path());
+    all.filter(|source| cfg!(target_arch = "x86_64") || !is_narrow(source))
+}
+
+/// It is a 32-bit x86 program.
+fn is_narrow(source: &Path) -> bool {
+    source.to_string_lossy().ends_with("32.c")
 }
 
 /// The binary built from a source file such as `load.c`, named after it.
@@ -25,6 +31,7 @@ pub fn program(source: &str) -> PathBuf {
     }
     let compiler = match source.extension().and_then(|extension| extension.to_str()) {
         Some("rs") => "rustc --edition=2024 -O -g -D warnings -C force-frame-pointers=no",
+        _ if is_narrow(&source) => "cc -O2 -Wall -Wextra -Werror -m32 -nostdlib -static",
         _ => "cc -O2 -g -Wall -Wextra -Werror -fomit-frame-pointer -pthread",
     };
     let mut hasher = DefaultHasher::new();

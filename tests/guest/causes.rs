@@ -19,6 +19,31 @@ impl Drop for Thaw<'_> {
 }
 
 #[test]
+fn the_printed_command_thaws_a_filesystem_whatever_its_name() {
+    let (disk, scratch) = (Null::new("nullb0", &[("memory_backed", 1)]), Scratch::new());
+    let point = scratch.file(&format!("it's my {}data;touch x\u{200f}", "very ".repeat(12)));
+    let shell = |script: &str| {
+        Process::spawn(command("bash -ec").args([script, &point]).current_dir(&scratch.path))
+    };
+    let device = format!("/dev/{}", disk.name);
+    shell(&format!(r#"mkdir "$0"; mkfs.ext4 -q {device}; mount {device} "$0"; fsfreeze -f "$0""#))
+        .succeed();
+    let mut watch = Watch::spawn(&mut iowatch("--comm mkdir"));
+    let waiter = shell(r#"exec mkdir "$0/new""#);
+    watch.0.stdout.find(|line| line.contains("still waiting"));
+    watch.0.signal(Signal::INT);
+    let text = watch.0.succeed().stdout;
+    let printed = text.lines().rfind(|line| line.trim_start().starts_with("fsfreeze "));
+    let cure = shell(printed.unwrap_or("false")).wait();
+    let was_frozen = shell(r#"fsfreeze -u "$0""#).wait().status.success();
+    waiter.succeed();
+    shell(r#"umount "$0""#).succeed();
+
+    assert!(cure.status.success() && !was_frozen, "{cure:?} after {text}");
+    assert!(!text.contains('\u{200f}') && !std::fs::exists(scratch.file("x")).unwrap(), "{text}");
+}
+
+#[test]
 fn a_wait_for_a_frozen_filesystem_or_a_suspended_device_is_told_while_it_lasts() {
     let disk = Null::new("nullb0", &[("memory_backed", 1)]);
     let fs = Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "");

@@ -6,9 +6,12 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod binding;
 mod causes;
 mod cgroups;
+mod clock;
 mod comings;
+mod container;
 mod devices;
 mod drivers;
 mod failures;

@@ -129,33 +129,39 @@ fn a_waiter_leads_to_the_holder_and_the_holder_to_the_disk() {
 }
 
 #[test]
-fn a_watched_process_is_shown_by_its_title_and_never_by_its_arguments() {
+fn a_watched_process_is_shown_by_its_role_and_never_by_free_text() {
     let (disk, scratch) = (Disk::parallel(16), Scratch::new());
     disk.faults().add(Rule::delay(ms(stretched(100))));
     let start = |first: &str| Load::paused(first, &format!("direct {}; read 0 4096 2", disk.path));
-    let titled = start("name server; title server: checkpointer");
-    let loads =
-        [titled, start("name hunter2; name plain"), start("name other; title other: unwatched")];
+    let titled = start("name nginx; title nginx: worker process hunter2");
+    let plain = [
+        "name hunter2; name plain",
+        "name npm; title npm run deploy admin hunter2",
+        "name postgres; title postgres: app db [local] ALTER ROLE a PASSWORD 'hunter2'",
+        "name server; title server: hunter2",
+    ]
+    .map(start);
+    let other = start("name other; title nginx: master process");
     let recording = scratch.file("recording");
-    let options = format!("--format json --slow 50ms --pid {},{}", loads[0].pid(), loads[1].pid());
+    let pids = String::from_iter(plain.iter().map(|load| format!(" {}", load.pid())));
+    let options = format!("--format json --slow 50ms --pid {}{pids}", titled.pid());
     let watch = Watch::spawn(&mut iowatch(&format!("record -o {recording} {options}")));
-    let [titled, plain, other] = loads;
     other.finish();
-    let [titled, plain] = [titled, plain].map(|load| load.finish().remove(0));
+    let titled = titled.finish().remove(0);
+    let plain = plain.map(|load| load.finish().remove(0));
     let run = watch.wait();
 
     let named = |row: &Value| json!([row["comm"], row["title"]]);
-    assert_eq!(named(run.process(titled["pid"].int())), json!(["server", "server: checkpointer"]));
-    assert_eq!(
-        named(run.stalls(&titled).last().unwrap()),
-        json!(["server", "server: checkpointer"])
-    );
-    assert_eq!(named(run.process(plain["pid"].int())), json!(["plain", null]));
+    assert_eq!(named(run.process(titled["pid"].int())), json!(["nginx", "nginx: worker"]));
+    assert_eq!(named(run.stalls(&titled).last().unwrap()), json!(["nginx", "nginx: worker"]));
+    for report in plain {
+        assert_eq!(named(run.process(report["pid"].int())), json!([report["name"], null]));
+    }
     let replay = |options| {
         Process::spawn(&mut iowatch(&format!("report {recording} {options}"))).succeed().stdout
     };
-    assert!(replay("").contains(&format!("server: checkpointer/{}", titled["pid"])));
+    assert!(replay("").contains(&format!("nginx: worker/{}", titled["pid"])));
     let everything = replay("--all --format json");
     assert!(everything.contains("\"other\""));
-    assert!(!everything.contains("hunter2") && !everything.contains("unwatched"));
+    assert!(!everything.contains("hunter2") && !everything.contains("nginx: master"));
 }

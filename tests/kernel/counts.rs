@@ -140,3 +140,24 @@ fn a_difference_from_diskstats_is_reported_with_both_figures() {
     assert!(text.contains(&format!("DIFF  {} write: 12 requests", disk.name)), "{text}");
     assert!(!text.contains("agree with"), "{text}");
 }
+
+#[test]
+fn a_request_that_the_disk_declines_is_no_error() {
+    // tmpfs cannot zero a range, so the loop device declines to, and the kernel writes zeroes.
+    let disk = Disk::plain(64);
+    let watches =
+        ["", "--light"].map(|mode| Watch::start(&format!("{mode} --slow 0 -d {}", disk.name)));
+    let before = disk.settle();
+    run(&format!("blkdiscard --zeroout --length {MIB} {}", disk.path));
+    assert!((disk.settle() - before).write.bytes > MIB, "it was not written again");
+    run(&format!("mkfs.ext4 -q {}", disk.path));
+    disk.settle();
+
+    for run in watches.map(Watch::stop) {
+        assert!(run.all("slow").iter().all(|marker| marker["error"].is_null()));
+        assert!(run.op(&disk.name, "write")["bytes"].int() > MIB);
+        for (op, figures) in run.device(&disk.name)["ops"].as_object().unwrap() {
+            assert_eq!(figures["errors"], 0, "{op}");
+        }
+    }
+}

@@ -99,3 +99,14 @@ fn without_btf_it_names_the_kernel_option() {
     advice.says("ok", "Privileges", "");
     FEATURES.iter().for_each(|feature| advice.says("untried", feature, "kernel"));
 }
+
+#[test]
+fn a_kernel_that_is_too_old_is_called_so() {
+    let btf = Btf::read().rename_constant("BPF_FUNC_task_pt_regs");
+    let advice = Advice::of(&mut btf.iowatch(""));
+
+    assert_eq!(advice.status, Some(1));
+    advice.says("no", "Kernel", "too old");
+    FEATURES.iter().for_each(|feature| advice.says("untried", feature, "kernel"));
+    crate::bad_input::assert_refused(&mut btf.iowatch(""), 1, &["too old", "6.1 or later"]);
+}

@@ -107,3 +107,74 @@ fn cgroup_selects_a_subtree_and_rows_name_units_and_containers() {
     assert_eq!(container["requests"], 5);
     assert_eq!(container["container"].text()[..12], id[..12]);
 }
+
+#[test]
+fn device_and_op_select_the_waits_for_them_whenever_those_come() {
+    let (slow, fast, scratch) = (Disk::parallel(16), Disk::parallel(16), Scratch::new());
+    let delay = stretched(100);
+    slow.faults().add(Rule::delay(ms(3 * delay)).op(Op::Write));
+    slow.faults().add(Rule::delay(ms(delay)).op(Op::Read));
+    fast.faults().add(Rule::delay(ms(delay / 2)).op(Op::Read));
+    let (on_slow, on_fast) = (format!("direct {}", slow.path), format!("direct {}", fast.path));
+    let steps =
+        format!("write 0 4096; {on_fast}; read 0 4096; {on_slow}; read 0 4096; write 0 4096");
+    let worker = Load::paused(&format!("{PINNED}; {on_slow}"), &steps);
+    let (recording, options) = (scratch.file("recording"), format!("--pid {}", worker.pid()));
+    let options = format!("--format json --calls --slow 10ms {options}");
+    let recorder = Watch::spawn(&mut iowatch(&format!("record -o {recording} {options}")));
+    let live = Watch::spawn(&mut iowatch(&format!("{options} -d {}", fast.name)));
+    let worker = worker.finish().remove(0);
+    let (whole, live) = (recorder.wait(), live.wait());
+
+    let served = |disk: &Disk, op| {
+        let markers = whole.markers("slow", &disk.name).into_iter().filter(|it| it["op"] == op);
+        Vec::from_iter(markers.map(|it| it["latency_ns"].float()))
+    };
+    let (writes, reads) = (served(&slow, "write"), served(&slow, "read"));
+    let fast_reads = served(&fast, "read");
+    let all = [&*writes, &reads, &fast_reads].concat();
+    assert_within("all requests", all.iter().sum(), worker["io_sleep_ns"].float(), 10.0);
+    let replay = |filter: &str| {
+        let line = format!("report {recording} --format json {filter}");
+        Run::new(Process::spawn(&mut iowatch(&line)).succeed())
+    };
+    for (run, truth) in [
+        (live, fast_reads.clone()),
+        (replay(&format!("-d {}", fast.name)), fast_reads.clone()),
+        (replay(&format!("-d {}", slow.name)), [&*writes, &reads].concat()),
+        (replay("--op read"), [&*reads, &fast_reads].concat()),
+        (replay(&format!("--op write -d {}", slow.name)), writes),
+    ] {
+        let (thread, time) = (run.thread(worker["tid"].int()), truth.iter().sum());
+        assert_within("the wait", thread["io_wait_ns"].float(), time, 10.0);
+        assert_within("the cause", run.cause(&worker, "disk"), time, 10.0);
+        assert_eq!(run.all("slow_call").len(), truth.len(), "{:?}", run.all("slow_call"));
+        let stalls = run.stalls(&worker).into_iter().map(|it| it["causes_ns"]["disk"].float());
+        assert_within("the stalls", stalls.sum(), time, 10.0);
+        let findings = run.summary["findings"].list().iter();
+        assert!(findings.map(|it| it["lost_ns"].float()).sum::<f64>() <= time * 1.1);
+    }
+}
+
+#[test]
+fn a_cgroup_may_be_long_deep_and_untidily_spelled() {
+    let disk = Disk::plain(16);
+    let mut levels = vec![Cgroup::new()];
+    for level in 0..20 {
+        levels.push(levels[level].child(&format!("kubepods-burstable-pod{level:032}.slice")));
+    }
+    let deepest = &levels[20];
+    let untidy = format!("{}/.", levels[6].path.replace('/', "//"));
+    let watches = [&deepest.path, &untidy]
+        .map(|path| Watch::start(&format!("-d {} --cgroup {path}", disk.name)));
+    for (cgroup, count) in [(deepest, 3), (&levels[5], 5)] {
+        load(&format!("{} direct {}; write 0 4096 {count}", cgroup.enter(), disk.path));
+    }
+    let (path, runs) = (deepest.path.clone(), watches.map(Watch::stop));
+    levels.into_iter().rev().for_each(drop);
+
+    for run in runs {
+        assert_eq!(run.op(&disk.name, "write")["count"], 3);
+        assert_eq!(row(&run.summary["cgroups"], "cgroup", &*path)["requests"], 3);
+    }
+}

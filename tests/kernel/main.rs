@@ -11,6 +11,7 @@ mod causes;
 mod chains;
 mod churn;
 mod counts;
+mod crowding;
 mod doctor;
 mod fields;
 mod filters;
@@ -20,7 +21,10 @@ mod lifecycle;
 mod light;
 mod markers;
 mod metadata;
+mod mounts;
 mod names;
+#[cfg(target_arch = "x86_64")]
+mod narrow;
 mod origins;
 mod overload;
 mod owners;

@@ -1,9 +1,11 @@
 //! What can be said from totals alone: that programs were I/O-bound between them, that they were
 //! bound by CPU, or that nothing held them up.
 
+use super::slow_requests;
 use crate::model::units::{duration, task};
 use crate::model::{
-    Cause, Finding, FindingKind, Kind, Nanos, ProcessRow, Run, Snapshot, ThreadRow, Victim, percent,
+    Cause, Finding, FindingKind, Kind, Loss, Nanos, ProcessRow, Run, Snapshot, ThreadRow, Victim,
+    percent,
 };
 
 pub struct Totals<'a> {
@@ -41,7 +43,17 @@ impl Totals<'_> {
     /// Adds to the findings from waits. `forgotten` is the most that a case which found no room had lost.
     pub fn complete(&self, findings: &mut Vec<Finding>, forgotten: Nanos) {
         if self.run.features.light {
-            return findings.push(super::light::finding(self.summary, self.run));
+            let blindness = "--light follows no waits, so it cannot tell who was held up, or why.";
+            let remedy = "To learn that, run again without --light.";
+            return findings.push(slow_requests::finding(
+                self.summary,
+                self.run,
+                blindness,
+                remedy,
+            ));
+        }
+        if let Some(unexplained) = self.unexplained(findings) {
+            return findings.insert(0, unexplained);
         }
         // With most of the run missing, any more would be a guess.
         if self.observed() == 0 || self.observed() < self.summary.gap_ns {
@@ -63,6 +75,28 @@ impl Totals<'_> {
             }
             findings.push(self.all_clear(findings.is_empty(), forgotten));
         }
+    }
+
+    /// What is missing that waits may have gone unseen for.
+    fn loss(&self) -> Option<String> {
+        match (self.summary.gap_ns, self.summary.lost.causes[Loss::Names]) {
+            (0, 0) => None,
+            (0, _) => Some("The names of some threads or files were lost".into()),
+            (gap, _) => Some(format!("Events are missing for {}", duration(gap))),
+        }
+    }
+
+    /// Slow requests that no finding accounts for, where their waits may have been lost.
+    fn unexplained(&self, findings: &[Finding]) -> Option<Finding> {
+        let (loss, worst) = (self.loss()?, slow_requests::worst_device(self.summary)?);
+        let is_about_it = |finding: &Finding| {
+            let device = finding.culprit.as_ref().and_then(|culprit| culprit.device.as_ref());
+            device.is_some_and(|device| *device == worst.device || worst.below.contains(device))
+        };
+        let blindness = format!("{loss}, so who waited for that device is not known.");
+        let remedy = "Look at the slow requests' markers. iowatch fell behind, so see that it gets CPU time.";
+        (self.run.slow > 0 && findings.iter().all(|it| it.steady && !is_about_it(it)))
+            .then(|| slow_requests::finding(self.summary, self.run, &blindness, remedy))
     }
 
     fn short_of_cpu(&self) -> Option<Finding> {
@@ -122,11 +156,8 @@ impl Totals<'_> {
             None => format!("No program waited for I/O in {observed}."),
         };
         let hidden = Cause::ALL.iter().any(|&it| run.missing.hides(it));
-        let doubt = if summary.gap_ns > 0 {
-            Some(format!(
-                "Events are missing for {}, which may hide a stall.",
-                duration(summary.gap_ns)
-            ))
+        let doubt = if let Some(loss) = self.loss() {
+            Some(format!("{loss}, which may hide a stall."))
         } else if hidden {
             Some("This kernel hides some waits; `iowatch doctor` says which.".into())
         } else if forgotten >= run.slow.max(1) {

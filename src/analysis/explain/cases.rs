@@ -102,9 +102,13 @@ pub struct Case {
 }
 
 impl Case {
+    fn is_empty(&self) -> bool {
+        self.count == 0 && self.lost == 0
+    }
+
     /// Adds `count` waits that lost `lost` in all, the last of them `during` that time.
     pub fn add(&mut self, lost: Nanos, count: u64, (from, to): (Nanos, Nanos)) {
-        let is_first = self.count == 0;
+        let is_first = self.is_empty();
         let covered = if is_first { lost } else { lost.min(to.saturating_sub(self.to)) };
         self.from = if is_first { from } else { self.from.min(from) };
         self.to = self.to.max(to);
@@ -121,7 +125,7 @@ impl Case {
 
     /// Adds the victim's side of another case.
     pub fn absorb_loss(&mut self, other: &Self) {
-        self.from = if self.count == 0 { other.from } else { self.from.min(other.from) };
+        self.from = if self.is_empty() { other.from } else { self.from.min(other.from) };
         self.to = self.to.max(other.to);
         self.lost += other.lost;
         self.count += other.count;

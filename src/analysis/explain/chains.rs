@@ -9,7 +9,7 @@ use super::culprits::{self, Answer, Question};
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::history::{Facts, Stretch};
 use crate::model::{
-    CallKind, Cause, Causes, Chain, DeviceId, FileId, Link, NoteId, Root, ThreadId,
+    CallKind, Cause, Causes, Chain, DeviceId, FileId, Link, Nanos, NoteId, Op, Root, ThreadId,
 };
 
 const LONGEST: usize = 16;
@@ -191,6 +191,32 @@ pub fn device_of(stretch: &Stretch, measure: &Measure) -> Option<DeviceId> {
     }
 }
 
+/// The kernel does not flag a wait for its flusher threads as I/O. The device that they were
+/// writing to, and whether that is a guess.
+pub fn flushed(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)> {
+    let Stretch { from, to, cause, facts, .. } = step.stretch;
+    let function = measure.note(facts.note.get(NoteId)).and_then(|it| it.function.as_deref());
+    let awaits_flusher = facts.call.is_some_and(|it| it.is_sync() || it == CallKind::Umount)
+        || function == Some("wb_wait_for_completion");
+    if cause != Cause::Other || !(awaits_flusher || measure.run.features.reasons_only) {
+        return None;
+    }
+    let of_file = measure.files.get(facts.file.get(FileId)).and_then(|file| file.device);
+    if let Some(device) = of_file {
+        return Some((device, false));
+    }
+    let process = measure.threads.info(Some(step.thread))?.process;
+    let is_its = |owner| measure.threads.info(owner).is_some_and(|it| it.process == process);
+    let writing = |disk| {
+        let served = measure.history.between(disk, (from, to)).into_iter().flat_map(|it| it.0);
+        let waited_for = served.filter(|it| facts.call.is_some() || is_its(it.owner));
+        let writes = waited_for.filter(|it| it.op != Op::Read);
+        (writes.map(|it| it.turn.taken + it.turn.excess).sum::<Nanos>(), disk)
+    };
+    let (busy, disk) = measure.history.disks().map(writing).max()?;
+    (busy >= (to - from) / 5 * 4).then_some((disk, facts.call != Some(CallKind::Sync)))
+}
+
 /// What to ask of `device` about a step.
 pub fn question<'a>(step: &Step, device: DeviceId, measure: &'a Measure) -> Option<Question<'a>> {
     let Stretch { from, to, cause, facts, .. } = step.stretch;
@@ -219,6 +245,7 @@ fn link(step: &Step, measure: &Measure) -> Link {
         cause,
         ns,
         during,
+        targets: facts.targets,
         call: facts.call,
         file: measure.files.path(facts.subject.get(FileId).or(facts.file.get(FileId))),
         device: measure.devices.name(device),

@@ -22,7 +22,7 @@ impl Blame {
     /// The step stands for waits of `weight` in all.
     pub fn add(&mut self, step: &Step, weight: Nanos, measure: &Measure) {
         let (Stretch { from, to, ns, cause, facts }, threads) = (step.stretch, &measure.threads);
-        let Some(victim) = threads.get(Some(step.thread)).filter(|it| it.group != 0 && it.involved)
+        let Some(victim) = threads.get(Some(step.thread)).filter(|it| it.group != 0 && weight > 0)
         else {
             return;
         };

@@ -8,9 +8,9 @@ mod culprits;
 pub mod diff;
 mod findings;
 mod interference;
-mod light;
 mod remedies;
 mod roots;
+mod slow_requests;
 mod stalls;
 mod tally;
 #[cfg(test)]
@@ -70,14 +70,19 @@ impl Explain {
         for episode in ended.drain(..).filter(|_| counting) {
             let Some(step) = stalls::first_step(&episode) else { continue };
             let is_selected = measure.threads.get(Some(step.thread)).is_some_and(|it| it.selected);
+            let followed = follow(&episode, measure);
             if is_selected && !episode.ongoing && !episode.on_mutex {
-                self.blame.add(&step, episode.weight.ns, measure);
+                let share =
+                    followed.as_ref().map_or(stalls::own_share(&episode), |(.., share)| *share);
+                self.blame.add(&step, (episode.weight.ns as f64 * share) as Nanos, measure);
             }
-            let Some((trail, victim)) = follow(&episode, measure) else { continue };
-            let wait = roots::Wait { episode: &episode, trail: &trail, victim, measure };
+            let Some((trail, victim, selected)) = followed else { continue };
+            let wait = roots::Wait { episode: &episode, trail: &trail, victim, selected, measure };
             let device = if episode.ongoing { None } else { wait.enter(&mut self.cases) };
-            let is_stall =
-                is_selected && !episode.on_mutex && episode.causes.stalled() >= measure.run.slow;
+            let stalled = episode.causes.stalled() + stalls::stalled_earlier(&episode);
+            let is_stall = is_selected
+                && !(episode.on_mutex || episode.is_interrupted)
+                && stalled as f64 * selected >= measure.run.slow as f64;
             let stall = is_stall.then(|| stalls::of(&episode, &trail, victim, measure));
             if let Some(device) = device.filter(|_| is_selected) {
                 measure.devices.update(device, |device| device.touched = true);
@@ -142,7 +147,9 @@ impl Explain {
 
     /// Reports the stalls whose calls have gone on for long since.
     pub fn release_stalls(&mut self, now: Nanos, reports: &mut Vec<Report>) {
-        let is_late = |first: &Stall| now - (first.began + first.latency_ns) >= PARKING;
+        let is_late = |first: &Stall| {
+            now - (first.began + first.latency_ns + first.gap_ns.unwrap_or(0)) >= PARKING
+        };
         let late = self.parked.extract_if(.., |_, stalls| stalls.first().is_none_or(is_late));
         reports.extend(late.flat_map(|(_, stalls)| stalls).map(|it| Report::Stall(it.into())));
     }
@@ -203,12 +210,13 @@ impl Explain {
     }
 }
 
-/// An episode's chain and its thread, unless it is of no concern.
-fn follow<'a>(episode: &Episode, measure: &'a Measure) -> Option<(Trail, &'a Account)> {
+/// An episode's chain, its thread and the share of it that is selected, unless it is of no concern.
+fn follow<'a>(episode: &Episode, measure: &'a Measure) -> Option<(Trail, &'a Account, f64)> {
     let state = measure.threads.get(Some(episode.thread))?;
     let step = stalls::first_step(episode).filter(|_| !stalls::is_bystander(state, measure))?;
     let trail = Trail::new(step, measure);
-    stalls::is_wanted(&trail, state, measure).then_some((trail, state))
+    let selected = stalls::selected_share(episode, &trail, measure);
+    (selected > 0.0).then_some((trail, state, selected))
 }
 
 /// The cases of the waits that have lasted for `limit`, and go on. Their ends may tell more, so they
@@ -216,8 +224,8 @@ fn follow<'a>(episode: &Episode, measure: &'a Measure) -> Option<(Trail, &'a Acc
 fn unfinished(limit: Nanos, measure: &mut Measure) -> Cases {
     let mut cases = Cases::default();
     for episode in &measure.threads.unfinished(measure.now, limit) {
-        if let Some((trail, victim)) = follow(episode, measure) {
-            roots::Wait { episode, trail: &trail, victim, measure }.enter(&mut cases);
+        if let Some((trail, victim, selected)) = follow(episode, measure) {
+            roots::Wait { episode, trail: &trail, victim, selected, measure }.enter(&mut cases);
         }
     }
     cases

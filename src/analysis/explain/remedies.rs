@@ -2,6 +2,7 @@
 
 use super::findings::Group;
 use crate::analysis::measure::{Measure, cgroups};
+use crate::model::units::shell_word;
 use crate::model::{Blamed, FindingKind, Op, Origin, Root, Run};
 
 /// Words in a limit, and the property by which systemd sets each.
@@ -30,6 +31,13 @@ fn setting(run: &Run, disk: Option<&str>, name: &str) -> String {
 fn dirty_limit(run: &Run) -> String {
     let has_bytes = run.settings.get("vm.dirty_bytes").is_some_and(|it| it != "0");
     setting(run, None, if has_bytes { "vm.dirty_bytes" } else { "vm.dirty_ratio" })
+}
+
+pub fn commands(group: &Group, culprit: &Blamed) -> Vec<String> {
+    // A name that was not UTF-8 has lost bytes, and would be another path.
+    let mount = culprit.mount.as_ref().filter(|mount| !mount.contains(char::REPLACEMENT_CHARACTER));
+    let frozen = mount.filter(|_| group.source.kind == FindingKind::Frozen);
+    Vec::from_iter(frozen.map(|mount| format!("fsfreeze --unfreeze {}", shell_word(mount))))
 }
 
 pub fn remedy(group: &Group, culprit: &Blamed, measure: &Measure) -> String {
@@ -116,12 +124,12 @@ pub fn remedy(group: &Group, culprit: &Blamed, measure: &Measure) -> String {
             };
             format!("Check {what}, or keep these files on a local disk.")
         }
-        FindingKind::Frozen => match &culprit.mount {
-            Some(mount) => format!(
-                "Finish the snapshot or backup that froze it; `fsfreeze --unfreeze {mount}` thaws it."
-            ),
-            None => "Finish what suspended it; `dmsetup info` shows which device, and `dmsetup resume` ends it.".into(),
-        },
+        FindingKind::Frozen if source.note.filesystem.is_some() => {
+            "Finish the snapshot or backup that froze it, or thaw it.".into()
+        }
+        FindingKind::Frozen => {
+            "Finish what suspended it; `dmsetup info` shows which device, and `dmsetup resume` ends it.".into()
+        }
         FindingKind::Lock if case.roots.top() == Some(&Root::Cycle) => {
             "End one of the two, and have them take their locks in the same order.".into()
         }

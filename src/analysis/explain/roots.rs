@@ -25,6 +25,8 @@ pub struct Wait<'a> {
     pub episode: &'a Episode,
     pub trail: &'a Trail,
     pub victim: &'a Account,
+    /// The share of it that the filters on requests select.
+    pub selected: f64,
     pub measure: &'a Measure,
 }
 
@@ -50,8 +52,9 @@ impl Wait<'_> {
         let Stretch { cause, facts, .. } = last.stretch;
         let note = measure.note(facts.note.get(NoteId)).cloned().unwrap_or_default();
         let device = device_of(&last.stretch, measure);
-        let awaits_flusher = facts.call.is_some_and(|it| it.is_sync() || it == CallKind::Umount)
-            || note.function.as_deref() == Some("wb_wait_for_completion");
+        if let Some((device, is_guess)) = chains::flushed(last, measure) {
+            return self.on_device(cases, last, Some(device), is_guess);
+        }
         let kind = match cause {
             _ if matches!(self.trail.root, Root::Running | Root::Idle) => {
                 return self.on_lock(cases, steps.len() - 2).and(None);
@@ -60,14 +63,6 @@ impl Wait<'_> {
             Cause::CpuQueue => return self.on_cpu(cases, last).and(None),
             Cause::Dirty if self.trail.root == Root::Limit => FindingKind::IoLimit,
             _ if cause.is_on_device() => return self.on_device(cases, last, device, false),
-            Cause::Other if awaits_flusher || measure.run.features.reasons_only => {
-                match self.flushed(last) {
-                    Some((device, is_guess)) => {
-                        return self.on_device(cases, last, Some(device), is_guess);
-                    }
-                    None => FindingKind::Unknown,
-                }
-            }
             // The parent of a vfork waits for its child.
             Cause::Other if facts.call == Some(CallKind::Fork) => return None,
             Cause::Idle if steps.iter().any(|it| it.stretch.cause == Cause::Lock) => {
@@ -104,7 +99,7 @@ impl Wait<'_> {
         share: f64,
         steps: usize,
     ) -> Option<(&'c mut Case, Nanos)> {
-        let Self { episode, trail, victim, measure } = *self;
+        let Self { episode, trail, victim, selected, measure } = *self;
         let (from, to) = episode.during;
         // What lies before the part that is asked about does not count.
         let before = measure.run.from.saturating_sub(from);
@@ -113,14 +108,22 @@ impl Wait<'_> {
         } else {
             episode.weight.ns
         };
-        let lost = Some((weight as f64 * share) as Nanos).filter(|&lost| lost > 0)?;
+        let lost = Some((weight as f64 * share * selected) as Nanos).filter(|&lost| lost > 0)?;
         let key = Key { victim: party(&victim.thread), is_offspring: !victim.selected, source };
         let case = cases.entry(key);
-        case.add(lost, episode.weight.count.into(), (from + before, to));
+        // The part before a gap has been counted as a wait.
+        let earlier = (stalls::stalled_earlier(episode) as f64 * share * selected) as Nanos;
+        case.add(
+            lost,
+            if earlier > 0 { 0 } else { episode.weight.count.into() },
+            (from + before, to),
+        );
+        let length = lost.min(to - from) + earlier;
+        case.longest = case.longest.max(length);
         case.lasts |= episode.ongoing;
-        if measure.gives_examples && case.wants_example(lost.min(to - from)) {
+        if measure.gives_examples && case.wants_example(length) {
             let stall = stalls::of(episode, trail, victim, measure);
-            case.example = Some((lost.min(to - from), stall.into()));
+            case.example = Some((length, stall.into()));
         }
         add_victim(case, &victim.thread, lost);
         for step in &trail.steps[1..steps] {
@@ -197,26 +200,6 @@ impl Wait<'_> {
         Some(())
     }
 
-    /// The kernel does not flag a wait for its flusher threads as I/O. The device that they were
-    /// writing to, and whether that is a guess.
-    fn flushed(&self, step: &Step) -> Option<(DeviceId, bool)> {
-        let (Stretch { from, to, facts, .. }, measure) = (step.stretch, self.measure);
-        let of_file = measure.files.get(facts.file.get(FileId)).and_then(|file| file.device);
-        if let Some(device) = of_file {
-            return Some((device, false));
-        }
-        let process = measure.threads.info(Some(step.thread))?.process;
-        let is_its = |owner| measure.threads.info(owner).is_some_and(|it| it.process == process);
-        let writing = |disk| {
-            let served = measure.history.between(disk, (from, to)).into_iter().flat_map(|it| it.0);
-            let waited_for = served.filter(|it| facts.call.is_some() || is_its(it.owner));
-            let writes = waited_for.filter(|it| it.op != Op::Read);
-            (writes.map(|it| it.turn.taken + it.turn.excess).sum::<Nanos>(), disk)
-        };
-        let (busy, disk) = measure.history.disks().map(writing).max()?;
-        (busy >= (to - from) / 5 * 4).then_some((disk, facts.call != Some(CallKind::Sync)))
-    }
-
     fn on_device(
         &self,
         cases: &mut Cases,
@@ -247,7 +230,7 @@ impl Wait<'_> {
             rest -= answer.slowed;
             let source = Source { device: Some(layer), ..Source::new(FindingKind::Device) };
             add(source, answer.slowed, &|case, lost| {
-                case.is_silent |= is_silent;
+                case.is_silent |= is_silent && !self.episode.is_interrupted;
                 let is_own_only = answer.own.excess as f64 > answer.slowed * answer.ns as f64 * 0.9;
                 let is_slight = answer.own.latency < SLIGHT * u64::from(answer.own_count);
                 case.doubtful += if is_own_only && is_slight { lost } else { 0 };
@@ -304,10 +287,6 @@ fn add_neighbour(case: &mut Case, lost: Nanos, answer: &Answer) {
 
 pub fn enter_failure(cases: &mut Cases, failure: Failure, measure: &Measure) {
     let Failure { request, error, latency } = failure;
-    // These are answers, and no faults: not without waiting, and not on this device.
-    if ["EAGAIN", "EOPNOTSUPP"].contains(&&*error) {
-        return;
-    }
     let source = Source { device: Some(request.device), ..Source::new(FindingKind::Errors) };
     let case = cases.entry(Key { victim: Party::default(), is_offspring: false, source });
     let from = measure.now.saturating_sub(latency).max(measure.run.from);

@@ -1,11 +1,11 @@
 //! Makes a stall of an episode that was long enough, and says which episodes the filters let through.
 
-use super::chains::{Step, Trail, device_of};
+use super::chains::{Step, Trail, flushed};
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::course::Episode;
 use crate::analysis::measure::history::Stretch;
 use crate::analysis::measure::thread::Account;
-use crate::model::{Cause, FileId, Stall};
+use crate::model::{Cause, FileId, Nanos, Op, Stall, TargetsId};
 
 /// The part of an episode that has its worst cause.
 pub fn first_step(episode: &Episode) -> Option<Step> {
@@ -21,35 +21,54 @@ pub fn is_bystander(state: &Account, measure: &Measure) -> bool {
     (state.thread.kernel || state.thread.own) && !is_named
 }
 
-/// Whether it passes the filters on requests.
-pub fn is_wanted(trail: &Trail, state: &Account, measure: &Measure) -> bool {
-    let (filter, devices) = (&measure.run.filter, &measure.devices);
-    if !filter.selects_requests() {
-        return true;
+/// The share of an episode that the filters on requests select. A wait that leads to a selected
+/// device through other threads is all for that device.
+pub fn selected_share(episode: &Episode, trail: &Trail, measure: &Measure) -> f64 {
+    let is_selected = |step: &Step| step.stretch.facts.targets != TargetsId::NONE;
+    let flushes_selected = |step: &Step| {
+        let stack = flushed(step, measure).map(|(device, _)| measure.devices.stack(device));
+        stack.into_iter().flatten().any(|device| measure.selects((device, Some(Op::Write))))
+    };
+    if !measure.run.filter.selects_requests()
+        || trail.steps[1..].iter().any(is_selected)
+        || trail.steps.last().is_some_and(flushes_selected)
+    {
+        return 1.0;
     }
-    let is_selected = |id| devices.is_selected(Some(id));
-    let is_under = |id| is_selected(id) || devices.bottom(id).into_iter().any(is_selected);
-    let mut named = trail.steps.iter().map(|step| device_of(&step.stretch, measure));
-    let file = measure.files.get(trail.steps[0].stretch.facts.file.get(FileId));
-    let own = named.next().flatten().or(file.and_then(|file| file.device));
-    let is_on_device = own.is_some_and(is_under);
-    let by_device = filter.ops.is_empty() && (is_on_device || named.flatten().any(is_under));
-    by_device || (state.involved && (is_on_device || own.is_none()))
+    own_share(episode)
+}
+
+/// The same, by the thread's own waits alone.
+pub fn own_share(episode: &Episode) -> f64 {
+    (episode.selected_ns as f64 / episode.causes.stalled().max(1) as f64).min(1.0)
+}
+
+/// The time for which it was held up before any gap.
+pub fn stalled_earlier(episode: &Episode) -> Nanos {
+    episode.earlier.as_ref().map_or(0, |earlier| earlier.causes.stalled())
 }
 
 pub fn of(episode: &Episode, trail: &Trail, state: &Account, measure: &Measure) -> Box<Stall> {
-    let chain = trail.chain(measure);
-    let (latency_ns, mut causes_ns) = (measure.now - episode.began, episode.causes);
+    let (mut chain, mut causes_ns) = (trail.chain(measure), episode.causes);
+    let (mut began, mut began_earlier, mut gap_ns) = (episode.began, episode.began_earlier, None);
+    if let Some(earlier) = &episode.earlier {
+        (began, began_earlier, gap_ns) = (earlier.began, earlier.began_earlier, Some(earlier.gap));
+        causes_ns += earlier.causes;
+        chain.links[0].ns = causes_ns[chain.links[0].cause];
+        chain.links[0].during.0 = began;
+    }
+    let latency_ns = (measure.now - began).saturating_sub(gap_ns.unwrap_or(0));
     if measure.run.features.why {
         causes_ns.complete(Cause::Idle, latency_ns);
     }
     Box::new(Stall {
-        began: episode.began,
+        began,
         who: chain.links[0].who.clone(),
         cgroup: state.thread.cgroup.clone(),
         latency_ns,
         ongoing: episode.ongoing,
-        began_earlier: episode.began_earlier,
+        began_earlier,
+        gap_ns,
         call: episode.facts.call,
         file: measure.files.path(episode.facts.file.get(FileId)).or(chain.links[0].file.clone()),
         causes_ns,

@@ -206,7 +206,26 @@ fn a_chain_that_lacks_evidence_ends_as_unknown() {
 fn a_wait_that_a_gap_cuts_is_not_said_to_have_ended() {
     let script = &mut Script::new(2);
     script.on_futex(0, 1, 7).writes([0, 900], 2).at(500, [Event::Gap]).at(600, [Event::Resume]);
-    assert_eq!(script.wakes(900, 1, Some(2)).play(1000).0, []);
+    let stalls = script.wakes(900, 1, Some(2)).play(1000).0;
+    let told = Vec::from_iter(stalls.iter().map(|it| (it.who.tid, it.latency_ns, it.ongoing)));
+    assert_eq!(told, [(Some(2), 500 * MS, true)]);
+}
+
+#[test]
+fn gaps_take_only_themselves_from_a_wait_that_outlasts_them() {
+    let script = &mut Script::new(1);
+    script.on_lock(0, 1, None);
+    for [from, to] in [[3000, 3500], [6000, 6800]] {
+        script.at(from, [Event::Gap]).at(to, [Event::Resume]).on_lock(to, 1, None);
+        script.at(to, [Event::Since(ThreadId(1), None)]);
+    }
+    let (stalls, mut snapshots) = script.wakes(9000, 1, None).play(9500);
+    let ended = Vec::from_iter(stalls.iter().filter(|it| !it.ongoing));
+    let told = ended.iter().map(|it| (it.began, it.causes_ns[Cause::Lock], it.gap_ns));
+    assert_eq!(Vec::from_iter(told), [(0, 7700 * MS, Some(1300 * MS))]);
+    let verdict = snapshots.pop().unwrap().findings[0].clone();
+    assert_eq!((verdict.kind, verdict.lost_ns), (FindingKind::Lock, 7700 * MS));
+    assert!(verdict.evidence.contains("missing for 1.30 s"), "{}", verdict.evidence);
 }
 
 #[test]

@@ -46,6 +46,11 @@ pub fn finding(group: &Group, observed: Nanos, measure: &Measure) -> Finding {
         .take(if case.through.total() >= case.lost / 10 { THROUGH } else { 0 });
     let through = Vec::from_iter(through.map(|(it, _)| it.clone()));
     evidence.extend(words.waits(&through));
+    if let gap @ 1.. = measure.gap_so_far()
+        && source.kind != FindingKind::Errors
+    {
+        evidence.push(format!("Events are missing for {}, which is not counted.", duration(gap)));
+    }
     if group.is_offspring {
         evidence.push(
             "It descends from the process that --pid selects; --children adds its figures.".into(),
@@ -57,11 +62,12 @@ pub fn finding(group: &Group, observed: Nanos, measure: &Measure) -> Finding {
         text,
         evidence: evidence.join(" "),
         remedy: Some(remedies::remedy(group, &culprit, measure)),
+        commands: remedies::commands(group, &culprit),
         victim,
         culprit: Some(culprit).filter(|it| *it != Blamed::default()),
         through,
         lost_ns: case.lost,
-        count: case.count,
+        count: case.count.max(1),
         from_ns: case.from,
         to_ns: case.to,
         certain: doubt.is_none(),
@@ -232,6 +238,9 @@ impl Words<'_> {
             }
             FindingKind::Frozen => match (mount, device) {
                 (Some(mount), _) => (format!("{mount}, which was frozen"), vec![]),
+                (None, Some(device)) if source.note.filesystem.is_some() => {
+                    (format!("the filesystem on {device}, which was frozen"), vec![])
+                }
                 (None, Some(device)) => (format!("{device}, which was suspended"), vec![]),
                 (None, None) => ("a frozen filesystem".into(), vec![]),
             },
@@ -320,10 +329,11 @@ impl Words<'_> {
 
     fn waits(&self, through: &[Between]) -> Option<String> {
         let case = self.case;
+        let longest = duration(case.longest.min(case.lost));
         let mut text = match case.count {
             _ if self.group.source.kind == FindingKind::Errors => return None,
-            1 => format!("It was one wait of {}", duration(case.longest)),
-            count => format!("It was {count} waits of up to {}", duration(case.longest)),
+            ..=1 => format!("It was one wait of {longest}"),
+            count => format!("It was {count} waits of up to {longest}"),
         };
         if let Some(first) = through.first() {
             text += &format!(", through {}", task(&first.comm, first.tid));

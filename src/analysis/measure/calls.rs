@@ -8,6 +8,7 @@ use super::histogram::Coarse;
 use super::layers::Reconciliation;
 use super::spans::{Span, Spans};
 use super::table::{Row, Table};
+use super::thread::InCall;
 use crate::model::{
     Call, CallKind, CallRow, Cause, Causes, DeviceId, FileId, Kind, Name, OTHER, SlowCall, Snapshot,
 };
@@ -48,20 +49,21 @@ impl Measure {
         let call = &Call { latency: call.latency - (self.now - ended), ..*call };
         let (calls, state) = (self.calls.as_mut()?, self.threads.get(Some(call.thread))?);
         let [file, source] = [call.file, call.source].map(|id| self.files.get(id));
-        let device = file.or(source).and_then(|file| file.device);
-        let on_selected = match device {
-            Some(_) if !self.run.filter.devices.is_empty() => {
-                [file, source].iter().flatten().any(|file| self.devices.is_selected(file.device))
+        let InCall { waits: waits_ns, targets, .. } = state.in_call_from(began);
+        let (filter, of_file) = (&self.run.filter, file.or(source).and_then(|file| file.device));
+        let on_selected = match of_file {
+            _ if filter.devices.is_empty() => true,
+            Some(_) => {
+                [file, source].iter().flatten().any(|it| self.devices.is_selected(it.device))
             }
-            _ => {
-                self.run.filter.devices.is_empty()
-                    || (state.involved && (file.is_none() || call.kind.is_metadata()))
-            }
+            None => state.selects(targets),
         };
         if !state.selected || !on_selected {
             return None;
         }
-        let waits_ns = state.waits_in_call(began);
+        let device = of_file.or(state.disk.filter(|_| waits_ns.io() > 0));
+        // A call has no operation, but what made it slow has.
+        let is_marked = self.counting && (filter.ops.is_empty() || state.selects(targets));
         // Most of the time in io_uring_enter can be spent waiting for a network or for nothing.
         let slow = self.run.slow
             <= if call.kind == CallKind::IoUringEnter { waits_ns.io() } else { call.latency };
@@ -77,13 +79,12 @@ impl Measure {
             calls.layers.add_call(call, read, file.filter(|_| call.kind.is_write()));
         }
         if self.items.is_some() && call.kind != CallKind::Other {
-            self.itemise_call(call, slow);
+            self.itemise_call(call, device, slow);
         }
-        if !slow || !self.counting {
+        if !slow || !is_marked {
             return None;
         }
         let state = self.threads.get(Some(call.thread))?;
-        let device = device.or(state.disk.filter(|_| waits_ns.io() > 0));
         let mut causes_ns = Causes::default();
         state.course.between(began, ended).for_each(|(part, _)| causes_ns[part.cause] += part.ns);
         if self.run.features.why {
@@ -101,6 +102,7 @@ impl Measure {
             latency_ns: call.latency,
             waits_ns,
             causes_ns,
+            targets,
             chain: None,
             served_ns: 0,
             served_bytes: 0,

@@ -2,11 +2,12 @@
 //! for a CPU, or one round of reclaim.
 
 use super::book::Book;
+use super::gaps::{Earlier, Interrupted};
 use super::history::{Facts, History, Packed, Stretch};
 use super::processes::Processes;
 use super::sampler::{self, Weight};
 use super::thread::Account;
-use crate::model::{Cause, Causes, Late, Nanos, ThreadId};
+use crate::model::{Cause, Causes, Late, Nanos, TargetsId, ThreadId};
 use crate::track::{Phase, Tracked};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +33,12 @@ pub struct Episode {
     pub weight: Weight,
     /// It is the rest of a sleep on a mutex, given as `lock`. In the figures that is idle time.
     pub on_mutex: bool,
+    /// The part of its stalled time that the filters on requests select.
+    pub selected_ns: Nanos,
+    /// A gap has begun, so this is only its first part.
+    pub is_interrupted: bool,
+    /// It is the rest of one that a gap interrupted.
+    pub earlier: Option<Box<Earlier>>,
 }
 
 /// How much a thread was held up between two times, and from when to when.
@@ -41,6 +48,8 @@ pub struct HeldUp {
     pub during: (Nanos, Nanos),
     /// Its history no longer tells, so it may have been more.
     pub is_vague: bool,
+    /// Those of its longest wait.
+    pub targets: TargetsId,
 }
 
 /// What is known of the wake-up that is about to come.
@@ -58,16 +67,20 @@ type Past = (Causes, Vec<(Cause, Facts)>);
 pub struct Course {
     /// The present stretch: its cause, its start, its time so far, and up to when that is counted,
     /// on the clock of [`Account::wait_clock`].
-    cause: Option<Cause>,
-    since: Nanos,
-    ns: Nanos,
+    pub(super) cause: Option<Cause>,
+    pub(super) since: Nanos,
+    pub(super) ns: Nanos,
     counted: Nanos,
-    facts: Facts,
+    pub(super) facts: Facts,
     /// The present episode.
     manner: Option<Manner>,
-    began: Nanos,
-    began_earlier: bool,
-    call: Option<Nanos>,
+    pub(super) began: Nanos,
+    pub(super) began_earlier: bool,
+    pub(super) call: Option<Nanos>,
+    selected_ns: Nanos,
+    pub(super) earlier: Option<Box<Earlier>>,
+    /// The episode that the latest gap interrupted, until the thread is heard of again.
+    pub(super) interrupted: Option<Box<Interrupted>>,
     /// Its finished stretches, if it has any: their times, and each cause's facts, the latest last.
     past: Option<Box<Past>>,
     pub is_reported: bool,
@@ -84,6 +97,11 @@ impl Course {
     #[inline]
     pub fn idle_since(&self) -> Option<Nanos> {
         (self.cause == Some(Cause::Idle)).then_some(self.since)
+    }
+
+    #[inline]
+    pub fn targets(&self) -> TargetsId {
+        self.facts.targets
     }
 
     #[inline]
@@ -112,11 +130,15 @@ impl Course {
     #[inline]
     pub fn held_up(&self, from: Nanos, to: Nanos) -> HeldUp {
         let is_vague = self.history.kept_from > from;
-        let mut held = HeldUp { ns: 0, during: (to, from), is_vague };
+        let mut held = HeldUp { ns: 0, during: (to, from), is_vague, targets: TargetsId::NONE };
+        let mut longest = 0;
         for (part, is_vague) in self.between(from, to).filter(|(it, _)| it.cause.is_stall()) {
             held.ns += part.ns;
             held.during = (held.during.0.min(part.from), held.during.1.max(part.to));
             held.is_vague |= is_vague;
+            if part.ns > longest {
+                (longest, held.targets) = (part.ns, part.facts.targets);
+            }
         }
         HeldUp { ns: held.ns.min(to - from), ..held }
     }
@@ -151,18 +173,21 @@ impl Course {
         let worst = causes.worst();
         let within = within.filter(|it| Some(it.cause) == worst);
         let earlier = earlier.iter().find(|it| Some(it.0) == worst && it.0 != last.cause);
-        let Self { began, began_earlier, call, .. } = *self;
+        let Self { began, began_earlier, call, selected_ns, .. } = *self;
         Episode {
             thread,
             began,
             began_earlier,
             ongoing: false,
             causes,
-            facts: earlier.map_or(last.facts, |it| it.1),
+            facts: earlier.map_or(within.unwrap_or(last).facts, |it| it.1),
             during: within.map_or((began, last.to), |it| (it.from, it.to)),
             call,
             weight: Weight { ns: worst.map_or(0, |worst| causes[worst]), count: 1 },
             on_mutex: false,
+            selected_ns,
+            is_interrupted: false,
+            earlier: self.earlier.clone(),
         }
     }
 }
@@ -241,6 +266,7 @@ impl Tracked<Account> {
         if ends {
             (course.manner, course.began, course.past) = (manner, now, None);
             (course.began_earlier, course.is_reported, course.call) = (false, false, None);
+            (course.selected_ns, course.earlier) = (0, None);
         }
         course.call = status.wait.and_then(|wait| wait.call).or(course.call);
     }
@@ -250,6 +276,9 @@ impl Tracked<Account> {
     fn close(&mut self, now: Nanos, ends: bool, processes: &Processes, book: &mut Book) {
         let waking = self.course.waking.take();
         let Some(cause) = self.course.cause else { return };
+        if ends {
+            self.course.interrupted = None;
+        }
         // After the last request comes the wake-up, and no more of the throttle.
         if cause == Cause::IoLimit && ends {
             let served = self.course.past.as_ref().and_then(|past| past.1.last().copied());
@@ -275,22 +304,21 @@ impl Tracked<Account> {
                     to,
                     ns: held.ns,
                     cause: Cause::Thread,
-                    facts: last.facts,
+                    facts: Facts { targets: held.targets, ..last.facts },
                 });
-                self.add_cause(Cause::Thread, counted);
-                if let Some(late) =
-                    book.late.as_mut().filter(|_| from < book.began && self.selected)
-                {
-                    late.push(Late {
-                        thread: self.thread.clone(),
-                        during: held.during,
-                        ns: counted,
-                    });
+                let (targets, is_selected) = (held.targets, self.selects(held.targets));
+                self.course.selected_ns += if is_selected { held.ns } else { 0 };
+                let is_late = from < book.began && self.selected && is_selected;
+                let late = book.late.as_mut().filter(|_| is_late);
+                self.add_cause(Cause::Thread, counted, targets, late.is_none());
+                if let Some(late) = late {
+                    let thread = self.thread.clone();
+                    late.push(Late { thread, during: held.during, ns: counted, targets });
                 }
             }
         }
         if book.keeps_history {
-            let fence = self.call.unwrap_or(0);
+            let fence = self.in_call.began.unwrap_or(0);
             for stretch in within.into_iter().chain([last]).filter(|it| it.ns > 0) {
                 self.course.history.push(stretch, fence);
             }
@@ -307,7 +335,8 @@ impl Tracked<Account> {
         if !(self.selected || self.is_offspring) {
             return;
         }
-        let (id, is_slow) = (self.id, now - self.course.began >= book.slow);
+        let id = self.id;
+        let is_slow = now - self.course.began >= book.slow || self.course.earlier.is_some();
         let on_mutex = last.cause == Cause::Idle && waking.is_some() && self.site().mutex;
         let course = &mut self.course;
         let mut weigh = |course: &mut Course, cause, ns| match is_slow {
@@ -359,7 +388,9 @@ impl Tracked<Account> {
         let elapsed = clock - std::mem::replace(&mut self.course.counted, clock);
         self.course.ns += elapsed;
         if cause != Cause::Idle {
-            self.add_cause(cause, elapsed);
+            let targets = self.course.targets();
+            self.course.selected_ns += if self.selects(targets) { elapsed } else { 0 };
+            self.add_cause(cause, elapsed, targets, true);
         }
     }
 

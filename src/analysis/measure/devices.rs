@@ -135,22 +135,37 @@ impl Devices {
 
     /// The whole disks at the bottom of a device's stack.
     pub fn bottom(&self, id: DeviceId) -> Vec<DeviceId> {
-        let (mut layer, mut bottom) = (vec![id], Vec::new());
+        let mut all = self.descend(id, |device| device.disk.iter().chain(&device.below));
+        let is_bottom = |device: &Device| device.disk.is_none() && device.below.is_empty();
+        all.retain(|&id| self.get(id).is_some_and(|state| is_bottom(&state.device)));
+        all
+    }
+
+    /// A device and all that it is stacked on.
+    pub fn stack(&self, id: DeviceId) -> Vec<DeviceId> {
+        let below_disk = |device: &Device| Some(&self.get(device.disk?)?.device.below);
+        self.descend(id, |device| below_disk(device).unwrap_or(&device.below).iter())
+    }
+
+    /// Each device that `next` leads to from this one, once, the nearest first.
+    fn descend<'a, Next: Iterator<Item = &'a DeviceId>>(
+        &'a self,
+        id: DeviceId,
+        next: impl Fn(&'a Device) -> Next,
+    ) -> Vec<DeviceId> {
+        let (mut all, mut layer) = (vec![id], 0..1);
         for _ in 0..STACK_DEPTH {
-            let mut next = Vec::new();
-            for state in layer.iter().filter_map(|&id| self.get(id)) {
-                let device = &state.device;
-                next.extend(device.disk.iter().chain(&device.below));
-                if device.disk.is_none() && device.below.is_empty() && !bottom.contains(&device.id)
-                {
-                    bottom.push(device.id);
+            for index in layer.clone() {
+                for &lower in self.get(all[index]).into_iter().flat_map(|it| next(&it.device)) {
+                    if !all.contains(&lower) {
+                        all.push(lower);
+                    }
                 }
             }
-            next.sort_unstable();
-            next.dedup();
-            layer = next;
+            layer = layer.end..all.len();
+            all[layer.clone()].sort_unstable();
         }
-        bottom
+        all
     }
 
     pub fn settle(&mut self, now: Nanos) {

@@ -2,7 +2,7 @@
 
 use super::course::{Episode, HeldUp, Waking};
 use super::threads::Threads;
-use crate::model::{CallKind, Hold, Nanos, ThreadId};
+use crate::model::{CallKind, Hold, Nanos, TargetsId, ThreadId};
 
 impl Threads {
     pub(super) fn hold(&mut self, now: Nanos, id: ThreadId, hold: Option<Hold>) {
@@ -13,7 +13,15 @@ impl Threads {
 
     pub(super) fn backdate(&mut self, now: Nanos, id: ThreadId, since: Option<Nanos>) {
         if let Some(state) = self.states.get_mut(id) {
-            state.course.backdate(now, since);
+            state.backdate(now, since);
+        }
+    }
+
+    /// From now on, its wait is for these.
+    pub(super) fn set_targets(&mut self, now: Nanos, id: ThreadId, targets: TargetsId) {
+        if let Some(state) = self.states.get_mut(id) {
+            state.count_waits(now, &self.processes);
+            state.course.facts.targets = targets;
         }
     }
 

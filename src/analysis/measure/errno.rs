@@ -1,13 +1,12 @@
 //! The names of the errors that a request can end with.
 
-use crate::model::{Name, RAW_STATUS};
+use crate::model::{Name, RAW_STATUS, is_failure};
 
-/// `None` for success. The numbers are those of both x86-64 and arm64.
+/// `None` unless it is a failure. The numbers are those of both x86-64 and arm64.
 pub fn name(errno: u16) -> Option<Name> {
     let name = match errno {
-        0 => return None,
+        _ if !is_failure(errno) => return None,
         5 => "EIO",
-        11 => "EAGAIN",
         12 => "ENOMEM",
         16 => "EBUSY",
         19 => "ENODEV",
@@ -18,7 +17,6 @@ pub fn name(errno: u16) -> Option<Name> {
         67 => "ENOLINK",
         78 => "EREMCHG",
         84 => "EILSEQ",
-        95 => "EOPNOTSUPP",
         110 => "ETIMEDOUT",
         121 => "EREMOTEIO",
         RAW_STATUS.. => return Some(format!("BLK_STS_{}", errno - RAW_STATUS).into()),

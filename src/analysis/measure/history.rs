@@ -3,7 +3,9 @@
 //! When that is full, stretches of one cause are summed. A sum no longer says where in it its time
 //! lies, so the less that matters, and the longer ago it was, the more is summed.
 
-use crate::model::{CallKind, Cause, FileId, Kind, MILLISECOND, Nanos, NoteId, Site, ThreadId};
+use crate::model::{
+    CallKind, Cause, FileId, Kind, MILLISECOND, Nanos, NoteId, Site, TargetsId, ThreadId,
+};
 
 /// Stretches for each thread, which take 4.4 KiB.
 const ROOM: usize = 80;
@@ -43,6 +45,8 @@ pub struct Facts {
     pub by: Packed,
     /// The CPU that it waited for, or the disk of its latest request.
     pub place: Packed,
+    /// What it was waiting for at its end. Only some runs keep this, so it decides nothing else.
+    pub targets: TargetsId,
 }
 
 impl Facts {
@@ -55,8 +59,12 @@ impl Facts {
             note: Packed::new(site.note.map(|NoteId(id)| id)),
             object: site.object,
             by: Packed::new(site.holder.map(|ThreadId(id)| id)),
-            place: Packed::default(),
+            ..Self::default()
         }
+    }
+
+    fn is_like(self, other: Self) -> bool {
+        Self { targets: other.targets, ..self } == other
     }
 }
 
@@ -145,7 +153,7 @@ impl History {
                 let (from, ns) = (earlier.from.min(later.from), earlier.ns + later.ns);
                 let leeway = LEEWAY.max(now.saturating_sub(later.to) >> shift);
                 // The lesser part loses its facts, so that must be small too.
-                if (earlier.ns.min(later.ns) <= leeway || earlier.facts == later.facts)
+                if (earlier.ns.min(later.ns) <= leeway || earlier.facts.is_like(later.facts))
                     && (Stretch { from, ns, ..*later }).doubt() <= leeway
                     && (from >= fence || later.to <= fence)
                 {

@@ -1,10 +1,11 @@
-//! Itemises each interval's requests and calls, for an output that asks for that.
+//! Itemises each interval's requests, waits and calls, for an output that asks for that.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::targets::Targets;
 use super::{Measure, Span, cgroups};
 use crate::model::{
     Call, CallItem, CallKind, DeviceId, FileId, Flow, Items, Name, Nanos, Op, Place, Request,
@@ -39,6 +40,7 @@ impl Measure {
     /// From now on, intervals have their [`Items`].
     pub fn itemise(&mut self) {
         self.items = Some(Itemiser::default());
+        self.targets = Some(Box::new(Targets::numbering()));
         self.threads.book.late = Some(Vec::new());
     }
 
@@ -83,7 +85,7 @@ impl Measure {
     }
 
     #[cold]
-    pub(super) fn itemise_call(&mut self, call: &Call, slow: bool) {
+    pub(super) fn itemise_call(&mut self, call: &Call, device: Option<DeviceId>, slow: bool) {
         let Some(mut items) = self.items.take() else { return };
         let id = call.file.or(call.source);
         if let Some(thread) = self.selected(Some(call.thread)) {
@@ -92,7 +94,7 @@ impl Measure {
                     thread: thread.clone(),
                     call: call.kind,
                     file: self.files.path(id),
-                    place: self.files.get(id).and_then(|file| self.place(file.device?)),
+                    place: device.and_then(|device| self.place(device)),
                     count: 0,
                     bytes: 0,
                     errors: 0,
@@ -120,6 +122,11 @@ impl Measure {
             }
         }
         let Itemiser { flows, calls } = self.items.replace(Itemiser::default())?;
+        let (waits, targets) = (self.threads.take_wait_items(), self.targets.as_mut()?.take_new());
+        let named = |(device, op)| Some((self.place(device)?, op));
+        let targets = Vec::from_iter(
+            targets.into_iter().map(|set| set.into_iter().filter_map(named).collect()),
+        );
         let service = |cgroup: &Name| {
             // Whatever was started by hand shares iowatch's cgroup.
             let path = cgroups::service(cgroup)
@@ -130,6 +137,8 @@ impl Measure {
         Some(Box::new(Items {
             flows: BTreeMap::from_iter(flows).into_values().collect(),
             calls: BTreeMap::from_iter(calls).into_values().collect(),
+            waits,
+            targets,
             late: self.threads.book.late.replace(Vec::new())?,
             services: rows.cgroups.iter().filter_map(|row| service(row.cgroup.as_ref()?)).collect(),
         }))

@@ -8,7 +8,7 @@ use super::table::{Row, Table};
 use super::work::Work;
 use crate::model::{
     CgroupRow, Name, OTHER, Op, Origin, Process, ProcessRow, Snapshot, Thread, ThreadId, ThreadRow,
-    Traffic, Who,
+    Traffic, WaitItem, Who,
 };
 
 #[derive(Default)]
@@ -19,6 +19,7 @@ pub struct Ledger {
     total: Work,
     unowned: Traffic,
     pub delays: Fine,
+    pub wait_items: Vec<WaitItem>,
 }
 
 /// A row of any of the three.

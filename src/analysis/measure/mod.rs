@@ -9,6 +9,7 @@ mod episodes;
 mod errno;
 pub mod files;
 pub mod filter;
+mod gaps;
 mod gauge;
 mod histogram;
 pub mod history;
@@ -25,6 +26,7 @@ mod shares;
 pub mod spans;
 mod system;
 pub mod table;
+mod targets;
 pub mod thread;
 pub mod threads;
 mod totals;
@@ -64,6 +66,7 @@ pub struct Measure {
     /// Findings come with an example.
     pub gives_examples: bool,
     items: Option<items::Itemiser>,
+    targets: Option<Box<targets::Targets>>,
     system: system::System,
     requests: track::Requests<requests::Notes>,
     /// Since when the totals that come next have gathered, if that has been said.
@@ -92,6 +95,7 @@ impl Measure {
             reports: vec![Report::Start(run.clone())],
             gives_examples: false,
             items: None,
+            targets: run.filter.selects_requests().then(Box::default),
             system: system::System::default(),
             requests: track::Requests::default(),
             totals_since: None,
@@ -123,7 +127,10 @@ impl Measure {
             }
             Event::Sums(ref sums) => self.summed(sums),
             Event::Sleep { thread, reason, call } => {
-                self.threads.sleep(now, thread, Wait { reason, call }, system)
+                self.threads.sleep(now, thread, Wait { reason, call }, system);
+                if self.targets.is_some() {
+                    self.retarget(thread);
+                }
             }
             Event::Site(thread, ref site) => self.threads.states.set_site(thread, site),
             Event::Woken { thread, by } => {
@@ -137,7 +144,9 @@ impl Measure {
             Event::OffCpu { thread, runnable } => {
                 self.threads.off_cpu(now, thread, runnable, system)
             }
-            Event::Call(_) | Event::Stack(..) | Event::Clock | Event::Audit(_) => return false,
+            Event::Call(_) | Event::Stack(..) | Event::Clock | Event::Audit(_) | Event::Gap => {
+                return false;
+            }
             _ => self.rare_event(event),
         }
         true
@@ -154,7 +163,10 @@ impl Measure {
             }
             Event::Thread(thread) => self.threads.define(now, thread),
             Event::ThreadExit(id) => self.threads.exit(now, *id, &mut self.system),
-            Event::ForgetThread(id) => self.threads.forget(now, *id, &mut self.system),
+            Event::ForgetThread(id) => {
+                self.threads.forget(now, *id, &mut self.system);
+                self.targets.iter_mut().for_each(|targets| targets.forget(*id));
+            }
             Event::File(file) => self.files.define(file),
             Event::ForgetFile(id) => {
                 if let Some(calls) = &mut self.calls {
@@ -165,7 +177,10 @@ impl Measure {
             Event::Shared { slot, shares } => self.shared(*slot, shares),
             Event::Note(id, note) => _ = self.notes.insert(id.0 % NOTES, (*id, note.clone())),
             Event::Title(id, title) => self.threads.set_title(*id, title),
-            Event::Held(id, hold) => self.threads.hold(now, *id, *hold),
+            Event::Held(id, hold) => {
+                self.threads.hold(now, *id, *hold);
+                self.retarget(*id);
+            }
             Event::Since(id, since) => {
                 self.threads.backdate(now, *id, *since);
                 self.next_ongoing = now;
@@ -173,12 +188,6 @@ impl Measure {
             Event::CallEnded(at) => self.call_ended = Some(*at),
             Event::TotalsSince(since) => self.totals_since = Some(*since),
             Event::WaitEnded { thread } => self.threads.end_wait(now, *thread, &mut self.system),
-            Event::Gap => {
-                self.totals_since = Some(now);
-                self.requests.drain().for_each(|open| self.release(&open));
-                self.threads.lose_track(now, &mut self.system);
-                self.system.set_gap(now, true);
-            }
             Event::CpuUnseen { cpu } => {
                 self.system.unseen(now, *cpu, self.began);
                 self.threads.vacate(now, *cpu, &mut self.system);
@@ -199,12 +208,26 @@ impl Measure {
         }
     }
 
+    /// Forgets what is open. Its waits should have been explained first.
+    pub fn begin_gap(&mut self) {
+        self.totals_since = Some(self.now);
+        self.requests.drain().for_each(|open| self.release(&open));
+        self.threads.lose_track(self.now, &mut self.system);
+        self.system.set_gap(self.now, true);
+    }
+
+    /// The time so far for which events are missing.
+    pub fn gap_so_far(&self) -> Nanos {
+        self.system.gap_so_far()
+    }
+
     pub fn note(&self, id: Option<NoteId>) -> Option<&Note> {
         let (known, note) = self.notes.get(&(id?.0 % NOTES))?;
         (Some(*known) == id).then_some(note)
     }
 
-    /// Finds the waits that have become as old as a stuck request; at the `end`, those that are slow.
+    /// Finds the waits that have become as old as a stuck request; at the `end` of the run or
+    /// before a gap, those that are slow.
     pub fn find_ongoing(&mut self, end: bool) {
         if self.counting && (end || self.now > self.next_ongoing) {
             let limit = if end { self.run.slow } else { self.run.slow.max(SECOND) };

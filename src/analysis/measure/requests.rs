@@ -8,7 +8,7 @@ use super::shares::Portion;
 use super::{Measure, errno};
 use crate::model::{
     DeviceId, MAX_SLOTS, MILLISECOND, Name, Nanos, Report, Request, RequestMarker, SECOND, Share,
-    Slot, SlowRequest, StuckRequest, ThreadId, Timing, Traffic,
+    Slot, SlowRequest, StuckRequest, ThreadId, Timing, Traffic, is_failure,
 };
 use crate::track;
 
@@ -29,6 +29,8 @@ pub struct Notes {
     payer: Option<ThreadId>,
     /// The submitter's process, whose asynchronous waits count while the request is open.
     process: Option<usize>,
+    /// It came with no data.
+    is_bare: bool,
     stuck: bool,
 }
 
@@ -61,6 +63,7 @@ impl Measure {
             selected: wanted && (claim.payer.is_some() || !filter.selects_threads()),
             payer: claim.payer,
             process: claim.process,
+            is_bare: request.bytes == 0,
             stuck: false,
         };
         if notes.selected && !device.touched {
@@ -68,6 +71,9 @@ impl Measure {
         }
         if self.run.features.light {
             self.add_earlier_depth(request.device, request.prior.device);
+        }
+        if self.targets.is_some() {
+            self.count_target(request, notes.process, notes.is_bare, true);
         }
         self.requests.queue(self.now, request, notes);
     }
@@ -129,6 +135,9 @@ impl Measure {
             }
             device.stuck = device.stuck.saturating_sub(open.data.stuck.into());
         });
+        if self.targets.is_some() {
+            self.count_target(&open.request, open.data.process, open.data.is_bare, false);
+        }
         if let Some(process) = open.data.process {
             self.threads.processes.request_ended(self.now, process, &mut self.system);
         }
@@ -175,7 +184,7 @@ impl Measure {
             let stats = &mut device.ops.interval[request.op];
             stats.count += 1;
             stats.bytes += traffic.bytes;
-            stats.errors += u64::from(errno != 0);
+            stats.errors += u64::from(is_failure(errno));
             stats.slow += traffic.slow;
             stats.retries += u64::from(open.retries);
             match latency {
@@ -193,7 +202,7 @@ impl Measure {
             self.history.refused(self.now, disk, refused);
         }
         if self.items.is_some() && open.data.selected {
-            let outcome = Outcome { latency, failed: errno != 0 };
+            let outcome = Outcome { latency, failed: is_failure(errno) };
             let mut rest = traffic;
             for portion in portions.iter().flatten().filter(|it| it.selected) {
                 let Portion { share, payer, .. } = *portion;
@@ -226,7 +235,7 @@ impl Measure {
                 }
             }
         }
-        if errno != 0 && open.data.selected && self.counting {
+        if is_failure(errno) && open.data.selected && self.counting {
             let (request, latency) = (*request, traffic.request_time_ns);
             self.failures.extend(errno::name(errno).map(|error| Failure {
                 request,

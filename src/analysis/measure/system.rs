@@ -11,6 +11,8 @@ pub struct System {
     waiting: u64,
     since: Nanos,
     times: Spans<Times>,
+    /// The total has the interval in it.
+    is_settled: bool,
     pub runnable: Gauge,
 }
 
@@ -71,6 +73,10 @@ impl System {
         self.cpus.in_gap()
     }
 
+    pub fn gap_so_far(&self) -> Nanos {
+        self.times.total.gap + if self.is_settled { 0 } else { self.times.interval.gap }
+    }
+
     /// `cpus` is given where they are not followed.
     pub fn kernel_io_wait(&mut self, io_wait: Nanos, span: Nanos, cpus: Option<u64>) {
         let times = &mut self.times.interval;
@@ -83,6 +89,7 @@ impl System {
     pub fn settle(&mut self, now: Nanos) {
         self.advance(now);
         self.runnable.settle(now);
+        self.is_settled = true;
         let Spans { interval, total } = &mut self.times;
         total.io_wait += interval.io_wait;
         total.idle += interval.idle;
@@ -95,6 +102,7 @@ impl System {
 
     pub fn clear(&mut self, span: Span) {
         self.times.clear(span);
+        self.is_settled = false;
         self.runnable.clear(span);
     }
 

@@ -7,7 +7,9 @@ use super::pace::Paces;
 use super::processes::Processes;
 use super::system::System;
 use super::work::Work;
-use crate::model::{Cause, DeviceId, Nanos, Reason, Sched, Thread, ThreadId, Waits};
+use crate::model::{
+    Cause, Causes, DeviceId, Nanos, Reason, Sched, TargetsId, Thread, ThreadId, WaitItem, Waits,
+};
 use crate::track::{Phase, Status, Tracked};
 
 pub struct Account {
@@ -24,8 +26,12 @@ pub struct Account {
     pub selected: bool,
     /// It would with `--children`.
     pub is_offspring: bool,
-    /// It has made a request that passes the filters on requests, or there are none.
+    /// There are no filters on requests, so all its waits count.
+    pub is_unfiltered: bool,
+    /// That is so, or it has had a request or a wait that passes them. Only then has it a row.
     pub involved: bool,
+    /// Its waits in the interval, for an output that itemises them.
+    pub wait_items: Vec<WaitItem>,
     /// The disk of its latest request.
     pub disk: Option<DeviceId>,
     pub paces: Paces,
@@ -33,17 +39,24 @@ pub struct Account {
     pub work: Option<Work>,
     /// Sleep in intervals in which it did nothing else, and so had no row. The summary gets it.
     pub quiet_sleep: Nanos,
-    /// When the system call in which it last slept began, and its waits in that call.
-    pub call: Option<Nanos>,
-    call_waits: Waits,
+    pub in_call: InCall,
     /// Up to when its wait is counted, on the clock of [`Account::wait_clock`].
     wait_counted: Nanos,
     phase_counted: Nanos,
     phase_began: Nanos,
 }
 
+/// The system call in which a thread last slept.
+#[derive(Clone, Copy, Default)]
+pub struct InCall {
+    pub began: Option<Nanos>,
+    pub waits: Waits,
+    /// Those of its last wait that had any.
+    pub targets: TargetsId,
+}
+
 impl Account {
-    pub fn new(thread: Arc<Thread>, process: usize, involved: bool) -> Self {
+    pub fn new(thread: Arc<Thread>, process: usize, is_unfiltered: bool) -> Self {
         Self {
             id: thread.id,
             thread,
@@ -53,13 +66,14 @@ impl Account {
             is_offspring: false,
             course: Course::default(),
             selected: false,
-            involved,
+            is_unfiltered,
+            involved: is_unfiltered,
+            wait_items: Vec::new(),
             disk: None,
             paces: Paces::default(),
             work: None,
             quiet_sleep: 0,
-            call: None,
-            call_waits: Waits::default(),
+            in_call: InCall::default(),
             wait_counted: 0,
             phase_counted: 0,
             phase_began: 0,
@@ -76,11 +90,38 @@ impl Account {
         Some(&mut self.work()?.sched.get_or_insert_default().0)
     }
 
+    /// Whether the filters on requests select a wait for these.
     #[inline]
-    pub fn add_cause(&mut self, cause: Cause, time: Nanos) {
-        if let Some(work) = (time > 0).then(|| self.work()).flatten() {
-            work.causes[cause] += time;
+    pub fn selects(&self, targets: TargetsId) -> bool {
+        self.is_unfiltered || targets != TargetsId::NONE
+    }
+
+    /// `targets` are those of a wait, which `itemises` also enters among the items.
+    #[inline]
+    pub fn add_cause(&mut self, cause: Cause, time: Nanos, targets: TargetsId, itemises: bool) {
+        if time == 0 || !self.selected {
+            return;
         }
+        if cause.is_stall() && !self.selects(targets) {
+            self.work.get_or_insert_default().left_out += time;
+            return;
+        }
+        self.involved |= cause.is_stall();
+        self.work.get_or_insert_default().causes[cause] += time;
+        if itemises && targets.is_numbered() {
+            self.wait_item(targets).causes_ns[cause] += time;
+        }
+    }
+
+    #[cold]
+    fn wait_item(&mut self, targets: TargetsId) -> &mut WaitItem {
+        let known = self.wait_items.iter().position(|item| item.targets == targets);
+        let index = known.unwrap_or_else(|| {
+            let (thread, causes_ns) = (self.thread.clone(), Causes::default());
+            self.wait_items.push(WaitItem { thread, targets, io_wait_ns: 0, causes_ns });
+            self.wait_items.len() - 1
+        });
+        &mut self.wait_items[index]
     }
 
     #[inline]
@@ -108,10 +149,18 @@ impl Account {
     fn count_wait(&mut self, now: Nanos, reason: Reason, processes: &Processes) {
         let clock = self.wait_clock(now, reason == Reason::Async, processes);
         let waited = clock - std::mem::replace(&mut self.wait_counted, clock);
-        if waited > 0 {
-            self.call_waits[reason] += waited;
-            if let Some(work) = self.work() {
-                work.waits[reason] += waited;
+        if waited == 0 {
+            return;
+        }
+        let targets = self.course.targets();
+        self.in_call.waits[reason] += waited;
+        if targets != TargetsId::NONE {
+            self.in_call.targets = targets;
+        }
+        if self.selected && self.selects(targets) {
+            self.work.get_or_insert_default().waits[reason] += waited;
+            if targets.is_numbered() && reason.is_io() {
+                self.wait_item(targets).io_wait_ns += waited;
             }
         }
     }
@@ -129,8 +178,8 @@ impl Account {
     }
 
     /// Its waits in the call that began at `began`.
-    pub fn waits_in_call(&self, began: Nanos) -> Waits {
-        if self.call == Some(began) { self.call_waits } else { Waits::default() }
+    pub fn in_call_from(&self, began: Nanos) -> InCall {
+        if self.in_call.began == Some(began) { self.in_call } else { InCall::default() }
     }
 }
 
@@ -149,8 +198,8 @@ impl Tracked<Account> {
             self.count_wait(now, reason, processes);
             self.count_waiter(now, reason, -1, processes, system);
         }
-        if let Some(wait) = after.wait.filter(|wait| wait.call != self.call) {
-            (self.call, self.call_waits) = (wait.call, Waits::default());
+        if let Some(wait) = after.wait.filter(|wait| wait.call != self.in_call.began) {
+            self.in_call = InCall { began: wait.call, ..InCall::default() };
         }
         if let Some(reason) = after.reason() {
             self.wait_counted = self.wait_clock(now, reason == Reason::Async, processes);
@@ -200,7 +249,7 @@ impl Tracked<Account> {
     }
 
     /// Returns its phase.
-    fn count_waits(&mut self, now: Nanos, processes: &Processes) -> Option<Phase> {
+    pub fn count_waits(&mut self, now: Nanos, processes: &Processes) -> Option<Phase> {
         if let Some(reason) = self.status().reason() {
             self.count_wait(now, reason, processes);
         }

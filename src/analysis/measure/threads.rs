@@ -14,7 +14,8 @@ use super::system::System;
 use super::thread::Account;
 use super::work::Work;
 use crate::model::{
-    DeviceId, Name, Nanos, Op, Origin, Request, Run, Snapshot, Thread, ThreadId, Traffic, Who,
+    DeviceId, Name, Nanos, Op, Origin, Request, Run, Snapshot, Thread, ThreadId, Traffic, WaitItem,
+    Who,
 };
 use crate::track::{self, Tracked, Wait};
 
@@ -25,7 +26,7 @@ pub struct Threads {
     /// The one that iowatch was started in.
     pub own_cgroup: Option<Name>,
     filter: ThreadFilter,
-    all_involved: bool,
+    is_unfiltered: bool,
     ledgers: Spans<Ledger>,
 }
 
@@ -45,7 +46,7 @@ impl Threads {
             book: Book::new(run),
             own_cgroup: None,
             filter: ThreadFilter::new(&run.filter),
-            all_involved: !run.filter.selects_requests(),
+            is_unfiltered: !run.filter.selects_requests(),
             ledgers: Spans::default(),
         }
     }
@@ -54,7 +55,7 @@ impl Threads {
         let selected = self.filter.selects(thread);
         let state = self.states.define(thread.id, || {
             let process = self.processes.add_thread(thread.process);
-            Account::new(thread.clone(), process, self.all_involved)
+            Account::new(thread.clone(), process, self.is_unfiltered)
         });
         // What it did so far belongs to the old cgroup, and was selected by the old name.
         if state.selected != selected || state.thread.cgroup != thread.cgroup {
@@ -178,7 +179,9 @@ impl Threads {
     pub(super) fn lose_track(&mut self, now: Nanos, system: &mut System) {
         self.states.lose_track(|state, before| {
             state.changed(now, before, &mut self.processes, system);
+            let interrupted = state.interruption(now, &self.processes);
             state.break_off(now, &self.processes, &mut self.book);
+            state.course.interrupted = interrupted;
         });
         self.book.lose_track();
     }
@@ -232,7 +235,7 @@ impl Threads {
 
     /// Forgets who has made requests that pass the filters, but for these.
     pub(super) fn involve_only(&mut self, requests: &[Request]) {
-        self.states.iter_mut().for_each(|state| state.involved = self.all_involved);
+        self.states.iter_mut().for_each(|state| state.involved = self.is_unfiltered);
         for id in requests.iter().flat_map(|it| [it.owner, it.flusher]).flatten() {
             self.states.get_mut(id).into_iter().for_each(|state| state.involved = true);
         }
@@ -313,6 +316,11 @@ impl Threads {
         }
     }
 
+    /// Those of the interval that has just been settled.
+    pub fn take_wait_items(&mut self) -> Vec<WaitItem> {
+        std::mem::take(&mut self.ledgers.interval.wait_items)
+    }
+
     pub fn fill(&self, span: Span, snapshot: &mut Snapshot) {
         self.ledgers.get(span).fill(snapshot, self.book.why);
     }
@@ -323,7 +331,8 @@ fn who(state: &Tracked<Account>, processes: &Processes) -> Who {
 }
 
 fn enter(state: &mut Tracked<Account>, processes: &Processes, ledgers: &mut Spans<Ledger>) {
-    let work = state.work.take().filter(|_| state.involved);
+    let work = state.work.take().filter(|work| state.involved && work.has_figures());
+    ledgers.interval.wait_items.append(&mut state.wait_items);
     enter_quiet_sleep(state, processes, &mut ledgers.total);
     if let Some(work) = work {
         add_to(ledgers.both(), state, processes, work);

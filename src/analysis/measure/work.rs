@@ -10,11 +10,20 @@ pub struct Work {
     pub traffic: Few<(Op, Origin), Traffic>,
     pub waits: Few<Reason, Nanos>,
     pub causes: Few<Cause, Nanos>,
+    /// Time in waits that `--device` or `--op` leaves out, which is not idle either.
+    pub left_out: Nanos,
     /// With `--sched`; the second has its run-queue delays.
     pub sched: Option<Box<(Sched, Coarse)>>,
 }
 
 impl Work {
+    /// Whether it has more than waits that are left out.
+    pub fn has_figures(&self) -> bool {
+        self.sched.is_some()
+            || self.traffic.used().next().is_some()
+            || self.causes.used().next().is_some()
+    }
+
     /// Orders rows: by I/O wait, and then by bytes and other time.
     pub fn weight(&self) -> (u64, u64) {
         let stalled: Nanos = self.causes.used().filter(|it| it.0.is_stall()).map(|it| it.1).sum();
@@ -36,7 +45,8 @@ impl Work {
         self.causes.used().for_each(|(cause, time)| all.causes_ns[cause] = time);
         all.io_wait_ns = all.waits_ns.io();
         if why {
-            all.causes_ns.complete(Cause::Idle, all.sched.map_or(0, |sched| sched.observed_ns()));
+            let observed = all.sched.map_or(0, |sched| sched.observed_ns());
+            all.causes_ns.complete(Cause::Idle, observed.saturating_sub(self.left_out));
         }
         all
     }
@@ -47,6 +57,7 @@ impl AddAssign<&Self> for Work {
         self.traffic += &other.traffic;
         self.waits += &other.waits;
         self.causes += &other.causes;
+        self.left_out += other.left_out;
         if let Some((sched, delays)) = other.sched.as_deref() {
             let sums = self.sched.get_or_insert_default();
             sums.0 += *sched;

@@ -1,13 +1,15 @@
 use super::*;
-use crate::model::MILLISECOND;
+use crate::model::{ClockStep, MILLISECOND};
 
 const HOUR: u64 = 3600;
 
 /// A recording of `seconds`, which is read in central Europe.
 fn timeline(started: &str, seconds: u64) -> Timeline {
     Timeline {
-        started_unix_ns: started.parse::<Timestamp>().unwrap().as_nanosecond() as i64,
-        begin: 0,
+        run: Run {
+            started_unix_ns: started.parse::<Timestamp>().unwrap().as_nanosecond() as i64,
+            ..crate::recording::synthetic::run()
+        },
         end: seconds * SECOND,
         zone: TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap(),
     }
@@ -115,9 +117,30 @@ fn the_clocks_can_change_within_a_recording() {
 
 #[test]
 fn a_flight_recording_keeps_the_offsets_of_its_run() {
-    let timeline = Timeline { begin: 27_000 * SECOND, ..timeline("2026-12-25T12:00:00Z", 27_060) };
+    let mut timeline = timeline("2026-12-25T12:00:00Z", 27_060);
+    timeline.run.from = 27_000 * SECOND;
     assert_ranges(
         &timeline,
         &[("20:30:10", "07:30:20", 27_010.0, 27_020.0, ""), ("5s", "", 27_000.0, 27_060.0, "")],
     );
+}
+
+#[test]
+fn times_are_those_that_the_clock_showed_before_and_after_it_was_set() {
+    let set_by = |seconds: i64| {
+        let timeline = timeline("2026-12-25T11:00:00Z", 600);
+        let (at, ahead_ns) = (100 * SECOND, seconds * SECOND as i64);
+        timeline.run.clock_steps.push(ClockStep { at, ahead_ns });
+        timeline
+    };
+    assert_ranges(
+        &set_by(3600),
+        &[
+            ("12:00:30", "13:02:00", 30.0, 120.0, ""),
+            ("2026-12-25T12:05:00Z", "", 300.0, 600.0, ""),
+            ("12:30", "", 100.0, 600.0, ""),
+        ],
+    );
+    assert_ranges(&set_by(-3600), &[("12:00:30", "11:02:00", 30.0, 120.0, "")]);
+    assert_ranges(&set_by(-60), &[("12:01", "", 60.0, 600.0, "for the next, write 120.000s")]);
 }

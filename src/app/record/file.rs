@@ -3,14 +3,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
-use crate::app::files::folder;
-use crate::app::{command, say};
+use crate::app::files::{create_private, folder};
 
 /// A recording's file, which does not have its name yet. So a run that fails to start leaves
 /// nothing behind, and destroys nothing.
@@ -53,15 +52,9 @@ impl Claim {
             }
             _ => {}
         }
-        let private =
-            |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
-        let file = tempfile::Builder::new().prefix(".iowatch-").make_in(folder(path), private);
+        let file =
+            tempfile::Builder::new().prefix(".iowatch-").make_in(folder(path), create_private);
         let file = file.with_context(|| cannot_create(path))?;
-        if let Some((uid, gid)) = command::sudo_caller()
-            && let Err(error) = fchown(&file, Some(uid), Some(gid))
-        {
-            say(format_args!("warning: {shown} will belong to root: {error}"));
-        }
         Ok(Self::New { file, path: path.to_owned(), replace })
     }
 

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 
 use super::file::Claim;
-use crate::app::args::{duration, positive_duration};
+use crate::app::args::{decimal_points, duration, positive_duration};
 use crate::app::files::folder;
 use crate::app::say;
 use crate::model::{Nanos, Report, Run, SECOND, Who, units};
@@ -56,7 +56,7 @@ pub struct Args {
 /// Reads `500M`, `1.5 GiB` or `2gb`, all in powers of 1024.
 pub fn size(text: &str) -> Result<u64, String> {
     const HOW: &str = "write a number and a unit (K, M, G or T), such as 500M";
-    let text = text.trim().to_lowercase();
+    let text = decimal_points(text)?.trim().to_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).ok_or(HOW)?);
     let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
     let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit).ok_or(HOW)?;
@@ -256,7 +256,7 @@ fn write(
     incident: &Incident,
     room: u64,
 ) -> Result<String> {
-    let time = i128::from(run.started_unix_ns) + i128::from(incident.at);
+    let time = run.unix_ns(incident.at);
     let path = series.path(Timestamp::from_nanosecond(time)?);
     let deleted = series.make_room(room)?;
     let file = Claim::new(&path, false)?.take()?;
@@ -280,12 +280,13 @@ mod tests {
 
     #[test]
     fn sizes_are_read_as_people_type_them() {
-        for text in ["1536M", "1.5G", "1.5 GiB", "1.5gb", " 1572864k", "1610612736B"] {
+        for text in ["1536M", "1.5G", "1,5G", "1.5 GiB", "1.5gb", " 1572864k", "1610612736B"] {
             assert_eq!(size(text), Ok(3 << 29), "{text}");
         }
         for text in ["", "500", "G", "1e3M", "5 parsecs", "nanG"] {
             assert!(size(text).unwrap_err().contains("such as 500M"), "{text}");
         }
+        assert!(size("1,500M").unwrap_err().contains("is ambiguous"));
         assert_eq!(size("-1G"), Err("it must be at least 64K".into()));
     }
 

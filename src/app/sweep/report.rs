@@ -37,7 +37,7 @@ impl Report {
         let format = args.format.or_else(|| path.and_then(by_ending)).unwrap_or(Format::Text);
         let open = |path: &Path| {
             let created = !path.exists();
-            let file = File::options().write(true).create(true).truncate(false).open(path);
+            let file = files::open_private(path, false);
             let file = file.with_context(|| format!("cannot write to '{}'", path.display()))?;
             anyhow::Ok(Target { path: path.into(), file, created, written: false })
         };

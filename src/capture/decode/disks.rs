@@ -216,6 +216,10 @@ impl Disks {
         Some(self.by_sequence.get(self.by_number.get(&number)?)?.device.id)
     }
 
+    pub fn has_gone(&self, field: u32) -> bool {
+        self.by_sequence.get(&(field >> 8)).is_some_and(|disk| disk.removed)
+    }
+
     pub fn name(&self, field: u32) -> Option<&str> {
         self.by_sequence.get(&(field >> 8)).map(|disk| &*disk.name)
     }

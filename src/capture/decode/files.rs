@@ -10,11 +10,13 @@ use super::host::Host;
 use super::out::Out;
 use crate::capture::wire::{self, file_record, limit};
 use crate::host::devices::Number;
-use crate::model::{DeviceId, Event, File, FileId, ThreadId};
+use crate::host::mounts::{Namespace, User};
+use crate::model::{DeviceId, Event, File, FileId, Thread, ThreadId};
 
 /// At least this many of the latest files and dirtied regions are kept, and at most twice as many.
 const FILES: usize = 7000;
 const REGIONS: usize = 110_000;
+const FILESYSTEMS: usize = 1024;
 
 /// A table that forgets what was not used while its young half filled.
 struct Recent<V> {
@@ -53,7 +55,7 @@ pub struct Files {
     by_key: Recent<(FileId, Arc<File>)>,
     dirtiers: Recent<ThreadId>,
     /// Emptied whenever disks change.
-    devices: FxHashMap<Number, Option<(String, DeviceId)>>,
+    devices: FxHashMap<(Number, u64), Option<(String, DeviceId)>>,
     disks_version: u32,
     /// Files have been marked to be forgotten, so the programs must announce those that they use.
     pub aged: bool,
@@ -77,31 +79,41 @@ impl Files {
         self.dirtiers.get(place).copied()
     }
 
-    /// `tid` is the local id of the thread that used it.
+    /// `thread` is the one that used it.
     pub fn announce(
         &mut self,
         record: &file_record,
-        tid: Option<u32>,
+        thread: Option<&Thread>,
         disks: &mut Disks,
         host: &mut dyn Host,
         out: &mut Out,
     ) {
         let number = wire::number(record.dev);
+        let (inode, version) = (record.mount_namespace, record.mounts_version);
+        let user = User { thread, namespace: (inode != 0).then_some(Namespace { inode, version }) };
         let (within, mounted) = if record.as_given != 0 {
             (String::new(), Some(self.given_path(record)))
         } else {
             let within = wire::path(&record.path, record.path_bytes, record.path_whole);
             let on_mount = record.is_device == 0;
-            let mounted = on_mount.then(|| host.path(number, Path::new(&within), tid)).flatten();
+            let mounted = on_mount.then(|| host.path(number, Path::new(&within), user)).flatten();
             (within, mounted)
         };
-        if std::mem::replace(&mut self.disks_version, disks.version()) != disks.version() {
+        let has_changed =
+            std::mem::replace(&mut self.disks_version, disks.version()) != disks.version();
+        if has_changed || self.devices.len() >= FILESYSTEMS {
             self.devices.clear();
         }
-        let backing = self.devices.entry(number).or_insert_with(|| {
-            let block = host.device(number)?;
+        // A made-up number is reused, and its filesystem may be seen from some namespaces only.
+        let key = (number, if number.0 == 0 { version } else { 0 });
+        let backing = self.devices.get(&key).cloned().unwrap_or_else(|| {
+            let block = host.device(number, user)?;
             disks.device_of(&block, host, out).map(|id| (block, id))
         });
+        let is_placed = mounted.is_some() || record.is_device != 0;
+        if is_placed || backing.is_some() {
+            self.devices.insert(key, backing.clone());
+        }
         let device_name = || {
             backing
                 .as_ref()
@@ -115,8 +127,10 @@ impl Files {
         };
         let device = backing.as_ref().map(|&(_, id)| id);
         if let Some((id, known)) = self.by_key.get(record.key) {
-            // A file keeps the name that it had when the kernel has dropped it from its cache.
-            if *known.path != path && within != "…" {
+            // A file keeps its name when the kernel has dropped that from its cache, and when its
+            // new user cannot see the mount.
+            if *known.path != path && within != "…" && (is_placed || known.path.starts_with('['))
+            {
                 *known = Arc::new(File { id: *id, path: path.into(), device });
                 out.emit(Event::File(known.clone()));
             }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::host::devices::Number;
 use crate::host::limits::Limit;
+use crate::host::mounts::User;
 use crate::model::{Name, PcieLink};
 
 /// Disks and partitions go by the kernel's names. One that has gone gives `None`.
@@ -18,16 +19,19 @@ pub trait Host {
     fn place(&self, device: &str) -> Option<(String, u8)>;
 
     /// A file's path, given that within its filesystem and the thread that used it.
-    fn path(&mut self, filesystem: Number, within: &Path, tid: Option<u32>) -> Option<PathBuf>;
+    fn path(&mut self, filesystem: Number, within: &Path, user: User) -> Option<PathBuf>;
 
     /// The device that holds a filesystem.
-    fn device(&mut self, filesystem: Number) -> Option<String>;
+    fn device(&mut self, filesystem: Number, user: User) -> Option<String>;
 
     /// A filesystem's mount point and type.
-    fn mount(&mut self, filesystem: Number, tid: Option<u32>) -> Option<(Name, Name)>;
+    fn mount(&mut self, filesystem: Number, user: User) -> (Option<Name>, Option<Name>);
 
-    /// The nearest cgroup from this one upward that has such a limit, and its setting.
+    /// The cgroup that has the limit, and its setting.
     fn limit(&self, limit: Limit, cgroup: &str) -> Option<(String, String)>;
+
+    /// Whether the machine as a whole has had to reclaim memory since this was last asked.
+    fn has_reclaimed(&mut self) -> bool;
 
     /// The name of a process.
     fn comm(&self, pid: u32) -> Option<Name>;

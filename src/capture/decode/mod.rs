@@ -19,6 +19,7 @@ mod overflow;
 mod owners;
 mod processes;
 mod quotas;
+mod reclaims;
 mod requests;
 mod sched;
 mod shares;
@@ -268,12 +269,12 @@ impl Decoder {
         let (out, following) = (out!(self, emit), self.mode == Mode::Following);
         let Names { disks, threads, files, stand_ins } = &mut self.names;
         match notice {
-            Notice::Thread(record) => threads.announce(&record, out),
+            Notice::Thread(record) => threads.announce(&record, stand_ins.path(record.cgroup), out),
             Notice::Cgroup(record) => stand_ins.announce(&record, threads, out),
             Notice::Disk(record) => disks.announce(&record, &*self.host, out),
             Notice::File(record) => {
-                let tid = threads.get(record.header.tid).and_then(|known| known.thread.tid);
-                files.announce(&record, tid, disks, &mut *self.host, out);
+                let thread = threads.get(record.header.tid).map(|known| &*known.thread);
+                files.announce(&record, thread, disks, &mut *self.host, out);
             }
             Notice::Maps(record) => self.calls.request_maps(&record, threads),
             Notice::Stack(record) => threads.keep_stack(record),
@@ -334,6 +335,11 @@ impl Decoder {
 
     pub fn check_disks(&mut self, emit: &mut Sink) {
         self.names.disks.check(&*self.host, out!(self, emit));
+    }
+
+    /// Whether the disk of a disk field is known to have been removed.
+    pub fn has_gone(&self, field: u32) -> bool {
+        self.names.disks.has_gone(field)
     }
 
     pub fn cpu_offline(&mut self, cpu: u32, emit: &mut Sink) {

@@ -9,7 +9,8 @@ use super::names::Names;
 use super::out::Out;
 use crate::capture::wire;
 use crate::host::limits::Limit;
-use crate::model::{Event, NOTES, Name, Nanos, Note, NoteId, SECOND};
+use crate::host::mounts::User;
+use crate::model::{Event, NOTES, Name, Nanos, Note, NoteId, SECOND, Thread};
 
 /// Mounts and limits are looked up again after this long.
 const FRESH: Nanos = SECOND;
@@ -37,11 +38,11 @@ pub struct Notes {
 }
 
 impl Notes {
-    /// `tid` is the local id of the thread that waits.
+    /// `waiter` is the thread that waits.
     pub fn find(
         &mut self,
         clues: Clues,
-        tid: Option<u32>,
+        waiter: Option<&Thread>,
         names: &mut Names,
         host: &mut dyn Host,
         out: &mut Out,
@@ -56,7 +57,7 @@ impl Notes {
         if let Some(&id) = self.recent.get(&clues) {
             return Some(id);
         }
-        let id = self.define(look_up(&clues, tid, names, host, out), out);
+        let id = self.define(look_up(&clues, waiter, names, host, out), out);
         self.recent.insert(clues, id);
         Some(id)
     }
@@ -80,13 +81,15 @@ impl Notes {
 
 fn look_up(
     clues: &Clues,
-    tid: Option<u32>,
+    waiter: Option<&Thread>,
     names: &mut Names,
     host: &mut dyn Host,
     out: &mut Out,
 ) -> Note {
-    let (mount, kind) = clues.mounted.and_then(|it| host.mount(wire::number(it), tid)).unzip();
-    let block = clues.device.and_then(|it| host.device(wire::number(it)));
+    let user = User { thread: waiter, namespace: None };
+    let (mount, kind) =
+        clues.mounted.map(|it| host.mount(wire::number(it), user)).unwrap_or_default();
+    let block = clues.device.and_then(|it| host.device(wire::number(it), user));
     let (mut cgroup, mut limit) = (None, None);
     if let Some((kind, path, name)) = &clues.limit {
         let (found, setting) = path.as_ref().and_then(|path| host.limit(*kind, path)).unzip();

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::disks::Disks;
 use super::out::Out;
-use crate::capture::wire::{complete_flag, complete_record, start_record, to_op};
-use crate::model::{DeviceId, Event, Loss, MILLISECOND, Nanos, Op, SECOND};
+use crate::capture::wire::{complete_flag, complete_record, errno, start_record, to_op};
+use crate::model::{DeviceId, Event, Loss, MILLISECOND, Nanos, Op, SECOND, is_failure};
 
 /// The ends of the run and of its intervals, which no sum may cross.
 #[derive(Clone, Copy)]
@@ -66,7 +66,7 @@ impl Overflow {
     pub fn completed(&mut self, record: &complete_record, disks: &mut Disks, out: &mut Out) {
         if !record.has(complete_flag::COMPLETE_EMPTY) {
             let count = u64::from(record.has(complete_flag::COMPLETE_FINAL));
-            let errors = if record.status == 0 { 0 } else { count };
+            let errors = if is_failure(errno(record.status)) { count } else { 0 };
             let more = Totals { count, bytes: record.bytes.into(), errors };
             self.add(record.disk, record.op(), more, disks, out);
         }

@@ -29,7 +29,7 @@ struct Cgroup {
 impl StandIns {
     pub fn announce(&mut self, record: &cgroup_record, threads: &mut Threads, out: &mut Out) {
         let (id, room) = (record.id, limit::KNOWN_CGROUPS.0);
-        let path = || record.path.read().map(Name::from);
+        let path = || record.path().map(Name::from);
         self.cgroups.entry(id).or_insert_with(|| Cgroup { path: path(), stand_in: None });
         self.displaced.extend(self.places.insert(id % room, id));
         self.displaced.shift_remove(&id);

@@ -31,8 +31,6 @@ pub struct Threads {
     dying: VecDeque<(u32, ThreadId)>,
     /// No new request will name these.
     pub retired: Vec<ThreadId>,
-    /// The latest cgroup path, which the next thread most likely shares.
-    cgroup: Option<Name>,
     last_id: u32,
     own_pid: u32,
     /// Whether `processes` is kept at all.
@@ -130,14 +128,10 @@ impl Threads {
         self.get(tid).map(|known| known.id).or_else(dying)
     }
 
-    pub fn announce(&mut self, record: &thread_record, out: &mut Out) {
+    pub fn announce(&mut self, record: &thread_record, cgroup: Option<Name>, out: &mut Out) {
         let seen = Process { pid: visible(record.local_pid), born: record.process_born };
         let (process, ancestors) =
             self.processes.get(record.tgid, seen.born).unwrap_or((seen, &[]));
-        let path = record.cgroup.read();
-        if self.cgroup.as_deref() != path.as_deref() {
-            self.cgroup = path.map(Name::from);
-        }
         let thread = Thread {
             id: ThreadId(0),
             tid: visible(record.local_tid),
@@ -145,7 +139,7 @@ impl Threads {
             process,
             process_comm: wire::name(&record.process_comm),
             ancestors: ancestors.to_vec(),
-            cgroup: self.cgroup.clone(),
+            cgroup,
             kernel: record.kernel != 0,
             own: process.pid == Some(self.own_pid),
         };

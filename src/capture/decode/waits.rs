@@ -6,9 +6,10 @@ use super::host::Host;
 use super::names::Names;
 use super::notes::{Clues, Notes};
 use super::out::Out;
+use super::reclaims::Reclaims;
 use super::stacks::Reading;
 use crate::capture::syscalls::call_of_wait;
-use crate::capture::wire::{limit, sleep_kind, wait_facts, wait_mark};
+use crate::capture::wire::{self, limit, sleep_kind, wait_facts, wait_mark};
 use crate::host::limits::Limit;
 use crate::model::{CallKind, Cause, Frame, Hold, Reason, Site};
 
@@ -17,6 +18,7 @@ pub struct Waits {
     /// By the place that the programs give to a stack's key.
     stacks: FxHashMap<u32, (u32, Reading)>,
     notes: Notes,
+    reclaims: Reclaims,
 }
 
 #[derive(Default)]
@@ -95,13 +97,16 @@ impl Waits {
         site.cause = Some(cause).filter(|&cause| Some(cause) != reason.map(Reason::cause));
         site.subject = names.files.id(facts.subject);
 
-        let thread = names.threads.get(it.tid).map(|known| &known.thread);
-        let (tid, own) = (thread.and_then(|it| it.tid), thread.and_then(|it| it.cgroup.clone()));
+        let waiter = names.threads.get(it.tid).map(|known| known.thread.clone());
+        let (waiter, own) = (waiter.as_deref(), waiter.as_ref().and_then(|it| it.cgroup.clone()));
         let party = |mark| facts.has(mark).then(|| names.stand_ins.path(facts.party));
         let (throttled, full) = (party(wait_mark::MARK_THROTTLED), party(wait_mark::MARK_AT_LIMIT));
         let name =
             stack.cause.filter(|it| it.0 == cause).map(|it| it.1).filter(|it| !it.is_empty());
         let marked = |mark| facts.has(mark).then_some(facts.device);
+        let others = [wait_mark::MARK_FROZEN, wait_mark::MARK_SUSPENDED, wait_mark::MARK_REMOTE];
+        let is_throttled_disk = !others.into_iter().any(|mark| facts.has(mark));
+        let throttle_kind = Limit::Throttle(is_throttled_disk.then(|| wire::number(facts.device)));
         let mut clues = Clues::default();
         match cause {
             Cause::Frozen => {
@@ -111,8 +116,12 @@ impl Waits {
                 let kind = if name == Some("io.cost") { Limit::Cost } else { Limit::Latency };
                 clues.limit = Some((kind, own, name.or(Some("io.latency or io.cost"))));
             }
-            Cause::Dirty => clues.limit = throttled.clone().map(|it| (Limit::Throttle, it, None)),
-            Cause::Swap | Cause::Memory => clues.limit = full.map(|it| (Limit::Memory, it, None)),
+            Cause::Dirty => clues.limit = throttled.clone().map(|it| (throttle_kind, it, None)),
+            Cause::Swap | Cause::Memory => {
+                let binding =
+                    full.filter(|_| self.reclaims.limit_binds(facts.party, out.now, host));
+                clues.limit = binding.map(|it| (Limit::Memory, it, None));
+            }
             Cause::RemoteFs => {
                 (clues.mounted, clues.filesystem) = (marked(wait_mark::MARK_REMOTE), name)
             }
@@ -126,12 +135,12 @@ impl Waits {
             Cause::Other => clues.function = stack.function.clone(),
             _ => {}
         }
-        site.note = self.notes.find(clues, tid, names, host, out);
+        site.note = self.notes.find(clues, waiter, names, host, out);
         let waits_for_bios = matches!(it.how, sleep_kind::SLEEP_IO | sleep_kind::SLEEP_ASYNC)
             && !matches!(cause, Cause::Frozen | Cause::IoLimit | Cause::RemoteFs | Cause::Dirty);
         if let Some(cgroup) = throttled.filter(|_| waits_for_bios) {
-            let clues = Clues { limit: Some((Limit::Throttle, cgroup, None)), ..Clues::default() };
-            let note = self.notes.find(clues, tid, names, host, out);
+            let clues = Clues { limit: Some((throttle_kind, cgroup, None)), ..Clues::default() };
+            let note = self.notes.find(clues, waiter, names, host, out);
             *throttle = Some(Hold { cause: Cause::IoLimit, note });
         }
     }
@@ -145,6 +154,9 @@ impl Waits {
         host: &mut dyn Host,
         out: &mut Out,
     ) -> Hold {
+        if kind == Limit::Memory && cgroup != 0 {
+            self.reclaims.limit_was_hit(cgroup, out.now);
+        }
         let bound = (cgroup != 0).then(|| (kind, names.stand_ins.path(cgroup), None));
         Hold {
             cause,

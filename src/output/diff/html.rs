@@ -33,7 +33,10 @@ pub fn write(out: &mut dyn Write, diff: &Diff, courses: &[Course; 2]) -> io::Res
 fn findings(diff: &Diff) -> String {
     let more = |finding: &Finding| {
         let remedy = finding.remedy.iter().filter(|_| diff.verdict != Trend::Faster);
-        let remedy = remedy.map(|it| format!("<p><strong>Remedy:</strong> {}</p>", escape(it)));
+        let commands = finding.commands.iter().map(|it| format!("<pre>{}</pre>", escape(it)));
+        let commands = String::from_iter(commands);
+        let remedy =
+            remedy.map(|it| format!("<p><strong>Remedy:</strong> {}</p>{commands}", escape(it)));
         paragraph("", &finding.evidence) + &String::from_iter(remedy)
     };
     let first = diff.findings.first().filter(|_| diff.verdict != Trend::Same);

@@ -23,7 +23,7 @@ fn sides(diff: &Diff) -> [(&'static str, &Side); 2] {
 }
 
 fn time(side: &Side) -> Time {
-    Time::new(side.started_unix_ns, side.offset_ns)
+    Time::new(side.unix_ns)
 }
 
 fn describe(side: &Side, zone: &TimeZone, format: &str) -> [String; 4] {

@@ -12,8 +12,8 @@ use super::series::{Series, Steps};
 use super::tag::{Party, Tag};
 use super::template::size;
 use crate::model::{
-    Activity, CallItem, Cause, Causes, Figure, Flow, Items, Kind, Nanos, Place, SlowCall, Snapshot,
-    latency_edge,
+    Activity, CallItem, Cause, Causes, Figure, Flow, Items, Kind, Nanos, Op, Place, SlowCall,
+    Snapshot, latency_edge,
 };
 
 const MAX_ROWS: usize = 4000;
@@ -41,6 +41,10 @@ pub struct Figures {
     all_calls: Series,
     time: Series,
     thread_time: Series,
+    /// The part of that which was for some device, by its set of targets.
+    target_time: Series,
+    /// Each set, from the first number on: devices, with their operations where those are known.
+    targets: Vec<Vec<(u32, Option<Op>)>>,
     /// The time in slow calls, by stack.
     waits: Series,
     #[serde(skip)]
@@ -71,12 +75,14 @@ impl Figures {
             thread_requests: requests(1000),
             file_requests: requests(600),
             all_requests: requests(700),
-            latency: Series::new(&["count"], steps, 1700 * KB),
+            latency: Series::new(&["count"], steps, 1400 * KB),
             all_latency: Series::new(&["count"], steps, 700 * KB).limited(2 * MAX_ROWS, |it| it[0]),
             file_calls: calls(400),
             all_calls: calls(400),
             time: time(400),
-            thread_time: time(1600).limited(MAX_ROWS, stalled),
+            thread_time: time(1200).limited(MAX_ROWS, stalled),
+            target_time: time(700).limited(MAX_ROWS, stalled),
+            targets: Vec::new(),
             waits: time(500).limited(MAX_ROWS, stalled),
             steps,
         }
@@ -87,6 +93,7 @@ impl Figures {
         let items = snapshot.items.as_deref().unwrap_or(&none);
         self.names.add_processes(snapshot, &items.services);
         self.add_time(snapshot, items);
+        self.add_waits(items, at);
         items.flows.iter().for_each(|flow| self.add_flow(flow, at));
         items.calls.iter().for_each(|call| self.add_calls(call, at));
         if self.names.len() > MOST_NAMES {
@@ -103,6 +110,7 @@ impl Figures {
             party: self.names.party(&call.thread),
             file: self.names.file(call.file.as_ref()),
             stack,
+            bucket: call.targets.0.into(),
             ..Tag::default()
         };
         let ended = call.latency_ns.saturating_add_signed(call.began);
@@ -120,7 +128,7 @@ impl Figures {
     }
 
     /// Those whose tags have threads or files.
-    fn named(&mut self) -> [&mut Series; 8] {
+    fn named(&mut self) -> [&mut Series; 9] {
         [
             &mut self.thread_requests,
             &mut self.file_requests,
@@ -129,6 +137,7 @@ impl Figures {
             &mut self.file_calls,
             &mut self.all_calls,
             &mut self.thread_time,
+            &mut self.target_time,
             &mut self.waits,
         ]
     }
@@ -159,7 +168,16 @@ impl Figures {
             let from = late.during.0.max(self.steps.from);
             let (from, to) = (from as i64, late.during.1.max(from + 1));
             self.time.spread(Tag::default(), from, to, &values);
-            self.thread_time.spread(Tag { party, ..Tag::default() }, from, to, &values);
+            let tag = Tag { party, ..Tag::default() };
+            self.thread_time.spread(tag, from, to, &values);
+            if late.targets.is_numbered() {
+                self.target_time.spread(
+                    Tag { bucket: late.targets.0.into(), ..tag },
+                    from,
+                    to,
+                    &values,
+                );
+            }
         }
         self.time.add(Tag::default(), at, &time(&snapshot.total, &all));
         for row in &snapshot.threads {
@@ -167,6 +185,19 @@ impl Figures {
             let values = time(&row.activity, causes.unwrap_or(&row.activity.causes_ns));
             let tag = Tag { party: self.names.thread_row(row), ..Tag::default() };
             self.thread_time.add(tag, at, &values);
+        }
+    }
+
+    fn add_waits(&mut self, items: &Items, at: Nanos) {
+        for set in &items.targets {
+            self.targets
+                .push(set.iter().map(|(place, op)| (self.names.device(place), *op)).collect());
+        }
+        for item in &items.waits {
+            let (party, bucket) = (self.names.party(&item.thread), item.targets.0.into());
+            let activity = Activity { io_wait_ns: item.io_wait_ns, ..Activity::default() };
+            let tag = Tag { party, bucket, ..Tag::default() };
+            self.target_time.add(tag, at, &time(&activity, &item.causes_ns));
         }
     }
 

@@ -70,7 +70,10 @@ impl Markers {
         let stack = self.stack(call.stack.as_deref());
         self.slow_calls.offer(self.stretch(call.began), call.latency_ns, || {
             let bare = SlowCall { stack: None, chain: None, ..call.clone() };
-            with(placed(call.began, &call.caller, bare), json!({ "stack": stack }))
+            with(
+                placed(call.began, &call.caller, bare),
+                json!({ "stack": stack, "targets": call.targets }),
+            )
         });
         stack
     }
@@ -120,7 +123,7 @@ fn told(stall: &Stall, stack: u32) -> Value {
         let says = chains::link(&stall.chain, index);
         with(
             placed(link.during.0 as i64, &link.who, link),
-            json!({ "to": link.during.1, "says": says }),
+            json!({ "to": link.during.1, "says": says, "targets": link.targets }),
         )
     });
     let more = json!({ "chain": Vec::from_iter(links), "ends": chains::root(&stall.chain), "stack": stack });

@@ -91,7 +91,8 @@ impl Html {
         let Run { features, filter, .. } = &*self.run;
         let run = json!({
             "version": env!("CARGO_PKG_VERSION"),
-            "time": Time::new(self.run.started_unix_ns, 0),
+            "time": Time::new(self.run.unix_ns(0)),
+            "clock_steps": Vec::from_iter(self.run.clock_steps.all().iter().map(|it| (it.at, it.ahead_ns))),
             "host": self.run.host,
             "kernel": self.run.kernel,
             "cpus": self.run.cpus,

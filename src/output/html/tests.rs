@@ -79,11 +79,17 @@ fn itemised(snapshot: Snapshot) -> Snapshot {
         flows.push(flow(device, Op::Write, &victim, &file, &slow));
         flows.push(flow(device, Op::Write, &backup, "/data/backup.db", &[(100_000, 30_000)]));
     }
+    let place = Place { device: "sdb".into(), disk: None };
+    let (io_wait_ns, mut causes_ns) = (900 * MS, Causes::default());
+    causes_ns[Cause::Disk] = io_wait_ns;
+    let targets = TargetsId(TargetsId::FIRST);
+    let waits = vec![WaitItem { thread: victim.clone(), targets, io_wait_ns, causes_ns }];
+    let targets = vec![vec![(place.clone(), Some(Op::Write))]];
     let calls = vec![CallItem {
         thread: victim,
         call: CallKind::Fdatasync,
         file: Some(file.into()),
-        place: Some(Place { device: "sdb".into(), disk: None }),
+        place: Some(place),
         count: 2,
         bytes: 0,
         errors: 0,
@@ -91,7 +97,8 @@ fn itemised(snapshot: Snapshot) -> Snapshot {
         time_ns: 960 * MS,
         max_ns: 957 * MS,
     }];
-    Snapshot { items: Some(Items { flows, calls, ..Items::default() }.into()), ..snapshot }
+    let items = Items { flows, calls, waits, targets, ..Items::default() };
+    Snapshot { items: Some(items.into()), ..snapshot }
 }
 
 fn total(series: &Value, name: &str) -> f64 {
@@ -107,7 +114,10 @@ fn steps_are_round_and_few() {
 #[test]
 fn for_the_browser_names_full_of_markup_stay_data() {
     let mut reports = samples::story(MARKUP);
-    reports.truncate(4);
+    reports.truncate(3);
+    let mut chained = samples::chained(MARKUP);
+    chained.chain.links[2].targets = TargetsId(TargetsId::FIRST);
+    reports.push(Report::Stall(chained.into()));
     let entry = Frame { function: Some("__x64_sys_swapoff".into()), ..Frame::default() };
     let stack = Stack { kernel: vec![entry], ..Stack::default() };
     for (began, stack) in [(2000, Some(stack.into())), (2010, None)] {
@@ -223,8 +233,12 @@ fn what_was_told_while_it_lasted_is_listed_once() {
 fn a_wait_for_a_thread_is_drawn_where_it_lay() {
     let mut last = samples::busy("a", 2);
     last.threads[0].activity.causes_ns[Cause::Thread] = 1500 * MS;
-    let late =
-        Late { thread: samples::thread("a", 11410), during: (750 * MS, 2250 * MS), ns: 1500 * MS };
+    let late = Late {
+        thread: samples::thread("a", 11410),
+        during: (750 * MS, 2250 * MS),
+        ns: 1500 * MS,
+        targets: Default::default(),
+    };
     last.items = Some(Items { late: vec![late], ..Items::default() }.into());
     let reports = [Report::Interval(last.into()), Report::Summary(Arc::default())];
     let data = data(&page("late.html", 3 * SECOND, SECOND, reports.into_iter()));

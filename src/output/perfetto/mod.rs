@@ -325,15 +325,16 @@ impl Output for Perfetto {
     fn write(&mut self, report: &Report) -> io::Result<()> {
         match report {
             Report::Start(run) => {
-                let clocks = vec![
-                    Clock { clock_id: proto::CLOCK_BOOTTIME, timestamp: 0 },
-                    Clock {
-                        clock_id: proto::CLOCK_REALTIME,
-                        timestamp: run.started_unix_ns as u64,
-                    },
-                ];
-                let clock_snapshot = Some(ClockSnapshot { clocks });
-                self.packet(TracePacket { clock_snapshot, ..TracePacket::default() })
+                let after_steps = run.clock_steps.all().into_iter().map(|step| step.at + 1);
+                [0].into_iter().chain(after_steps).try_for_each(|offset| {
+                    let wall = run.unix_ns(offset) as u64;
+                    let clocks = vec![
+                        Clock { clock_id: proto::CLOCK_BOOTTIME, timestamp: offset },
+                        Clock { clock_id: proto::CLOCK_REALTIME, timestamp: wall },
+                    ];
+                    let clock_snapshot = Some(ClockSnapshot { clocks });
+                    self.packet(TracePacket { clock_snapshot, ..TracePacket::default() })
+                })
             }
             Report::Slow(slow) => {
                 self.request("slow requests", &slow.request, slow.latency_ns, slow)

@@ -10,6 +10,7 @@ use crate::model::*;
 pub fn run() -> Run {
     Run {
         started_unix_ns: 0,
+        clock_steps: Default::default(),
         settings: Default::default(),
         kernel: String::new(),
         host: String::new(),

@@ -15,7 +15,7 @@ use crate::output::page::{self, Page, escape, paragraph};
 pub fn write(out: &mut dyn Write, sweep: &Sweep) -> io::Result<()> {
     let Sweep { verdict, run, .. } = sweep;
     let command = escape(&wording::command(sweep));
-    let time = Time::new(run.started_unix_ns, 0).local(&TimeZone::UTC, "%F %T UTC");
+    let time = Time::new(run.unix_ns(0)).local(&TimeZone::UTC, "%F %T UTC");
     let machine =
         escape(&format!("{} · {time} · Linux {} · {} CPUs", run.host, run.kernel, run.cpus));
     let (headline, evidence) = (escape(&wording::headline(verdict)), escape(&verdict.evidence));

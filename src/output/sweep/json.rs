@@ -35,7 +35,7 @@ pub fn write(
 ) -> io::Result<()> {
     let sweep = Line::Sweep {
         schema: SCHEMA,
-        time: Time::new(run.started_unix_ns, 0),
+        time: Time::new(run.unix_ns(0)),
         kernel: &run.kernel,
         host: &run.host,
         cpus: run.cpus,

@@ -42,6 +42,7 @@ fn sweep() -> Sweep {
     };
     let run = Run {
         started_unix_ns: 0,
+        clock_steps: Default::default(),
         settings: Default::default(),
         kernel: "6.1".into(),
         host: "<b>".into(),
@@ -65,7 +66,7 @@ fn written(write: impl Fn(&mut Vec<u8>, &Sweep) -> std::io::Result<()>) -> Strin
 
 #[test]
 fn text_has_the_tables_the_plot_and_the_answer() {
-    let expected = r"Sweep  job -j{} '</title><script>\u{1b}[2J'
+    let expected = r"Sweep  job -j{} $'</title><script>\e[2J'
 
 THREADS  THROUGHPUT   IOPS  P50      P99  DEPTH  CPU  RUNQ  IOWAIT    TIME
       1   100 MiB/s  25.6k    -  1.00 ms      -    ?     -       ?  1.00 s

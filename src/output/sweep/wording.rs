@@ -106,9 +106,9 @@ pub fn method(verdict: &Verdict) -> String {
 /// The command, with quotes around the words that need them.
 pub fn command(sweep: &Sweep) -> String {
     let word = |word: &String| {
-        let plain = |c: char| c.is_alphanumeric() || "-_=+:,./@%{}".contains(c);
-        let is_plain = !word.is_empty() && word.chars().all(plain);
-        if is_plain { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+        // A shell leaves the placeholder alone.
+        let bare = word.replace("{}", "0");
+        if units::shell_word(&bare) == bare { word.clone() } else { units::shell_word(word) }
     };
     sweep.command.iter().map(word).collect::<Vec<_>>().join(" ")
 }

@@ -112,7 +112,7 @@ fn fitting<'a>(chars: impl Iterator<Item = &'a (Tone, char)>, room: usize) -> us
     chars.take_while(fits).count()
 }
 
-/// Lines on their way to a screen of a known width. None is wider than that.
+/// Lines on their way to a screen of a known width. Only a command is wider than that.
 pub struct Page {
     pub width: usize,
     pub lines: Vec<Line>,
@@ -125,6 +125,11 @@ impl Page {
 
     pub fn line(&mut self, line: impl Into<Line>) {
         self.lines.push(line.into().trimmed().fit(self.width));
+    }
+
+    /// A line to be pasted, which is never wrapped or shortened.
+    pub fn command(&mut self, indent: usize, command: &str) {
+        self.lines.push(Line::spaces(indent) + Tone::Strong.of(command));
     }
 
     /// Separates what follows from what came before, with no more than one empty line.
@@ -158,14 +163,28 @@ impl Page {
         self.line(line);
     }
 
-    /// Flows sentences. A number stays on the line of the word after it, which is its unit.
+    /// Flows sentences. A number stays on the line of the word after it, which is its unit, and
+    /// a command such as `dmsetup info` on one line.
     pub fn prose(&mut self, lead: impl Into<Line>, tone: Tone, text: &str) {
-        let mut after_digit = false;
+        let (mut previous, mut in_command) = (' ', false);
         let words = text.split(|c: char| {
-            let breaks = c == ' ' && !after_digit;
-            after_digit = c.is_ascii_digit();
+            let breaks = c == ' ' && !previous.is_ascii_digit() && !in_command;
+            in_command = c != ' ' && (in_command || (previous, c) == (' ', '`'));
+            previous = c;
             breaks
         });
         self.flow(lead, " ", words.map(|word| tone.of(word)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_within_a_sentence_is_not_wrapped() {
+        let mut page = Page::new(20);
+        page.prose("", Tone::Plain, "And then `dmsetup resume` ends it.");
+        assert_eq!(Vec::from_iter(page.lines.iter().map(Line::width)), [8, 16, 8]);
     }
 }

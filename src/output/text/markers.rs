@@ -66,7 +66,8 @@ impl Headline {
         let call = stall.call.map(|call| chains::call(call, stall.file.as_deref()).into());
         let lasts = stall.ongoing.then(|| Tone::Bad.of("still waiting"));
         let earlier = stall.began_earlier.then(|| "began earlier".into());
-        let phrases = [Some(Tone::Strong.of(thread(&stall.who))), call, lasts, earlier];
+        let gap = stall.gap_ns.map(|gap| format!("and {} unseen", duration(gap)).into());
+        let phrases = [Some(Tone::Strong.of(thread(&stall.who))), call, lasts, earlier, gap];
         Self {
             label: Tone::Bad.of("STALL"),
             began: stall.began as i64,

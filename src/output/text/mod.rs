@@ -77,7 +77,7 @@ impl Text {
     }
 
     fn time(&self, run: &Run, offset: impl Into<i128>, format: &str) -> String {
-        Time::new(run.started_unix_ns, offset).local(&self.zone, format)
+        Time::new(run.unix_ns(offset)).local(&self.zone, format)
     }
 
     fn marker(&mut self, page: &mut Page, run: &Run, marker: &Report) {
@@ -112,7 +112,7 @@ impl Text {
         }
         self.above = None;
         let (mut counts, zone) = (Page::new(WIDTH), &self.zone);
-        let clock = |offset| Time::new(run.started_unix_ns, offset).local(zone, "%T%.3f");
+        let clock = |offset| Time::new(run.unix_ns(offset)).local(zone, "%T%.3f");
         self.folds.tell(&mut counts, end, clock);
         if !counts.lines.is_empty() {
             self.begin_block(page);

@@ -6,8 +6,8 @@ use crate::model::{Finding, FindingKind, Nanos};
 
 const INDENT: usize = 9;
 const OTHERS: usize = 3;
-/// The verdict fits a small terminal, with a prompt under it.
-const LINES: usize = 22;
+/// A finding fits a small terminal, with a prompt under it. Its evidence gives way for that.
+const EVIDENCE_LINES: usize = 10;
 
 pub fn label(word: &str) -> String {
     format!("{word:INDENT$}")
@@ -24,12 +24,10 @@ pub fn write(page: &mut Page, findings: &[Finding], clock: impl Fn(Nanos) -> Str
         rest.iter().cloned().partition(|it| it.kind == FindingKind::NotIoBound);
     others(page, &rest);
     page.gap();
-    let start = page.lines.len();
     block(page, "VERDICT", first, clock);
     for it in clear {
         page.prose(Line::spaces(INDENT), Tone::Plain, &format!("{} {}", it.text, it.evidence));
     }
-    page.lines.truncate(start + LINES);
 }
 
 pub fn headline(page: &mut Page, word: &str, finding: &Finding) {
@@ -56,9 +54,12 @@ pub fn block(page: &mut Page, word: &str, finding: &Finding, clock: impl Fn(Nano
 }
 
 pub fn evidence(page: &mut Page, finding: &Finding, with_remedy: bool) {
-    let remedy = finding.remedy.iter().filter(|_| with_remedy);
-    for text in [&finding.evidence].into_iter().chain(remedy) {
-        page.prose(Line::spaces(INDENT), Tone::Plain, text);
+    let start = page.lines.len();
+    page.prose(Line::spaces(INDENT), Tone::Plain, &finding.evidence);
+    page.lines.truncate(start + EVIDENCE_LINES);
+    if with_remedy {
+        finding.remedy.iter().for_each(|text| page.prose(Line::spaces(INDENT), Tone::Plain, text));
+        finding.commands.iter().for_each(|command| page.command(INDENT, command));
     }
 }
 

@@ -79,7 +79,7 @@ fn the_mcap_library_reads_what_is_written() {
     }
     let header = on("run").next().unwrap();
     assert_eq!(crate::recording::header::read(&header.data).unwrap().run, run);
-    assert_eq!(mcap::Summary::read(&bytes).unwrap().unwrap().channels.len(), 2);
+    assert_eq!(mcap::Summary::read(&bytes).unwrap().unwrap().channels.len(), 3);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use mcap::records::op;
 
-use super::{EVENT_CHANNEL, PROFILE, RUN_CHANNEL};
+use super::{CLOCK_CHANNEL, EVENT_CHANNEL, PROFILE, RUN_CHANNEL};
 use crate::model::Run;
 use crate::recording::batch::{Batch, Head};
 use crate::recording::header;
@@ -43,6 +43,10 @@ impl<W: Write> Writer<W> {
             messages.push(self.message(RUN_CHANNEL, &self.header));
         }
         messages.push(self.message(EVENT_CHANNEL, &batch.to_bytes()));
+        if let Some(step) = batch.head.clock_step {
+            let words = [step.at.to_le_bytes(), step.ahead_ns.to_le_bytes()];
+            messages.push(self.message(CLOCK_CHANNEL, words.as_flattened()));
+        }
         self.put(&self.chunk(&messages))
     }
 
@@ -86,8 +90,12 @@ fn channels() -> Vec<u8> {
     let channel = |id: u16, topic, encoding| {
         record(op::CHANNEL, &[&id.to_le_bytes(), &schema, &text(topic), &text(encoding), &metadata])
     };
-    [channel(RUN_CHANNEL, "run", "json"), channel(EVENT_CHANNEL, "events", "iowatch-batch")]
-        .concat()
+    [
+        channel(RUN_CHANNEL, "run", "json"),
+        channel(EVENT_CHANNEL, "events", "iowatch-batch"),
+        channel(CLOCK_CHANNEL, "clock", "iowatch-clock"),
+    ]
+    .concat()
 }
 
 fn record(opcode: u8, fields: &[&[u8]]) -> Vec<u8> {

@@ -291,7 +291,7 @@ pub fn compare(before: &Summary, after: &Summary) -> Diff {
         name: name.into(),
         host: run.host.clone(),
         kernel: run.kernel.clone(),
-        started_unix_ns: run.started_unix_ns,
+        unix_ns: run.unix_ns(figures.offset_ns),
         offset_ns: figures.offset_ns,
         duration_ns: figures.duration_ns,
     };

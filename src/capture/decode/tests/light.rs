@@ -40,7 +40,7 @@ fn cgroups_that_share_a_place_in_the_programs_both_keep_their_requests() {
     let (script, ids) = (&mut light(), [7, 7 + limit::KNOWN_CGROUPS.0]);
     for (id, name) in ids.into_iter().zip([b'a', b'b']) {
         let mut record = cgroup_record { id, ..Default::default() };
-        (record.path.text[0], record.path.bytes, record.path.whole) = (name, 2, 1);
+        (record.path[0], record.path_bytes, record.path_whole) = (name, 2, 1);
         script.notice(Notice::Cgroup(Box::new(record)));
     }
     script.notice(lone(1, 9, ids[0])).notice(lone(1, 9, ids[1]));

@@ -59,8 +59,8 @@ fn the_dirtiers_of_a_bios_pieces_follow_it_down_a_stack() {
 fn what_a_worker_does_for_a_cgroup_is_the_cgroups_or_else_nobodys() {
     let script = &mut Script::new(false, &[("sda", plain_disk())]);
     let mut cgroup = cgroup_record { id: 5, ..Default::default() };
-    cgroup.path.text[..4].copy_from_slice(b"web\0");
-    (cgroup.path.bytes, cgroup.path.whole) = (4, 1);
+    cgroup.path[..4].copy_from_slice(b"web\0");
+    (cgroup.path_bytes, cgroup.path_whole) = (4, 1);
     script.notice(Notice::Cgroup(Box::new(cgroup)));
     let io = write(1, 8, 512);
     let flags = (origin::ORIGIN_DIRECT.0 | start_flag::START_FOR_CGROUP.0) as u8;

@@ -1,5 +1,6 @@
 //! A made-up host, a decoder, and short ways to write records and to read what came of them.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +12,7 @@ use crate::capture::wire::{
 };
 use crate::host::devices::Number;
 use crate::host::limits::Limit;
+use crate::host::mounts::User;
 use crate::model::{Event, Features, Loss, Name, Nanos, Request, Timing};
 
 pub const READ: u8 = wire::op::OP_READ.0 as u8;
@@ -28,6 +30,10 @@ pub const WORKER: u32 = 12;
 
 /// Each record comes this long after the one before.
 pub const STEP: Nanos = 1000;
+
+thread_local! {
+    pub static HOST_IS_SHORT: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The nth disk, counting from 1, has that sequence number and that device number.
 struct Disks(Vec<(&'static str, DiskFacts)>);
@@ -50,16 +56,20 @@ impl Host for Disks {
         Some((disk.into(), partition.parse().ok()?))
     }
 
-    fn path(&mut self, _: Number, within: &Path, _: Option<u32>) -> Option<PathBuf> {
+    fn path(&mut self, _: Number, within: &Path, _: User) -> Option<PathBuf> {
         Some(within.into())
     }
 
-    fn device(&mut self, _: Number) -> Option<String> {
+    fn device(&mut self, _: Number, _: User) -> Option<String> {
         None
     }
 
-    fn mount(&mut self, (_, minor): Number, _: Option<u32>) -> Option<(Name, Name)> {
-        Some((format!("/mnt/{minor}").into(), "madeup".into()))
+    fn mount(&mut self, (_, minor): Number, _: User) -> (Option<Name>, Option<Name>) {
+        (Some(format!("/mnt/{minor}").into()), Some("madeup".into()))
+    }
+
+    fn has_reclaimed(&mut self) -> bool {
+        HOST_IS_SHORT.get()
     }
 
     fn limit(&self, _: Limit, cgroup: &str) -> Option<(String, String)> {

@@ -3,8 +3,8 @@
 use super::script::*;
 use crate::capture::notices::Notice;
 use crate::capture::wire::{
-    Record, hold_kind, hold_record, sleep_kind, switch_flag, switch_record, wait_facts, wait_mark,
-    wait_record,
+    Record, cgroup_record, hold_kind, hold_record, sleep_kind, switch_flag, switch_record,
+    wait_facts, wait_mark, wait_record,
 };
 use crate::model::{Cause, Event, Frame, Reason};
 
@@ -89,4 +89,38 @@ fn a_quota_that_stops_a_run_queue_holds_all_who_wait_there() {
         _ => None,
     });
     assert_eq!(Vec::from_iter(held), [(1, 1), (5, 2), (6, 1)]);
+}
+
+#[test]
+fn a_full_cgroups_limit_is_named_unless_only_the_host_has_reclaimed() {
+    for (is_host_short, was_hit, is_named) in
+        [(false, false, true), (true, false, false), (true, true, true)]
+    {
+        HOST_IS_SHORT.set(is_host_short);
+        let script = &mut Script::new(false, &[]);
+        let mut cgroup =
+            cgroup_record { id: 5, path_bytes: 2, path_whole: 1, ..Default::default() };
+        cgroup.path[0] = b'a';
+        script.notice(Notice::Cgroup(Box::new(cgroup)));
+        if was_hit {
+            let hold = hold_kind::HOLD_RECLAIM.0 as u16;
+            script.put(Record::Hold(hold_record {
+                tid: BOB,
+                hold,
+                cgroup: 5,
+                ..Default::default()
+            }));
+        }
+        let marks = (wait_mark::MARK_REFAULT.0 | wait_mark::MARK_AT_LIMIT.0) as u16;
+        let facts = wait_facts { marks, party: 5, ..Default::default() };
+        script.put(Record::Wait(wait_record { tid: ANN, facts, ..Default::default() }));
+        let sleep = sleep_kind::SLEEP_IO.0 as u8;
+        let switch = switch_record { prev_tid: ANN, next_tid: BOB, sleep, ..Default::default() };
+        script.put(Record::Switch(switch));
+        let sites = script.events.iter().filter_map(|(_, event)| match event {
+            Event::Site(_, site) => Some((site.cause, site.note.is_some())),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(sites), [(Some(Cause::Memory), is_named)]);
+    }
 }

@@ -4,7 +4,7 @@ import { OPS, all, run } from "./data.js";
 import { byId, control, el, fill } from "./dom.js";
 import { foundBy } from "./finder.js";
 import { FAMILIES, chosenMarker, familyOf, markersIn } from "./markers.js";
-import { momentIn } from "./moments.js";
+import { isAmbiguous, momentIn } from "./moments.js";
 import { deviceTitle, devices } from "./names.js";
 import { between, byName, exact, seconds } from "./units.js";
 import { back, choose, current, move, reset, stepsBack } from "./view.js";
@@ -66,7 +66,9 @@ function readEnd(end) {
     control(end).ariaInvalid = "true";
     const why = isOutside
       ? `is outside this report, which runs from ${between(run)}`
-      : "is not a time. Write an offset, such as 500ms or 1m30s, a time of day, such as 19:49:22.5, or a date and time";
+      : isAmbiguous(text)
+        ? "is ambiguous. Leave the comma out, or write a point"
+        : "is not a time. Write an offset, such as 500ms or 1m30s, a time of day, such as 19:49:22.5, or a date and time";
     return fill(byId("message"), `“${text}” ${why}.`);
   }
   const range = { from: current.from, to: current.to, [end]: time };

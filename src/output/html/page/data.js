@@ -41,6 +41,7 @@ export const all = {
   allCalls: unpacked(data.all_calls),
   time: unpacked(data.time),
   threadTime: unpacked(data.thread_time),
+  targetTime: unpacked(data.target_time),
   waits: unpacked(data.waits),
 };
 
@@ -74,15 +75,17 @@ export function coarseness(series, range) {
  * @param {Range} range
  * @param {(cell: number, column: number, value: number) => void} visit
  */
-function eachFigure(series, { numbers, from = -Infinity }, range, visit) {
+function eachFigure(series, { numbers, from = -Infinity, mask = -1, finer = 0 }, range, visit) {
   const width = cellWidth(series);
   const first = Math.floor((Math.max(range.from, from) - run.from) / width);
   const end = Math.max(first + 1, Math.ceil((range.to - run.from) / width));
-  for (let at = 0, cell = 0; at < numbers.length;) {
-    cell += numbers[at++];
+  for (let at = 0, own = 0; at < numbers.length;) {
+    own += numbers[at++];
+    const cell = own >> finer;
     if (cell >= end) break;
     for (let bits = numbers[at++]; bits > 0; bits &= bits - 1, at++) {
-      if (cell >= first) visit(cell, 31 - Math.clz32(bits & -bits), numbers[at]);
+      if (cell >= first && bits & -bits & mask)
+        visit(cell, 31 - Math.clz32(bits & -bits), numbers[at]);
     }
   }
 }
@@ -135,6 +138,16 @@ export const only = (series, keeps) => ({
   ...series,
   rows: series.rows.filter(({ tag }) => keeps(tag)),
 });
+
+/** The rows of series that have the same columns, in the widest of their cells.
+ * @template {string} Name @param {Series<Name>[]} parts @returns {Series<Name>} */
+export function joined(...parts) {
+  const shift = Math.max(...parts.map((part) => part.shift));
+  const rows = parts.flatMap((part) =>
+    part.rows.map((row) => ({ ...row, finer: shift - part.shift })),
+  );
+  return { columns: parts[0].columns, shift, rows };
+}
 
 /**
  * The rows gathered by a key, for the keys that have anything in the range.

@@ -159,6 +159,12 @@ function detailsOf(marker, view) {
         ["Cgroup", item.cgroup],
         ["Note", marker.open && "It had not ended when it was last seen."],
         ["Note", kind === "stall" && item.began_earlier && "It began before it was first seen."],
+        [
+          "Note",
+          kind === "stall" &&
+            !!item.gap_ns &&
+            `Events are missing for ${duration(item.gap_ns)} of it.`,
+        ],
       ]),
       byCause(item.causes_ns, item.latency_ns),
       ...chainOf(stall, view),

@@ -44,7 +44,10 @@ const sentence = ({ certain, kind, text }) =>
   certain || kind === "not_io_bound" ? text : `Not certain: ${text}`;
 
 /** @param {Finding} finding */
-const remedyOf = ({ remedy }) => remedy && el("p", {}, el("b", {}, "Remedy: "), remedy);
+const remedyOf = ({ remedy, commands }) => [
+  remedy && el("p", {}, el("b", {}, "Remedy: "), remedy),
+  ...commands.map((command) => el("pre", {}, command)),
+];
 
 /** @param {Finding} finding @param {number} index */
 function findingItem(finding, index) {
@@ -56,7 +59,11 @@ function findingItem(finding, index) {
   const mark = el("span", { className: "mark" }, index === 0 ? "Verdict" : String(index + 1));
   const body =
     index === 0
-      ? [el("h2", {}, el("span", {}, text), time), el("p", {}, finding.evidence), remedyOf(finding)]
+      ? [
+          el("h2", {}, el("span", {}, text), time),
+          el("p", {}, finding.evidence),
+          ...remedyOf(finding),
+        ]
       : [text, " ", time || finding.evidence];
   const item = el(
     "li",
@@ -142,6 +149,6 @@ export function drawCase(view) {
       part("Culprit", culpritFacts(finding)),
     ),
     view.finding !== "1" && el("p", {}, finding.evidence),
-    remedyOf(finding),
+    ...remedyOf(finding),
   );
 }

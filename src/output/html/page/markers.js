@@ -2,8 +2,9 @@
 
 import { data, run } from "./data.js";
 import { foundBy } from "./finder.js";
-import { callName, isDevice, isOn, partyOf, partyWithId, restsOn } from "./names.js";
-import { startOf } from "./tasks.js";
+import { callName, isDevice, isOn, partyOf, partyWithId } from "./names.js";
+import { isWaitFor } from "./selection.js";
+import { isSlowCallIn } from "./tasks.js";
 import { duration, exact } from "./units.js";
 
 /** @import { Finding, Marker, Placed, Range, Stall, StallMarker, View } from "./types.d.ts" */
@@ -18,7 +19,10 @@ const marking = (id, item, length, open = false) => ({
 });
 
 /** @param {string} id @param {Stall} it @returns {StallMarker} */
-const stallMarker = (id, it) => ({ kind: "stall", ...marking(id, it, it.latency_ns, it.ongoing) });
+const stallMarker = (id, it) => ({
+  kind: "stall",
+  ...marking(id, it, it.latency_ns + (it.gap_ns ?? 0), it.ongoing),
+});
 
 const stalls = data.stalls.kept.map((item, i) => stallMarker(`w${i}`, item));
 
@@ -62,16 +66,8 @@ export const overlaps = (marker, range) =>
 function passes({ kind, item }, view, eachLayer) {
   const [found, { device, op }] = [foundBy(view.find), view];
   const isFound = !found || found.party(partyOf(item)) || found.path(item.file);
-  if (kind === "call") return isFound && (!device || isOn(item.device, device));
-  if (kind === "stall") {
-    const own = item.chain[0].device;
-    const isInvolved = startOf(view, partyOf(item)) < view.to;
-    return (
-      isFound &&
-      ((!op && (!device || item.chain.some((link) => restsOn(link.device, device)))) ||
-        (isInvolved && (!device || !own || restsOn(own, device))))
-    );
-  }
+  if (kind === "call") return isFound && isSlowCallIn(view, item.device, item.targets);
+  if (kind === "stall") return isFound && item.chain.some((link) => isWaitFor(view, link.targets));
   return (
     (isFound ||
       item.others.some((id) => found.party(partyWithId(id))) ||

@@ -24,9 +24,21 @@ const DATED =
 /** @param {number} milliseconds Since 1970. */
 const offsetOf = (milliseconds) => (milliseconds - STARTED) * 1e6 - LEAD;
 
+/** How far the wall clock had been set ahead by then. @param {number} offset */
+const aheadAt = (offset) => run.clock_steps.findLast(([at]) => at < offset)?.[1] ?? 0;
+
+/** The offsets that `unset` gives for each setting of the clock, where that setting held.
+ * @param {(ahead: number) => number} unset */
+const onTheClock = (unset) => [
+  ...[0, ...run.clock_steps.map(([, ahead]) => ahead)]
+    .filter((ahead) => aheadAt(unset(ahead)) === ahead)
+    .map(unset),
+  NaN,
+];
+
 /** `20:31:40.6 UTC`. @param {number} offset */
 export const timeOfDay = (offset) =>
-  `${new Date(STARTED + (offset + LEAD) / 1e6).toISOString().slice(11, 21)} UTC`;
+  `${new Date(STARTED + (offset + aheadAt(offset) + LEAD) / 1e6).toISOString().slice(11, 21)} UTC`;
 
 /** `1m30s`, `500 ms`, or a number of seconds. @param {string} text */
 function amountIn(text) {
@@ -46,22 +58,30 @@ function meanings(text) {
     if (plus || Number(hours) > 23) return [time];
     const [here, inUtc] = [new Date(STARTED).getTimezoneOffset() * 60e9, 0].map((shift) => {
       const midnight = offsetOf(Math.floor(STARTED / 86_400e3) * 86_400e3);
-      // The first such time from the start on, which is printed cut to the second.
-      const since = midnight + time + shift - (run.from - 1e9);
-      return run.from - 1e9 + since - Math.floor(since / DAY) * DAY;
+      return onTheClock((ahead) => {
+        // The first such time from the start on, which is printed cut to the second.
+        const since = midnight + time + shift - ahead - (run.from - 1e9);
+        return run.from - 1e9 + since - Math.floor(since / DAY) * DAY;
+      });
     });
-    return utc ? [inUtc] : [here, inUtc, ...(rest ? [time] : [])];
+    return utc ? inUtc : [...here, ...inUtc, ...(rest ? [time] : [])];
   }
   const dated = DATED.exec(text);
   if (!dated) return [amountIn(text.replace(/^\+ */, ""))];
   const [, year, month, day, hours, minutes, whole = "00", fraction = "0", zone] = dated;
   const zones = zone ? [zone.replace(/z|utc/, "Z").replace(/(\d\d):?(\d\d)/, "$1:$2")] : ["", "Z"];
   const stamp = `${year}-${month}-${day}T${hours}:${minutes}:${whole}`;
-  return zones.map((it) => offsetOf(Date.parse(stamp + it)) + Number(fraction) * 1e9);
+  return zones.flatMap((it) =>
+    onTheClock((ahead) => offsetOf(Date.parse(stamp + it)) + Number(fraction) * 1e9 - ahead),
+  );
 }
+
+/** Whether it has a comma that could as well group thousands. @param {string} text */
+export const isAmbiguous = (text) => /(?<![\d:.])[1-9]\d{0,2},\d{3}(?!\d)/.test(text);
 
 /** The offset that a text stands for, if possible one in the report; NaN for none. @param {string} text */
 export function momentIn(text) {
+  if (isAmbiguous(text)) return NaN;
   const found = meanings(
     text
       .trim()

@@ -1,7 +1,7 @@
 // The rules by which Device, Operation and Find narrow rows, which are those of `iowatch report`,
 // and the words for where they cannot.
 
-import { OPS, coarseness, run } from "./data.js";
+import { OPS, coarseness, data, run } from "./data.js";
 import { foundBy } from "./finder.js";
 import { REST, devices, isOn } from "./names.js";
 
@@ -18,6 +18,13 @@ export const isOnRoute = (view, tag, eachLayer = false) =>
   (!view.op || OPS[tag.what] === view.op) &&
   (view.device ? isOn(devices.get(tag.device)?.name, view.device) : eachLayer || !tag.lower) &&
   (!tag.since || run.from + (tag.since - 1) * run.step >= view.from);
+
+/** Whether a wait for a set of targets is for the chosen device and operation. @param {View} view @param {number} number */
+export const isWaitFor = ({ device, op }, number) =>
+  (!device && !op) ||
+  (data.targets[number - 2] ?? []).some(
+    ([its, itsOp]) => (!op || itsOp === op) && (!device || isOn(devices.get(its)?.name, device)),
+  );
 
 /** @param {View} view @returns {(tag: Tag) => boolean} */
 export function isFoundBy(view) {

@@ -184,7 +184,7 @@ function taskSheet(view, byThread) {
         rows.some(({ sums }) => sums[cause]) && (({ sums }) => time(sums[cause] ?? 0));
     }
   }
-  const whose = whoseTime(view) && `Times are all those ${whoseTime(view)}. `;
+  const whose = whoseTime(view) && `Times are those ${whoseTime(view)}. `;
   /** @param {Party} party */
   const nameOf = (party) => (byThread ? threadName(party) : processName(party.process));
   return sheet(rows, "-Time lost", caveats(view, times, requests) + whose + slowNote(view), {

@@ -1,16 +1,15 @@
-// Whose time and calls a view selects. A wait has no operation, and may have no device, so those
-// filters choose threads: as in `iowatch report`, each from the interval of its first such request.
+// Whose time and calls a view selects. As in `iowatch report`, Device and Operation choose the waits
+// that were for those, and the CPU time of the threads that made such requests.
 
-import { all, data, firstActive, groupsOf, only, run, timeLost } from "./data.js";
+import { all, data, firstActive, groupsOf, joined, only, run, timeLost } from "./data.js";
 import { foundBy } from "./finder.js";
 import { REST, devices, isOn, partyOf, threadKey } from "./names.js";
-import { isFoundBy, isOnRoute } from "./selection.js";
+import { isFoundBy, isOnRoute, isWaitFor } from "./selection.js";
 
 /** @import { Party, Series, View } from "./types.d.ts" */
 
 /** @param {View} view */
-const choosesRequests = (view) =>
-  Boolean(view.device || view.op || run.filter.device.length || run.filter.op.length);
+const choosesRequests = (view) => Boolean(view.device || view.op);
 
 /** Those whose requests have rows of their own. */
 const named = new Set(all.threadRequests.rows.map(({ tag }) => threadKey(tag)));
@@ -60,7 +59,7 @@ function findStarts(view) {
 const knownStarts = new WeakMap();
 
 /** From when a thread's time counts in a view; never is Infinity. @param {View} view @param {Party} party */
-export function startOf(view, party) {
+function startOf(view, party) {
   const starts = knownStarts.get(view) ?? findStarts(view);
   knownStarts.set(view, starts);
   return starts(party);
@@ -74,8 +73,31 @@ const ofThreadsIn = (series, view) => ({
     .filter(({ from }) => from < view.to),
 });
 
+/** A bit for each column of a thread's time that is no wait for a device. */
+const CPU_COLUMNS = all.threadTime.columns.reduce(
+  (mask, name, i) => mask | (["cpu", "runqueue", "running"].includes(name) ? 1 << i : 0),
+  0,
+);
+
+/** @type {WeakMap<View, Series<string>>} */
+const knownTimes = new WeakMap();
+
+/** @param {View} view @returns {Series<string>} */
+function findTimes(view) {
+  const times = ofThreadsIn(all.threadTime, view);
+  if (!choosesRequests(view)) return times;
+  const waits = only(all.targetTime, ({ bucket }) => isWaitFor(view, bucket));
+  const found = ofThreadsIn(waits, { ...view, device: "", op: "" });
+  const onCpu = { ...times, rows: times.rows.map((row) => ({ ...row, mask: CPU_COLUMNS })) };
+  return run.sched ? joined(found, onCpu) : found;
+}
+
 /** @param {View} view */
-export const threadTimeIn = (view) => ofThreadsIn(all.threadTime, view);
+export function threadTimeIn(view) {
+  const times = knownTimes.get(view) ?? findTimes(view);
+  knownTimes.set(view, times);
+  return times;
+}
 
 /** The same in all, in the finest steps that there are. @param {View} view */
 export const timeIn = (view) =>
@@ -90,28 +112,29 @@ export const threadsIn = (view) =>
 /** The time in slow calls. @param {View} view */
 export function waitsIn(view) {
   const isFound = isFoundBy(view);
-  const kept = only(
+  return only(
     all.waits,
-    (tag) => isFound(tag) && (!view.device || isOn(devices.get(tag.device)?.name, view.device)),
+    (tag) => isFound(tag) && isSlowCallIn(view, devices.get(tag.device)?.name, tag.bucket),
   );
-  return view.op ? ofThreadsIn(kept, view) : kept;
 }
 
-/** A call with no device counts if its thread has used the chosen one. @param {View} view */
+/** A slow call has its file's device, and the operations that it waited for.
+ * @param {View} view @param {string | null | undefined} device @param {number} targets */
+export const isSlowCallIn = (view, device, targets) =>
+  isWaitFor(view, targets) || (!view.op && isOn(device, view.device));
+
+/** @param {View} view */
 export function callsIn(view) {
   const [found, isFound] = [foundBy(view.find), isFoundBy(view)];
-  const series = found?.hasTasks || view.device ? all.allCalls : all.fileCalls;
-  const anyOp = { ...view, op: "" };
-  return only(series, (tag) => {
-    if (!isFound(tag)) return false;
-    if (!view.device) return true;
-    if (tag.device) return isOn(devices.get(tag.device)?.name, view.device);
-    return (!tag.file || data.calls[tag.what].metadata) && startOf(anyOp, tag) < view.to;
-  });
+  const series = found?.hasTasks ? all.allCalls : all.fileCalls;
+  return only(
+    series,
+    (tag) => isFound(tag) && (!view.device || isOn(devices.get(tag.device)?.name, view.device)),
+  );
 }
 
 /** Says what the filters mean for threads' time. @param {View} view */
 export function whoseTime(view) {
-  if (view.device || view.op) return "of the threads that made such requests";
+  if (view.device || view.op) return "spent waiting for such requests";
   return foundBy(view.find)?.hasFiles ? "of the threads found, or that used the files found" : "";
 }

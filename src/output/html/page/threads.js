@@ -6,11 +6,11 @@ import { depthLane, transferLane } from "./devices.js";
 import { chosenFinding, chosenStall, markersIn } from "./markers.js";
 import { callName, devices, isDevice, partyOf, processes, restsOn, threadName } from "./names.js";
 import { FILTERS } from "./selection.js";
-import { timeIn, whoseTime } from "./tasks.js";
+import { threadTimeIn, timeIn, whoseTime } from "./tasks.js";
 import { count, duration, percent, whoIs } from "./units.js";
 import { choose } from "./view.js";
 
-/** @import { Column, Culprit, Lane, Link, Marker, Row, View } from "./types.d.ts" */
+/** @import { Column, Culprit, Lane, Link, Marker, Row, Series, View } from "./types.d.ts" */
 
 /** Whoever had less of a device or a CPU is not said to be in the way. */
 const LEAST_BLAME = 0.1;
@@ -42,10 +42,11 @@ export function lostLane(view, most, shown) {
   return chart(lane, columnsOf(timeIn(view), view, most), layers, count);
 }
 
-/** One thread fills its lane. @param {Lane} lane @param {Row[]} rows @param {View} view @param {number} most */
-function stateLane(lane, rows, view, most) {
-  const columns = columnsOf(all.threadTime, view, most, rows);
-  const isOne = rows.length === 1 && rows[0].tag.thread > 1;
+/** One thread fills its lane. @param {Lane} lane @param {Series<string>} series @param {View} view @param {number} most */
+function stateLane(lane, series, view, most) {
+  const columns = columnsOf(series, view, most);
+  const threads = new Set(series.rows.map(({ tag }) => tag.thread));
+  const isOne = threads.size === 1 && series.rows[0].tag.thread > 1;
   const drawn = chart(
     { ...lane, isThread: true },
     columns,
@@ -65,7 +66,8 @@ function section(heading, lanes) {
 /** @param {View} view @param {number} most @param {{ tag: Row["tag"], rows: Row[] }[]} threads @param {Marker[]} shown */
 export function threadLanes(view, most, threads, shown) {
   const stalls = Map.groupBy(shown, (it) => it.kind === "stall" && partyOf(it.item).thread);
-  const width = cellWidth(all.threadTime);
+  const times = threadTimeIn(view);
+  const width = cellWidth(times);
   const notes = [
     threads.length === 0 ? "none in this selection" : `share of time ${whoseTime(view)}`.trim(),
     !run.why && "record with --why for all of it",
@@ -75,7 +77,7 @@ export function threadLanes(view, most, threads, shown) {
     { title: "Threads", note: notes.filter(Boolean).join("; "), height: 0 },
     threads.map(({ tag, rows }) => {
       const lane = { title: threadName(tag), height: 20, markers: stalls.get(tag.thread) };
-      return stateLane(lane, rows, view, most);
+      return stateLane(lane, { ...times, rows }, view, most);
     }),
   );
 }
@@ -99,12 +101,12 @@ function culpritLane(who, device, hop, view, most) {
     all.threadRequests,
     (tag) => isIts(tag) && restsOn(devices.get(tag.device)?.name, device ?? "") && !tag.lower,
   );
-  const { rows } = only(all.threadTime, isIts);
-  const note = rows.length > 0 ? "in the way" : "in the way; not in this report";
+  const series = only(all.threadTime, isIts);
+  const note = series.rows.length > 0 ? "in the way" : "in the way; not in this report";
   const lane = { title: whoIs({ ...who, tid: null }), note, height: 36, hop };
   return requests.rows.length > 0
     ? transferLane(lane, requests, view, most)
-    : stateLane(lane, rows, view, most);
+    : stateLane(lane, series, view, most);
 }
 
 /** The chosen stall from its thread down to the device and whoever was in the way. @param {View} view @param {number} most */
@@ -114,14 +116,14 @@ export function chainLanes(view, most) {
   const last = links.at(-1);
   /** @type {Lane[]} */
   const lanes = links.map((link, i) => {
-    const { rows } = only(all.threadTime, ({ thread }) => thread === partyOf(link).thread);
+    const series = only(all.threadTime, ({ thread }) => thread === partyOf(link).thread);
     const what = [link.call && callName(link.call), `${duration(link.ns)} ${link.cause}`];
     const chosen = view.link === String(i + 1);
     const hop = { from: link.at, to: link.to, label: what.filter(Boolean).join(", "), chosen };
     const role = i === 0 ? "waits" : "waited for";
-    const note = rows.length > 0 ? role : `${role}; not in this report`;
+    const note = series.rows.length > 0 ? role : `${role}; not in this report`;
     const open = () => () => choose({ link: String(i + 1) });
-    return stateLane({ title: whoIs(link), note, height: 36, hop, open }, rows, view, most);
+    return stateLane({ title: whoIs(link), note, height: 36, hop, open }, series, view, most);
   });
   const span = last && { from: last.at, to: last.to };
   const device = last ? last.device : finding?.culprit?.device;

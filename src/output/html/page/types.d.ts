@@ -16,6 +16,7 @@ export interface Tag extends Party {
   device: number;
   /** A layer above has counted these requests too. */
   lower: number;
+  /** A latency bucket or, for a time, the number of its set of `targets`. */
   bucket: number;
   file: number;
   /** Who sent the requests, where that is another. */
@@ -37,6 +38,10 @@ export interface Row {
   numbers: number[];
   /** Earlier cells do not count. */
   from?: number;
+  /** A bit for each column that counts. */
+  mask?: number;
+  /** Its cells are narrower than those of its series, by 2 to this power. */
+  finer?: number;
 }
 
 export interface Series<Name extends string> {
@@ -145,6 +150,7 @@ export interface Culprit extends Who {
 export type Causes = Partial<Record<Cause, number>>;
 
 export interface SlowCall extends Placed {
+  targets: number;
   call: string;
   device: string | null;
   bytes: number | null;
@@ -164,6 +170,7 @@ export interface Link extends Placed {
   cause: Cause;
   ns: number;
   says: string;
+  targets: number;
   call?: string;
   device?: string;
   culprits?: Culprit[];
@@ -174,6 +181,7 @@ export interface Stall extends Placed {
   latency_ns: number;
   ongoing: boolean;
   began_earlier?: boolean;
+  gap_ns?: number;
   call: string | null;
   causes_ns: Causes;
   chain: Link[];
@@ -188,6 +196,7 @@ export interface Finding {
   text: string;
   evidence: string;
   remedy: string | null;
+  commands: string[];
   victim: (Who & { cgroup: string | null; threads: number; processes: number }) | null;
   culprit:
     | (Partial<Who> & Partial<Record<"cgroup" | "device" | "file" | "mount" | "limit", string>>)
@@ -224,6 +233,8 @@ export interface Data {
   run: Range & {
     version: string;
     time: string;
+    /** After each offset, the wall clock is so far ahead of where `time` would put it. */
+    clock_steps: [at: number, ahead: number][];
     host: string;
     kernel: string;
     cpus: number;
@@ -274,6 +285,10 @@ export interface Data {
   all_calls: Calls;
   time: Time;
   thread_time: Time;
+  /** The part of that which was for some device. */
+  target_time: Time;
+  /** What waits were for. Set i has the number i + 2. */
+  targets: [device: number, op: Op | null][][];
   /** The time in slow calls. */
   waits: Time;
   slow: Kept<SlowRequest>;

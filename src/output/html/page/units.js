@@ -65,6 +65,6 @@ export const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 /** Spells out the characters that would be invisible or reorder a line. @param {string} text */
 export const printable = (text) =>
-  text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (character) => {
-    return `\\u{${character.charCodeAt(0).toString(16)}}`;
+  text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu, (character) => {
+    return `\\u{${character.codePointAt(0)?.toString(16)}}`;
   });

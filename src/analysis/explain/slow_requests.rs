@@ -1,15 +1,23 @@
-//! What a run with `--light` can say: whether a disk was slow, and whose requests it had. It follows
-//! no waits, so it names no victim and blames nobody.
+//! What requests alone can say, with `--light` or where the waits went unseen: whether a disk was
+//! slow, and whose requests it had. That names no victim and blames nobody.
 
 use crate::model::units::duration;
 use crate::model::{DeviceRow, Finding, FindingKind, OpRow, Run, Snapshot, percent};
 
-pub fn finding(summary: &Snapshot, run: &Run) -> Finding {
-    let sum =
-        |row: &DeviceRow, figure: fn(&OpRow) -> u64| row.ops.values().map(figure).sum::<u64>();
-    let disks = || summary.devices.iter().filter(|row| row.disk.is_none());
+fn sum(row: &DeviceRow, figure: fn(&OpRow) -> u64) -> u64 {
+    row.ops.values().map(figure).sum()
+}
+
+/// The device with the most stuck requests, or else slow ones, if any has one.
+pub fn worst_device(summary: &Snapshot) -> Option<&DeviceRow> {
     let trouble = |row: &&DeviceRow| (row.stuck, sum(row, |it| it.slow));
-    let worst = summary.devices.iter().rev().max_by_key(trouble).filter(|it| trouble(it) > (0, 0));
+    summary.devices.iter().rev().max_by_key(trouble).filter(|it| trouble(it) > (0, 0))
+}
+
+/// `blindness` is the sentence on why no more is known.
+pub fn finding(summary: &Snapshot, run: &Run, blindness: &str, remedy: &str) -> Finding {
+    let disks = || summary.devices.iter().filter(|row| row.disk.is_none());
+    let worst = worst_device(summary);
     let slow = duration(run.slow);
     let requests = |count: u64| format!("{count} request{}", if count == 1 { "" } else { "s" });
     let mut evidence = Vec::new();
@@ -26,24 +34,25 @@ pub fn finding(summary: &Snapshot, run: &Run) -> Finding {
         None => format!("No request was seen to take {slow}."),
     };
     let busiest = summary.cgroups.iter().max_by_key(|row| row.activity.traffic.request_time_ns);
-    if let Some(row) = busiest.filter(|_| worst.is_some() && disks().count() == 1)
+    if let Some(row) =
+        busiest.filter(|_| run.features.light && worst.is_some() && disks().count() == 1)
         && let Some(cgroup) = row.cgroup.as_ref().filter(|it| &***it != "/")
         && let Some(share) =
             percent(row.activity.traffic.request_time_ns, summary.total.traffic.request_time_ns)
     {
         evidence.push(format!("The cgroup {cgroup} had {share:.0}% of the requests' time."));
     }
-    for row in disks().filter(|row| sum(row, |it| it.untimed) > 0) {
+    for row in disks().filter(|row| run.features.light && sum(row, |it| it.untimed) > 0) {
         evidence.push(format!(
             "The kernel did not time the requests of {}; see its queue/iostats.",
             row.device
         ));
     }
-    evidence.push("--light follows no waits, so it cannot tell who was held up, or why.".into());
+    evidence.push(blindness.into());
     let span = (summary.offset_ns, summary.offset_ns + summary.duration_ns);
     Finding {
         certain: false,
-        remedy: Some("To learn that, run again without --light.".into()),
+        remedy: Some(remedy.into()),
         ..Finding::plain(FindingKind::Unknown, text, evidence.join(" "), span)
     }
 }

@@ -1,0 +1,85 @@
+//! One mount namespace's table, as /proc shows it. Nothing here touches a mounted filesystem.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use procfs::FromBufRead;
+use procfs::process::MountInfos;
+use rustc_hash::FxHashMap;
+
+use super::devices::{Number, parse_number};
+
+#[derive(Clone)]
+pub struct Mount {
+    /// Its place in the table. A later mount hides an earlier one at the same point.
+    order: usize,
+    /// The folder or file of the filesystem that is mounted.
+    pub root: PathBuf,
+    /// That is the filesystem's top, or a subvolume's.
+    pub is_whole: bool,
+    pub point: PathBuf,
+    pub kind: String,
+    /// A device node or, for an overlay, its upper folder.
+    pub backing: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct MountTable(pub FxHashMap<Number, Vec<Mount>>);
+
+pub fn path_of(process: impl std::fmt::Display) -> String {
+    format!("/proc/{process}/mountinfo")
+}
+
+impl MountTable {
+    /// `None` for a thread that has exited, or is hidden.
+    pub fn read(path: &str) -> Option<Self> {
+        let (text, mut table) = (fs::read(path).ok()?, Self::default());
+        let infos = MountInfos::from_buf_read(String::from_utf8_lossy(&text).as_bytes()).ok()?;
+        for (order, info) in infos.into_iter().enumerate() {
+            let Some(number) = parse_number(&info.majmin) else { continue };
+            let option = |name| info.super_options.get(name).cloned().flatten();
+            let backing = option("upperdir").or(info.mount_source);
+            table.0.entry(number).or_default().push(Mount {
+                order,
+                root: unescape(&info.root),
+                is_whole: info.root == "/" || option("subvol").as_ref() == Some(&info.root),
+                point: unescape(&info.mount_point.to_string_lossy()),
+                kind: info.fs_type,
+                backing: backing.as_deref().filter(|source| source.starts_with('/')).map(unescape),
+            });
+        }
+        Some(table)
+    }
+
+    /// The mount that holds an absolute path, if that has no links in it.
+    pub fn holding(&self, path: &Path) -> Option<(Number, &Mount)> {
+        let all =
+            self.0.iter().flat_map(|(&number, mounts)| mounts.iter().map(move |it| (number, it)));
+        all.filter(|(_, mount)| path.starts_with(&mount.point))
+            .max_by_key(|(_, mount)| (mount.point.as_os_str().len(), mount.order))
+    }
+}
+
+/// The table writes white space and backslashes as three octal digits.
+fn unescape(text: &str) -> PathBuf {
+    let mut parts = text.split('\\');
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        let code = part.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
+        bytes.push(code.unwrap_or(b'\\'));
+        bytes.extend(&part.as_bytes()[if code.is_some() { 3 } else { 0 }..]);
+    }
+    OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mount_points_with_spaces_are_restored() {
+        assert_eq!(unescape(r"/mnt/my\040disk\134x"), Path::new(r"/mnt/my disk\x"));
+    }
+}
