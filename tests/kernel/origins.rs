@@ -132,8 +132,15 @@ fn writeback_is_charged_to_dirtiers_that_have_exited(kind: Fs) {
     let disk = Disk::plain(320);
     let fs = disk.mount(kind);
     let [written, mapped, old] = ["written", "mapped", "old"].map(|name| fs.file(name));
-    load(&format!("direct {mapped}; write 0 {MIB}; fsync; open {old}; write 0 65536"));
-    let watch = Watch::start(&format!("--slow 0 --device {}", disk.name));
+    load(&format!("direct {mapped}; write 0 {MIB}; fsync"));
+    // The flusher may write the old pages out before a slow start is over.
+    let start_while_dirty = |_| {
+        let before = disk.settle();
+        load(&format!("open {old}; write 0 65536"));
+        let watch = Watch::start(&format!("--slow 0 --device {}", disk.name));
+        ((disk.settle() - before).write.bytes < 65536).then_some(watch)
+    };
+    let watch = (0..4).find_map(start_while_dirty).expect("a start while pages are dirty");
     let writer = load(&format!("open {written}; write 0 65536 32"));
     let mapper = load(&format!("open {mapped}; poke 0 4096 256"));
     fs.sync();
