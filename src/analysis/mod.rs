@@ -6,6 +6,8 @@
 
 mod explain;
 mod measure;
+#[cfg(test)]
+mod simulator;
 pub mod sweep;
 #[cfg(test)]
 mod tests;

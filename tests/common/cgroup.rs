@@ -2,6 +2,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::{in_guest, wait_until};
 
 pub struct Cgroup {
     /// From the root of the hierarchy.
@@ -13,11 +16,21 @@ impl Cgroup {
     pub fn new() -> Self {
         let roots = ["", "unified", "blkio", "cpu"].map(|it| Path::new("/sys/fs/cgroup").join(it));
         let roots = roots.iter().filter(|root| root.join("cgroup.procs").exists());
-        Self::below(
-            "",
-            roots.map(PathBuf::as_path),
-            &format!("iowatch-test-{}", std::process::id()),
-        )
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let (pid, number) = (std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
+        Self::below("", roots.map(PathBuf::as_path), &format!("iowatch-test-{pid}-{number}"))
+    }
+
+    /// Gives its children the controllers of version 2. Only a guest's root is made to offer them.
+    pub fn delegated(self) -> Self {
+        if in_guest() {
+            fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +io +memory").unwrap();
+        }
+        let offered = fs::read_to_string(self.folders[0].join("cgroup.controllers"));
+        for controller in offered.unwrap_or_default().split_whitespace() {
+            self.set("cgroup.subtree_control", &format!("+{controller}"));
+        }
+        self
     }
 
     /// Drop it, and end its processes, before its parent.
@@ -70,6 +83,32 @@ impl Cgroup {
         fs::write(file.expect("the CPU controller"), (milliseconds * 1000).to_string()).unwrap();
     }
 
+    /// Its share of a CPU beside its siblings, where 100 is the default.
+    #[track_caller]
+    pub fn weigh(&self, weight: u64) {
+        let unified = self.file("cpu.weight").map(|file| (file, weight));
+        let legacy = self.file("cpu.shares").map(|file| (file, weight * 1024 / 100));
+        let (file, value) = unified.or(legacy).expect("the CPU controller");
+        fs::write(file, value.to_string()).unwrap();
+    }
+
+    /// It gets a CPU only when no sibling wants that one.
+    #[track_caller]
+    pub fn give_way(&self) {
+        fs::write(self.file("cpu.idle").expect("the CPU controller"), "1").unwrap();
+    }
+
+    pub fn pids(&self) -> Vec<u64> {
+        let listed = fs::read_to_string(self.folders[0].join("cgroup.procs")).unwrap();
+        listed.lines().map(|pid| pid.parse().unwrap()).collect()
+    }
+
+    /// Ends all processes in it and below it.
+    pub fn kill(&self) {
+        self.set("cgroup.kill", "1");
+        wait_until("its processes end", || self.figure("cgroup.events", "populated") == Some(0));
+    }
+
     /// For how long its CPU quota has stopped it.
     pub fn throttled_ns(&self) -> u64 {
         let throttled = self.figure("cpu.stat", "throttled_usec").map(|it| it * 1000);
@@ -84,7 +123,9 @@ impl Cgroup {
     /// The number after a word of a file such as `cpu.stat`, or after `total=` in a pressure file.
     #[track_caller]
     pub fn figure(&self, file: &str, word: &str) -> Option<u64> {
-        let text = fs::read_to_string(self.file(file).expect(file)).unwrap();
+        assert!(self.file(file).is_some(), "no {file} in {}", self.path);
+        let texts = self.folders.iter().flat_map(|folder| fs::read_to_string(folder.join(file)));
+        let text = String::from_iter(texts);
         text.split([' ', '=', '\n']).skip_while(|it| *it != word).nth(1)?.parse().ok()
     }
 

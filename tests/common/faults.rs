@@ -93,6 +93,7 @@ pub struct Served {
     pub bytes: u64,
     /// A rule applied to it.
     pub chosen: bool,
+    pub failed: bool,
     pub arrived: Instant,
 }
 
@@ -217,7 +218,8 @@ impl Faults {
             Some(Action::Hold) => arrived + PATIENCE,
             _ => transferred + delay,
         };
-        let served = Served { op, offset, bytes, chosen: action.is_some(), arrived };
+        let failed = matches!(action, Some(Action::Fail));
+        let served = Served { op, offset, bytes, chosen: action.is_some(), failed, arrived };
         let request = Pending { served, action, answer };
         if due == arrived {
             return Self::answer(state, request);
@@ -243,10 +245,10 @@ impl Faults {
         }
     }
 
-    fn answer(mut state: MutexGuard<State>, Pending { served, action, answer }: Pending) {
+    fn answer(mut state: MutexGuard<State>, Pending { served, answer, .. }: Pending) {
         state.served.push(served);
         drop(state);
-        answer(!matches!(action, Some(Action::Fail)));
+        answer(!served.failed);
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

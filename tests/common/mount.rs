@@ -49,8 +49,13 @@ impl Mount<'_> {
     /// Mounts on a new folder whatever these arguments of `mount` name.
     #[track_caller]
     pub fn at_scratch(arguments: &str) -> Self {
+        Self::by(|point| drop(run(&format!("mount {arguments} {point}"))))
+    }
+
+    /// Has `mount` mount something on a new folder.
+    pub fn by(mount: impl FnOnce(&str)) -> Self {
         let folder = Scratch::new();
-        run(&format!("mount {arguments} {}", folder.path));
+        mount(&folder.path);
         Self { path: folder.path.clone(), disk: None, _folder: folder }
     }
 

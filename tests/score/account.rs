@@ -1,0 +1,89 @@
+//! What the clients saw by their own clock, and the truth that follows. Times are Unix seconds.
+
+use std::ops::Range;
+use std::time::UNIX_EPOCH;
+
+use serde::{Deserialize, Serialize};
+
+use crate::grade::{BITE, Root, TOLERANCE, Truth};
+
+/// The default of `--slow`. A round that is this late for no staged reason is the machine's doing.
+const HICCUP: f64 = 0.1;
+
+pub type Span = Range<f64>;
+
+pub fn now() -> f64 {
+    UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Round {
+    from: f64,
+    to: f64,
+    pub failed: bool,
+}
+
+impl Round {
+    pub fn seconds(&self) -> f64 {
+        self.to - self.from
+    }
+
+    fn share_in(&self, span: &Span) -> f64 {
+        (self.to.min(span.end) - self.from.max(span.start)).max(0.0) / self.seconds()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Account {
+    pub staged: Truth,
+    /// The median of the healthy rounds.
+    pub usual: f64,
+    /// When the trouble was staged.
+    pub troubled: Vec<Span>,
+    pub rounds: Vec<Round>,
+    /// When the disk failed a request.
+    pub failures: Vec<f64>,
+}
+
+/// What a run should have seen.
+pub struct Outcome {
+    pub truth: Truth,
+    /// How many times as long as usual the rounds took during the trouble.
+    pub contrast: f64,
+}
+
+impl Account {
+    /// The error says why nothing can be graded.
+    pub fn outcome(&self, run: &Span) -> Result<Outcome, String> {
+        let (mut taken, mut count, mut stray, mut failed) = (0.0, 0.0, 0.0, false);
+        let mut is_troubled = false;
+        for round in &self.rounds {
+            let (share, late) = (round.share_in(run), round.seconds() - self.usual);
+            let is_late = round.seconds() >= self.usual * BITE;
+            // A trouble's backlog can outlast it.
+            is_troubled = is_troubled && is_late
+                || self.troubled.iter().any(|span| round.share_in(span) > 0.0);
+            failed |= round.failed && share > 0.0;
+            if is_troubled {
+                (taken, count) = (taken + round.seconds() * share, count + share);
+            } else if is_late && late >= HICCUP {
+                stray += late * share;
+            }
+        }
+        let contrast = if count > 0.0 { taken / count / self.usual } else { 1.0 };
+        let held = if contrast >= BITE { taken - count * self.usual } else { 0.0 };
+        let root = self.staged.root.clone().expect("what was staged");
+        let root = match (self.failures.iter().any(|at| run.contains(at)), failed) {
+            (true, true) => Some(root),
+            (true, false) => return Err("the disk's errors did not reach the clients".into()),
+            (false, true) => {
+                return Err("the clients' requests failed, and the disk's did not".into());
+            }
+            _ if stray > held * TOLERANCE => {
+                return Err(format!("something else cost the clients {stray:.2} s"));
+            }
+            _ => (held > 0.0).then_some(Root { held_ns: Some((held * 1e9) as u64), ..root }),
+        };
+        Ok(Outcome { truth: Truth { root, ..self.staged.clone() }, contrast })
+    }
+}

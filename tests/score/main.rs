@@ -1,0 +1,187 @@
+//! The verdict's score on real programs. scripts/score runs this, and docs/score.md describes it.
+//!
+//! It runs as the user. For each trial it starts itself again, as root or in a guest, and that
+//! process hands the trial's files back as a tar archive.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../../src/analysis/simulator/grade.rs"]
+mod grade;
+
+mod account;
+mod noise;
+mod plan;
+mod programs;
+mod rig;
+mod table;
+mod trial;
+mod troubles;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use clap::Parser;
+
+use common::{IOWATCH, Process, Scratch, command};
+use grade::Grade;
+use plan::Plan;
+use table::{ACCOUNT, Graded, Table};
+
+const TOP: &str = env!("CARGO_MANIFEST_DIR");
+/// From 7.0 on, emulation makes the kernel skip programs' runs all the time.
+const GUEST: &str = "6.12";
+
+/// Stages trials of real programs, grades iowatch's verdict on each, and prints a table.
+#[derive(Parser)]
+#[command(bin_name = "scripts/score")]
+struct Options {
+    /// Chooses the trials
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How many to draw, before any filter
+    #[arg(long, default_value_t = 120)]
+    trials: usize,
+    /// Grade the kept recordings again, and stage nothing
+    #[arg(long)]
+    regrade: bool,
+    /// Take CI's handful instead, and fail unless each is right with --why and a filter
+    #[arg(long, conflicts_with_all = ["seed", "trials"])]
+    fixed: bool,
+    /// Only trials with all these words: a program, trouble, onset, noise or number, or host or guest
+    filter: Vec<String>,
+    #[arg(long, hide = true)]
+    stage: Option<usize>,
+}
+
+fn target(part: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("score").join(part)
+}
+
+fn built(plan: &Plan) -> PathBuf {
+    target("programs").join(plan.program.name)
+}
+
+impl Options {
+    fn plans(&self) -> Vec<Plan> {
+        if self.fixed {
+            plan::fixed().collect()
+        } else {
+            plan::draw(self.seed).take(self.trials).collect()
+        }
+    }
+
+    /// It has all the plan's words, so that a change to the lists cannot mix up two trials.
+    fn folder(&self, plan: &Plan) -> PathBuf {
+        let set = if self.fixed { "fixed".into() } else { self.seed.to_string() };
+        target(&set).join(plan.words().join("_"))
+    }
+
+    /// `None` if it could not be staged. CI needs a grade, so one of its trials that is spoilt, and
+    /// so has no truth, is staged again.
+    fn try_out(&self, plan: &Plan) -> Option<Graded> {
+        let folder = self.folder(plan);
+        let attempt = || (self.regrade || stage_into(plan, &folder)).then(|| table::grade(&folder));
+        let mut graded = attempt()?;
+        for _ in 0..2 {
+            if let (true, Err(reason)) = (self.fixed, &graded) {
+                println!("----  {plan}: again, since {reason}");
+                graded = attempt()?;
+            }
+        }
+        Some(graded)
+    }
+}
+
+fn build(plan: &Plan) {
+    fs::create_dir_all(built(plan)).unwrap();
+    let mut shell = command("bash -ec");
+    shell.arg(plan.program.build).current_dir(built(plan));
+    Process::spawn(shell.env("SOURCES", format!("{TOP}/tests/score/servers"))).succeed();
+}
+
+fn stage_here(plan: &Plan) -> ExitCode {
+    // A trial is short, and only its end removes its disks and its limits.
+    ctrlc::set_handler(|| eprintln!("score: finishing this trial first")).unwrap();
+    let folder = Scratch::new();
+    let account = trial::stage(plan, &built(plan), Path::new(&folder.path));
+    fs::write(folder.file(ACCOUNT), serde_json::to_vec(&account).unwrap()).unwrap();
+    let archive = Command::new("tar").args(["-c", "-C", &folder.path, "."]).status().unwrap();
+    ExitCode::from(u8::from(!archive.success()))
+}
+
+/// False if it could not be staged; the reason has then been printed.
+fn stage_into(plan: &Plan, folder: &Path) -> bool {
+    let mut stager = if plan.trouble.needs_guest {
+        let mut guest = Command::new(format!("{TOP}/tests/guest/boot"));
+        guest.arg(GUEST).env("GUEST_KEEP", Path::new(IOWATCH).parent().unwrap().parent().unwrap());
+        guest
+    } else {
+        command(if rustix::process::geteuid().is_root() { "env" } else { "sudo" })
+    };
+    stager.arg(std::env::current_exe().unwrap()).args(std::env::args_os().skip(1));
+    stager.arg(format!("--stage={}", plan.number)).stdout(Stdio::piped());
+    let _ = fs::remove_dir_all(folder);
+    fs::create_dir_all(folder).unwrap();
+    // Recordings hold the whole machine's names.
+    fs::set_permissions(folder.parent().unwrap(), fs::Permissions::from_mode(0o700)).unwrap();
+    let mut stager = stager.spawn().unwrap();
+    let mut unpack = command("tar -x --no-same-owner --touch -C");
+    unpack.arg(folder).stdin(stager.stdout.take().unwrap()).stderr(Stdio::null());
+    let is_unpacked = unpack.status().unwrap().success();
+    stager.wait().unwrap().success() && is_unpacked
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let mut plans = options.plans();
+    if let Some(number) = options.stage {
+        return stage_here(&plans[number]);
+    }
+    plans.retain(|plan| options.filter.iter().all(|word| plan.words().contains(word)));
+    if plans.is_empty() {
+        let programs = Vec::from_iter(programs::PROGRAMS.iter().map(|it| it.name)).join(" ");
+        let troubles = Vec::from_iter(troubles::TROUBLES.iter().map(|it| it.name)).join(" ");
+        eprintln!("score: no trial has all of {:?}; --trials draws more", options.filter);
+        eprintln!("programs: {programs}\ntroubles: none {troubles}");
+        return ExitCode::from(2);
+    }
+    if options.regrade {
+        plans.retain(|plan| options.folder(plan).join(ACCOUNT).exists());
+        if plans.is_empty() {
+            eprintln!("score: none of those trials is kept; run it without --regrade first");
+            return ExitCode::from(2);
+        }
+    } else {
+        let programs = BTreeMap::from_iter(plans.iter().map(|plan| (plan.program.name, plan)));
+        programs.into_values().for_each(build);
+    }
+
+    let (mut table, mut spoilt, mut failed) = (Table::default(), 0, 0);
+    for plan in &plans {
+        let Some(graded) = options.try_out(plan) else {
+            println!("----  {plan}: it could not be staged");
+            failed += 1;
+            continue;
+        };
+        match graded {
+            Ok(grades) => {
+                table::print_trial(plan, &grades);
+                table.add(plan, &grades);
+                let (outcome, grade) = grades.last().unwrap();
+                let is_as_planned = outcome.truth.root.is_none() == plan.trouble.kinds.is_empty();
+                failed += usize::from(options.fixed && !(is_as_planned && *grade == Grade::Right));
+            }
+            Err(reason) => {
+                println!("----  {plan}: spoilt, since {reason}");
+                spoilt += 1;
+                failed += usize::from(options.fixed);
+            }
+        }
+    }
+    table.print();
+    println!("\n{} trials, of which {spoilt} were spoilt and {failed} failed", plans.len());
+    ExitCode::from(u8::from(failed > 0))
+}
