@@ -29,3 +29,13 @@ has_sound_qemu() {
   found=$(qemu-system-x86_64 --version 2>/dev/null | sed -n 's/.* version \([0-9.]*\).*/\1/p') &&
     printf '%s\n' "$OLDEST_QEMU" "$found" | sort --check=quiet --version-sort
 }
+
+# Usage: build_tests SUITE...   Builds those of tests/, for `suite` to find.
+build_tests() {
+  built=$(cargo_here test --no-run --message-format json-render-diagnostics "${@/#/--test=}")
+}
+
+# Usage: suite NAME   Prints the path of its program.
+suite() {
+  sed -n "s|.*\"executable\":\"\([^\"]*/deps/$1-[0-9a-f]*\)\".*|\1|p" <<<"$built"
+}

@@ -112,15 +112,13 @@ fn for_the_browser_a_chain_behind_a_neighbour() {
 
 #[test]
 fn for_the_browser_a_recorder_that_was_stopped_during_a_flood() {
-    let (disk, folder) = (Disk::plain(16), Folder::new());
-    disk.set("queue/nomerges", "2");
+    let (disk, folder) = (Disk::for_floods(), Folder::new());
     let watch = folder.record("losses", &format!("-d {}", disk.name));
     let trickle =
         format!("name steady; direct {}; repeat 50; write 0 4096; sleep 10; end", disk.path);
     load(&trickle);
     watch.0.signal(Signal::STOP);
-    let flood = "--rw=read --bs=512 --direct=1 --ioengine=libaio --iodepth=32 --cpus_allowed=0";
-    fio(&format!("--filename={} {flood} --io_size={}", disk.path, 100_000 * 512));
+    disk.flood("read", 100_000);
     watch.0.signal(Signal::CONT);
     load(&trickle);
     assert!(!folder.report("losses", watch).contains(r#""lost":{"total":0,"#));

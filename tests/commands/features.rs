@@ -56,7 +56,7 @@ fn assert_only_these_go(btf: &Btf, expected: &str) -> BTreeSet<String> {
     let before = disk.settle();
     let writer =
         load(&format!("open {file}; write 0 65536; direct {file}; aio 0 4096 5; commit 0 4096"));
-    load(&format!("name dirtier; open {file}; write {MIB} 8192"));
+    let dirtier = load(&format!("open {file}; write {MIB} 8192"));
     fs.sync();
     let gained = disk.settle() - before;
     watch.next("interval", |_| true);
@@ -76,8 +76,10 @@ fn assert_only_these_go(btf: &Btf, expected: &str) -> BTreeSet<String> {
     // Writeback is its dirtier's or nobody's, and never the flusher's.
     let has = |feature| !expected.split(' ').any(|it| it == feature);
     let processes = run.summary["processes"].list();
-    let dirtied =
-        processes.iter().find(|row| row["comm"] == "dirtier").map_or(0, |row| row["bytes"].int());
+    let dirtied = processes
+        .iter()
+        .find(|row| row["pid"] == dirtier["pid"])
+        .map_or(0, |row| row["bytes"].int());
     assert_eq!(dirtied, if has("writeback") { 8192 } else { 0 }, "without {expected}");
     assert!(
         has("writeback") || run.summary["unowned"]["bytes"].int() >= 8192,
@@ -101,10 +103,17 @@ fn assert_only_these_go(btf: &Btf, expected: &str) -> BTreeSet<String> {
 
 #[test]
 fn a_feature_whose_field_or_tracepoint_is_gone_is_dropped_alone() {
-    let mut wanted = BTreeSet::new();
-    for (paths, expected) in BREAKS {
-        wanted = assert_only_these_go(&Btf::read().rename(paths), expected);
-    }
+    let check = |breaks: &[(&str, &str)]| {
+        let wanted = breaks
+            .iter()
+            .map(|(paths, expected)| assert_only_these_go(&Btf::read().rename(paths), expected));
+        BTreeSet::from_iter(wanted.flatten())
+    };
+    let (first, second) = BREAKS.split_at(BREAKS.len() / 2);
+    let wanted = std::thread::scope(|scope| {
+        let other = scope.spawn(|| check(first));
+        &check(second) | &other.join().unwrap()
+    });
     let broken = BREAKS.iter().flat_map(|(_, features)| features.split(' '));
     assert_eq!(wanted, broken.chain(["namespace_ids"]).map(String::from).collect());
 }

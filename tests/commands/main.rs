@@ -1,5 +1,5 @@
 //! Tests of the commands that are built on capture and do not depend on the kernel's version, so
-//! that they need not run in the guests. They need root, and run one at a time.
+//! that they need not run in the guests. They need root.
 
 #[path = "../common/mod.rs"]
 mod common;

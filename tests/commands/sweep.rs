@@ -107,6 +107,35 @@ fn auto_stops_at_the_latency_target_and_repeats_in_rounds() {
 }
 
 #[test]
+fn fio_finds_the_hardware_queue_depth() {
+    let disk = Disk::parallel(64);
+    disk.set("queue/nr_requests", "4");
+    disk.faults().add(Rule::delay(ms(50)));
+    let fio = "fio --name=job --rw=randread --direct=1 --thread --numjobs={} --time_based --runtime=2 \
+               --disk_util=0 --clocksource=clock_gettime";
+    let line = format!(
+        "sweep --format json --threads 2,4,8 -d {} -- {fio} --filename={}",
+        disk.name, disk.path
+    );
+    let verdict = Process::spawn(&mut iowatch(&line)).succeed().json().pop().unwrap();
+
+    assert_eq!(
+        json!([verdict["best_threads"], verdict["limit"]]),
+        json!([4, "device"]),
+        "{verdict}"
+    );
+    // A step includes fio's start, so the nominal rate is only a ceiling.
+    let steps = verdict["steps"].list();
+    for (step, depth) in steps.iter().zip([2.0, 4.0, 4.0]) {
+        let (mean, iops) = (step["depth"].float(), step["iops"].float());
+        assert!(mean <= depth * 1.01 && iops <= depth / 0.050 * 1.05, "{step}");
+        let share = |field: &str| step[field].float() / steps[1][field].float();
+        assert_within("depth against that of 4 threads", share("depth"), depth / 4.0, 15.0);
+        assert_within("IOPS against those of 4 threads", share("iops"), depth / 4.0, 15.0);
+    }
+}
+
+#[test]
 fn computing_on_two_cpus_is_bound_by_them_at_two_threads() {
     let mut sweep = iowatch("sweep --format json --threads 1,2,4 --repeat 3 -- taskset -c 0,1");
     sweep.arg(program("load.c")).arg("repeat {}; thread; hog 600; end; end");

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::{Diskstats, Faults, MIB, Scratch, command, fuse, ms, run, wait_until};
+use super::{Diskstats, Faults, MIB, Scratch, command, fio, fuse, ms, run, wait_until};
 
 /// The sum of its reads' latencies, in milliseconds.
 pub const READ_TIME: usize = 3;
@@ -32,6 +32,21 @@ impl Disk {
     /// As fast as memory, with no faults.
     pub fn plain(mebibytes: u64) -> Self {
         Self::new(mebibytes, None)
+    }
+
+    /// A plain one on which each request stays apart, and has all its events on the CPU that made it.
+    pub fn for_floods() -> Self {
+        let disk = Self::plain(16);
+        disk.set("queue/nomerges", "2");
+        disk.set("queue/rq_affinity", "2");
+        disk
+    }
+
+    /// So many requests at full speed, in one of fio's patterns. They all go to the first CPU's ring.
+    pub fn flood(&self, pattern: &str, requests: u64) {
+        let job =
+            "--bs=512 --direct=1 --ioengine=libaio --iodepth=32 --cpus_allowed=0 --norandommap";
+        fio(&format!("--filename={} {job} --rw={pattern} --io_size={}", self.path, requests * 512));
     }
 
     /// A faulty disk that serves one request at a time, so that delays add up.

@@ -151,6 +151,14 @@ impl Run {
         self.thread(report["tid"].int())["causes_ns"][cause].float()
     }
 
+    /// The longest wait of such a thread's that has this cause, as the first link of its chain.
+    #[track_caller]
+    pub fn longest_link(&self, report: &Value, cause: &str) -> &Value {
+        let links = self.stalls(report).into_iter().map(|stall| &stall["chain"][0]);
+        let link = links.filter(|link| link["cause"] == cause).max_by_key(|link| link["ns"].int());
+        link.unwrap_or_else(|| panic!("no {cause}: {}", self.thread(report["tid"].int())))
+    }
+
     /// The kinds of the summary's findings, the most telling first.
     #[track_caller]
     pub fn findings(&self) -> Vec<&str> {

@@ -5,12 +5,10 @@ use serde_json::{Value, json};
 use crate::common::*;
 use crate::devices::*;
 
-/// The cgroup and the limit that a thread's longest link with this cause names.
+/// The cgroup and the limit that a thread's longest wait for an I/O limit names.
 #[track_caller]
-fn named(run: &Run, report: &Value, cause: &str) -> Value {
-    let links = run.stalls(report).into_iter().map(|stall| &stall["chain"][0]);
-    let link = links.filter(|link| link["cause"] == cause).max_by_key(|link| link["ns"].int());
-    let link = link.unwrap_or_else(|| panic!("no {cause}: {}", run.thread(report["tid"].int())));
+fn named(run: &Run, report: &Value) -> Value {
+    let link = run.longest_link(report, "io_limit");
     json!([link["cgroup"], link["limit"]])
 }
 
@@ -34,7 +32,7 @@ fn a_slices_tight_limit_is_named_and_not_a_loose_one_or_one_for_another_disk() {
     let run = watch.stop();
 
     for reader in &readers[..2] {
-        let named = named(&run, reader, "io_limit");
+        let named = named(&run, reader);
         assert!(named[0] == slice.path && named[1].text().contains("riops=5 "), "{named}");
     }
     assert_eq!(run.cause(&readers[2], "io_limit"), 0.0);
@@ -50,17 +48,21 @@ fn in_version_1_a_parents_throttle_does_not_bind() {
     let parent = Cgroup::new();
     let child = parent.child("child");
     parent.limit_iops(&disk.name, 5);
-    let watch = Watch::start(&format!("--slow 20ms --cgroup {}", parent.path));
-    let read = |cgroup: &Cgroup| {
-        Load::start(&format!("{} direct /dev/{}; read 0 4096 12", cgroup.enter(), disk.name))
+    let mut watch = Watch::start(&format!("--slow 20ms --cgroup {}", parent.path));
+    let read = |cgroup: &Cgroup, count: u32| {
+        Load::start(&format!("{} direct /dev/{}; read 0 4096 {count}", cgroup.enter(), disk.name))
     };
-    let [held, free] = [&parent, &child].map(read).map(|reader| reader.finish().remove(0));
+    // The limit is in use from before the child's reads until after them.
+    let held = read(&parent, 1_000_000);
+    let held_pid = watch.next("stall", |it| it["chain"][0]["cause"] == "io_limit")["pid"].clone();
+    let free = read(&child, 12).finish().remove(0);
+    assert_eq!(held_pid, held.pid());
+    drop(held);
     let watched = watch.stop();
     let path = parent.path.clone();
     drop((child, parent));
     run("umount --recursive /sys/fs/cgroup");
 
-    assert!(free["io_ns"].int() < held["io_ns"].int() / 2, "{free} {held}");
-    assert_eq!(named(&watched, &held, "io_limit")[0], path);
+    assert_eq!(named(&watched, &json!({ "tid": held_pid }))[0], path);
     assert_eq!(watched.cause(&free, "io_limit"), 0.0);
 }

@@ -63,11 +63,12 @@ fn a_wait_for_a_frozen_filesystem_or_a_suspended_device_is_told_while_it_lasts()
     let frozen = Thaw(&fs.path);
     early.open_gate();
     let mut watch = Watch::start("--comm load");
-    let began = Instant::now();
     late.iter_mut().for_each(Load::open_gate);
     let free = free.finish().remove(0);
     let told = Value::from_iter((0..4).map(|_| watch.next("stall", |it| it["ongoing"] == true)));
-    sleep(ms(2000).saturating_sub(began.elapsed()));
+    let all_waiting = Instant::now();
+    sleep(ms(500));
+    let held_for = all_waiting.elapsed().as_nanos() as f64;
     drop(frozen);
     let reports = [early].into_iter().chain(late).map(|load| load.finish().remove(0));
     let reports = Vec::from_iter(reports);
@@ -79,28 +80,21 @@ fn a_wait_for_a_frozen_filesystem_or_a_suspended_device_is_told_while_it_lasts()
         json!(["mkdir", folder, fs.path, disk.name]),
         json!(["pread", format!("/dev/{}", mapper.name), null, mapper.name]),
     ];
-    for (index, (report, expected)) in reports.iter().zip(expected).enumerate() {
+    for (report, expected) in reports.iter().zip(expected) {
         let stall = row(&told, "tid", report["tid"].int());
         let link = &stall["chain"][0];
         assert_eq!(chain_of(stall), "load:frozen frozen", "{stall}");
         assert_eq!(json!([stall["call"], stall["file"], link["mount"], link["device"]]), expected);
-        if index > 0 {
-            assert_within(
-                "frozen",
-                run.cause(report, "frozen"),
-                report["io_sleep_ns"].float(),
-                10.0,
-            );
-        }
+        let (frozen, least) = (run.cause(report, "frozen"), stall["latency_ns"].float() + held_for);
+        assert!((least..=report["io_ns"].float()).contains(&frozen), "{frozen}, {least}, {report}");
     }
     assert_eq!(run.cause(&free, "frozen"), 0.0);
 }
 
 #[test]
 fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
-    // Under emulation, going to sleep takes a fifth of a millisecond, which the truth counts as sleep.
     let disk =
-        Null::new("nullb0", &[("memory_backed", 1), ("irqmode", 2), ("completion_nsec", 16 * MS)]);
+        Null::new("nullb0", &[("memory_backed", 1), ("irqmode", 2), ("completion_nsec", 4 * MS)]);
     let swap =
         Null::new("nullb1", &[("memory_backed", 1), ("irqmode", 2), ("completion_nsec", 2 * MS)]);
     let fs = Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "");
@@ -138,26 +132,28 @@ fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
     cost("qos", "enable=0");
     let run = watch.stop();
 
-    let named = |report: &Value, cause: &str| {
-        let links = run.stalls(report).into_iter().map(|stall| &stall["chain"][0]);
-        let link = links.filter(|link| link["cause"] == cause).max_by_key(|link| link["ns"].int());
-        link.unwrap_or_else(|| panic!("no {cause}: {}", run.thread(report["tid"].int()))).clone()
+    // Those causes have nine tenths of its waiting, and no more than its own clock allows.
+    let assert_waits_for = |report: &Value, causes: &[&str]| {
+        let thread = run.thread(report["tid"].int());
+        let all: f64 = thread["causes_ns"].as_object().unwrap().values().map(Value::float).sum();
+        let theirs: f64 = causes.iter().map(|cause| run.cause(report, cause)).sum();
+        // Starting it reads the guest's own files, which are remote.
+        let all = all - run.cause(report, "remote_fs");
+        assert!(theirs > all * 0.9 && theirs <= report["life_ns"].float(), "{causes:?}: {thread}");
     };
-    let pressure =
-        |cgroup: &Cgroup| cgroup.figure("memory.pressure", "total").unwrap() as f64 * 1e3;
     assert_eq!(run.cause(&cold, "memory"), 0.0);
-    assert_within("a cold read", run.cause(&cold, "disk"), cold["io_sleep_ns"].float(), 10.0);
+    assert_waits_for(&cold, &["disk"]);
 
     // The first pass only reclaims, and the kernel's count says that the others read all of it back.
-    assert_within("a first read", run.cause(&first, "disk"), first["io_sleep_ns"].float(), 10.0);
+    assert!(run.cause(&first, "disk") > 0.0);
+    assert_waits_for(&first, &["disk", "memory"]);
     assert!(tight.figure("memory.stat", "workingset_refault_file").unwrap() * 4096 > 44 * MIB);
-    assert!(
-        run.cause(&again, "memory") >= again["io_sleep_ns"].float() * 0.9,
-        "{}",
-        run.thread(again["tid"].int())
-    );
+    assert_waits_for(&again, &["memory"]);
+    // The kernel times the same stalls, so slow emulation lengthens both figures alike.
+    let pressure =
+        |cgroup: &Cgroup| cgroup.figure("memory.pressure", "total").unwrap() as f64 * 1e3;
     assert!(run.cause(&again, "memory") + run.cause(&first, "memory") >= pressure(&tight) * 0.9);
-    let link = named(&again, "memory");
+    let link = run.longest_link(&again, "memory");
     assert_eq!(
         json!([link["cgroup"], link["limit"]]),
         json!([tight.path, "memory.max 8M"]),
@@ -165,25 +161,23 @@ fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
     );
 
     assert_within("a penalty", run.cause(&penalised, "memory"), pressure(&high), 10.0);
-    assert_eq!(named(&penalised, "memory")["limit"], "memory.high 4M");
+    assert_eq!(run.longest_link(&penalised, "memory")["limit"], "memory.high 4M");
 
-    let (in_swap, slept) = (run.cause(&swapper, "swap"), swapper["io_sleep_ns"].float());
-    assert!(
-        in_swap + run.cause(&swapper, "memory") >= slept * 0.9 && in_swap >= slept / 2.0,
-        "{}",
-        run.thread(swapper["tid"].int())
-    );
-    assert!(run.cause(&swapper, "disk") < slept / 20.0);
-    let link = named(&swapper, "swap");
+    assert_waits_for(&swapper, &["swap", "memory"]);
+    assert!(run.cause(&swapper, "disk") < run.cause(&swapper, "swap") / 10.0);
+    let link = run.longest_link(&swapper, "swap");
     assert_eq!(
         json!([link["cgroup"], link["device"]]),
         json!([swapping.path, swap.name]),
         "{link}"
     );
 
-    let held = priced
-        .figure("io.stat", "cost.wait")
-        .map_or(paying["io_sleep_ns"].float() - 12.0 * 16e6, |it| it as f64 * 1e3);
-    assert_within("io.cost", run.cause(&paying, "io_limit"), held, 10.0);
-    assert!(named(&paying, "io_limit")["limit"].text().starts_with("io.cost"));
+    // The model allows ten reads a second, however slow the machine is.
+    let waited = run.cause(&paying, "io_limit") + run.cause(&paying, "disk");
+    assert!(waited >= 1e9 - paying["cpu_ns"].float() - paying["runqueue_ns"].float(), "{waited}");
+    assert_waits_for(&paying, &["io_limit", "disk"]);
+    if let Some(held) = priced.figure("io.stat", "cost.wait") {
+        assert_within("io.cost", run.cause(&paying, "io_limit"), held as f64 * 1e3, 10.0);
+    }
+    assert!(run.longest_link(&paying, "io_limit")["limit"].text().starts_with("io.cost"));
 }

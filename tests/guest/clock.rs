@@ -11,7 +11,7 @@ use crate::devices::*;
 fn times_of_day_follow_the_clock_when_it_steps() {
     let (disk, scratch) = (scratch_disk("virtio"), Scratch::new());
     let recording = scratch.file("recording");
-    let options = format!("--format json --slow 0 -d {disk}");
+    let options = format!("--format json -i 200ms --slow 0 -d {disk}");
     let mut watch = Watch::spawn(&mut iowatch(&format!("record -o {recording} {options}")));
     let mut truths = Vec::new();
     for (block, hours) in [0, 1, -3, 2].into_iter().enumerate() {

@@ -106,7 +106,7 @@ fn every_scheduler_keeps_counts_submitters_and_times() {
     let disks = [0, 1, 2, 3].map(|number| Null::delayed(&format!("nullb{number}"), 10, 2));
     let watch = Watch::start("");
     let before = disks.each_ref().map(|disk| settled(&disk.name));
-    let mut pids = Vec::new();
+    let mut reports = Vec::new();
     for (disk, scheduler) in disks.iter().zip(schedulers) {
         set(&format!("/sys/block/{}/queue/scheduler", disk.name), scheduler);
         if scheduler == "bfq" {
@@ -123,18 +123,22 @@ fn every_scheduler_keeps_counts_submitters_and_times() {
             "direct /dev/{0}; {threads}; join; open /dev/{0}; write 0 4096 64; fsync",
             disk.name
         );
-        pids.push(load(&script)["pid"].int());
+        reports.push(load(&script));
     }
     let run = watch.stop();
 
-    for (((disk, scheduler), pid), before) in disks.iter().zip(schedulers).zip(pids).zip(before) {
+    for (((disk, scheduler), report), before) in
+        disks.iter().zip(schedulers).zip(reports).zip(before)
+    {
         let gained = settled(&disk.name) - before;
         assert!(gained.write.merges > 0, "{scheduler}: {gained:?}");
         run.assert_settled(&disk.name, gained);
-        assert_eq!(run.process(pid)["bytes"], gained.write.bytes, "{scheduler}");
+        assert_eq!(run.process(report["pid"].int())["bytes"], gained.write.bytes, "{scheduler}");
         let writes = run.op(&disk.name, "write");
-        let median = writes["device_ns"]["p50"].int();
-        assert!((10 * MS * 99 / 100..20 * MS).contains(&median), "{scheduler}: {writes}");
+        assert!(writes["device_ns"]["p50"].int() >= 10 * MS * 99 / 100, "{scheduler}: {writes}");
+        // The disk holds two at once, so more than this would be time in the scheduler's queue.
+        let on_device = writes["device_ns"]["mean"].float() * writes["count"].float();
+        assert!(on_device <= 2.0 * report["life_ns"].float(), "{scheduler}: {writes}; {report}");
         assert_eq!(run.device(&disk.name)["depth"]["max"], 2, "{scheduler}");
         if scheduler != "none" {
             assert!(writes["queue_ns"]["p90"].int() >= 5 * MS, "{scheduler}: {writes}");

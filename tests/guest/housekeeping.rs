@@ -16,26 +16,28 @@ fn a_check_is_charged_to_its_array_and_is_named_when_it_is_in_the_way() {
     });
     // The parity array comes after the start, and so may its module.
     let mirror = Raid::sized("md0", 1, &["nullb0", "nullb1"], 8);
-    let mut reader = Load::paused("direct /dev/md0", "read 7340032 4096 10");
+    let mut reader = Load::paused("direct /dev/md0", "repeat 1000000; read 7340032 4096; end");
     let mut watch = Watch::start("--calls --slow 10ms");
     let parity = Raid::sized("md1", 5, &["nullb2", "nullb3", "nullb4"], 2);
     watch.next("interval", |it| it["devices"].list().iter().any(|row| row["device"] == "md1"));
     let before = disks.each_ref().map(|disk| settled(&disk.name));
+    // It reads from before the checks until after them.
+    reader.open_gate();
+    watch.next("slow_call", |_| true);
     for array in [&mirror, &parity] {
         let folder = format!("/sys/block/{}/md", array.name);
         set(&format!("{folder}/sync_speed_min"), 1_000_000);
         set(&format!("{folder}/sync_action"), "check");
     }
-    wait_until("the check has begun", || {
-        Diskstats::read("nullb1").read.count > before[1].read.count
-    });
-    reader.open_gate();
-    reader.finish();
-    let read = |at: usize| (Diskstats::read(&disks[at].name) - before[at]).read.bytes;
     let sizes = [2 * 8 * MIB, 3 * 2 * MIB];
+    let read = |at: usize| (Diskstats::read(&disks[at].name) - before[at]).read.bytes;
+    let is_idle = |array: &str| {
+        std::fs::read_to_string(format!("/sys/block/{array}/md/sync_action")).unwrap() == "idle\n"
+    };
     wait_until("both are checked", || {
-        (0..5).map(read).sum::<u64>() >= sizes[0] + sizes[1] + 10 * 4096
+        (0..5).map(read).sum::<u64>() >= sizes[0] + sizes[1] && is_idle("md0") && is_idle("md1")
     });
+    drop(reader);
     let run = watch.stop();
 
     for (array, size) in ["md0", "md1"].into_iter().zip(sizes) {

@@ -7,17 +7,40 @@ use crate::devices::*;
 
 const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
 
+/// How long the disk holds each read once its thread is asleep.
+const HELD: u64 = 25;
+
+fn holding_disk() -> Disk {
+    let disk = Disk::parallel(16);
+    disk.faults().add(Rule::hold().op(Op::Read));
+    disk
+}
+
+/// Lets so many of a process's reads through, each after it has slept for [`HELD`].
+fn release_reads(disk: &Disk, pid: u32, count: u64) {
+    for _ in 0..count {
+        disk.faults().wait_until_holding(1);
+        let reader = procfs::process::Process::new(pid as i32).unwrap();
+        wait_until("the reader sleeps", || reader.wchan().unwrap() != "0");
+        std::thread::sleep(ms(HELD));
+        disk.faults().take_served();
+        disk.faults().release();
+        wait_until("the disk answers", || !disk.faults().take_served().is_empty());
+    }
+}
+
 #[test]
 fn threads_that_share_an_id_keep_their_own_figures() {
-    let disk = Null::delayed("nullb0", 100, 16);
+    let disk = holding_disk();
     let watch = Watch::start("--sched");
     for reads in 1..=3 {
         let script = format!("name life{reads}; direct /dev/{}; read 0 4096 {reads}", disk.name);
         // The shell starts no other process between choosing the id and using it.
         let choose = r#"echo 19999 >/proc/sys/kernel/ns_last_pid; "$0" "$1"; exit"#;
         let mut shell = command("bash -c");
-        let ended = Process::spawn(shell.arg(choose).arg(program("load.c")).arg(script)).succeed();
-        assert_eq!(ended.json()[0]["tid"], 20000);
+        let shell = Process::spawn(shell.arg(choose).arg(program("load.c")).arg(script));
+        release_reads(&disk, 20000, reads);
+        assert_eq!(shell.succeed().json()[0]["tid"], 20000);
     }
     let run = watch.stop();
 
@@ -25,9 +48,11 @@ fn threads_that_share_an_id_keep_their_own_figures() {
         for reads in 1..=3 {
             let row = row(&run.summary[table], "comm", format!("life{reads}"));
             assert_eq!((&row[id], &row["requests"]), (&json!(20000), &json!(reads)), "{row}");
-            assert!(row["io_wait_ns"].int() >= reads * 25 * MS, "{row}");
+            assert!(row["io_wait_ns"].int() >= reads * HELD * MS, "{row}");
         }
     }
+    // Only a kernel that hides threads withholds switches, and no guest's does.
+    assert_eq!(run.summary["cpu_unseen_ns"], 0);
     run.assert_plausible();
 }
 
@@ -48,12 +73,13 @@ impl Drop for Offline {
 
 #[test]
 fn a_cpu_that_is_offline_has_no_time_and_strands_no_events() {
-    let disk = Null::delayed("nullb0", 100, 16);
+    let disk = holding_disk();
     // They start before the run and end after it, since doing either waits for the guest's files.
     let open = format!("direct /dev/{}", disk.name);
     let mut readers = [(); 2].map(|()| Load::paused(&open, "pin 1; read 0 4096 7; gate"));
     let mut read_on_second_cpu = |reader: usize| {
         readers[reader].open_gate();
+        release_reads(&disk, readers[reader].pid(), 7);
         readers[reader].at_gate()
     };
     let before = settled(&disk.name);
@@ -84,7 +110,7 @@ fn a_cpu_that_is_offline_has_no_time_and_strands_no_events() {
         let thread = run.thread(report["tid"].int());
         assert_eq!(thread["requests"], 7);
         assert!(
-            (7 * 25 * MS..=report["io_ns"].int()).contains(&thread["waits_ns"]["disk"].int()),
+            (7 * HELD * MS..=report["io_ns"].int()).contains(&thread["waits_ns"]["disk"].int()),
             "{thread}"
         );
     }
@@ -116,8 +142,7 @@ fn swapping_has_its_own_origin_in_both_directions() {
 
 #[test]
 fn the_collector_dozes_without_requests_and_the_first_one_wakes_it() {
-    let disk = Disk::parallel(16);
-    disk.faults().add(Rule::hold().op(Op::Read));
+    let disk = holding_disk();
     let mut reader = Load::paused(&format!("direct {}", disk.path), "read 0 4096");
     let mut watch = Watch::start("--slow 30ms");
     let collector = procfs::process::Process::new(watch.0.pid as i32).unwrap();
@@ -131,8 +156,7 @@ fn the_collector_dozes_without_requests_and_the_first_one_wakes_it() {
     // Awake, it would sleep ten times in each.
     wait_until("it dozes through an interval", || finish_interval() <= 2);
     reader.open_gate();
-    let awake = finish_interval();
-    assert!(awake >= 5, "it slept only {awake} times");
+    wait_until("it is awake through an interval", || finish_interval() >= 5);
     disk.faults().release();
     let reader = &reader.finish()[0];
     assert_eq!(watch.stop().markers("slow", &disk.name)[0]["tid"], reader["tid"]);

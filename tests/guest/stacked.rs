@@ -122,8 +122,9 @@ fn a_delay_or_a_failure_shows_in_the_layer_that_has_it() {
     run.assert_settled(&late.name, settled(&late.name) - before[0]);
     run.assert_settled(&disk, settled(&disk) - before[1]);
     let median = |name| run.op(name, "read")["latency_ns"]["p50"].int();
-    // The target counts in jiffies, so it can be one early.
-    assert!(median(&late.name) >= 55 * MS && median(&disk) < 30 * MS, "{}", run.summary["devices"]);
+    // The target counts in jiffies, so it can be one early. Percentiles are promised to 1%.
+    let added = median(&late.name) * 101 / 100 - median(&disk) * 99 / 100;
+    assert!(added >= 55 * MS, "{}", run.summary["devices"]);
     assert!(run.markers("slow", &disk).iter().all(|marker| marker["pid"] == reader["pid"]));
     assert_eq!(run.device(&late.name)["depth"]["max"], 1);
 

@@ -2,7 +2,8 @@
 //!
 //! Builds start from a copy of the dependencies already built, and leave iowatch itself
 //! unoptimised: what is tested here is that everything it needs comes along. They run as the
-//! checkout's owner, so that root leaves nothing in that user's Cargo folder.
+//! checkout's owner, so that root leaves nothing in that user's Cargo folder, and at the lowest
+//! priority, since scripts/test runs the timed tests meanwhile.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -32,7 +33,8 @@ impl Workshop {
         let workshop = Self { folder, owner };
         workshop.shell(
             r#"mkdir -p "target/${built##*/}"
-            cp -a --reflink=auto "$built"/{.fingerprint,build,deps} "target/${built##*/}""#,
+            flock "$built/.cargo-lock" \
+                cp -a --reflink=auto "$built"/{.fingerprint,build,deps} "target/${built##*/}""#,
         );
         workshop
     }
@@ -47,7 +49,7 @@ impl Workshop {
         let cheap =
             format!("--profile {PROFILE} --config profile.{PROFILE}.package.iowatch.opt-level=0");
         let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
-        let mut shell = Command::new("bash");
+        let mut shell = command("chrt --idle 0 bash");
         shell.args(["-euo", "pipefail", "-c", script]).current_dir(&self.folder);
         shell.uid(self.owner.uid()).gid(self.owner.gid());
         shell.envs([
@@ -88,7 +90,11 @@ fn every_way_to_install_works() {
     let [binary, package] = made.lines().collect::<Vec<_>>()[..] else { panic!("{made}") };
     workshop.shell("rm -rf target");
 
-    for way in ["path", "git", "crate"] {
+    // scripts/test holds it until the timed tests are over.
+    if let Ok(quiet) = fs::File::open(format!("{TOP}/target/quiet.lock")) {
+        quiet.lock().unwrap();
+    }
+    for way in ["git", "crate"] {
         assert_marks_slow_writes(&mut Command::new(workshop.file(&format!("{way}/bin/iowatch"))));
     }
     in_an_empty_root(&workshop, binary);
@@ -96,7 +102,6 @@ fn every_way_to_install_works() {
 }
 
 fn from_cargo(workshop: &Workshop) {
-    workshop.shell(r#"cargo install --locked $cheap --root path --path "$top""#);
     // A repository of the files as they are now, whether committed or not.
     workshop.shell(
         r#"name=${PWD##*/}
@@ -107,7 +112,8 @@ fn from_cargo(workshop: &Workshop) {
         "${git[@]}" commit --quiet --no-verify --no-gpg-sign --message test
         cargo install --locked $cheap --root git --git "file://$PWD/$name""#,
     );
-    // The crate's files are dated long ago, so Cargo would take the checkout's build for theirs.
+    // `--path`, from only the crate's files. Those are dated long ago, so Cargo would take the
+    // checkout's build for theirs.
     workshop.shell(
         r#"rm -rf target/*/.fingerprint/iowatch-*
         cargo package --locked --allow-dirty --no-verify --manifest-path "$top/Cargo.toml"

@@ -107,10 +107,14 @@ fn a_waiter_leads_to_the_holder_and_the_holder_to_the_disk() {
     for waiter in queue.iter().filter(|it| it["name"] == "queued") {
         assert_eq!(chain_of(run.stall(waiter)), "queued:thread holder:disk device");
     }
+    let write = asleep(pool.last().unwrap())[0];
+    let roused = write["offset_ns"].int() + write["latency_ns"].int();
     for worker in pool.iter().filter(|it| it["name"] == "pooled") {
-        // Once roused they pass a mutex on, so one may also wait for another that lacks a CPU.
-        let lacks_cpu = |it: &&Value| it["chain"].list().last().unwrap()["cause"] == "cpu_queue";
-        assert!(run.stalls(worker).iter().all(lacks_cpu), "{:?}", run.stalls(worker));
+        // No part of its idle sleep is a stall. Once roused, it may wait for a CPU or for the mutex.
+        for stall in run.stalls(worker) {
+            let lacks_cpu = stall["chain"].list().last().unwrap()["cause"] == "cpu_queue";
+            assert!(stall["offset_ns"].int() >= roused && lacks_cpu, "{stall} before {roused}");
+        }
     }
     assert_eq!(chain_of(run.stall(&parents[0])), "parent:thread child:disk device");
     assert_eq!(asleep(&parents[1]), [&Value::Null; 0]);

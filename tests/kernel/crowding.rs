@@ -6,9 +6,7 @@ use crate::common::*;
 
 #[test]
 fn a_gap_takes_only_itself_from_a_wait() {
-    let (disk, scratch) = (Disk::plain(16), Scratch::new());
-    disk.set("queue/nomerges", "2");
-    disk.set("queue/rq_affinity", "2");
+    let (disk, scratch) = (Disk::for_floods(), Scratch::new());
     let lock = format!("open {}", scratch.file("lock"));
     let holder = Load::paused(&format!("{lock}; flock"), "funlock");
     let mut waiter = Load::paused(&lock, "flock");
@@ -17,8 +15,7 @@ fn a_gap_takes_only_itself_from_a_wait() {
     sleep(ms(2000));
     watch.0.signal(Signal::STOP);
     // It overfills the one ring that it uses.
-    let flood = "--rw=read --bs=512 --direct=1 --ioengine=libaio --iodepth=32 --cpus_allowed=0";
-    fio(&format!("--filename={} {flood} --io_size={}", disk.path, 32_000 * 512));
+    disk.flood("read", 32_000);
     sleep(ms(1000));
     watch.0.signal(Signal::CONT);
     sleep(ms(stretched(1000)));

@@ -1,4 +1,5 @@
-//! Tests on the real kernel, one module a topic. They need root, and run one at a time.
+//! Tests on the real kernel, one module a topic. They need root. scripts/test lists those that
+//! may run in parallel.
 //!
 //! Each looks only at devices and processes that it made, so that it holds on a busy machine.
 

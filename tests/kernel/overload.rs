@@ -42,7 +42,7 @@ fn assert_short_only_as_reported(run: &Run, device: &str, gained: Diskstats, lim
 
 #[test]
 fn a_collector_stopped_under_full_load_loses_only_detail_and_recovers() {
-    let (fast, slow) = (Disk::plain(16), Disk::parallel(16));
+    let (fast, slow) = (Disk::for_floods(), Disk::parallel(16));
     slow.faults().add(Rule::hold().op(Op::Read));
     let mut watch = Watch::start("--slow 5s");
     let before = [fast.settle(), slow.settle()];
@@ -53,22 +53,16 @@ fn a_collector_stopped_under_full_load_loses_only_detail_and_recovers() {
 
     watch.0.signal(Signal::STOP);
     let stopped = Instant::now();
-    let flood = format!(
-        "--filename={} --rw=randrw --bs=512 --direct=1 --ioengine=libaio --iodepth=32",
-        fast.path
-    );
-    fio(&format!("{flood} --time_based --runtime=15"));
-    // Emulation may not have filled two CPUs' rings by then.
-    let enough: u64 = if in_guest() { 50_000 } else { 100_000 };
-    if let short @ 1.. = enough.saturating_sub(transfers(fast.stats() - before[0])) {
-        fio(&format!("{flood} --norandommap --io_size={}", short * 512));
+    // One flood overfills the ring, however slow the machine is.
+    while stopped.elapsed() < ms(15_000) {
+        fast.flood("randrw", if in_guest() { 2 } else { 10 } * RING_REQUESTS);
     }
+    let held_for = stopped.elapsed().as_nanos() as u64;
     slow.faults().release();
     let early = early.finish()[0]["tid"].int();
     let reads = "thread; read 8192 4096; end; thread; read 65536 4096; end";
     let late = Load::start(&format!("direct {}; {reads}", slow.path));
     slow.faults().wait_until_holding(2);
-    std::thread::sleep(ms(15_000).saturating_sub(stopped.elapsed()));
     watch.0.signal(Signal::CONT);
 
     watch.next("interval", |interval| interval["gap_ns"] != 0);
@@ -90,16 +84,16 @@ fn a_collector_stopped_under_full_load_loses_only_detail_and_recovers() {
         untimed[0] + untimed[1] <= lost["unpaired"].int().min(may_withhold),
         "{untimed:?}, {lost}"
     );
-    // Only those that the rings held can have kept their detail. More CPUs share the room of 16.
-    let held = std::thread::available_parallelism().unwrap().get().min(16) as u64 * RING_REQUESTS;
-    assert!(lost["request_detail"].int() > transfers(gained[0]).saturating_sub(held), "{lost}");
+    // Only those that its one ring held can have kept their detail, on any number of CPUs.
+    let overflowed = transfers(gained[0]) - RING_REQUESTS - may_withhold;
+    assert!(lost["request_detail"].int() >= overflowed, "{overflowed} overflowed: {lost}");
     // The kernel's own sum of their latencies, in milliseconds.
     let reads = run.op(&fast.name, "read");
     let spent = reads["latency_ns"]["mean"].float() * reads["count"].float() / MS as f64;
     assert_within("the reads' time", spent, read_time, 10.0);
     // It ended in the gap, after most of it.
     let marker = run.markers("slow", &slow.name).into_iter().find(|it| it["sector"] == 0);
-    assert!(marker.is_some_and(|it| it["latency_ns"].int() >= 15_000 * MS), "{marker:?}");
+    assert!(marker.is_some_and(|it| it["latency_ns"].int() >= held_for), "{marker:?}");
     run.assert_plausible();
 
     let device = row(&next["devices"], "device", slow.name.as_str());
@@ -130,9 +124,7 @@ fn reads_in(span: &Value, device: &str) -> u64 {
 
 #[test]
 fn a_stopped_collector_puts_each_request_in_its_own_span_or_in_none() {
-    let disk = Disk::plain(16);
-    disk.set("queue/nomerges", "2");
-    disk.set("queue/rq_affinity", "2");
+    let disk = Disk::for_floods();
     let options = format!("--slow 1h -i 250ms -d {}", disk.name);
     let crowded = Watch::start(&options);
     fill(&crowded, "timed_totals");
@@ -145,9 +137,7 @@ fn a_stopped_collector_puts_each_request_in_its_own_span_or_in_none() {
     let end = Instant::now() + ms(seconds * 1000);
     let before = disk.settle();
     [&watch, &crowded].iter().for_each(|it| it.0.signal(Signal::STOP));
-    // Starts and issues alone fill the one ring that this uses.
-    let flood = "--rw=read --bs=512 --direct=1 --ioengine=libaio --iodepth=32 --cpus_allowed=0";
-    fio(&format!("--filename={} {flood} --io_size={}", disk.path, 25_000 * 512));
+    disk.flood("read", 25_000);
     let mut burst = |at: Instant| {
         std::thread::sleep(at.saturating_duration_since(Instant::now()));
         reader.open_gate();
@@ -183,17 +173,13 @@ fn a_stopped_collector_puts_each_request_in_its_own_span_or_in_none() {
 
 #[test]
 fn what_a_full_table_cannot_hold_is_counted_as_lost() {
-    let disk = Disk::plain(16);
+    let disk = Disk::for_floods();
     let mut watch = Watch::start("--slow 1h");
     fill(&watch, "timed_totals");
     fill(&watch, "overflow_totals");
     let before = disk.settle();
     watch.0.signal(Signal::STOP);
-    // Starts and issues alone fill the one ring that this uses.
-    let flood = "--rw=read --bs=512 --direct=1 --ioengine=libaio --iodepth=32 --cpus_allowed=0";
-    disk.set("queue/nomerges", "2");
-    disk.set("queue/rq_affinity", "2");
-    fio(&format!("--filename={} {flood} --io_size={}", disk.path, 25_000 * 512));
+    disk.flood("read", 25_000);
     let made = (disk.settle() - before).read.count;
     watch.0.signal(Signal::CONT);
     // A run that never ends must learn of it too.

@@ -50,7 +50,6 @@ fn check(waiters: usize, busy: bool) {
     let ours = summary["io_wait_ns"].float();
     // Only a kernel that hides threads withholds switches, and that time must then be declared.
     let unseen = summary["cpu_unseen_ns"].float();
-    assert!(unseen == 0.0 || !in_guest(), "{unseen} was not seen");
     assert!(ours + unseen >= least * 0.95, "{ours} and {unseen} unseen are under {least}");
     assert!(ours >= least * 0.5, "{ours} is too little of {least} to prove anything");
     assert!(ours <= idle + slack + margin, "{ours} is over the idle time, {idle}");

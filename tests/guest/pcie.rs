@@ -1,38 +1,9 @@
-//! Sweeping a device whose depth is known, and reading a PCIe link.
+//! Reading a PCIe link.
 
 use std::fs;
 
-use serde_json::json;
-
 use crate::common::*;
-use crate::devices::{Null, read_block, scratch_disk};
-
-#[test]
-fn a_sweep_with_fio_finds_the_hardware_queue_depth() {
-    let disk = Null::delayed("nullb0", 200, 4);
-    let fio = "fio --name=job --rw=randread --direct=1 --thread --numjobs={} --time_based --runtime=4 \
-               --disk_util=0 --clocksource=clock_gettime";
-    let line = format!(
-        "sweep --format json --threads 2,4,8 -d {0} -- {fio} --filename=/dev/{0}",
-        disk.name
-    );
-    let verdict = Process::spawn(&mut iowatch(&line)).succeed().json().pop().unwrap();
-
-    assert_eq!(
-        json!([verdict["best_threads"], verdict["limit"]]),
-        json!([4, "device"]),
-        "{verdict}"
-    );
-    // Emulation delays the device's timer and the threads, so the nominal rate is only a ceiling.
-    let steps = verdict["steps"].list();
-    for (step, depth) in steps.iter().zip([2.0, 4.0, 4.0]) {
-        let (mean, iops) = (step["depth"].float(), step["iops"].float());
-        assert!(mean <= depth * 1.01 && iops <= depth / 0.200 * 1.05, "{step}");
-        let share = |field: &str| step[field].float() / steps[1][field].float();
-        assert_within("depth against that of 4 threads", share("depth"), depth / 4.0, 15.0);
-        assert_within("IOPS against those of 4 threads", share("iops"), depth / 4.0, 15.0);
-    }
-}
+use crate::devices::{read_block, scratch_disk};
 
 #[test]
 fn the_link_of_a_disk_behind_a_root_port_is_what_its_registers_say() {
