@@ -6,7 +6,7 @@ use super::out::Out;
 use super::owners::Owners;
 use super::shares::{Piece, Shares};
 use super::stacking::Stacking;
-use crate::capture::wire::start_record;
+use crate::capture::wire::{start_record, to_origin};
 use crate::model::{Feature, Missing, Origin, Request};
 
 pub struct Claims {
@@ -36,7 +36,7 @@ impl Claims {
         out: &mut Out,
     ) {
         open.tid = record.tid;
-        if let Some(above) = self.stacking.above(open.disk, &open.request) {
+        if let Some(above) = self.carried_out(record, open) {
             return self.inherit(open, above);
         }
         let request = &mut open.request;
@@ -50,6 +50,14 @@ impl Claims {
             request.via =
                 self.stacking.holder(holders, record.tid, submitter.is_program).or(request.via);
         }
+    }
+
+    /// The bio above that an entry carries out. A resync may cross a program's bio by chance.
+    #[inline(always)]
+    fn carried_out(&self, record: &start_record, open: &Open) -> Option<(Request, u64)> {
+        self.stacking.above(open.disk, &open.request).filter(|(bio, _)| {
+            to_origin(record.flags) != Origin::Resync || bio.origin == Origin::Resync
+        })
     }
 
     #[inline(never)]
@@ -93,7 +101,7 @@ impl Claims {
 
     /// A bio, or a piece of one, that has been merged. `blank` is what it would be as a request.
     pub fn merge(&mut self, record: &start_record, blank: &Open, names: &mut Names, out: &mut Out) {
-        let pieces = match self.stacking.above(blank.disk, &blank.request) {
+        let pieces = match self.carried_out(record, blank) {
             Some(above) => self.inherited(&blank.request, above),
             None => vec![self.attributed(record, &blank.request, names, out)],
         };

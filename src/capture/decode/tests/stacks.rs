@@ -2,6 +2,7 @@
 
 use super::script::*;
 use crate::capture::decode::DiskFacts;
+use crate::capture::wire::{Record, origin, start_record};
 use crate::model::Loss;
 
 #[test]
@@ -37,6 +38,19 @@ fn a_clone_keeps_its_owner_through_two_layers_and_a_worker() {
             "sda Write 100+4096, for bob, took 2, device 1",
         ];
         assert_eq!(script.outcome(), expected);
+    });
+}
+
+#[test]
+fn a_resync_that_crosses_a_programs_bio_is_not_that_programs() {
+    Script::on_each_kernel(&[("sda", plain_disk()), ("md0", stacked_on(&["sda"]))], |script| {
+        let (bio, check) = (Io::new(1, 2, READ, 64, 4096), Io::new(2, 1, READ, 64, 65536));
+        script.bio_start(bio, ANN).remap(bio, 64, Io::new(3, 1, READ, 64, 4096));
+        let flags = origin::ORIGIN_RESYNC.0 as u8;
+        script.put(Record::Start(start_record { flags, ..check.start(WORKER) }));
+        script.issue(check).complete(check, FINAL, 0).bio_complete(bio);
+        let outcome = script.outcome();
+        assert!(outcome[0].starts_with("sda Read 64+65536, for (") && !outcome[0].contains("via"));
     });
 }
 
