@@ -26,12 +26,12 @@ fn retries(markers: &[&Value]) -> u64 {
 #[test]
 fn a_request_that_is_tried_again_counts_once_and_is_timed_from_its_first_start() {
     let disk = Scsi::new();
-    disk.set("device/timeout", 1);
     let watch = Watch::start(&format!("--slow 0 -d {}", disk.name));
     let before = settled(&disk.name);
     // Every fifth command meets the fault, repeats included.
     let phases = [(HOST_BUSY, 20, 4), (TRANSPORT_ERROR, 20, 4), (TIMEOUT, 6, 1)];
     let readers = phases.map(|(fault, reads, _)| {
+        disk.set("device/timeout", if fault == TIMEOUT { 1 } else { 60 });
         disk.inject("every_nth", 5);
         disk.inject("opts", fault);
         let reader = load(&format!("direct /dev/{}; read 0 4096 {reads}", disk.name));
