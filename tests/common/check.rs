@@ -15,7 +15,7 @@ pub fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// Under emulation, only lower bounds and medians of times can be trusted.
+/// Under emulation, a time can be bounded only by cause and effect.
 pub fn in_guest() -> bool {
     std::env::var_os("IOWATCH_TEST_GUEST").is_some()
 }

@@ -256,10 +256,10 @@ impl Stage {
 
             let calm = stage.findings(&format!("--cgroup {}", twin.service.path));
             let is_quiet = |it: &Value| {
+                let is_steady = it["steady"] == true
+                    && (verdict["steady"] == false || it["kind"] == "not_io_bound");
                 // Emulation can hold the twin up in other ways.
-                in_guest() && it["kind"] != verdict["kind"]
-                    || it["steady"] == true
-                        && (verdict["steady"] == false || it["kind"] == "not_io_bound")
+                is_steady || in_guest() && it["kind"] != verdict["kind"]
             };
             assert!(
                 calm.iter().all(is_quiet),

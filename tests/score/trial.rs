@@ -86,9 +86,14 @@ fn inflict(plan: &Plan, rig: &Rig, dose: &Dose, root: &mut Root, lasts: impl Fn(
     from..now()
 }
 
+/// Together, or the first would record how the second's start delays the clients.
 fn start_recorders(folder: &Path) -> [Watch; 2] {
-    RECORDINGS.map(|(name, options)| {
+    let start = |(name, options): (&str, &str)| {
         Watch::spawn(iowatch(&format!("record {options} -o")).arg(folder.join(name)))
+    };
+    std::thread::scope(|scope| {
+        let starting = RECORDINGS.map(|recording| scope.spawn(move || start(recording)));
+        starting.map(|thread| thread.join().unwrap())
     })
 }
 
