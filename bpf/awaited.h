@@ -191,6 +191,39 @@ __noinline int search_stack(u64 stack, u64 task, u32 role, struct wait_facts *fa
 	return 0;
 }
 
+/* The superblock of the struct path at `place`, if that is one, and on a remote filesystem; or 0. */
+__noinline u64 remote_path_at(u64 place)
+{
+	struct vfsmount *mount = (void *)peek(place);
+	struct dentry *dentry = (void *)peek(place + sizeof(void *));
+	struct super_block *sb;
+
+	if (!settings.with.wait_sites || (s64)mount >= 0 || (s64)dentry >= 0)
+		return 0;
+	sb = READ(mount, mnt_sb);
+	return is_remote(READ(sb, s_magic)) && READ(dentry, d_sb) == sb &&
+			       READ(READ(mount, mnt_root), d_sb) == sb
+		       ? (u64)sb
+		       : 0;
+}
+
+/* A call keeps the struct path that its walk led to near the top of the stack. */
+__noinline int find_remote_mount(u64 top, struct wait_facts *facts)
+{
+	u64 sb;
+
+	if (!settings.with.wait_sites || !facts)
+		return 0;
+	for (int i = 1; i <= WAIT_WORDS; i++) {
+		if ((sb = remote_path_at(top - i * sizeof(u64)))) {
+			facts->marks |= MARK_REMOTE;
+			facts->device = FETCH((struct super_block *)sb, s_dev);
+			break;
+		}
+	}
+	return 0;
+}
+
 /* The process of the lock that `link` is the list entry of, if another waits for it; or 0. */
 __noinline int blocking_process(u64 link)
 {

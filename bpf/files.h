@@ -26,6 +26,11 @@ static __always_inline u64 place(u64 key, u64 page_index)
 	return key << PLACE_REGION_BITS | (region & ((1 << PLACE_REGION_BITS) - 1));
 }
 
+static __always_inline bool is_type(struct inode *inode, u16 type)
+{
+	return (READ(inode, i_mode) & S_IFMT) == type;
+}
+
 static __always_inline struct dentry *dentry_of(struct inode *inode)
 {
 	void *alias = settings.with.files ? READ(inode, i_dentry.first) : NULL;

@@ -5,8 +5,10 @@
 #include "calls.h"
 #include "dirty.h"
 #include "memory.h"
+#include "replies.h"
 #include "sched.h"
 #include "survey.h"
+#include "survey_sockets.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -18,6 +20,9 @@ struct wire_types {
 	enum start_flag start_flag;
 	enum sleep_kind sleep;
 	enum wait_mark mark;
+	enum plain_mark plain_mark;
+	enum wake_kind wake_kind;
+	enum reply_flag reply_flag;
 	enum hold_kind hold;
 	enum complete_flag complete_flag;
 	enum switch_flag switch_flag;
@@ -32,6 +37,7 @@ struct wire_types {
 	struct disk_record disk_record;
 	struct file_record file_record;
 	struct lone_record lone_record;
+	struct address_record address_record;
 	struct maps_record maps_record;
 	struct stack_record stack_record;
 	struct frames_record frames_record;

@@ -53,9 +53,18 @@ enum {
 /* Macros of the kernel, and so not in BTF. They are the same from 5.15 on. */
 #define TASK_INTERRUPTIBLE 0x1
 #define TASK_UNINTERRUPTIBLE 0x2
+#define TASK_STOPPED 0x4
+#define TASK_TRACED 0x8
 #define TASK_DEAD 0x80
 #define TASK_WAKEKILL 0x100
 #define TASK_NOLOAD 0x400
+#define TASK_FROZEN 0x8000
+#define JOBCTL_STOP_SIGMASK 0xffff
+/* A stop, a trap for a debugger, or a freeze. */
+#define JOBCTL_PENDING 0x9a0000
+#define SIGSTOP 19
+#define SIGTTOU 22
+#define PF_EXITING 0x4
 #define PF_IO_WORKER 0x10
 #define PF_MEMALLOC 0x800
 #define PF_KTHREAD 0x200000
@@ -63,6 +72,11 @@ enum {
 #define S_IFREG 0100000
 #define S_IFBLK 0060000
 #define S_IFDIR 0040000
+#define S_IFIFO 0010000
+#define S_IFSOCK 0140000
+#define FMODE_READ 1
+#define POLLIN 1
+#define POLLOUT 4
 #define S_ENCRYPTED 0x4000
 #define REQ_OP_MASK 0xff
 #define REQ_OP_READ 0
@@ -88,11 +102,25 @@ enum {
 #define DMF_BLOCK_IO_FOR_SUSPEND 1
 #define BLKCG_MAX_POLS 6
 #define XA_CHUNK_SIZE 64
+#define XA_CHUNK_SHIFT 6
+#define FUTEX_PRIVATE_FLAG 0x80
 #define FUTEX_CMD_MASK 0x7f
-#define FUTEX_WAIT 0
 #define FUTEX_LOCK_PI 6
-#define FUTEX_WAIT_BITSET 9
 #define FUTEX_LOCK_PI2 13
+#define FUTEX_TID_MASK 0x3fffffff
+#define FUTEX_WAITERS 0x80000000
+#define AF_UNIX 1
+#define AF_INET 2
+#define AF_INET6 10
+#define SOCK_STREAM 1
+#define SOCK_SEQPACKET 5
+#define IPPROTO_TCP 6
+#define TCP_ESTABLISHED 1
+#define TCP_CLOSE_WAIT 8
+#define TCP_LISTEN 10
+#define SHUTDOWN_MASK 3
+#define MSG_PEEK 2
+#define MSG_ERRQUEUE 0x2000
 
 enum req_flag_bits {
 	__REQ_SYNC,
@@ -108,7 +136,8 @@ enum blkdev_dio_flags {
 };
 enum cgroup_subsys_id {
 	io_cgrp_id,
-	memory_cgrp_id
+	memory_cgrp_id,
+	freezer_cgrp_id
 };
 
 #define REQ(flag) (1u << bpf_core_enum_value(enum req_flag_bits, __REQ_##flag))
@@ -161,16 +190,22 @@ struct cgroup_root {
 	int hierarchy_id;
 };
 
-struct cgroup {
-	struct kernfs_node *kn;
-	struct cgroup_root *root;
-	int level;
-};
-
 struct cgroup_subsys_state {
 	struct cgroup *cgroup;
 	struct cgroup_subsys_state *parent;
 	u64 serial_nr;
+};
+
+struct cgroup_freezer_state {
+	u32 freeze;
+};
+
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+	struct cgroup_root *root;
+	int level;
+	struct cgroup_freezer_state freezer;
 };
 
 struct blkcg {
@@ -250,7 +285,16 @@ struct nsproxy {
 	struct mnt_namespace *mnt_ns;
 };
 
+struct xarray {
+	void *xa_head;
+};
+
+struct idr {
+	struct xarray idr_rt;
+};
+
 struct pid_namespace {
+	struct idr idr;
 	struct ns_common ns;
 };
 
@@ -261,6 +305,7 @@ struct upid {
 
 struct pid {
 	unsigned int level;
+	struct hlist_head tasks[1];
 	struct upid numbers[1];
 };
 
@@ -281,6 +326,10 @@ struct wait_queue_entry {
 	void *private;
 	void *func;
 	struct list_head entry;
+};
+
+struct wait_queue_head {
+	struct list_head head;
 };
 
 struct wait_page_queue {
@@ -319,6 +368,11 @@ struct dentry___with_union {
 	} d_u;
 };
 
+struct vfsmount {
+	struct dentry *mnt_root;
+	struct super_block *mnt_sb;
+};
+
 struct path {
 	struct dentry *dentry;
 };
@@ -347,10 +401,6 @@ struct super_block {
 	struct dentry *s_root;
 	struct block_device *s_bdev;
 	struct sb_writers s_writers;
-};
-
-struct xarray {
-	void *xa_head;
 };
 
 struct xa_node {
@@ -396,7 +446,7 @@ struct inode {
 struct file {
 	struct inode *f_inode;
 	struct address_space *f_mapping;
-	unsigned int f_flags;
+	unsigned int f_flags, f_mode;
 	s64 f_pos;
 	void *private_data;
 };
@@ -498,8 +548,17 @@ struct io_worker {
 	struct io_wq_work *cur_work;
 };
 
+typedef struct {
+	unsigned long sig[1];
+} sigset_t;
+
+struct sigpending {
+	sigset_t signal;
+};
+
 struct signal_struct {
 	atomic_t live;
+	struct sigpending shared_pending;
 };
 
 struct thread_info {
@@ -524,8 +583,9 @@ struct thread_struct {
 
 struct task_struct {
 	struct thread_info thread_info;
-	unsigned int __state;
-	unsigned int flags;
+	unsigned int __state, saved_state;
+	unsigned int flags, ptrace;
+	unsigned long jobctl;
 	void *stack;
 	u8 on_cpu;
 	struct sched_entity se;
@@ -533,17 +593,21 @@ struct task_struct {
 	struct mm_struct *mm;
 	unsigned int in_iowait : 1;
 	unsigned int in_memstall : 1;
+	unsigned int frozen : 1;
 	int pid;
 	int tgid;
-	struct task_struct *real_parent;
+	struct task_struct *real_parent, *parent;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
+	struct hlist_node pid_links[1];
 	void *worker_private;
 	u64 start_time;
 	char comm[16];
 	struct files_struct *files;
 	struct io_uring_task *io_uring;
 	struct signal_struct *signal;
+	sigset_t blocked;
+	struct sigpending pending;
 	struct css_set *cgroups;
 	struct nameidata *nameidata;
 	struct fs_struct *fs;
@@ -669,6 +733,86 @@ struct request___before_5_17 {
 	} ref;
 };
 
+struct in6_addr {
+};
+
+typedef struct {
+	struct net *net;
+} possible_net_t;
+
+struct sock_common {
+	u32 skc_daddr, skc_rcv_saddr;
+	u16 skc_dport, skc_num, skc_family;
+	u8 skc_state;
+	possible_net_t skc_net;
+	struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
+	atomic64_t skc_cookie;
+};
+
+struct sk_buff_head {
+	u32 qlen;
+};
+
+struct socket_wq {
+	struct wait_queue_head wait;
+};
+
+struct socket {
+	struct sock *sk;
+	struct socket_wq wq;
+};
+
+struct sock {
+	struct sock_common __sk_common;
+	struct sk_buff_head sk_receive_queue;
+	struct socket *sk_socket;
+	u32 sk_max_ack_backlog;
+	u16 sk_protocol, sk_type;
+	u8 sk_shutdown;
+};
+
+struct inet_bind_bucket {
+	signed char fastreuse;
+};
+
+struct inet_connection_sock {
+	struct inet_bind_bucket *icsk_bind_hash;
+};
+
+struct tcp_sock {
+	u32 copied_seq;
+};
+
+struct sockaddr_un {
+	char sun_path[108];
+};
+
+struct unix_address {
+	struct {
+		atomic_t refs;
+	} refcnt;
+	int len;
+	struct sockaddr_un name[1];
+};
+
+struct unix_sock {
+	struct unix_address *addr;
+	struct sock *peer;
+};
+
+struct poll_wqueues {
+	struct task_struct *polling_task;
+};
+
+struct epitem {
+	struct eventpoll *ep;
+};
+
+struct eppoll_entry {
+	struct epitem *base;
+	struct wait_queue_entry wait;
+};
+
 struct bpf_iter_meta {
 	struct seq_file *seq;
 };
@@ -676,6 +820,11 @@ struct bpf_iter_meta {
 struct bpf_iter__task {
 	struct bpf_iter_meta *meta;
 	struct task_struct *task;
+};
+
+struct bpf_iter__task_file {
+	struct task_struct *task;
+	struct file *file;
 };
 
 #if defined(__TARGET_ARCH_x86)

@@ -52,7 +52,7 @@ static __always_inline int read_pages(const struct page_facts *page, u32 flags,
 		purpose->origin = ORIGIN_METADATA;
 		return 0;
 	}
-	if (!in_kernel && args_of(regs) >= ARGS_READ && args_of(regs) <= ARGS_FILE)
+	if (!in_kernel && args_of(regs) >= ARGS_READ && args_of(regs) <= ARGS_WRITE)
 		file = file_at(files, REGS_ARG0(regs));
 	/* A page being read from swap has no mapping yet; a user's buffer always has one. */
 	if (page->swap_backed)

@@ -5,11 +5,6 @@
 #include "files.h"
 #include "functions.h"
 
-static __always_inline bool is_type(struct inode *inode, u16 type)
-{
-	return (READ(inode, i_mode) & S_IFMT) == type;
-}
-
 /* How far a bio has come in its current segment. */
 static __always_inline u32 offset_in_segment(struct bio *bio)
 {

@@ -7,6 +7,8 @@
 /* The system call that a task is in. */
 struct caller {
 	u64 task;
+	/* They are saved at the top of its stack. */
+	u64 registers;
 	u64 arguments[3];
 	/* An enum call_args. */
 	u32 args;
@@ -17,6 +19,7 @@ struct caller {
 static __always_inline struct caller caller_of(u64 task, struct pt_regs *regs, bool is_current)
 {
 	return (struct caller){ task,
+				address_of(regs),
 				{ REGS_ARG0(regs), REGS_ARG1(regs), REGS_ARG2(regs) },
 				args_of(regs),
 				is_current };

@@ -150,6 +150,15 @@ static __always_inline u64 least(u64 a, u64 b)
 	return a < b ? a : b;
 }
 
+/* The logarithm, rounded down; 0 for 0. It has no branch to mispredict, or to verify. */
+static __always_inline u32 octave_of(u64 number)
+{
+#pragma unroll
+	for (int shift = 1; shift < 64; shift *= 2)
+		number |= number >> shift;
+	return __builtin_popcountll(number >> 1);
+}
+
 /* From a task's stack to its registers, which is the same for all. */
 static u64 regs_offset;
 

@@ -31,6 +31,7 @@ enum record_kind {
 	RECORD_FORK,
 	RECORD_DIRTY,
 	RECORD_CALL,
+	RECORD_REPLY,
 	/* The ring is full, and drops what follows. */
 	RECORD_GAP,
 	/* In a BPF ring buffer. Each begins with a struct shared_header. */
@@ -43,6 +44,7 @@ enum record_kind {
 	RECORD_STACK,
 	RECORD_FRAMES,
 	RECORD_LONE,
+	RECORD_ADDRESS,
 };
 
 /* src/capture/wire.rs turns each value of these two into the model's, by name. */
@@ -88,6 +90,11 @@ enum sleep_kind {
 	SLEEP_DOUBTFUL,
 	/* Any other sleep, with --why. */
 	SLEEP_PLAIN,
+	/*
+	 * Stopped. `subject` is the signal, if one did that; `party` is its sender, or else the
+	 * debugger; and `device` is the cgroup that is frozen.
+	 */
+	SLEEP_STOPPED,
 };
 
 enum wait_mark {
@@ -113,10 +120,43 @@ enum wait_mark {
 	MARK_PAGE = 0x200,
 	MARK_INODE_LOCK = 0x400,
 	MARK_ADDRESS_SPACE = 0x800,
-	/* The futex is a mutex, by the way in which it is waited on. */
-	MARK_MUTEX = 0x1000,
 	/* `file` is open for direct I/O. */
-	MARK_DIRECT = 0x2000,
+	MARK_DIRECT = 0x1000,
+};
+
+/* In place of those, for SLEEP_PLAIN. At most one of the first three is set. */
+enum plain_mark {
+	/* The futex is a mutex, and `party` is the thread that it names as its owner. */
+	PLAIN_MUTEX = 1,
+	/* It writes to a pipe or socket that is full. `subject` is the key of the reader's end. */
+	PLAIN_FULL = 2,
+	/* It watches a connection for an answer. `subject` is the key of the server's end. */
+	PLAIN_ASKED = 4,
+	/* It watches nothing else. */
+	PLAIN_SOLE = 8,
+	/* It has slept for that same answer before. */
+	PLAIN_AGAIN = 0x10,
+	/* The socket that is full was accepted, so the reader is a client. */
+	PLAIN_TO_CLIENT = 0x20,
+	/* It has read a request, and has neither answered it nor set it aside. */
+	PLAIN_IN_HAND = 0x40,
+};
+
+enum wake_kind {
+	WAKE_PLAIN,
+	/* The waker asked for more than one sleeper on a futex to be woken. */
+	WAKE_BROADCAST,
+	/* The waker is exiting, or sent a signal, or did not bring the answer that is awaited. */
+	WAKE_NO_ANSWER,
+};
+
+enum reply_flag {
+	/* The server watched the connection for more input while the request was open. */
+	REPLY_WATCHED = 1,
+	/* The sender had just read an answer, for which it had waited most of that time. */
+	REPLY_RELAYED = 2,
+	/* It is no reply: ONE_WAY_ARRIVALS have been read with no answer between them. */
+	REPLY_ONE_WAY = 4,
 };
 
 enum hold_kind {
@@ -266,22 +306,23 @@ struct switch_record {
 
 struct wake_record {
 	RECORD_HEAD;
-	u16 unused;
+	u16 how;
 	u32 tid;
 	/* With --why; 0 for an interrupt. */
 	u32 waker;
-	u32 unused_too;
+	u32 unused;
 };
 
 /* What is known of a sleep. Zero is unknown. */
 struct wait_facts {
 	/* The key of the file that the system call names. */
 	u64 file;
-	/* See the marks. For SLEEP_PLAIN, the call's first argument. */
+	/* See the marks. For SLEEP_PLAIN with none, it stands for the call's first argument. */
 	u64 subject;
 	/* The key of a RECORD_FRAMES. */
 	u32 frames;
 	u32 party;
+	/* For SLEEP_PLAIN on a socket, the key of a RECORD_ADDRESS. */
 	u32 device;
 	/* The system call's number plus CALL_BIAS, so that a fault's is 1. */
 	u16 call;
@@ -341,6 +382,20 @@ struct call_record {
 	u64 source;
 };
 
+struct reply_record {
+	RECORD_HEAD;
+	u16 flags;
+	/* The thread that sent it, and the one that read the request. */
+	u32 tid;
+	u32 reader;
+	/* The keys of a RECORD_ADDRESS, and of the server's end of the connection. */
+	u32 address;
+	u32 connection;
+	u32 unused;
+	u64 latency;
+	u64 unread;
+};
+
 union record {
 	struct any_record any;
 	struct start_record start;
@@ -357,6 +412,7 @@ union record {
 	struct fork_record fork;
 	struct dirty_record dirty;
 	struct call_record call;
+	struct reply_record reply;
 };
 
 _Static_assert(sizeof(union record) == sizeof(struct any_record), "a record outgrows its slot");
@@ -408,6 +464,16 @@ enum limit {
 	STACK_CHUNK = 4096,
 	STACK_BYTES = 8 * STACK_CHUNK,
 	STACKS_PER_SECOND = 100,
+	KNOWN_ADDRESSES = 4096,
+	ADDRESS_BYTES = 112,
+	/* The connections that can have a request open at once. */
+	CONNECTIONS = 16384,
+	ONE_WAY_ARRIVALS = 3,
+	REPLY_ROWS = 4096,
+	/* As BIN_BITS, for replies: a bin's middle is within 3.1%. */
+	REPLY_BIN_BITS = 4,
+	/* The keys that one search through all open files can look for. */
+	WANTED_OWNERS = 256,
 };
 
 enum loss {
@@ -417,6 +483,7 @@ enum loss {
 	LOSS_CALLS,
 	LOSS_STACKS,
 	LOSS_MARKERS,
+	LOSS_REPLIES,
 	LOSS_KINDS
 };
 
@@ -425,6 +492,7 @@ struct cpu_state {
 	u64 head;
 	u64 shedding;
 	u64 lost[LOSS_KINDS];
+	u64 unused_here[7];
 	u64 tail;
 	/* The collector dozes, and wants to be woken when a request begins. */
 	u64 alarm;
@@ -485,6 +553,52 @@ struct totals {
 	u32 cgroup;
 	/* Requests, in equal parts of the octave. */
 	u32 bins[1 << BIN_BITS];
+};
+
+/*
+ * A connection on which a request has been open lately. One that is idle may lose its place to
+ * another at any time.
+ */
+struct connection {
+	/* Its struct sock, and that one's cookie, since an address is soon reused. */
+	u64 sock;
+	u64 cookie;
+	/* When the oldest data arrived that has not been read. */
+	u64 arrived;
+	/* When the request that has been read arrived, and when it was read. */
+	u64 request_arrived;
+	/* On a connection that a server has opened: when it last sent. */
+	u64 request_read;
+	/* The thread that last read from it. */
+	u32 reader;
+	/* Since the last reply. */
+	u8 arrivals;
+	u8 is_watched;
+	/* The last read left some data behind. */
+	u8 has_more;
+	/* From here on, what survey_connections last found. */
+	u8 is_open;
+	u32 address;
+	u32 key;
+	/* That of the socket whose process must answer: its own or, until accepted, the listener. */
+	u32 owner_key;
+	u32 unused;
+};
+
+/* The prompt replies of one process, on one CPU, within one doubling of latency. */
+struct reply_row {
+	/* The process above 16 bits of CPU and 8 of the latency's logarithm; 0 if the row is free. */
+	u64 key;
+	u64 time;
+	u64 max;
+	u64 bins[1 << REPLY_BIN_BITS];
+	u64 unused[5];
+};
+
+/* Who has a socket, or the reading end of a pipe. */
+struct owner {
+	u32 tgid;
+	u32 is_shared;
 };
 
 /* What a kernel function tells about a bio that it completes, or a stack that it is in. */
@@ -552,6 +666,7 @@ enum call_args {
 	ARGS_READ,
 	ARGS_READ_AT,
 	ARGS_FILE,
+	ARGS_WRITE,
 	ARGS_SYNC_FILE,
 	/* and for these it may be a folder's. */
 	ARGS_METADATA,
@@ -576,6 +691,8 @@ enum call_args {
 	ARGS_UNSAID,
 	ARGS_FUTEX,
 	ARGS_SEND,
+	ARGS_POLL,
+	ARGS_EPOLL,
 };
 
 /*
@@ -609,6 +726,11 @@ struct features {
 	u8 calls;
 	u8 stacks;
 	u8 why;
+	u8 stops;
+	u8 mutexes;
+	u8 backpressure;
+	u8 replies;
+	u8 unused[4];
 };
 
 /* The kernel's ids of the structs that addresses are cast to; all 0 if it has no such cast. */
@@ -623,6 +745,8 @@ struct casts {
 
 struct settings {
 	u64 slow;
+	/* A reply that takes less is prompt, and may be summed. */
+	u64 prompt;
 	struct casts casts;
 	u32 page_shift;
 	/* The inode of the collector's PID namespace; 0 for the initial one. */
@@ -707,6 +831,16 @@ struct lone_record {
 	struct complete_record end;
 	u32 device_age;
 	u32 cgroup;
+};
+
+/* It replaces the one whose key is the same modulo KNOWN_ADDRESSES. */
+struct address_record {
+	struct shared_header header;
+	u32 key;
+	u16 family;
+	/* The port; for a Unix socket, the length of its name. */
+	u16 number;
+	u8 bytes[ADDRESS_BYTES];
 };
 
 struct maps_record {

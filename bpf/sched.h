@@ -46,7 +46,7 @@ static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum
 	open_wait(LOAD(task, pid));
 	if (sleep == SLEEP_ASYNC)
 		report_context();
-	if (!settings.with.calls || LOAD(task, flags) & PF_KTHREAD || !READ(task, mm) ||
+	if (!settings.with.calls || sleep == SLEEP_STOPPED || LOAD(task, flags) & PF_KTHREAD || !READ(task, mm) ||
 	    !is_watched(LOAD(task, tgid)))
 		return 0;
 	regs = (void *)bpf_task_pt_regs(task);
@@ -121,13 +121,14 @@ int task_switch(u64 *ctx)
 	return 0;
 }
 
-static __always_inline int report_wake(u32 tid, u32 waker)
+static __always_inline int report_wake(u32 tid, u32 waker, u32 how)
 {
 	struct slot slot = claim();
 
 	if (slot.record) {
 		slot.record->wake.tid = tid;
 		slot.record->wake.waker = waker;
+		slot.record->wake.how = how;
 		seal(slot, RECORD_WAKE);
 	}
 	return 0;
@@ -137,7 +138,7 @@ SEC("tp_btf/sched_wakeup")
 int task_wake(u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
-	u32 tid = LOAD(task, pid);
+	u32 tid = LOAD(task, pid), waker, how = WAKE_PLAIN;
 	bool waited = close_wait(tid);
 
 	if (!waited && !settings.with.sched)
@@ -147,8 +148,9 @@ int task_wake(u64 *ctx)
 	if (settings.with.stacks && waited)
 		stack_at_wake(task);
 	if (!settings.with.why)
-		return report_wake(tid, 0);
-	report_wake(tid, take_waker(tid));
+		return report_wake(tid, 0, WAKE_PLAIN);
+	waker = take_waker(tid, &how);
+	report_wake(tid, waker, how);
 	check_quota(address_of(task));
 	return 0;
 }
@@ -160,7 +162,7 @@ int task_first_wake(u64 *ctx)
 	struct task_struct *task = (void *)ctx[0];
 
 	introduce(task);
-	return report_wake(LOAD(task, pid), 0);
+	return report_wake(LOAD(task, pid), 0, WAKE_PLAIN);
 }
 
 SEC("tp_btf/sched_process_fork")

@@ -66,15 +66,6 @@ static __always_inline u64 span_end(u64 offset)
 	return least(until, schedule.end);
 }
 
-/* The logarithm, rounded down; 0 for 0. It has no branch to mispredict, or to verify. */
-static __always_inline u32 octave_of(u64 number)
-{
-#pragma unroll
-	for (int shift = 1; shift < 64; shift *= 2)
-		number |= number >> shift;
-	return __builtin_popcountll(number >> 1);
-}
-
 __noinline int add_to_totals(struct summand *more)
 {
 	struct totals_key key = {};

@@ -8,31 +8,13 @@
 #include "awaited.h"
 #include "contexts.h"
 #include "ending.h"
+#include "plain.h"
+#include "stops.h"
 
 /* A lock's function is within this many frames of the tracing, and words of the stack's end. */
 #define LOCK_FRAMES 10
 #define LOCK_WORDS 48
 #define OVERLAY_MAGIC 0x794c7630
-#define SLEEPER_BITS 13
-
-/* A cache line for the threads whose ids agree in their low SLEEPER_BITS. */
-struct sleeper {
-	/* A hash of the latest RECORD_WAIT of one of them. */
-	u64 said;
-	/* With --why: one that is being woken, above the thread that does so. */
-	u64 waking;
-	u64 unused[6];
-};
-
-/* Only a mapped array begins on a cache line. */
-MAPPED_ARRAY(sleepers, struct sleeper, 1 << SLEEPER_BITS);
-
-static __always_inline struct sleeper *sleeper_of(u32 tid)
-{
-	u32 index = tid % (1 << SLEEPER_BITS);
-
-	return bpf_map_lookup_elem(&sleepers, &index);
-}
 
 static __always_inline bool has_descriptor(enum call_args args)
 {
@@ -65,6 +47,8 @@ static __always_inline enum sleep_kind sleep_of(struct task_struct *task, u32 st
 
 	if ((state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE)
 		return BPF_CORE_READ_BITFIELD(task, in_iowait) ? SLEEP_IO : SLEEP_BLOCKED;
+	if (is_stopped(task, state))
+		return SLEEP_STOPPED;
 	if (!(settings.with.async_waits || settings.with.wait_sites) ||
 	    !(state & TASK_INTERRUPTIBLE) || LOAD(task, flags) & PF_KTHREAD)
 		return otherwise;
@@ -183,14 +167,6 @@ __noinline int lock_role(u64 code, u32 count)
 	return ROLE_NONE;
 }
 
-static __always_inline bool is_mutex(u32 operation, u32 value)
-{
-	operation &= FUTEX_CMD_MASK;
-	/* The C libraries and Rust all say "locked, and waited for" with 2. */
-	return operation == FUTEX_LOCK_PI || operation == FUTEX_LOCK_PI2 ||
-	       (value == 2 && (operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET));
-}
-
 /* All that needs no stack. True if one should be taken. */
 __noinline int examine_sleep(struct caller *caller, u32 sleep, u32 state, struct wait_facts *facts)
 {
@@ -203,6 +179,9 @@ __noinline int examine_sleep(struct caller *caller, u32 sleep, u32 state, struct
 	task = (void *)caller->task;
 	reads = is_read(caller->args);
 	device = examine_call(caller, facts);
+	/* A call to a server can be killed, and by then the walk along its path may be over. */
+	if (has_path(caller->args) && state & TASK_WAKEKILL && !(facts->marks & MARK_REMOTE))
+		find_remote_mount(caller->registers, facts);
 	is_direct = sleep == SLEEP_ASYNC || facts->marks & MARK_DIRECT;
 	if (examine_limits(caller->task, reads, is_direct, device, facts) || sleep != SLEEP_IO)
 		return sleep != SLEEP_ASYNC;
@@ -228,18 +207,18 @@ static __always_inline void gather_facts(void *ctx, struct task_struct *task, en
 
 	if (!settings.with.wait_reasons)
 		return;
+	if (sleep == SLEEP_STOPPED) {
+		examine_stop(caller.task, state, facts);
+		return;
+	}
 	if (!(LOAD(task, flags) & (PF_KTHREAD | PF_IO_WORKER))) {
 		struct pt_regs *regs = regs_of(task);
 
 		caller = caller_of(caller.task, regs, ctx);
 		facts->call = call_of(regs) + CALL_BIAS;
 	}
-	if (sleep == SLEEP_PLAIN) {
-		facts->subject = caller.arguments[0];
-		if (caller.args == ARGS_FUTEX && is_mutex(caller.arguments[1], caller.arguments[2]))
-			facts->marks = MARK_MUTEX;
-		return;
-	}
+	if (sleep == SLEEP_PLAIN)
+		return examine_plain(&caller, facts);
 	if (!examine_sleep(&caller, sleep, state, facts))
 		return;
 	frames = frames_for(ctx ? FRAMES_OF_SWITCH : FRAMES_OF_SURVEY);

@@ -35,33 +35,56 @@ static __always_inline bool is_own_doing(void *ctx, struct task_struct *task)
 		return !is_program || REGS_CALL(regs) != -1;
 	args = args_of(regs);
 	if (!is_program ||
-	    (args != ARGS_SEND && args != ARGS_FILE && args != ARGS_CLOSE && args != ARGS_SENDFILE))
+	    (args != ARGS_SEND && args != ARGS_WRITE && args != ARGS_CLOSE && args != ARGS_SENDFILE))
 		return false;
 	frames = frames_for(FRAMES_OF_WAKER);
 	return frames && bpf_get_stack(ctx, frames, sizeof(*frames), 0) > 0 &&
 	       is_own_packet(frames);
 }
 
+/* A signal is pending, or a stop, before its thread is woken for it. */
+static __always_inline bool is_signalled(struct task_struct *task)
+{
+	u64 pending = peek((u64)&task->pending.signal) | peek((u64)&READ(task, signal)->shared_pending.signal);
+
+	return pending & ~peek((u64)&task->blocked) || READ(task, jobctl) & JOBCTL_PENDING;
+}
+
+static __always_inline enum wake_kind kind_of_wake(struct task_struct *waker, struct task_struct *task, u32 tid)
+{
+	struct pt_regs *regs = regs_of(waker);
+
+	if (LOAD(waker, flags) & PF_EXITING || is_signalled(task) || lacks_answer(tid))
+		return WAKE_NO_ANSWER;
+	return args_of(regs) == ARGS_FUTEX && (u32)REGS_ARG2(regs) > 1 ? WAKE_BROADCAST : WAKE_PLAIN;
+}
+
 SEC("tp_btf/sched_waking")
 int task_waking(u64 *ctx)
 {
-	struct task_struct *waker = bpf_get_current_task_btf();
-	u64 tid = LOAD((struct task_struct *)ctx[0], pid);
+	struct task_struct *waker = bpf_get_current_task_btf(), *task = (void *)ctx[0];
+	u32 tid = LOAD(task, pid);
 	struct sleeper *sleeper = sleeper_of(tid);
 
-	if (sleeper)
-		sleeper->waking = is_own_doing(ctx, waker) ? tid << 32 | LOAD(waker, pid) : 0;
+	if (!sleeper)
+		return 0;
+	sleeper->waking = 0;
+	if (!is_own_doing(ctx, waker))
+		return 0;
+	sleeper->wake_kind = kind_of_wake(waker, (void *)address_of(task), tid);
+	sleeper->waking = note_about(tid, LOAD(waker, pid));
 	return 0;
 }
 
-/* The thread that is waking this one, or 0. A note serves once. */
-static __always_inline u32 take_waker(u32 tid)
+/* The thread that is waking this one, or 0; and how. A note serves once. */
+static __always_inline u32 take_waker(u32 tid, u32 *how)
 {
 	struct sleeper *sleeper = sleeper_of(tid);
-	u64 note = sleeper ? sleeper->waking : 0;
+	u32 waker = sleeper ? noted(sleeper->waking, tid) : 0;
 
-	if (!sleeper || note >> 32 != tid)
-		return 0;
-	sleeper->waking = 0;
-	return note;
+	if (sleeper && waker) {
+		sleeper->waking = 0;
+		*how = sleeper->wake_kind;
+	}
+	return waker;
 }

@@ -89,6 +89,7 @@ impl Analysis {
             Event::Clock => {
                 measure.find_stuck();
                 explain.release_stalls(measure.now, &mut measure.reports);
+                measure.judge_sleeps(false);
                 measure.find_ongoing(false);
                 explain.episodes(measure);
                 explain.tell_findings(measure);
@@ -125,6 +126,7 @@ impl Analysis {
             self.cut(self.next_cut);
         }
         self.explain.release_all(&mut self.measure.reports);
+        self.measure.judge_sleeps(true);
         self.measure.find_ongoing(true);
         self.explain.episodes(&mut self.measure);
         let is_empty = |last: &Snapshot| {

@@ -102,7 +102,8 @@ fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
 /// Its option, or its name as words.
 fn subject(feature: Feature) -> String {
     let (initial, rest) = feature.name().split_at(1);
-    match Features::default().wants(feature) {
+    let is_part_of_why = feature.comes_with_why() && feature != Feature::Why;
+    match Features::default().wants(feature) || is_part_of_why {
         true if feature == Feature::IoLimits => "I/O limits".into(),
         true => initial.to_uppercase() + &rest.replace('_', " "),
         false => format!("--{feature}"),

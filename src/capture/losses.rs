@@ -6,13 +6,14 @@ use super::rings::Rings;
 use super::wire;
 use crate::model::{Event, Loss, PerLoss};
 
-const KINDS: [(wire::loss, Loss); 6] = [
+const KINDS: [(wire::loss, Loss); 7] = [
     (wire::loss::LOSS_RECORDS, Loss::RingFull),
     (wire::loss::LOSS_TABLE, Loss::TableFull),
     (wire::loss::LOSS_NAMES, Loss::Names),
     (wire::loss::LOSS_CALLS, Loss::Calls),
     (wire::loss::LOSS_STACKS, Loss::Stacks),
     (wire::loss::LOSS_MARKERS, Loss::Markers),
+    (wire::loss::LOSS_REPLIES, Loss::Replies),
 ];
 
 #[derive(Default)]

@@ -16,8 +16,10 @@ mod losses;
 mod mapped;
 mod modules;
 mod notices;
+mod other_ends;
 mod programs;
 mod refusal;
+mod replies;
 mod rings;
 mod selection;
 #[cfg(feature = "bench")]
@@ -59,6 +61,11 @@ const CHORE_PERIOD: Nanos = 50 * MILLISECOND;
 /// So many records are merged before any is decoded, so that their threads can be loaded together.
 const MERGED: usize = 32;
 
+/// How often to look for requests that stay unanswered and writers that stay blocked, and the age
+/// from which those are of interest.
+const SOCKET_PERIOD: Nanos = 200 * MILLISECOND;
+const SOCKET_AGE: Nanos = 100 * MILLISECOND;
+
 /// How often counts are held against diskstats during a run.
 const AUDIT_PERIOD: Nanos = 5 * SECOND;
 
@@ -88,6 +95,8 @@ pub struct Capture {
     losses: losses::Losses,
     modules: modules::Modules,
     totals: totals::Totals,
+    replies: Option<replies::Replies>,
+    other_ends: other_ends::OtherEnds,
     /// With `--light`.
     census: Option<census::Census>,
     spans: Spans,
@@ -97,6 +106,7 @@ pub struct Capture {
     clock: Clock,
     started: Bracket,
     next_chores: Nanos,
+    next_sockets: Nanos,
     next_audit: Nanos,
     missing: Missing,
     /// How long to sleep, if the last drain was held up.
@@ -167,7 +177,10 @@ impl Capture {
             programs.set_schedule(wire::schedule { start, interval, end, step });
             start
         });
+        let replies = programs.has(Feature::Replies).then(|| replies::Replies::open(&programs));
         let mut capture = Self {
+            replies: replies.transpose()?,
+            other_ends: other_ends::OtherEnds::default(),
             programs,
             rings,
             shared,
@@ -184,6 +197,7 @@ impl Capture {
             clock,
             started,
             next_chores: 0,
+            next_sockets: 0,
             next_audit: start + AUDIT_PERIOD,
             missing,
             nap: None,
@@ -290,6 +304,17 @@ impl Capture {
             self.next_audit = now + AUDIT_PERIOD;
             self.shared.queue().push(self.clock.now(), Notice::Diskstats(least));
         }
+        if chores {
+            // What was summed a moment after an interval's end still counts for that interval.
+            let until = self.decoder.time(until);
+            self.fetch_replies(if now < until + CHORE_PERIOD { until } else { now });
+        }
+        if now >= self.next_sockets {
+            self.next_sockets = now + SOCKET_PERIOD;
+            for notice in self.survey_sockets(now - SOCKET_AGE) {
+                self.shared.queue().push(self.clock.now(), notice);
+            }
+        }
         if self.drain(self.decoder.time(until), emit) && self.decoder.is_waiting_for_room() {
             self.decoder.resume_at(self.clock.now());
             self.survey(false)?;
@@ -311,6 +336,13 @@ impl Capture {
             self.check_presence(true);
             self.survey_cpus();
             self.fetch_totals(true);
+            let ended = self.clock.now().min(self.decoder.time(end));
+            self.fetch_replies(ended);
+            for notice in self.survey_sockets(ended) {
+                self.fetch_names();
+                self.shared.queue().bring_names_forward(ended);
+                self.shared.queue().push(ended, notice);
+            }
             let last = self.clock.now();
             self.persist(|this| this.drain(last.min(this.decoder.time(end)), emit));
             self.hotplug.check_disks(last);
@@ -352,6 +384,30 @@ impl Capture {
                 shared.queue().push(decoder.time(at), notice);
             }
         }
+    }
+
+    /// They count at the time `at`, or at the end of the run if that is earlier.
+    fn fetch_replies(&mut self, at: Nanos) {
+        let at = at.min(self.decoder.time(self.spans.end));
+        for notice in self.replies.iter_mut().flat_map(replies::Replies::take_sums) {
+            self.shared.queue().push(at, notice);
+        }
+    }
+
+    /// Looks for the requests and the blocked writers that are older than the time `before`. The
+    /// notices may need names that the search itself has sent.
+    fn survey_sockets(&mut self, before: Nanos) -> Vec<Notice> {
+        let Self { replies, other_ends, programs, decoder, clock, .. } = self;
+        let open = replies.as_ref().map(|replies| replies.unanswered(programs, before));
+        let full = Vec::from_iter(decoder.full_since(before));
+        let unread = open.iter().flatten().filter(|it| it.reader == 0).map(|it| it.owner_key);
+        let owners = other_ends.find(unread.chain(full.iter().copied()), programs, *clock);
+        let sole = |key| owners.get(&key).filter(|it| it.is_shared == 0).map(|it| (key, it.tgid));
+        let owned = |it: wire::connection| (it, owners.get(&it.owner_key).map_or(0, |it| it.tgid));
+        let readers = Some(Vec::from_iter(full.into_iter().filter_map(sole)));
+        let readers = readers.filter(|readers| !readers.is_empty()).map(Notice::Readers);
+        let open = open.map(|open| Notice::Unanswered(open.into_iter().map(owned).collect()));
+        open.into_iter().chain(readers).collect()
     }
 
     /// Reads the ring buffers, and returns the time up to which it has.
@@ -426,6 +482,9 @@ impl Capture {
     fn survey(&mut self, first: bool) -> Result<()> {
         let began = self.clock.now();
         self.survey_cpus();
+        if first {
+            self.programs.survey_mutexes();
+        }
         let listed = self.programs.survey_tasks(|| _ = self.shared.fetch(self.clock.now()))?;
         let busy =
             |disk: &&Block| disk.has_requests() && !(disk.has_statistics() && disk.is_idle());

@@ -10,10 +10,11 @@ use anyhow::{Context, Result};
 use libbpf_rs::{AsRawLibbpf, MapCore, RingBuffer, RingBufferBuilder, libbpf_sys};
 
 use super::wire::{
-    self, cgroup_record, disk_record, file_record, found_request, frames_record, lone_record,
-    maps_record, record_kind, shared_header, stack_record, task_record, thread_record,
+    self, address_record, cgroup_record, connection, disk_record, file_record, found_request,
+    frames_record, lone_record, maps_record, record_kind, shared_header, stack_record, task_record,
+    thread_record,
 };
-use crate::model::{Frame, Nanos, Sums};
+use crate::model::{Frame, Nanos, ReplySums, Sums};
 
 pub enum Notice {
     Thread(Box<thread_record>),
@@ -50,6 +51,13 @@ pub enum Notice {
         cgroup: u32,
         sums: Box<Sums>,
     },
+    Address(Box<address_record>),
+    /// Those of the process with this id. The decoder fills in the thread.
+    ReplySums(u32, Box<ReplySums>),
+    /// The connections with an open request, each with the process that has its socket, or 0.
+    Unanswered(Vec<(connection, u32)>),
+    /// The process that alone reads each of these pipes and sockets.
+    Readers(Vec<(u32, u32)>),
     /// The requests that each of these disks has completed in the run, at least, by diskstats.
     Diskstats(Vec<(String, u64)>),
 }
@@ -147,6 +155,7 @@ impl Notices {
             record_kind::RECORD_DISK => wire::read(bytes).map(Notice::Disk),
             record_kind::RECORD_FILE => wire::read(bytes).map(Box::new).map(Notice::File),
             record_kind::RECORD_LONE => wire::read(bytes).map(Notice::Lone),
+            record_kind::RECORD_ADDRESS => wire::read(bytes).map(Box::new).map(Notice::Address),
             record_kind::RECORD_MAPS => wire::read(bytes).map(Notice::Maps),
             record_kind::RECORD_STACK => wire::read(bytes).map(Box::new).map(Notice::Stack),
             record_kind::RECORD_FRAMES => {
@@ -179,6 +188,7 @@ impl Notices {
                     | Notice::Cgroup(_)
                     | Notice::Disk(_)
                     | Notice::File(_)
+                    | Notice::Address(_)
                     | Notice::Frames(..)
             ) {
                 *due = time.min(*due);

@@ -26,7 +26,7 @@ use super::wire::{
 };
 use super::{Options, functions, selection, syscalls};
 use crate::host::namespaces;
-use crate::model::{Feature, Kind, Missing};
+use crate::model::{Feature, Kind, LONG_WAIT, Missing};
 
 const SHARED_BYTES: u32 = 2 << 20;
 const SHARED_BYTES_WITH_STACKS: u32 = 8 << 20;
@@ -113,6 +113,7 @@ impl Programs {
         let settings = &mut data.ok_or(Refusal::Other("they have no settings".into()))?.settings;
         settings.pid_namespace = plan.pid_namespace.unwrap_or(0);
         settings.slow = options.slow;
+        settings.prompt = options.slow.min(LONG_WAIT);
         settings.light = light.into();
         settings.page_shift = rustix::param::page_size().ilog2();
         settings.flush_seq_flag = support.flush_seq_flag;
@@ -145,6 +146,11 @@ impl Programs {
             calls: has(Feature::Calls).into(),
             stacks: has(Feature::Stacks).into(),
             why: has(Feature::Why).into(),
+            stops: has(Feature::Stops).into(),
+            mutexes: has(Feature::Mutexes).into(),
+            backpressure: has(Feature::Backpressure).into(),
+            replies: has(Feature::Replies).into(),
+            unused: Default::default(),
         };
         functions::fill(settings);
         syscalls::fill(settings);
@@ -155,6 +161,11 @@ impl Programs {
         let shared_bytes =
             if has(Feature::Stacks) { SHARED_BYTES_WITH_STACKS } else { SHARED_BYTES };
         open.maps.shared_ring.set_max_entries(shared_bytes)?;
+        if has(Feature::Replies) {
+            open.maps.connections.set_max_entries(limit::CONNECTIONS.0)?;
+            open.maps.talkers.set_max_entries(open.maps.sleepers.max_entries())?;
+            open.maps.reply_rows.set_max_entries(limit::REPLY_ROWS.0)?;
+        }
         // The core has arrays, hashes and rings itself. A kernel may lack the other kinds of map.
         let reports_bios = has(Feature::Merges) || has(Feature::StackedDevices);
         open.maps.bio_reporter.set_autocreate(reports_bios)?;
@@ -189,6 +200,17 @@ impl Programs {
         programs.call_exit.set_autoload(has(Feature::Calls));
         programs.survey_symbol.set_autoload(has(Feature::Stacks) || has(Feature::WaitReasons));
         programs.task_waking.set_autoload(has(Feature::Why));
+        programs.signal_sent.set_autoload(has(Feature::Stops));
+        programs.survey_mutexes.set_autoload(has(Feature::Mutexes) && has(Feature::EarlierWaits));
+        programs.survey_owners.set_autoload(has(Feature::Backpressure));
+        for program in [
+            &mut programs.data_arrived,
+            &mut programs.data_read,
+            &mut programs.data_sent,
+            &mut programs.survey_connections,
+        ] {
+            program.set_autoload(has(Feature::Replies));
+        }
         for (is_traced, pair) in [
             (true, [&mut programs.reclaim_begin, &mut programs.reclaim_end]),
             (
@@ -345,7 +367,7 @@ fn is_for_bios(program: &Program) -> bool {
     BIO_PROGRAMS.iter().any(|&name| program.name() == name)
 }
 
-fn share(map: &dyn MapCore) -> Result<Mapped, Refusal> {
+pub fn share(map: &dyn MapCore) -> Result<Mapped, Refusal> {
     Mapped::of_map(map.as_fd(), map.max_entries() as usize * map.value_size() as usize)
         .map_err(|error| Refusal::Other(format!("cannot map their memory: {error}")))
 }

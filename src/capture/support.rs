@@ -29,6 +29,8 @@ pub struct Support {
     pub compaction: bool,
     /// System calls are traced.
     calls: bool,
+    /// So are the arrival, the reading and the sending of a socket's data.
+    sockets: bool,
     /// The kernel can name its functions.
     symbols: bool,
     /// `sched_switch` passes the state that the task left in.
@@ -125,6 +127,7 @@ impl Support {
             cgroup_reclaim: arguments("mm_vmscan_memcg_reclaim_begin").is_some(),
             compaction: arguments("mm_compaction_begin").is_some(),
             calls: arguments("sys_enter").is_some(),
+            sockets: arguments("sk_data_ready").is_some(),
             symbols: btf.type_by_name::<Func>("kallsyms_lookup_name").is_some(),
             switch_state: switch_arguments >= 4,
             casts: casts {
@@ -139,17 +142,21 @@ impl Support {
         })
     }
 
-    /// Those of `wanted` that the kernel was built without.
+    /// Those of `wanted` that the kernel is known to lack, without trying them.
     pub fn lacks(&self, wanted: &[Feature]) -> Missing {
-        let option = |feature| match feature {
-            Feature::Calls if !self.calls => Some("CONFIG_FTRACE_SYSCALLS"),
-            Feature::Origins | Feature::WaitReasons if !self.symbols => Some("CONFIG_KALLSYMS"),
+        let reason = |feature| match feature {
+            Feature::Calls if !self.calls => {
+                Some("the kernel was built without CONFIG_FTRACE_SYSCALLS")
+            }
+            Feature::Origins | Feature::WaitReasons if !self.symbols => {
+                Some("the kernel was built without CONFIG_KALLSYMS")
+            }
+            Feature::Replies if !self.sockets => {
+                Some("the kernel lacks the socket tracepoints of Linux 6.3")
+            }
             _ => None,
         };
-        let absence = |&feature| {
-            let reason = format!("the kernel was built without {}", option(feature)?);
-            Some(Absence { feature, reason })
-        };
+        let absence = |&feature| Some(Absence { feature, reason: reason(feature)?.into() });
         Missing(wanted.iter().filter_map(absence).collect())
     }
 }

@@ -1,16 +1,21 @@
-//! Asks the kernel how things stand, through the programs of bpf/survey.h.
+//! Asks the kernel how things stand, through the programs that the collector runs itself.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::fd::AsRawFd;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use libbpf_rs::{Iter, ProgramInput, ProgramMut, libbpf_sys};
+use libbpf_rs::{Iter, MapCore, MapFlags, ProgramInput, ProgramMut, libbpf_sys};
 
 use super::programs::Programs;
-use super::wire::{self, found_request, limit, task_record};
+use super::wire::{self, found_request, limit, owner, task_record};
 use crate::host::devices::Block;
-use crate::model::{Feature, Name};
+use crate::model::{Feature, Name, Nanos};
+
+const MUTEX_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Runs a program, and returns its result.
 fn run(program: &ProgramMut, arguments: &[u64], cpu: Option<u32>) -> Option<i32> {
@@ -51,6 +56,45 @@ impl Programs {
             pause();
         }
         Ok(bytes.chunks(size_of::<task_record>()).filter_map(wire::read).collect())
+    }
+
+    /// Notes who owns each mutex that a thread sleeps on, for [`Self::survey_tasks`]. That reads
+    /// other processes' memory, which can be stalled, so it is left to itself after a moment.
+    pub fn survey_mutexes(&self) {
+        let program = &self.skeleton.progs.survey_mutexes;
+        let Some(Ok(mut tasks)) = program.autoload().then(|| Iter::new(&program.attach()?)) else {
+            return;
+        };
+        let (done, has_ended) = mpsc::channel();
+        let read = move || done.send(tasks.read_to_end(&mut Vec::new()));
+        if thread::Builder::new().spawn(read).is_ok() {
+            let _ = has_ended.recv_timeout(MUTEX_PATIENCE);
+        }
+    }
+
+    /// Marks the connections that have had a request open since `before`, and counts them.
+    pub fn survey_connections(&self, before: Nanos) -> i32 {
+        run(&self.skeleton.progs.survey_connections, &[before], None).unwrap_or(0)
+    }
+
+    /// Who has each of these sockets, or reads each of these pipes. It looks at every open file.
+    pub fn survey_owners(&self, keys: &[u32]) -> Vec<(u32, owner)> {
+        let (owners, unknown) = (&self.skeleton.maps.owners, [0; size_of::<owner>()]);
+        let is_entered =
+            |key: &&u32| owners.update(&key.to_ne_bytes(), &unknown, MapFlags::ANY).is_ok();
+        let entered = Vec::from_iter(keys.iter().filter(is_entered));
+        if let Ok(mut files) =
+            self.skeleton.progs.survey_owners.attach().and_then(|link| Iter::new(&link))
+        {
+            // The iterator pauses with an error after each million files.
+            while files.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {}
+        }
+        let take = |&key: &u32| {
+            let found = owners.lookup(&key.to_ne_bytes(), MapFlags::ANY);
+            owners.delete(&key.to_ne_bytes()).ok()?;
+            Some((key, wire::read(&found.ok()??)?))
+        };
+        entered.into_iter().filter_map(take).collect()
     }
 
     /// The requests that are on a disk now.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::decode::{DiskFacts, Host};
+use super::decode::{DiskFacts, Host, MountNames};
 use crate::host::devices::{Block, Number};
 use crate::host::limits::Limit;
 use crate::host::mounts::{Mounts, User};
@@ -49,9 +49,11 @@ impl Host for Sysfs {
         self.mounts.device(filesystem, user).map(|block| block.name)
     }
 
-    fn mount(&mut self, filesystem: Number, user: User) -> (Option<Name>, Option<Name>) {
+    fn mount(&mut self, filesystem: Number, user: User) -> MountNames {
         let point = self.mounts.point(filesystem, user).map(|it| it.to_string_lossy().into());
-        (point, self.mounts.kind(filesystem, user).map(Name::from))
+        let (kind, server) =
+            self.mounts.any(filesystem, user).map(|it| (it.kind, it.server)).unzip();
+        MountNames { point, kind: kind.map(Name::from), server: server.flatten().map(Name::from) }
     }
 
     fn has_reclaimed(&mut self) -> bool {

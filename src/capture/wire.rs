@@ -2,7 +2,7 @@
 
 use plain::Plain;
 
-use crate::model::{Name, Nanos, Op, Origin, RAW_STATUS};
+use crate::model::{Name, Nanos, Op, Origin, RAW_STATUS, WakeKind};
 
 #[allow(
     warnings,
@@ -15,13 +15,15 @@ mod skeleton {
 }
 
 pub use skeleton::types::{
-    any_record, bio_complete_record, call_args, call_flag, call_record, casts, cgroup_record,
-    client_record, complete_flag, complete_record, cpu_record, cpu_state, dirty_record,
-    disk_record, features, file_record, fork_record, found_request, frames_record, function_role,
-    hold_kind, hold_record, id_bucket, limit, lone_record, loss, maps_record, module_fields, op,
-    origin, record_kind, remap_record, request_record, schedule, settings, shared_header,
+    address_record, any_record, bio_complete_record, call_args, call_flag, call_record, casts,
+    cgroup_record, client_record, complete_flag, complete_record, connection, cpu_record,
+    cpu_state, dirty_record, disk_record, features, file_record, fork_record, found_request,
+    frames_record, function_role, hold_kind, hold_record, id_bucket, limit, lone_record, loss,
+    maps_record, module_fields, op, origin, owner, plain_mark, record_kind, remap_record,
+    reply_flag, reply_record, reply_row, request_record, schedule, settings, shared_header,
     sleep_kind, stack_record, start_flag, start_record, switch_flag, switch_record, task_record,
-    task_state, thread_record, totals, totals_key, wait_facts, wait_mark, wait_record, wake_record,
+    task_state, thread_record, totals, totals_key, wait_facts, wait_mark, wait_record, wake_kind,
+    wake_record,
 };
 pub use skeleton::{IowatchSkel, IowatchSkelBuilder, OpenIowatchSkel};
 
@@ -42,6 +44,9 @@ plain!(
     maps_record,
     stack_record,
     frames_record,
+    address_record,
+    connection,
+    owner,
     task_record
 );
 plain!(
@@ -62,6 +67,7 @@ plain!(
     fork_record,
     dirty_record,
     call_record,
+    reply_record,
     totals,
     totals_key
 );
@@ -126,6 +132,7 @@ records! {
     Fork(fork_record) = RECORD_FORK,
     Dirty(dirty_record) = RECORD_DIRTY,
     Call(call_record) = RECORD_CALL,
+    Reply(reply_record) = RECORD_REPLY,
     Gap(any_record) = RECORD_GAP,
 }
 
@@ -167,6 +174,38 @@ impl wait_facts {
     #[inline]
     pub fn has(&self, mark: wait_mark) -> bool {
         u32::from(self.marks) & mark.0 != 0
+    }
+
+    /// For a plain sleep.
+    #[inline]
+    pub fn shows(&self, mark: plain_mark) -> bool {
+        u32::from(self.marks) & mark.0 != 0
+    }
+}
+
+impl connection {
+    /// When its open request arrived; 0 if it has none.
+    pub fn since(&self) -> Nanos {
+        if self.is_read() { self.request_arrived } else { self.arrived }
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.request_arrived != 0
+    }
+}
+
+impl reply_record {
+    pub fn has(&self, flag: reply_flag) -> bool {
+        u32::from(self.flags) & flag.0 != 0
+    }
+}
+
+#[inline]
+pub fn to_wake_kind(field: u16) -> WakeKind {
+    match wake_kind(field.into()) {
+        wake_kind::WAKE_BROADCAST => WakeKind::Broadcast,
+        wake_kind::WAKE_NO_ANSWER => WakeKind::NoAnswer,
+        _ => WakeKind::Plain,
     }
 }
 

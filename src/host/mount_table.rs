@@ -23,6 +23,8 @@ pub struct Mount {
     pub kind: String,
     /// A device node or, for an overlay, its upper folder.
     pub backing: Option<PathBuf>,
+    /// For NFS and SMB, as it was given to `mount`.
+    pub server: Option<String>,
 }
 
 #[derive(Default)]
@@ -40,6 +42,8 @@ impl MountTable {
         for (order, info) in infos.into_iter().enumerate() {
             let Some(number) = parse_number(&info.majmin) else { continue };
             let option = |name| info.super_options.get(name).cloned().flatten();
+            let server = info.mount_source.as_deref().and_then(|it| server(&info.fs_type, it));
+            let server = server.map(String::from);
             let backing = option("upperdir").or(info.mount_source);
             table.0.entry(number).or_default().push(Mount {
                 order,
@@ -47,6 +51,7 @@ impl MountTable {
                 is_whole: info.root == "/" || option("subvol").as_ref() == Some(&info.root),
                 point: unescape(&info.mount_point.to_string_lossy()),
                 kind: info.fs_type,
+                server,
                 backing: backing.as_deref().filter(|source| source.starts_with('/')).map(unescape),
             });
         }
@@ -59,6 +64,15 @@ impl MountTable {
             self.0.iter().flat_map(|(&number, mounts)| mounts.iter().map(move |it| (number, it)));
         all.filter(|(_, mount)| path.starts_with(&mount.point))
             .max_by_key(|(_, mount)| (mount.point.as_os_str().len(), mount.order))
+    }
+}
+
+/// The host in `host:/export`, or in `//host/share`.
+fn server<'a>(kind: &str, source: &'a str) -> Option<&'a str> {
+    match kind {
+        "nfs" | "nfs4" => Some(source.split_once(":/")?.0),
+        "cifs" | "smb3" => source.strip_prefix("//")?.split('/').next(),
+        _ => None,
     }
 }
 
@@ -77,6 +91,18 @@ fn unescape(text: &str) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_server_is_the_host_in_the_source() {
+        let sources = [
+            ("nfs4", "filer:/a:/b"),
+            ("nfs", "[fd00::1]:/"),
+            ("cifs", "//nas/home"),
+            ("ext4", "/dev/sda"),
+        ];
+        let servers = sources.map(|(kind, source)| server(kind, source));
+        assert_eq!(servers, [Some("filer"), Some("[fd00::1]"), Some("nas"), None]);
+    }
 
     #[test]
     fn mount_points_with_spaces_are_restored() {

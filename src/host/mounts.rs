@@ -94,8 +94,9 @@ impl Mounts {
         })
     }
 
-    pub fn kind(&mut self, filesystem: Number, user: User) -> Option<String> {
-        self.find(filesystem, user, |mounts| Some(mounts.first()?.kind.clone()))
+    /// One of a filesystem's mounts, for what they all have in common.
+    pub fn any(&mut self, filesystem: Number, user: User) -> Option<Mount> {
+        self.find(filesystem, user, |mounts| mounts.first().cloned())
     }
 
     /// The device of a filesystem, even one with a made-up number such as btrfs or an overlay.

@@ -11,6 +11,13 @@ use super::{Feature, Kind, Nanos, Per};
 table! {
     /// Where two fit, the earlier wins.
     Cause: CauseRow {
+        /// By a signal or a debugger, or in a frozen cgroup.
+        Stopped = "stopped" {
+            label: "stopped",
+            colours: ["#3d3d3d", "#e8e8e8"],
+            is_stall: true,
+            needs: Some(Feature::Stops),
+        }
         Frozen = "frozen" {
             label: "waiting for a frozen filesystem or device",
             colours: ["#3b528b", "#7f9be0"],
@@ -97,7 +104,21 @@ table! {
             is_stall: true,
             needs: Some(Feature::Why),
         }
-        /// Asleep, while the thread that ended the sleep was itself held up.
+        /// Blocked writing to a full pipe or socket.
+        Backpressure = "backpressure" {
+            label: "waiting for a reader",
+            colours: ["#5e4fa2", "#9e9ac8"],
+            is_stall: true,
+            needs: Some(Feature::Backpressure),
+        }
+        /// Waiting for the answer to what it sent on a connection that it opened.
+        Peer = "peer" {
+            label: "waiting for an answer",
+            colours: ["#17687a", "#6cd4e8"],
+            is_stall: true,
+            needs: Some(Feature::Replies),
+        }
+        /// Asleep for another thread, while that one was itself held up.
         Thread = "thread" {
             label: "waiting for another thread",
             colours: ["#e7298a", "#f781bf"],
@@ -136,7 +157,7 @@ impl Cause {
     }
 
     pub fn needs_why(self) -> bool {
-        self.row().needs == Some(Feature::Why)
+        self.row().needs.is_some_and(Feature::comes_with_why)
     }
 }
 

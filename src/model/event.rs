@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::{
     Audit, CallKind, Device, DeviceId, File, FileId, Hold, Loss, Name, Nanos, Note, NoteId, Op,
-    Origin, Reading, Reason, Site, Stack, StackId, Thread, ThreadId,
+    Origin, Reading, Reason, Reply, ReplySums, Site, Stack, StackId, Thread, ThreadId,
 };
 
 /// Names a request while it is open. Slots are small numbers, and are reused.
@@ -113,6 +113,7 @@ pub enum Event {
     Woken {
         thread: ThreadId,
         by: ThreadId,
+        how: WakeKind,
     },
     /// A thread became runnable. Without `--sched`, only a thread in [`Event::Sleep`] has this.
     Wake {
@@ -144,6 +145,16 @@ pub enum Event {
     Call(Call),
     /// The call that follows was over at this time, which was not known until now.
     CallEnded(Nanos),
+
+    /// With `--why`: a server sent a reply.
+    Reply(Reply),
+    /// It sent others, of which the kernel has kept a histogram.
+    ReplySums(Arc<ReplySums>),
+    /// Data keeps coming on a connection of this thread's, and it does not answer.
+    OneWay(ThreadId),
+    /// All the requests that have been open for a while; at the end of a run, all that are open.
+    /// Each comes with the number of like requests that it stands for, itself included.
+    Unanswered(Arc<[(Reply, u32)]>),
 
     /// Events are missing from here on. Open requests end uncounted, and the states of threads
     /// and CPUs become unknown. Definitions and totals still come, and requests that
@@ -267,6 +278,15 @@ pub enum Timing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WakeKind {
+    Plain,
+    /// All who slept on that futex were woken at once.
+    Broadcast,
+    /// By an exit or a signal, or for something else than the answer that it waits for.
+    NoAnswer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CpuState {
     Idle,
     Busy,
@@ -301,6 +321,7 @@ impl Event {
                 | Self::TotalsSince(_)
                 | Self::Totals { .. }
                 | Self::Sums(_)
+                | Self::ReplySums(_)
                 | Self::Lost { loss: Loss::RequestDetail, .. }
         )
     }

@@ -26,6 +26,7 @@ kinds! {
         Locks = "locks",
         IoLimits = "io_limits",
         Memory = "memory",
+        Stops = "stops",
         AsyncWaits = "async_waits",
         EarlierWaits = "earlier_waits",
         EarlierRequests = "earlier_requests",
@@ -34,6 +35,9 @@ kinds! {
         Calls = "calls",
         Stacks = "stacks",
         Why = "why",
+        Mutexes = "mutexes",
+        Backpressure = "backpressure",
+        Replies = "replies",
     }
 }
 
@@ -59,6 +63,7 @@ impl Feature {
             Self::Locks => "frozen mounts, and who holds a lock",
             Self::IoLimits => "waits for a cgroup's I/O limit",
             Self::Memory => "waits for memory and swap",
+            Self::Stops => "threads that are stopped or frozen",
             Self::AsyncWaits => "waits in libaio and io_uring",
             Self::EarlierWaits => "waits that began before the run",
             Self::EarlierRequests => "requests issued before the run",
@@ -67,6 +72,9 @@ impl Feature {
             Self::Calls => "system calls, and who delayed them",
             Self::Stacks => "kernel and user stacks",
             Self::Why => "who ended each sleep, and CPU quotas",
+            Self::Mutexes => "the owners of mutexes, and deadlocks",
+            Self::Backpressure => "waits to write to a pipe or socket",
+            Self::Replies => "reply times, and waits for an answer",
         }
     }
 
@@ -76,11 +84,17 @@ impl Feature {
             Self::Writeback => &[Self::PageCache],
             Self::Ancestry | Self::EarlierWaits => &[Self::Processes],
             Self::WaitSites => &[Self::WaitReasons],
-            Self::Locks | Self::IoLimits | Self::Memory => &[Self::WaitSites],
+            Self::Locks | Self::IoLimits | Self::Memory | Self::Stops => &[Self::WaitSites],
             Self::Stacks => &[Self::Calls],
             Self::Why => &[Self::WaitSites, Self::Sched],
+            Self::Mutexes | Self::Backpressure => &[Self::Why],
+            Self::Replies => &[Self::Backpressure],
             _ => &[],
         }
+    }
+
+    pub fn comes_with_why(self) -> bool {
+        matches!(self, Self::Why | Self::Mutexes | Self::Backpressure | Self::Replies)
     }
 }
 

@@ -24,6 +24,9 @@ kinds! {
         Frozen = "frozen",
         Lock = "lock",
         Dirty = "dirty",
+        Stopped = "stopped",
+        Backpressure = "backpressure",
+        Peer = "peer",
         Errors = "errors",
         Unknown = "unknown",
     }
@@ -32,6 +35,9 @@ kinds! {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub kind: FindingKind,
+    /// Narrows `kind`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<&'static str>,
     /// One short sentence. It may hold names from the system, as may `evidence` and `remedy`.
     pub text: String,
     /// The figures behind it.
@@ -62,6 +68,7 @@ impl Finding {
     pub fn plain(kind: FindingKind, text: String, evidence: String, span: (Nanos, Nanos)) -> Self {
         Self {
             kind,
+            detail: None,
             text,
             evidence,
             victim: None,
@@ -110,6 +117,9 @@ pub struct Blamed {
     pub mount: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<Name>,
+    /// The NFS server, or the peer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

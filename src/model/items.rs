@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{CallKind, Causes, Name, Nanos, Op, Thread, Traffic};
+use super::{CallKind, Cause, Causes, Name, Nanos, Op, Thread, Traffic};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Items {
@@ -95,11 +95,12 @@ pub struct CallItem {
     pub max_ns: Nanos,
 }
 
-/// A wait for another thread is known only when it ends. This interval's rows have all of its
-/// time, though it began in an earlier one.
+/// A plain sleep is known to be a wait only when it ends, or has lasted. This interval's rows have
+/// all of its time so far, though it began in an earlier one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Late {
     pub thread: Arc<Thread>,
+    pub cause: Cause,
     pub during: (Nanos, Nanos),
     pub ns: Nanos,
     /// No [`WaitItem`] has this time.

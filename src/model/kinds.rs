@@ -129,6 +129,8 @@ kinds! {
         History = "history",
         /// Slow or failed requests that were summed, since there was no room for their markers.
         Markers = "markers",
+        /// Replies that were not timed: too many connections had a request open, or a ring was full.
+        Replies = "replies",
     }
 }
 

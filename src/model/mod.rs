@@ -19,6 +19,7 @@ mod items;
 mod kinds;
 mod marker;
 mod prefetch;
+mod reply;
 mod roles;
 mod run;
 mod site;
@@ -42,6 +43,7 @@ pub use items::*;
 pub use kinds::*;
 pub use marker::*;
 pub use prefetch::prefetch;
+pub use reply::*;
 pub use roles::role_in;
 pub use run::*;
 pub use site::*;
@@ -68,6 +70,7 @@ pub enum Report {
     Stuck(Box<StuckRequest>),
     SlowCall(Box<SlowCall>),
     Stall(Box<Stall>),
+    SlowReply(Box<SlowReply>),
     /// As it stands when it arises. The summary has it again, for the whole run.
     Finding(Box<Finding>),
     Interval(std::sync::Arc<Snapshot>),

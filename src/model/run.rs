@@ -63,7 +63,7 @@ impl Features {
             Feature::Sched => self.sched,
             Feature::Calls => self.calls,
             Feature::Stacks => self.stacks,
-            Feature::Why => self.why,
+            _ if feature.comes_with_why() => self.why,
             Feature::Partitions
             | Feature::Cgroups
             | Feature::EarlierRequests

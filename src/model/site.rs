@@ -21,12 +21,37 @@ pub struct Site {
     pub note: Option<NoteId>,
     /// The file whose page or lock it waits for.
     pub subject: Option<FileId>,
-    /// Who has that lock. For a file lock, it is the main thread of the process that does.
+    /// Who has that lock, reads what it writes, or has stopped it. Where only a process is known,
+    /// as for a file lock, it is the main thread.
     pub holder: Option<ThreadId>,
-    /// The same for threads of one process that sleep on one futex or descriptor.
+    /// The same for threads that sleep on one futex, or in one process on one descriptor.
     pub object: u32,
-    /// That futex is a mutex.
-    pub mutex: bool,
+    pub evidence: Evidence,
+}
+
+/// What may show that a plain sleep is a wait. Analysis decides whether it does.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Evidence {
+    pub awaits: Option<Awaits>,
+    /// The thread has read a request, and has neither answered it nor set it aside.
+    pub in_hand: bool,
+    /// These three are about [`Awaits::Answer`]: it watches nothing else; it has slept for that
+    /// same answer before; and the server's address is one of this machine's.
+    pub is_sole: bool,
+    pub is_again: bool,
+    pub is_local: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaits {
+    /// One that names its owner.
+    Mutex,
+    /// Room in a pipe or a socket.
+    Reader,
+    /// The same in a connection that it has accepted.
+    Client,
+    /// To what it sent on a connection that it opened.
+    Answer,
 }
 
 /// What keeps a thread from its work, whether it sleeps or not.
@@ -50,12 +75,18 @@ pub struct Note {
     /// The mount's type.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filesystem: Option<Name>,
-    /// The cgroup that has the limit.
+    /// The cgroup that has the limit, or is frozen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<Name>,
     /// The setting, with its value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<Name>,
+    /// That of a socket, or of a remote filesystem's server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Name>,
+    /// The one that stopped it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Name>,
     #[serde(skip)]
     pub device: Option<DeviceId>,
 }

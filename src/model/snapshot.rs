@@ -9,7 +9,7 @@ use serde::ser::SerializeStruct;
 
 use super::{
     CallKind, Causes, DeviceId, Few, Finding, Interference, Items, Name, Nanos, Op, Origin,
-    PcieLink, PerLoss, Process, Reading, Waits, Who,
+    PcieLink, PerLoss, Process, Reading, Replies, Waits, Who,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -123,7 +123,7 @@ pub struct Distribution {
     #[serde(skip)]
     pub sum: Nanos,
     /// The occupied bins, each under 1% wide, in rising order. No bin spans a power of two.
-    /// Only total latency has them, and there no bin spans the slow threshold either.
+    /// Only replies and total latency have them; in the latter no bin spans the slow threshold.
     #[serde(skip)]
     pub bins: Vec<Bin>,
 }
@@ -325,6 +325,9 @@ pub struct ProcessRow {
     pub exited: bool,
     #[serde(flatten)]
     pub activity: Activity,
+    /// With `--why`, where it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replies: Option<Box<Replies>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -336,6 +339,9 @@ pub struct CgroupRow {
     pub container: Option<Name>,
     #[serde(flatten)]
     pub activity: Activity,
+    /// With `--why`, where it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replies: Option<Box<Replies>>,
 }
 
 /// Block requests for one file's data.

@@ -52,6 +52,10 @@ kinds! {
         Memory = "memory",
         Frozen = "frozen",
         Remote = "remote",
+        Stopped = "stopped",
+        /// The other end of a pipe or a connection, of which no more is known.
+        Reader = "reader",
+        Peer = "peer",
         /// Others had the CPU.
         Cpu = "cpu",
         Running = "running",
@@ -89,6 +93,15 @@ pub struct Link {
     /// Who answered for a FUSE mount.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub daemon: Option<Who>,
+    /// Who sent the signal that stopped it, or the debugger.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sender: Option<Who>,
+    /// Who should have read what it wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reader: Option<Who>,
+    /// Who owed it an answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Who>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub culprits: Vec<Culprit>,
     /// What the culprits' `device_ns` are parts of.

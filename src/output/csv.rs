@@ -13,7 +13,7 @@ use super::text::chains;
 use crate::model::units::printable;
 use crate::model::{
     Activity, CallKind, Causes, Distribution, Figure, FindingKind, Kind, Missing, Name, Nanos, Op,
-    Origin, Reason, Report, RequestMarker, Run, Snapshot, Stall, Waits, Who,
+    Origin, Reason, Replies, Report, RequestMarker, Run, Snapshot, Stall, Waits, Who,
 };
 
 pub struct Csv {
@@ -97,6 +97,10 @@ struct Row {
     cause_ns: Option<Nanos>,
     ongoing: Option<bool>,
     title: Option<Cell>,
+    address: Option<Cell>,
+    unread_ns: Option<Nanos>,
+    waiting: Option<u64>,
+    parked: Option<u64>,
 }
 
 impl Row {
@@ -129,6 +133,16 @@ impl Row {
             p999_ns: Some(times.p999),
             max_ns: Some(times.max),
             ..self
+        }
+    }
+
+    fn replies(self, replies: &Replies) -> Self {
+        Self {
+            count: Some(replies.count),
+            slow: Some(replies.slow),
+            waiting: Some(replies.waiting),
+            parked: Some(replies.parked),
+            ..self.latencies(replies.latency_ns.as_ref())
         }
     }
 
@@ -256,6 +270,7 @@ impl Csv {
                 file: cell(&link.file),
                 device: cell(&link.device),
                 cgroup: cell(&link.note.cgroup),
+                address: cell(&link.note.address),
                 cause: Some(link.cause.name()),
                 cause_ns: Some(link.ns),
                 ..self.row("link", *began).who(&link.who)
@@ -348,20 +363,29 @@ impl Csv {
             self.put_with_causes(row, "thread_cause", &thread.activity.causes_ns)?;
         }
         for process in &snapshot.processes {
-            let row = Row {
+            let named = |r#type| Row {
                 title: cell(&process.title),
                 pid: process.pid,
                 comm: Some(Cell::new(&process.comm)),
                 cgroup: cell(&process.cgroup),
-                ..row("process").activity(&process.activity)
+                ..row(r#type)
             };
-            self.put_with_causes(row, "process_cause", &process.activity.causes_ns)?;
+            let figures = named("process").activity(&process.activity);
+            self.put_with_causes(figures, "process_cause", &process.activity.causes_ns)?;
+            process
+                .replies
+                .iter()
+                .try_for_each(|it| self.put(named("process_replies").replies(it)))?;
         }
         for group in &snapshot.cgroups {
-            let name = cell(&group.container).or(cell(&group.unit));
-            let figures = row("cgroup").activity(&group.activity);
-            let row = Row { cgroup: cell(&group.cgroup), name, ..figures };
-            self.put_with_causes(row, "cgroup_cause", &group.activity.causes_ns)?;
+            let name = || cell(&group.container).or(cell(&group.unit));
+            let named = |r#type| Row { cgroup: cell(&group.cgroup), name: name(), ..row(r#type) };
+            let figures = named("cgroup").activity(&group.activity);
+            self.put_with_causes(figures, "cgroup_cause", &group.activity.causes_ns)?;
+            group
+                .replies
+                .iter()
+                .try_for_each(|it| self.put(named("cgroup_replies").replies(it)))?;
         }
         for it in &snapshot.interference {
             self.put(Row {
@@ -416,6 +440,14 @@ impl Output for Csv {
                 ..self.row("stuck", stuck.request.queued).request(&stuck.request)
             }),
             Report::Stall(stall) => self.stall(stall),
+            Report::SlowReply(reply) => self.put(Row {
+                cgroup: cell(&reply.cgroup),
+                address: cell(&reply.address),
+                latency_ns: Some(reply.latency_ns),
+                unread_ns: Some(reply.unread_ns),
+                ongoing: Some(reply.ongoing),
+                ..self.row("slow_reply", reply.began).who(&reply.who)
+            }),
             Report::Finding(_) => Ok(()),
             Report::SlowCall(call) => self.put_with_causes(
                 Row {
@@ -468,6 +500,8 @@ mod tests {
         assert_eq!(cells("stall", "call cause name ongoing"), "futex,thread,device,false");
         assert_eq!(cells("link", "comm cause device"), "indexer,disk,sdb");
         assert_eq!(cells("thread_cause", "tid cause cause_ns"), "11406,dirty,400000000");
+        assert_eq!(cells("slow_reply", "address unread_ns"), "/run/orders,300000000");
+        assert_eq!(cells("process_replies", "comm count waiting parked"), "orders,103,2,3");
         assert_eq!(cells("lost", "cause lost"), "ring_full,1200");
     }
 

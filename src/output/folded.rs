@@ -108,6 +108,7 @@ impl Output for Folded {
             | Report::Slow(_)
             | Report::Stuck(_)
             | Report::Stall(_)
+            | Report::SlowReply(_)
             | Report::Finding(_)
             | Report::Interval(_) => {}
         }

@@ -217,7 +217,7 @@ impl Output for Json {
                 self.hidden = Cause::ALL
                     .iter()
                     .copied()
-                    .filter(|&it| !it.needs_why() && !run.knows(it))
+                    .filter(|&it| (run.features.why || !it.needs_why()) && !run.knows(it))
                     .collect();
                 self.line("start", 0, Start::from(&**run))
             }
@@ -225,6 +225,7 @@ impl Output for Json {
             Report::Stuck(stuck) => self.marker("stuck", stuck.request.queued, stuck),
             Report::SlowCall(call) => self.marker("slow_call", call.began, call),
             Report::Stall(stall) => self.marker("stall", stall.began as i64, stall),
+            Report::SlowReply(reply) => self.marker("slow_reply", reply.began, reply),
             Report::Finding(finding) => self.marker("finding", finding.from_ns as i64, finding),
             Report::Interval(snapshot) => self.figures("interval", snapshot),
             Report::Summary(snapshot) => self.figures("summary", snapshot),
@@ -252,13 +253,16 @@ mod tests {
     fn every_report_is_one_line_with_its_type() {
         let records = records();
         let types: Vec<&Value> = records.iter().map(|record| &record["type"]).collect();
-        assert_eq!(types, ["start", "slow", "stuck", "slow_call", "stall", "interval", "summary"]);
+        assert_eq!(
+            types,
+            ["start", "slow", "stuck", "slow_call", "stall", "slow_reply", "interval", "summary"]
+        );
         assert_eq!(
             (&records[0]["schema"], &records[0]["slow_ns"]),
             (&json!(1), &json!(30_000_000))
         );
         assert_eq!(records[1]["comm"], HOSTILE);
-        assert_eq!(records[6]["io_wait_percent"], 23.0);
+        assert_eq!(records[7]["io_wait_percent"], 23.0);
     }
 
     #[test]

@@ -59,9 +59,23 @@ pub fn story(name: &str) -> Vec<Report> {
         Report::Stuck(Box::new(stuck)),
         Report::SlowCall(Box::new(stall(name))),
         Report::Stall(Box::new(chained(name))),
+        Report::SlowReply(Box::new(late_reply(name))),
         Report::Interval(Arc::new(busy(name, 0))),
         Report::Summary(Arc::new(whole(name))),
     ]
+}
+
+fn late_reply(name: &str) -> SlowReply {
+    SlowReply {
+        began: 200 * MS as i64,
+        connection: 1,
+        who: who(name, 4127),
+        cgroup: None,
+        address: Some(format!("/run/{name}").into()),
+        latency_ns: 900 * MS,
+        unread_ns: 300 * MS,
+        ongoing: false,
+    }
 }
 
 fn who(comm: &str, id: u32) -> Who {
@@ -137,6 +151,9 @@ pub fn chained(name: &str) -> Stall {
         note: Note::default(),
         holder: None,
         daemon: None,
+        sender: None,
+        reader: None,
+        peer: None,
         culprits: Vec::new(),
         served_ns: None,
         rivals: Vec::new(),
@@ -309,6 +326,7 @@ pub fn busy(name: &str, second: u64) -> Snapshot {
             .files
             .insert(0, FileRow { file, traffic, read_bytes: 0, write_bytes: traffic.bytes });
         snapshot.cgroups.push(CgroupRow {
+            replies: None,
             cgroup: Some(format!("/system.slice/{comm}.service").into()),
             unit: Some(format!("{comm}.service").into()),
             container: (id == 11406).then(|| "0123456789abcdef".repeat(4).into()),
@@ -316,7 +334,17 @@ pub fn busy(name: &str, second: u64) -> Snapshot {
         });
         let (process, who) = (Some(thread(comm, id).process), who(comm, id));
         let row = ProcessRow { process, pid: Some(id), comm: comm.into(), ..ProcessRow::default() };
-        snapshot.processes.push(ProcessRow { activity: activity.clone(), ..row });
+        let latency_ns = Some(distribution(&[(2 * MS, 99), (900 * MS, 1)]));
+        let replies = Replies {
+            count: 103,
+            slow: 1,
+            waiting: 2,
+            parked: 3,
+            latency_ns,
+            ..Replies::default()
+        };
+        let replies = (comm == name).then(|| replies.into());
+        snapshot.processes.push(ProcessRow { activity: activity.clone(), replies, ..row });
         snapshot.threads.push(ThreadRow { who, process, activity, ..ThreadRow::default() });
     }
     snapshot

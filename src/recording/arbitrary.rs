@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use proptest::array::uniform8;
 use proptest::collection::vec;
 use proptest::option::of;
 use proptest::prelude::*;
@@ -59,6 +60,22 @@ prop_compose! {
     fn difference()(device in name(), op in kind(), counts in any::<[u64; 4]>()) -> Difference {
         let [count, diskstats_count, bytes, diskstats_bytes] = counts;
         Difference { device, op, count, diskstats_count, bytes, diskstats_bytes }
+    }
+}
+
+prop_compose! {
+    fn reply()(threads in [of(small(u32::MAX)), of(small(u32::MAX))], address in of(small(u32::MAX)),
+        connection in small(u32::MAX), [unread, read] in [number(1 << 40), number(1 << 40)],
+        [is_watched, is_relayed] in any::<[bool; 2]>()) -> Reply {
+        let ([thread, reader], address) = (threads.map(|id| id.map(ThreadId)), address.map(NoteId));
+        Reply { thread, reader, address, connection, latency: unread + read, unread, is_watched, is_relayed }
+    }
+}
+
+prop_compose! {
+    fn evidence()(awaits in of(select(&[Awaits::Mutex, Awaits::Reader, Awaits::Client, Awaits::Answer][..])),
+        [in_hand, is_sole, is_again, is_local] in any::<[bool; 4]>()) -> Evidence {
+        Evidence { awaits, in_hand, is_sole, is_again, is_local }
     }
 }
 
@@ -128,21 +145,29 @@ fn event() -> impl Strategy<Value = Event> {
         1 => (thread(), of(kind()), of(time()))
             .prop_map(|(thread, reason, call)| Event::Sleep { thread, reason, call }),
         1 => prop_oneof![
-            (note(), [of(name()), of(name()), of(name()), of(name()), of(name()), of(name())], of(device())).prop_map(
-                |(id, [function, lock, mount, filesystem, cgroup, limit], device)| {
-                    Event::Note(id, Arc::new(Note { function, lock, mount, filesystem, cgroup, limit, device }))
+            (note(), uniform8(of(name())), of(device())).prop_map(
+                |(id, [function, lock, mount, filesystem, cgroup, limit, address, signal], device)| {
+                    Event::Note(id, Arc::new(Note { function, lock, mount, filesystem, cgroup, limit, address, signal, device }))
                 }),
             (thread(), of(Just(Name::from("nginx: worker")))).prop_map(|(id, title)| Event::Title(id, title)),
             (thread(), of(time())).prop_map(|(id, since)| Event::Since(id, since)),
             time().prop_map(Event::CallEnded),
         ],
-        1 => (thread(), of(kind()), [of(file()), of(file())], of(kind()), of(note()), of(thread()), small(u32::MAX), flag()).prop_map(
-            |(id, call, [file, subject], cause, note, holder, object, mutex)| {
-                Event::Site(id, Site { call, file, cause, note, subject, holder, object, mutex })
+        1 => (thread(), of(kind()), [of(file()), of(file())], of(kind()), of(note()), of(thread()), small(u32::MAX), evidence()).prop_map(
+            |(id, call, [file, subject], cause, note, holder, object, evidence)| {
+                Event::Site(id, Site { call, file, cause, note, subject, holder, object, evidence })
             }),
         1 => (thread(), of((kind(), of(note()))))
             .prop_map(|(id, hold)| Event::Held(id, hold.map(|(cause, note)| Hold { cause, note }))),
-        1 => (thread(), thread()).prop_map(|(thread, by)| Event::Woken { thread, by }),
+        1 => (thread(), thread(), select(&[WakeKind::Plain, WakeKind::Broadcast, WakeKind::NoAnswer][..]))
+            .prop_map(|(thread, by, how)| Event::Woken { thread, by, how }),
+        1 => prop_oneof![
+            reply().prop_map(Event::Reply),
+            thread().prop_map(Event::OneWay),
+            vec((reply(), small(u32::MAX)), 0..3).prop_map(|open| Event::Unanswered(open.into())),
+            (thread(), vec((count(), count()), 0..3), count(), count()).prop_map(
+                |(thread, latencies, time, max)| Event::ReplySums(Arc::new(ReplySums { thread, latencies, time, max }))),
+        ],
         1 => thread().prop_map(|thread| Event::Wake { thread }),
         1 => (cpu(), state).prop_map(|(cpu, state)| Event::Cpu { cpu, state }),
         1 => (thread(), cpu()).prop_map(|(thread, cpu)| Event::OnCpu { thread, cpu }),

@@ -137,6 +137,10 @@ impl Encoder {
             | Event::Held(..)
             | Event::Woken { .. }
             | Event::Sums(_)
+            | Event::Reply(_)
+            | Event::ReplySums(_)
+            | Event::OneWay(_)
+            | Event::Unanswered(_)
             | Event::CallEnded(_) => self.in_tail(event),
         };
     }

@@ -155,6 +155,16 @@ pub fn read(json: &[u8]) -> Result<Header> {
     let reasons_only = stored.wait_causes.is_empty();
     let absence =
         |(name, reason): (String, _)| Some(Absence { feature: Feature::from_name(&name)?, reason });
+    let features = Features { sched, calls, stacks, counters, why, reasons_only, light: false };
+    let mut missing = Missing(stored.missing.into_iter().filter_map(absence).collect());
+    let is_unlisted =
+        |cause: &&Cause| !reasons_only && !stored.wait_causes.contains(&cause.to_string());
+    let later = Cause::ALL.iter().filter(is_unlisted).filter_map(|cause| cause.row().needs);
+    for feature in later.filter(|&feature| features.wants(feature)) {
+        missing
+            .0
+            .push(Absence { feature, reason: "an earlier iowatch made this recording".into() });
+    }
     Ok(Header {
         run: Run {
             started_unix_ns: stored.started_unix_ns,
@@ -162,8 +172,8 @@ pub fn read(json: &[u8]) -> Result<Header> {
             kernel: stored.kernel,
             host: stored.host,
             cpus: stored.cpus,
-            features: Features { sched, calls, stacks, counters, why, reasons_only, light: false },
-            missing: Missing(stored.missing.into_iter().filter_map(absence).collect()),
+            features,
+            missing,
             slow: stored.slow_ns,
             interval: stored.interval_ns,
             from: stored.from_ns,

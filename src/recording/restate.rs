@@ -8,7 +8,7 @@ use std::mem::discriminant;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{DeviceId, Event, FileId, NOTES, Nanos, NoteId, Request, ThreadId};
+use crate::model::{DeviceId, Event, FileId, NOTES, Nanos, NoteId, Reply, Request, ThreadId};
 use crate::track::Tracker;
 
 struct Definition {
@@ -121,10 +121,16 @@ impl Restater {
                 self.use_thread(thread);
                 hold.and_then(|hold| hold.note).into_iter().for_each(|id| self.use_note(id));
             }
-            Event::Woken { thread, by } => {
+            Event::Reply(ref reply) => self.use_names_of(reply),
+            Event::Unanswered(ref open) => {
+                open.iter().for_each(|(reply, _)| self.use_names_of(reply))
+            }
+            Event::ReplySums(ref sums) => self.use_thread(sums.thread),
+            Event::Woken { thread, by, .. } => {
                 [thread, by].into_iter().for_each(|id| self.use_thread(id))
             }
             Event::ThreadExit(thread)
+            | Event::OneWay(thread)
             | Event::Title(thread, _)
             | Event::Since(thread, _)
             | Event::Sleep { thread, .. }
@@ -134,6 +140,11 @@ impl Restater {
             | Event::OffCpu { thread, .. } => self.use_thread(thread),
             _ => {}
         }
+    }
+
+    fn use_names_of(&mut self, reply: &Reply) {
+        reply.thread.into_iter().chain(reply.reader).for_each(|id| self.use_thread(id));
+        reply.address.into_iter().for_each(|id| self.use_note(id));
     }
 
     fn use_device(&mut self, id: DeviceId) {

@@ -67,6 +67,10 @@ pub mod tag {
     pub const WOKEN: u8 = 44;
     pub const CALL_ENDED: u8 = 45;
     pub const SUMS: u8 = 46;
+    pub const REPLY: u8 = 47;
+    pub const REPLY_SUMS: u8 = 48;
+    pub const ONE_WAY: u8 = 49;
+    pub const UNANSWERED: u8 = 50;
     /// Added to a tag when the event has the time of the one before, which is then not stored.
     pub const SAME_TIME: u8 = 64;
 }

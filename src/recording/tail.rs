@@ -8,9 +8,30 @@ use std::sync::Arc;
 use super::columns::{Malformed, Parsed, narrow, require};
 use super::schema::{Kinds, MAX_TIME, listed, tag};
 use crate::model::{
-    DeviceId, Event, FileId, Hold, Kind, MAX_SLOTS, Name, Nanos, Note, NoteId, Share, Site, Slot,
-    Sums, ThreadId, role_in,
+    Awaits, DeviceId, Event, Evidence, FileId, Hold, Kind, MAX_SLOTS, Name, Nanos, Note, NoteId,
+    Reply, ReplySums, Share, Site, Slot, Sums, ThreadId, WakeKind, role_in,
 };
+
+/// Each is stored as its place in its list.
+const AWAITS: [Option<Awaits>; 5] =
+    [None, Some(Awaits::Mutex), Some(Awaits::Reader), Some(Awaits::Client), Some(Awaits::Answer)];
+const WAKE_KINDS: [WakeKind; 3] = [WakeKind::Plain, WakeKind::Broadcast, WakeKind::NoAnswer];
+
+fn place<T: PartialEq>(list: &[T], item: T) -> u64 {
+    list.iter().position(|listed| *listed == item).unwrap_or(0) as u64
+}
+
+fn bits<const N: usize>(flags: [bool; N]) -> u64 {
+    flags.into_iter().zip(0..).map(|(flag, bit)| u64::from(flag) << bit).sum()
+}
+
+fn reply_fields(reply: &Reply) -> [u64; 7] {
+    let Reply { thread, reader, address, connection, latency, unread, is_watched, is_relayed } =
+        *reply;
+    let [thread, reader] = [thread, reader].map(|id| optional(id.map(|id| id.0)));
+    let address = optional(address.map(|id| id.0));
+    [thread, reader, address, connection.into(), latency, unread, bits([is_watched, is_relayed])]
+}
 
 fn optional(number: Option<impl Into<u64>>) -> u64 {
     number.map_or(0, |number| number.into() + 1)
@@ -48,9 +69,10 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
         Event::TotalsSince(since) => put(tag::TOTALS_SINCE, &[since]),
         Event::WaitEnded { thread } => put(tag::WAIT_ENDED, &[thread.0.into()]),
         Event::Note(id, ref note) => {
-            let Note { function, lock, mount, filesystem, cgroup, limit, device } = &**note;
+            let Note { function, lock, mount, filesystem, cgroup, limit, address, signal, device } =
+                &**note;
             fields.extend([id.0.into(), optional(device.map(|id| id.0))]);
-            for text in [function, lock, mount, filesystem, cgroup, limit] {
+            for text in [function, lock, mount, filesystem, cgroup, limit, address, signal] {
                 put_text(fields, text);
             }
             Some(tag::NOTE)
@@ -71,7 +93,15 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
                 file(it.subject),
                 thread(it.holder),
                 it.object.into(),
-                it.mutex.into(),
+                // The first recorders kept a guess here, from the futex's value.
+                0,
+                place(&AWAITS, it.evidence.awaits),
+                bits([
+                    it.evidence.in_hand,
+                    it.evidence.is_sole,
+                    it.evidence.is_again,
+                    it.evidence.is_local,
+                ]),
             ],
         ),
         Event::Sleep { thread, reason: None, call } => {
@@ -82,7 +112,24 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
             let (cause, held_by) = (hold.map(|it| it.cause), hold.and_then(|it| it.note));
             put(tag::HELD, &[id.0.into(), kind(cause), note(held_by)])
         }
-        Event::Woken { thread, by } => put(tag::WOKEN, &[thread.0.into(), by.0.into()]),
+        Event::Woken { thread, by, how } => {
+            put(tag::WOKEN, &[thread.0.into(), by.0.into(), place(&WAKE_KINDS, how)])
+        }
+        Event::Reply(ref reply) => put(tag::REPLY, &reply_fields(reply)),
+        Event::OneWay(id) => put(tag::ONE_WAY, &[id.0.into()]),
+        Event::ReplySums(ref sums) => {
+            let ReplySums { thread, ref latencies, time, max } = **sums;
+            fields.extend([thread.0.into(), time, max, latencies.len() as u64]);
+            fields.extend(latencies.iter().flat_map(|&(latency, count)| [latency, count]));
+            Some(tag::REPLY_SUMS)
+        }
+        Event::Unanswered(ref open) => {
+            fields.push(open.len() as u64);
+            for (reply, count) in open.iter() {
+                fields.extend(reply_fields(reply).into_iter().chain([u64::from(*count)]));
+            }
+            Some(tag::UNANSWERED)
+        }
         Event::CallEnded(at) => put(tag::CALL_ENDED, &[at]),
         Event::Sums(ref sums) => {
             let Sums {
@@ -146,6 +193,36 @@ impl Fields<'_> {
     fn thread(&mut self) -> Parsed<ThreadId> {
         self.number().map(ThreadId)
     }
+
+    /// A field that earlier recorders did not write, and that then has its default.
+    fn added<T: Default>(&mut self, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        if self.0.is_empty() { Ok(T::default()) } else { read(self) }
+    }
+
+    fn flags<const N: usize>(&mut self) -> Parsed<[bool; N]> {
+        let bits = self.number::<u64>()?;
+        Ok(std::array::from_fn(|bit| bits >> bit & 1 == 1))
+    }
+
+    fn latencies(&mut self) -> Parsed<Vec<(Nanos, u64)>> {
+        (0..self.number::<u32>()?).map(|_| Ok((self.amount(52)?, self.amount(40)?))).collect()
+    }
+
+    fn evidence(&mut self) -> Parsed<Evidence> {
+        // A later version may know more.
+        let awaits = AWAITS.get(self.number::<usize>()?).copied().flatten();
+        let [in_hand, is_sole, is_again, is_local] = self.flags()?;
+        Ok(Evidence { awaits, in_hand, is_sole, is_again, is_local })
+    }
+
+    fn reply(&mut self) -> Parsed<Reply> {
+        let (thread, reader) = (self.optional()?.map(ThreadId), self.optional()?.map(ThreadId));
+        let (address, connection) = (self.optional()?.map(NoteId), self.number()?);
+        let (latency, unread) = (self.amount(52)?, self.amount(52)?);
+        let [is_watched, is_relayed] = self.flags()?;
+        require(unread <= latency)?;
+        Ok(Reply { thread, reader, address, connection, latency, unread, is_watched, is_relayed })
+    }
 }
 
 fn time(time: Nanos) -> Parsed<Nanos> {
@@ -186,6 +263,8 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
                 filesystem: it.text()?,
                 cgroup: it.text()?,
                 limit: it.text()?,
+                address: it.added(Fields::text)?,
+                signal: it.added(Fields::text)?,
             }),
         ),
         // The first recorders kept free text.
@@ -202,7 +281,7 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
                 subject: it.optional()?.map(FileId),
                 holder: it.optional()?.map(ThreadId),
                 object: it.number()?,
-                mutex: listed(&[false, true], it.number()?)?,
+                evidence: it.number::<u64>().and_then(|_| it.added(Fields::evidence))?,
             },
         ),
         tag::LIGHT_SLEEP => Event::Sleep {
@@ -216,7 +295,23 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
             let note = it.optional()?.map(NoteId);
             Event::Held(thread, cause.map(|cause| Hold { cause, note }))
         }
-        tag::WOKEN => Event::Woken { thread: it.thread()?, by: it.thread()? },
+        tag::WOKEN => Event::Woken {
+            thread: it.thread()?,
+            by: it.thread()?,
+            how: *WAKE_KINDS.get(it.added(Fields::number::<usize>)?).unwrap_or(&WakeKind::Plain),
+        },
+        tag::REPLY => Event::Reply(it.reply()?),
+        tag::ONE_WAY => Event::OneWay(it.thread()?),
+        tag::REPLY_SUMS => Event::ReplySums(Arc::new(ReplySums {
+            thread: it.thread()?,
+            time: it.amount(52)?,
+            max: it.amount(52)?,
+            latencies: it.latencies()?,
+        })),
+        tag::UNANSWERED => {
+            let open = (0..it.number::<u32>()?).map(|_| Ok((it.reply()?, it.number()?)));
+            Event::Unanswered(open.collect::<Parsed<_>>()?)
+        }
         tag::SUMS => Event::Sums(Arc::new(Sums {
             device: DeviceId(it.number()?),
             op: listed(&kinds.ops, it.number()?)?,
@@ -228,9 +323,7 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
             time: it.amount(52)?,
             max: it.amount(52)?,
             device_time: it.amount(52)?,
-            latencies: (0..it.number::<u32>()?)
-                .map(|_| Ok((it.amount(52)?, it.amount(40)?)))
-                .collect::<Parsed<_>>()?,
+            latencies: it.latencies()?,
         })),
         _ => Event::CallEnded(time(it.number()?)?),
     })

@@ -15,6 +15,8 @@ const KEPT: usize = 5;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Root {
     Stall(String),
+    /// With the address.
+    Replies(Option<Name>),
     /// With the error, for those that failed.
     Requests(Name, Op, Option<Name>),
 }
@@ -24,6 +26,7 @@ pub enum Root {
 pub enum Identity {
     Stall(Nanos, Option<ThreadId>),
     Request((i64, Name, Op)),
+    Reply((i64, u32)),
 }
 
 pub struct Bunch {
@@ -49,6 +52,7 @@ pub fn identify(report: &Report) -> Option<(Identity, bool)> {
         Report::Slow(it) => Some((Identity::Request(it.request.identity()), false)),
         Report::Stuck(it) => Some((Identity::Request(it.request.identity()), true)),
         Report::Stall(it) => Some((Identity::Stall(it.began, it.who.thread), it.ongoing)),
+        Report::SlowReply(it) => Some((Identity::Reply(it.identity()), it.ongoing)),
         _ => None,
     }
 }
@@ -61,6 +65,7 @@ fn classify(report: &Report) -> Option<(Root, &Who, Nanos)> {
         Report::Slow(it) => (of_request(&it.request), &it.request.owner, it.latency_ns),
         Report::Stuck(it) => (of_request(&it.request), &it.request.owner, it.age_ns),
         Report::SlowCall(it) => (Root::Stall(root_of_call(it)), &it.caller, it.latency_ns),
+        Report::SlowReply(it) => (Root::Replies(it.address.clone()), &it.who, it.latency_ns),
         Report::Stall(it) if !it.in_slow_call => {
             (Root::Stall(chains::root(&it.chain)), &it.who, it.latency_ns)
         }

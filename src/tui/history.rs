@@ -6,7 +6,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::bunches::{Bunch, Bunches, Identity, identify};
-use crate::model::{Activity, Bin, DeviceRow, Figure, Kind, Nanos, OpRow, Report, Snapshot};
+use crate::model::{
+    Activity, Bin, DeviceRow, Figure, Kind, Nanos, OpRow, ProcessRow, Replies, Report, Snapshot,
+};
 
 const BUDGET_BYTES: usize = 32 << 20;
 /// An interval keeps the threads and processes that come this high in any of the orders.
@@ -40,6 +42,7 @@ impl Moment {
             + devices.iter().map(device).sum::<usize>()
             + size_of_val(&threads[..])
             + size_of_val(&processes[..])
+            + processes.iter().filter(|row| row.replies.is_some()).count() * size_of::<Replies>()
             + (markers + findings.len()) * MARKER_BYTES
     }
 }
@@ -87,8 +90,8 @@ impl History {
         self.open.snapshot.offset_ns = whole.offset_ns + whole.duration_ns;
         moment.snapshot = Snapshot {
             devices: whole.devices.iter().map(without_bins).collect(),
-            threads: leaders(&whole.threads, |row| &row.activity),
-            processes: leaders(&whole.processes, |row| &row.activity),
+            threads: leaders(&whole.threads, |row| &row.activity, |_| 0),
+            processes: leaders(&whole.processes, |row| &row.activity, served),
             runqueue_ns: whole.runqueue_ns.clone(),
             total: whole.total.clone(),
             cgroups: Vec::new(),
@@ -104,6 +107,8 @@ impl History {
         };
         moment.snapshot.runqueue_ns.iter_mut().for_each(|delays| delays.bins = Vec::new());
         moment.snapshot.threads.iter_mut().for_each(|row| row.runqueue_delay_ns = None);
+        let replies = moment.snapshot.processes.iter_mut().filter_map(|row| row.replies.as_mut());
+        replies.filter_map(|it| it.latency_ns.as_mut()).for_each(|times| times.bins = Vec::new());
         moment.threads_left_out = whole.threads.len() - moment.snapshot.threads.len();
         moment.processes_left_out = whole.processes.len() - moment.snapshot.processes.len();
         moment.bytes = moment.measure();
@@ -139,7 +144,17 @@ fn without_bins(device: &DeviceRow) -> DeviceRow {
     device
 }
 
-fn leaders<R: Clone>(rows: &[R], activity: impl Fn(&R) -> &Activity) -> Vec<R> {
+/// Ranks a server by the clients that it kept waiting, and then by its replies.
+fn served(row: &ProcessRow) -> u64 {
+    row.replies.as_ref().map_or(0, |it| ((it.slow + it.waiting) << 32).saturating_add(it.count))
+}
+
+/// `served` gives one more order.
+fn leaders<R: Clone>(
+    rows: &[R],
+    activity: impl Fn(&R) -> &Activity,
+    served: impl Fn(&R) -> u64,
+) -> Vec<R> {
     if rows.len() <= ROWS {
         return rows.to_vec();
     }
@@ -149,6 +164,9 @@ fn leaders<R: Clone>(rows: &[R], activity: impl Fn(&R) -> &Activity) -> Vec<R> {
         let key = |&index: &usize| (Reverse(order.of(activity(&rows[index]))), index);
         kept.extend_from_slice(ranking.select_nth_unstable_by_key(ROWS, key).0);
     }
+    let key = |&index: &usize| (Reverse(served(&rows[index])), index);
+    let servers = ranking.select_nth_unstable_by_key(ROWS, key).0.iter();
+    kept.extend(servers.filter(|&&index| served(&rows[index]) > 0));
     kept.sort_unstable();
     kept.dedup();
     kept.into_iter().map(|index| rows[index].clone()).collect()

@@ -53,7 +53,7 @@ impl View {
     }
 
     fn command(&mut self, key: KeyEvent) {
-        const TABS: [Tab; 3] = [Tab::Processes, Tab::Threads, Tab::Stalls];
+        let tabs = Vec::from_iter(self.tabs().iter().map(|&(tab, _)| tab));
         let stride = if key.modifiers.contains(KeyModifiers::SHIFT) { LEAP } else { 1 };
         match key.code {
             KeyCode::Char('q') => self.closed = true,
@@ -68,9 +68,12 @@ impl View {
             KeyCode::End | KeyCode::Char('G') => (self.cursor, self.playing) = (None, None),
             KeyCode::Char('n') => self.find_markers(self.index() + 1..self.history.moments.len()),
             KeyCode::Char('N') => self.find_markers((0..self.index()).rev()),
-            KeyCode::Char(digit @ '1'..='3') => self.show(TABS[digit as usize - '1' as usize]),
-            KeyCode::Tab => self.show(cycle(&TABS, self.tab, 1)),
-            KeyCode::BackTab => self.show(cycle(&TABS, self.tab, -1)),
+            KeyCode::Char(digit @ '1'..='4') => match tabs.get(digit as usize - '1' as usize) {
+                Some(&tab) => self.show(tab),
+                None => self.warning = Some("replies need --why, and Linux 6.3 or later".into()),
+            },
+            KeyCode::Tab => self.show(cycle(&tabs, self.tab, 1)),
+            KeyCode::BackTab => self.show(cycle(&tabs, self.tab, -1)),
             KeyCode::Char('s' | '>') => self.sort(cycle(&self.orders(), self.order, 1), false),
             KeyCode::Char('S' | '<') => self.sort(cycle(&self.orders(), self.order, -1), false),
             KeyCode::Char('r') => self.sort(self.order, !self.reversed),
@@ -124,7 +127,11 @@ impl View {
 
     fn move_in_list(&mut self, by: isize) {
         if self.tab != Tab::Stalls {
-            let last = lists::owners(self).len().saturating_sub(1);
+            let rows = match self.tab {
+                Tab::Replies => lists::servers(self).len(),
+                _ => lists::owners(self).len(),
+            };
+            let last = rows.saturating_sub(1);
             self.scroll = self.scroll.min(last).saturating_add_signed(by).min(last);
             return;
         }

@@ -1,13 +1,14 @@
-//! The lower half of the screen: processes, threads, or the roots of stalls.
+//! The lower half of the screen: processes, threads, the roots of stalls, or servers.
 
 use std::cmp::Reverse;
 
 use super::roots;
 use super::view::{Tab, View};
 use crate::model::units::duration;
-use crate::model::{Activity, Figure, Name, Unit, percent};
+use crate::model::{Activity, Figure, Name, ProcessRow, Replies, Unit, percent};
 use crate::output::text::devices::rates;
 use crate::output::text::line::{Line, Page, Tone};
+use crate::output::text::replies;
 use crate::output::text::table::{Column, Table};
 use crate::output::text::words::{
     UNKNOWN, exact, main_cause, percentage, shown_name, task, unless_zero,
@@ -52,18 +53,27 @@ pub fn owners(view: &View) -> Vec<(String, &Activity)> {
     rows
 }
 
+/// The servers of the interval in view that pass the filter.
+pub fn servers(view: &View) -> Vec<(&ProcessRow, &Replies)> {
+    let mut rows = view.moment().map_or(Vec::new(), |moment| replies::servers(&moment.snapshot));
+    rows.retain(|(row, _)| {
+        matches(&view.filter, [&*replies::name(row)].into_iter().chain(row.cgroup.as_deref()))
+    });
+    rows
+}
+
 /// The tabs and the list under them, in at most `rows` lines.
 pub fn write(page: &mut Page, view: &View, rows: usize) {
     let tabs =
-        [(Tab::Processes, "1 Processes"), (Tab::Threads, "2 Threads"), (Tab::Stalls, "3 Stalls")];
-    let tabs = tabs.into_iter().fold(Line::default(), |line, (tab, name)| match tab == view.tab {
-        true => line + Tone::Strong.of(format!("[{name}] ")),
-        false => line + Tone::Faint.of(format!(" {name}  ")),
-    });
+        view.tabs().iter().fold(Line::default(), |line, &(tab, name)| match tab == view.tab {
+            true => line + Tone::Strong.of(format!("[{name}] ")),
+            false => line + Tone::Faint.of(format!(" {name}  ")),
+        });
     let mut list = Page::new(page.width);
     let rows = rows.saturating_sub(1);
     let (shown, total, left_out) = match view.tab {
         Tab::Stalls => roots::write(&mut list, view, rows),
+        Tab::Replies => reply_table(&mut list, view, rows.saturating_sub(1)),
         Tab::Processes | Tab::Threads => table(&mut list, view, rows.saturating_sub(1)),
     };
     let mut note = format!("{shown} of {}", exact(total as u64));
@@ -80,6 +90,16 @@ pub fn write(page: &mut Page, view: &View, rows: usize) {
 
 /// A position in the list, its length, and the number of rows that history did not keep.
 pub type Extent = (usize, usize, u64);
+
+fn reply_table(page: &mut Page, view: &View, rows: usize) -> Extent {
+    let (servers, mut table) = (servers(view), replies::table());
+    let first = view.scroll.min(servers.len().saturating_sub(1));
+    for (row, replies) in servers.iter().skip(first).take(rows) {
+        table.row(replies::cells(row, replies, view.run.slow));
+    }
+    table.lines(page.width).for_each(|line| page.line(line));
+    (servers.len().min(first + rows), servers.len(), 0)
+}
 
 fn table(page: &mut Page, view: &View, rows: usize) -> Extent {
     let Some(moment) = view.moment() else { return (0, 0, 0) };

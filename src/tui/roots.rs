@@ -24,6 +24,8 @@ pub struct Group<'a> {
 pub fn words(root: &Root) -> String {
     match root {
         Root::Stall(words) => words.clone(),
+        Root::Replies(None) => "slow replies".into(),
+        Root::Replies(Some(address)) => format!("{address}: slow replies"),
         Root::Requests(device, op, None) => format!("{device}: slow {op} requests"),
         Root::Requests(device, op, Some(error)) => format!("{device}: {op} requests, {error}"),
     }
@@ -36,6 +38,7 @@ pub fn passes(bunch: &Bunch, filter: &str) -> bool {
             Report::Stuck(stuck) => (&stuck.request.file, &stuck.request.cgroup),
             Report::SlowCall(call) => (&call.file, &call.cgroup),
             Report::Stall(stall) => (&stall.file, &stall.cgroup),
+            Report::SlowReply(reply) => (&reply.address, &reply.cgroup),
             _ => return false,
         };
         let Some(Headline { label, phrases, .. }) = Headline::new(report) else { return false };
@@ -66,7 +69,7 @@ pub fn groups(view: &View) -> (Vec<Group<'_>>, usize) {
     }
     let mut groups = Vec::from_iter(groups.into_values());
     groups.iter_mut().for_each(|group| group.markers.sort_by_key(|it| Reverse(it.0)));
-    groups.sort_by_key(|it| (matches!(it.root, Root::Requests(..)), Reverse(it.total)));
+    groups.sort_by_key(|it| (!matches!(it.root, Root::Stall(_)), Reverse(it.total)));
     let chosen = groups.iter().position(|it| Some(it.root) == view.root.as_ref());
     (groups, chosen.unwrap_or(0))
 }

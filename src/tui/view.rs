@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::bunches::Root;
 use super::history::{History, Moment};
-use crate::model::{DeviceId, Figure, Nanos, Op, Report, Run};
+use crate::model::{Cause, DeviceId, Figure, Nanos, Op, Report, Run};
 use crate::output::clock::Time;
 
 /// Stepping back past what is held of a recording reads it again from this many intervals earlier.
@@ -17,6 +17,7 @@ pub enum Tab {
     Processes,
     Threads,
     Stalls,
+    Replies,
 }
 
 pub enum Mode {
@@ -70,6 +71,17 @@ pub struct View {
 }
 
 impl View {
+    /// Each with its title.
+    pub(super) fn tabs(&self) -> &'static [(Tab, &'static str)] {
+        const TABS: [(Tab, &str); 4] = [
+            (Tab::Processes, "1 Processes"),
+            (Tab::Threads, "2 Threads"),
+            (Tab::Stalls, "3 Stalls"),
+            (Tab::Replies, "4 Replies"),
+        ];
+        &TABS[..if self.run.knows(Cause::Peer) { 4 } else { 3 }]
+    }
+
     pub fn new(run: Arc<Run>, recording: Option<String>) -> Self {
         Self {
             cursor: recording.as_ref().map(|_| run.from),

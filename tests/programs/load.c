@@ -27,12 +27,12 @@
  * fork; ...; end		do them in a child process
  * join				wait for those; the end of a thread does so too
  *
- * meetings.h and chores.h have more.
+ * meetings.h, talks.h and chores.h have more.
  *
- * Each thread ends by printing a line of JSON: pid, tid, name, gate, life_ns, cpu_ns and
- *runqueue_ns (the last two from its schedstat), switches, preemptions, slow, io_ns (the time in
- *steps that do I/O, and in those of the two headers) and io_sleep_ns (the part of io_ns spent
- *neither on a CPU nor waiting for one).
+ * Each thread ends by printing a line of JSON: pid, tid, name, gate, port, life_ns, cpu_ns and
+ * runqueue_ns (the last two from its schedstat), switches, preemptions, slow, io_ns (the time in
+ * steps that do I/O, and in those of the headers), longest_ns (the longest of those steps) and
+ * io_sleep_ns (the part of io_ns spent neither on a CPU nor waiting for one).
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -67,8 +67,8 @@ struct step {
 
 struct worker {
 	struct step *first;
-	int file;
-	long born, io, io_sleep, threshold, slow;
+	int file, connection;
+	long born, io, longest, io_sleep, threshold, slow;
 	aio_context_t aio;
 	pthread_t threads[MAX_THREADS];
 	pid_t children[MAX_THREADS];
@@ -83,6 +83,7 @@ struct ring {
 };
 
 static struct step steps[MAX_STEPS];
+static int port;
 
 static long must(long result, const char *what)
 {
@@ -151,10 +152,10 @@ static void report(const struct worker *self, bool gate)
 	dprintf(STDOUT_FILENO,
 		"{\"pid\":%d,\"tid\":%d,\"gate\":%s,\"life_ns\":%ld,\"cpu_ns\":%ld,"
 		"\"runqueue_ns\":%ld,\"switches\":%ld,\"preemptions\":%ld,\"io_ns\":%ld,"
-		"\"io_sleep_ns\":%ld,\"slow\":%ld,\"name\":\"%s\"}\n",
+		"\"io_sleep_ns\":%ld,\"slow\":%ld,\"longest_ns\":%ld,\"port\":%d,\"name\":\"%s\"}\n",
 		getpid(), gettid(), gate ? "true" : "false", now(CLOCK_MONOTONIC) - self->born, cpu,
 		delay, usage.ru_nvcsw + usage.ru_nivcsw, usage.ru_nivcsw, self->io, self->io_sleep,
-		self->slow, name);
+		self->slow, self->longest, port, name);
 }
 
 static void *map(int fd, long bytes, long offset)
@@ -258,18 +259,21 @@ static void transfer(struct worker *self, const struct step *step)
 
 #include "chores.h"
 #include "meetings.h"
+#include "talks.h"
 
 static void timed_io(struct worker *self, const struct step *step)
 {
-	long asleep = slept(), start = now(CLOCK_MONOTONIC);
+	long asleep = slept(), start = now(CLOCK_MONOTONIC), took;
 
 	if (is(step, "fsync"))
 		must(fsync(self->file), "fsync");
 	else if (is(step, "fdatasync"))
 		must(fdatasync(self->file), "fdatasync");
-	else if (!meet(self, step) && !do_chore(self, step))
+	else if (!meet(self, step) && !talk(self, step) && !do_chore(self, step))
 		transfer(self, step);
-	self->io += now(CLOCK_MONOTONIC) - start;
+	took = now(CLOCK_MONOTONIC) - start;
+	self->io += took;
+	self->longest = took > self->longest ? took : self->longest;
 	self->io_sleep += slept() - asleep;
 }
 
@@ -375,7 +379,7 @@ static void start_worker(struct worker *self, struct step *step)
 
 	if (self->thread_count == MAX_THREADS || self->child_count == MAX_THREADS)
 		join(self);
-	*new = (struct worker){ .first = step + 1, .file = self->file };
+	*new = (struct worker){ .first = step + 1, .file = self->file, .connection = self->connection };
 	new->born = now(CLOCK_MONOTONIC);
 	if (is(step, "thread")) {
 		if (pthread_create(&self->threads[self->thread_count++], NULL, work, new))

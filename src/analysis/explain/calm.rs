@@ -4,8 +4,8 @@
 use super::slow_requests;
 use crate::model::units::{duration, task};
 use crate::model::{
-    Cause, Finding, FindingKind, Kind, Loss, Nanos, ProcessRow, Run, Snapshot, ThreadRow, Victim,
-    percent,
+    Cause, Feature, Finding, FindingKind, Kind, Loss, Nanos, ProcessRow, Run, Snapshot, ThreadRow,
+    Victim, percent,
 };
 
 pub struct Totals<'a> {
@@ -144,6 +144,18 @@ impl Totals<'_> {
         Some(self.plain(FindingKind::Cpu, "Bound by CPU.", evidence))
     }
 
+    /// The server whose clients were most often kept waiting, if any were.
+    fn late_replies(&self) -> Option<String> {
+        let late = |row: &&ProcessRow| row.replies.as_ref().map_or(0, |it| it.slow + it.overdue);
+        let top = self.programs().max_by_key(late).filter(|top| late(top) > 0)?;
+        Some(format!(
+            "But {} kept {} of its requests waiting for {} or more, which no wait in the kernel explains.",
+            task(&top.comm, top.pid),
+            late(&top),
+            duration(self.run.slow),
+        ))
+    }
+
     fn all_clear(&self, is_alone: bool, forgotten: Nanos) -> Finding {
         let (summary, run, observed) = (self.summary, self.run, duration(self.observed()));
         let top = self.programs().max_by_key(|row| row.activity.io_wait_ns);
@@ -155,11 +167,20 @@ impl Totals<'_> {
             ),
             None => format!("No program waited for I/O in {observed}."),
         };
-        let hidden = Cause::ALL.iter().any(|&it| run.missing.hides(it));
+        let hidden = Cause::ALL.iter().any(|&it| it != Cause::Peer && run.missing.hides(it));
         let doubt = if let Some(loss) = self.loss() {
             Some(format!("{loss}, which may hide a stall."))
+        } else if let Some(late) = self.late_replies() {
+            Some(late)
         } else if hidden {
             Some("This kernel hides some waits; `iowatch doctor` says which.".into())
+        } else if let Some(absence) = run.missing.get(Feature::Replies) {
+            Some(format!(
+                "It could not see replies, so clients may have been kept waiting: {}.",
+                absence.reason
+            ))
+        } else if summary.lost.causes[Loss::Replies] > 0 {
+            Some("Some replies could not be timed.".into())
         } else if forgotten >= run.slow.max(1) {
             Some(
                 "There were too many programs to keep track of; --cgroup would narrow them.".into(),

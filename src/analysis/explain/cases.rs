@@ -71,6 +71,8 @@ pub struct Case {
     pub lasts: bool,
     /// Its device still has requests, and answers none.
     pub is_silent: bool,
+    /// The part in which a remote filesystem answered nobody.
+    pub unanswered: Nanos,
     /// The parts that rest on thin evidence, and in which the victim was a heavy user itself.
     pub doubtful: Nanos,
     pub bulk: Nanos,
@@ -92,7 +94,7 @@ pub struct Case {
     pub work: Tally<(Op, Origin)>,
     pub files: Tally<Name>,
     pub devices: Tally<DeviceId>,
-    /// Where the chains from a lock ended.
+    /// Where the chains from a lock, a pipe or a connection ended.
     pub roots: Tally<Root>,
     /// Of failed requests, by their count.
     pub errors: Tally<Name>,
@@ -135,6 +137,7 @@ impl Case {
         self.lasts |= other.lasts;
         self.doubtful += other.doubtful;
         self.bulk += other.bulk;
+        self.unanswered += other.unanswered;
         self.journal += other.journal;
         self.dirty += other.dirty;
         self.queued += other.queued;
@@ -162,6 +165,11 @@ impl Case {
         if other.example.as_ref().is_some_and(|it| self.wants_example(it.0)) {
             self.example.clone_from(&other.example);
         }
+    }
+
+    /// For a remote filesystem: it did not answer, and was not merely slow.
+    pub fn was_unanswered(&self) -> bool {
+        self.unanswered > self.lost / 2
     }
 
     pub fn wants_example(&self, lost: Nanos) -> bool {

@@ -9,7 +9,7 @@ use super::culprits::{self, Answer, Question};
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::history::{Facts, Stretch};
 use crate::model::{
-    CallKind, Cause, Causes, Chain, DeviceId, FileId, Link, Nanos, NoteId, Op, Root, ThreadId,
+    CallKind, Cause, Causes, Chain, DeviceId, FileId, Link, Nanos, Note, NoteId, Op, Root, ThreadId,
 };
 
 const LONGEST: usize = 16;
@@ -96,7 +96,7 @@ fn next(
     seen: &FxHashSet<ThreadId>,
     measure: &Measure,
 ) -> Result<Step, Option<Root>> {
-    let Stretch { from, to, ns, cause, facts } = step.stretch;
+    let Stretch { from, to, ns, cause, facts, .. } = step.stretch;
     let threads = &measure.threads;
     let is_open = threads
         .get(Some(step.thread))
@@ -104,6 +104,7 @@ fn next(
         .is_some_and(|it| it.from <= from);
     match cause {
         Cause::Thread | Cause::Lock | Cause::Other | Cause::RemoteFs => {}
+        Cause::Backpressure | Cause::Peer => {}
         Cause::Idle if is_fellow && !is_open => {}
         // A program such as flock(1) holds a lock for its child.
         Cause::Idle if facts.call == Some(CallKind::Wait) => {}
@@ -118,9 +119,12 @@ fn next(
         return Err(Some(Root::Cycle));
     }
     let other = threads.get(Some(thread)).ok_or(Some(Root::Unknown))?;
-    // A file lock belongs to a process, and only the wake-up shows which thread had it.
-    let is_file_lock = matches!(facts.call, Some(CallKind::Flock | CallKind::Fcntl));
-    if is_open && is_file_lock && threads.processes.living(other.process) > 1 {
+    // A file lock or a pipe belongs to a process, and only the wake-up shows which thread had it.
+    // A stop is that of all its threads.
+    let is_of_process = cause == Cause::Backpressure
+        || matches!(facts.call, Some(CallKind::Flock | CallKind::Fcntl));
+    let is_stopped = other.course.present(to).is_some_and(|it| it.cause == Cause::Stopped);
+    if is_open && is_of_process && !is_stopped && threads.processes.living(other.process) > 1 {
         return Err(None);
     }
     let mut causes = Causes::default();
@@ -130,7 +134,9 @@ fn next(
     let chosen = match cause {
         Cause::Thread => causes.worst(),
         _ if held >= ns / 2 => causes.worst(),
-        Cause::Lock | Cause::Idle if is_program && causes.total() >= ns / 2 => {
+        Cause::Lock | Cause::Idle | Cause::Backpressure | Cause::Peer
+            if is_program && causes.total() >= ns / 2 =>
+        {
             at_ease.filter(|&it| causes[it] > held).or(causes.worst())
         }
         _ => None,
@@ -163,6 +169,9 @@ fn root_of(stretch: &Stretch, measure: &Measure) -> Root {
         }
         Cause::Swap | Cause::Memory => Root::Memory,
         Cause::Frozen => Root::Frozen,
+        Cause::Stopped => Root::Stopped,
+        Cause::Backpressure => Root::Reader,
+        Cause::Peer => Root::Peer,
         Cause::RemoteFs => Root::Remote,
         Cause::CpuQueue => Root::Cpu,
         Cause::Running => Root::Running,
@@ -230,11 +239,18 @@ pub fn question<'a>(step: &Step, device: DeviceId, measure: &'a Measure) -> Opti
     })
 }
 
+/// The names that go with a stretch's cause.
+pub fn note_of(stretch: &Stretch, measure: &Measure) -> Note {
+    let note = measure.note(stretch.facts.note.get(NoteId)).cloned().unwrap_or_default();
+    let is_futex = stretch.cause == Cause::Lock && stretch.facts.call == Some(CallKind::Futex);
+    Note { lock: note.lock.or(is_futex.then(|| "futex".into())), ..note }
+}
+
 fn link(step: &Step, measure: &Measure) -> Link {
-    let Stretch { from, to, ns, cause, facts } = step.stretch;
+    let Stretch { from, to, ns, cause, facts, .. } = step.stretch;
     let (threads, during) = (&measure.threads, (from, to));
     let (by, device) = (facts.by.get(ThreadId), device_of(&step.stretch, measure));
-    let note = measure.note(facts.note.get(NoteId)).cloned().unwrap_or_default();
+    let note = note_of(&step.stretch, measure);
     let program = threads.info(by).filter(|thread| !thread.kernel).and(threads.who(by));
     let is_fuse = note.filesystem.as_ref().is_some_and(|it| it.starts_with("fuse"));
     let asked = device.filter(|_| cause.is_on_device()).and_then(|it| question(step, it, measure));
@@ -251,6 +267,9 @@ fn link(step: &Step, measure: &Measure) -> Link {
         device: measure.devices.name(device),
         note,
         holder: program.clone().filter(|_| cause == Cause::Lock),
+        sender: program.clone().filter(|_| cause == Cause::Stopped),
+        reader: program.clone().filter(|_| cause == Cause::Backpressure),
+        peer: program.clone().filter(|_| cause == Cause::Peer),
         daemon: program.filter(|_| is_fuse),
         served_ns: served.as_ref().map(|it| it.ns),
         culprits: served.map(Answer::culprits).unwrap_or_default(),

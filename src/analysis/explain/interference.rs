@@ -21,7 +21,8 @@ pub struct Blame(Spans<Table<(Name, Name, Resource), Interference>>);
 impl Blame {
     /// The step stands for waits of `weight` in all.
     pub fn add(&mut self, step: &Step, weight: Nanos, measure: &Measure) {
-        let (Stretch { from, to, ns, cause, facts }, threads) = (step.stretch, &measure.threads);
+        let (Stretch { from, to, ns, cause, facts, .. }, threads) =
+            (step.stretch, &measure.threads);
         let Some(victim) = threads.get(Some(step.thread)).filter(|it| it.group != 0 && weight > 0)
         else {
             return;
@@ -43,7 +44,9 @@ impl Blame {
         let cgroup = |id| threads.info(id).filter(|it| !it.kernel)?.cgroup.as_ref();
         match cause {
             Cause::Lock => blame(Resource::Lock, cgroup(facts.by.get(ThreadId)), ns),
-            Cause::Thread => blame(Resource::Thread, cgroup(facts.by.get(ThreadId)), ns),
+            Cause::Thread | Cause::Peer | Cause::Backpressure if step.stretch.holds_up() => {
+                blame(Resource::Thread, cgroup(facts.by.get(ThreadId)), ns)
+            }
             Cause::CpuQueue => {
                 let Some(cpu) = facts.place.get(|cpu| cpu) else { return };
                 for (thread, ns) in threads.book.slices(cpu, (from, to)).take(most as usize) {

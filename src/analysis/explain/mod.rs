@@ -71,7 +71,7 @@ impl Explain {
             let Some(step) = stalls::first_step(&episode) else { continue };
             let is_selected = measure.threads.get(Some(step.thread)).is_some_and(|it| it.selected);
             let followed = follow(&episode, measure);
-            if is_selected && !episode.ongoing && !episode.on_mutex {
+            if is_selected && !episode.ongoing {
                 let share =
                     followed.as_ref().map_or(stalls::own_share(&episode), |(.., share)| *share);
                 self.blame.add(&step, (episode.weight.ns as f64 * share) as Nanos, measure);
@@ -81,7 +81,7 @@ impl Explain {
             let device = if episode.ongoing { None } else { wait.enter(&mut self.cases) };
             let stalled = episode.causes.stalled() + stalls::stalled_earlier(&episode);
             let is_stall = is_selected
-                && !(episode.on_mutex || episode.is_interrupted)
+                && !(episode.is_interrupted || stalls::may_be_long_poll(&step))
                 && stalled as f64 * selected >= measure.run.slow as f64;
             let stall = is_stall.then(|| stalls::of(&episode, &trail, victim, measure));
             if let Some(device) = device.filter(|_| is_selected) {

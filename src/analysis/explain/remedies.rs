@@ -137,6 +137,19 @@ pub fn remedy(group: &Group, culprit: &Blamed, measure: &Measure) -> String {
             format!("Have {who} do less while it holds the lock, or split the lock.")
         }
         FindingKind::Lock => "Find the holder (lslocks lists file locks), and have it let go sooner.".into(),
+        FindingKind::Stopped if culprit.cgroup.is_some() => {
+            "Thaw the cgroup: unpause its container or its unit, or write 0 to its cgroup.freeze.".into()
+        }
+        FindingKind::Stopped if source.note.signal.is_some() => "Let it go on with SIGCONT.".into(),
+        FindingKind::Stopped => "Let it go on in the debugger, or detach that.".into(),
+        FindingKind::Backpressure => format!(
+            "Have {} keep up, or write less, to a file, or without blocking.",
+            culprit.comm.as_deref().unwrap_or("the reader")
+        ),
+        FindingKind::Peer => match culprit.pid {
+            Some(pid) => format!("Look at that server: iowatch --why --pid {pid} shows its replies and its waits."),
+            None => "Run iowatch --why on that server, and check the network to it.".into(),
+        },
         FindingKind::Errors => format!(
             "Copy what matters off {disk}; then read dmesg, and check its health (smartctl -a) and its link."
         ),

@@ -38,10 +38,13 @@ fn between(thread: &Thread) -> Between {
     Between { pid: thread.process.pid, tid: thread.tid, comm: thread.comm.clone() }
 }
 
+fn process(thread: &Thread) -> Between {
+    Between { pid: thread.process.pid, tid: None, comm: thread.process_comm.clone() }
+}
+
 fn add_victim(case: &mut Case, thread: &Thread, amount: u64) {
     case.threads.add(thread.id, amount);
-    let (pid, comm) = (thread.process.pid, thread.process_comm.clone());
-    case.processes.add(Between { pid, tid: None, comm }, amount);
+    case.processes.add(process(thread), amount);
 }
 
 impl Wait<'_> {
@@ -55,20 +58,31 @@ impl Wait<'_> {
         if let Some((device, is_guess)) = chains::flushed(last, measure) {
             return self.on_device(cases, last, Some(device), is_guess);
         }
+        let is_for_another = |step: &Step| {
+            matches!(step.stretch.cause, Cause::Lock | Cause::Backpressure | Cause::Peer)
+        };
         let kind = match cause {
-            _ if matches!(self.trail.root, Root::Running | Root::Idle) => {
-                return self.on_lock(cases, steps.len() - 2).and(None);
+            _ if self.trail.root == Root::Cycle
+                && let Some(at) = steps.iter().position(|it| it.stretch.cause == Cause::Lock) =>
+            {
+                return self.on_lock(cases, at).and(None);
             }
-            Cause::Lock => return self.on_lock(cases, steps.len() - 1).and(None),
+            Cause::Running | Cause::Idle | Cause::Lock | Cause::Backpressure | Cause::Peer => {
+                match steps.iter().rposition(is_for_another) {
+                    Some(at) if steps[at].stretch.cause == Cause::Lock => {
+                        return self.on_lock(cases, at).and(None);
+                    }
+                    Some(at) => return self.on_other_end(cases, at).and(None),
+                    None if self.trail.root == Root::Unknown => FindingKind::Unknown,
+                    None => return None,
+                }
+            }
             Cause::CpuQueue => return self.on_cpu(cases, last).and(None),
             Cause::Dirty if self.trail.root == Root::Limit => FindingKind::IoLimit,
             _ if cause.is_on_device() => return self.on_device(cases, last, device, false),
             // The parent of a vfork waits for its child.
             Cause::Other if facts.call == Some(CallKind::Fork) => return None,
-            Cause::Idle if steps.iter().any(|it| it.stretch.cause == Cause::Lock) => {
-                let lock = steps.iter().rposition(|it| it.stretch.cause == Cause::Lock)?;
-                return self.on_lock(cases, lock).and(None);
-            }
+            Cause::Stopped => FindingKind::Stopped,
             Cause::Frozen => FindingKind::Frozen,
             Cause::IoLimit => FindingKind::IoLimit,
             Cause::CpuLimit => FindingKind::CpuLimit,
@@ -79,15 +93,20 @@ impl Wait<'_> {
         };
         let is_fuse = note.filesystem.as_ref().is_some_and(|it| it.starts_with("fuse"));
         let function = note.function.clone().filter(|_| kind == FindingKind::Unknown);
-        let source = Source { note: Note { function, ..note }, ..Source::new(kind) };
+        // A job that was stopped from its terminal is where its user wants it.
+        let steady = steps.len() == 1 && note.signal.as_deref().is_some_and(|it| it != "SIGSTOP");
+        let source = Source { steady, note: Note { function, ..note }, ..Source::new(kind) };
         let (case, lost) = self.case(cases, source, 1.0, steps.len())?;
         case.devices.add_any(device, lost);
         case.files.add_any(measure.files.path(facts.subject.get(FileId)), lost);
-        let daemon =
-            measure.threads.info(facts.by.get(ThreadId)).filter(|it| is_fuse && !it.kernel);
-        let process =
-            |it: &Thread| Between { tid: None, comm: it.process_comm.clone(), ..between(it) };
-        case.culprits.add_any(daemon.map(process), lost);
+        let is_named = |it: &&Thread| (is_fuse || cause == Cause::Stopped) && !it.kernel;
+        case.culprits.add_any(
+            measure.threads.info(facts.by.get(ThreadId)).filter(is_named).map(process),
+            lost,
+        );
+        if cause == Cause::RemoteFs && measure.threads.book.was_silent(&last.stretch) {
+            case.unanswered += lost;
+        }
         device
     }
 
@@ -139,26 +158,44 @@ impl Wait<'_> {
     /// `at` is the step that waited for the lock.
     fn on_lock(&self, cases: &mut Cases, at: usize) -> Option<()> {
         let (steps, measure, root) = (&self.trail.steps, self.measure, self.trail.root);
-        let at = steps[..=at].iter().rposition(|it| it.stretch.cause == Cause::Lock)?;
         let facts = steps[at].stretch.facts;
-        let last = steps[at + 1..].last();
+        let last = steps[at + 1..].last().filter(|_| root != Root::Cycle);
         let holder = last.map(|it| it.thread).or(facts.by.get(ThreadId));
         let holder = measure.threads.info(holder).filter(|it| !it.kernel);
-        let note = measure.note(facts.note.get(NoteId)).cloned().unwrap_or_default();
-        // A condition can be waited on as a mutex is, and then its waker is mostly at ease.
-        let is_mutex = self.episode.on_mutex && at == 0;
         let source = Source {
-            steady: is_mutex && root != Root::Running,
-            note: Note { lock: note.lock, ..Note::default() },
+            note: Note { function: None, ..chains::note_of(&steps[at].stretch, measure) },
             culprit: holder.map(party),
             ..Source::new(FindingKind::Lock)
         };
-        let is_sure = matches!(root, Root::Running | Root::Idle | Root::Cycle) && !source.steady;
+        let is_sure = matches!(root, Root::Running | Root::Idle | Root::Cycle);
         let (case, lost) = self.case(cases, source, 1.0, at + 1)?;
         case.doubtful += if is_sure { 0 } else { lost };
         case.culprits.add_any(holder.map(between), lost);
         let file = facts.subject.get(FileId).or(facts.file.get(FileId));
         case.files.add_any(measure.files.path(file), lost);
+        case.roots.add(root, lost);
+        Some(())
+    }
+
+    /// `at` is the step that waited for a reader or an answer.
+    fn on_other_end(&self, cases: &mut Cases, at: usize) -> Option<()> {
+        let (stretch, measure, root) =
+            (&self.trail.steps[at].stretch, self.measure, self.trail.root);
+        let other = measure.threads.info(stretch.facts.by.get(ThreadId));
+        let kind = if stretch.cause == Cause::Peer {
+            FindingKind::Peer
+        } else {
+            FindingKind::Backpressure
+        };
+        let source = Source {
+            steady: !self.trail.steps[0].stretch.holds_up(),
+            note: chains::note_of(stretch, measure),
+            culprit: other.map(party),
+            ..Source::new(kind)
+        };
+        let (case, lost) = self.case(cases, source, 1.0, at + 1)?;
+        case.doubtful += if other.is_none() { lost } else { 0 };
+        case.culprits.add_any(other.map(process), lost);
         case.roots.add(root, lost);
         Some(())
     }

@@ -10,8 +10,20 @@ use crate::model::{Cause, FileId, Nanos, Op, Stall, TargetsId};
 /// The part of an episode that has its worst cause.
 pub fn first_step(episode: &Episode) -> Option<Step> {
     let (cause, (from, to)) = (episode.causes.worst()?, episode.during);
-    let stretch = Stretch { from, to, ns: episode.causes[cause], cause, facts: episode.facts };
+    let stretch = Stretch {
+        from,
+        to,
+        ns: episode.causes[cause],
+        cause,
+        facts: episode.facts,
+        is_scattered: false,
+    };
     Some(Step { thread: episode.thread, stretch })
+}
+
+/// A server on another machine may have parked the request, and no client waits behind it.
+pub fn may_be_long_poll(step: &Step) -> bool {
+    step.stretch.cause == Cause::Peer && !step.stretch.facts.matters
 }
 
 /// A kernel thread waits on programs' behalf, and shows in their chains.
@@ -57,7 +69,7 @@ pub fn of(episode: &Episode, trail: &Trail, state: &Account, measure: &Measure) 
         chain.links[0].ns = causes_ns[chain.links[0].cause];
         chain.links[0].during.0 = began;
     }
-    let latency_ns = (measure.now - began).saturating_sub(gap_ns.unwrap_or(0));
+    let latency_ns = (episode.ended - began).saturating_sub(gap_ns.unwrap_or(0));
     if measure.run.features.why {
         causes_ns.complete(Cause::Idle, latency_ns);
     }

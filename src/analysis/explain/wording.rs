@@ -59,6 +59,8 @@ pub fn finding(group: &Group, observed: Nanos, measure: &Measure) -> Finding {
     evidence.extend(doubt.map(Into::into));
     Finding {
         kind: source.kind,
+        detail: (source.kind == FindingKind::RemoteFs)
+            .then(|| if case.was_unanswered() { "paused" } else { "slower" }),
         text,
         evidence: evidence.join(" "),
         remedy: Some(remedies::remedy(group, &culprit, measure)),
@@ -108,6 +110,7 @@ fn blamed(Group { source, case, .. }: &Group, measure: &Measure) -> Blamed {
         file: case.files.above(most / 2).cloned(),
         mount: note.mount.clone(),
         limit: note.limit.clone(),
+        address: note.address.clone(),
     }
 }
 
@@ -140,7 +143,7 @@ impl Words<'_> {
     /// What the time was lost to, and the sentences that show it.
     fn root(&self) -> (String, Vec<String>) {
         let (source, case, who) = (&self.group.source, self.case, self.who());
-        let Blamed { cgroup, device, file, mount, limit, .. } = self.culprit;
+        let Blamed { cgroup, device, file, mount, limit, address, .. } = self.culprit;
         let disk = device.as_deref().unwrap_or("a device that was not seen");
         let limited = cgroup.as_ref().map(|cgroup| match limit {
             Some(limit) => format!("{cgroup} has {limit}"),
@@ -234,7 +237,42 @@ impl Words<'_> {
                     Some(mount) => format!("the {kind} mount {mount}"),
                     None => format!("a {kind} filesystem"),
                 };
-                (root, vec![who.map(|who| format!("It is served by {who}"))])
+                let server = who.or(address.as_deref().map(String::from));
+                let server = server.map_or("Its server".into(), |it| format!("Its server, {it},"));
+                let how = match (case.was_unanswered(), case.lasts) {
+                    (true, true) => "does not answer".into(),
+                    (true, false) => format!("did not answer for {}", duration(case.longest)),
+                    (false, _) => format!(
+                        "is slow: it answers, in {} on average",
+                        duration(case.lost / case.count.max(1))
+                    ),
+                };
+                (root, vec![Some(format!("{server} {how}"))])
+            }
+            FindingKind::Stopped => {
+                let root = match (cgroup, &source.note.signal, who) {
+                    (Some(cgroup), ..) => format!("the freezing of {cgroup}"),
+                    (_, Some(signal), Some(who)) => format!("{signal} from {who}"),
+                    (_, Some(signal), None) => signal.to_string(),
+                    (_, None, Some(who)) => format!("a debugger, {who}"),
+                    (_, None, None) => "being stopped".into(),
+                };
+                (root, vec![])
+            }
+            FindingKind::Backpressure => {
+                let who = who.map(|who| format!(", read by {who}")).unwrap_or_default();
+                let what = if address.is_some() { "connection" } else { "pipe or socket" };
+                (
+                    format!("a full {what}{}{who}", with(" to ", address)),
+                    vec![self.other_end("reader")],
+                )
+            }
+            FindingKind::Peer => {
+                let who = who.unwrap_or("a server".into());
+                (
+                    format!("waiting for answers from {who}{}", with(" at ", address)),
+                    vec![self.other_end("server")],
+                )
             }
             FindingKind::Frozen => match (mount, device) {
                 (Some(mount), _) => (format!("{mount}, which was frozen"), vec![]),
@@ -295,24 +333,31 @@ impl Words<'_> {
         )
     }
 
+    /// What the holder, reader or server did meanwhile.
+    fn other_end(&self, role: &str) -> Option<String> {
+        let did = match self.case.roots.top()? {
+            Root::Running => "was computing meanwhile",
+            Root::Idle => "was asleep meanwhile, and not held up itself",
+            Root::Cycle => "was waiting for the waiter: a deadlock",
+            _ => return None,
+        };
+        Some(format!("The {role} {did}"))
+    }
+
     fn lock(&self, who: Option<String>) -> (String, Vec<Option<String>>) {
-        let file = with(" on ", &self.culprit.file);
+        let file =
+            with(" on ", &self.culprit.file) + &with(", at the server ", &self.culprit.address);
         let lock = match self.group.source.note.lock.as_deref() {
             Some("flock" | "fcntl" | "file") => format!("a file lock{file}"),
             Some("inode") => format!("the inode lock{file}"),
             Some("address space") => "the lock on its address space".into(),
+            Some("futex") => "a mutex".into(),
             Some(kind) => format!("a {kind} of the kernel's"),
-            None => "a mutex".into(),
-        };
-        let held = match self.case.roots.top() {
-            Some(Root::Running) => Some("The holder was computing meanwhile"),
-            Some(Root::Idle) => Some("The holder was asleep meanwhile, and not held up itself"),
-            Some(Root::Cycle) => Some("The holder was waiting for the waiter: a deadlock"),
-            _ => None,
+            None => "a lock".into(),
         };
         (
             lock + &who.map(|who| format!(", held by {who}")).unwrap_or_default(),
-            vec![held.map(Into::into)],
+            vec![self.other_end("holder")],
         )
     }
 
@@ -363,6 +408,10 @@ impl Words<'_> {
             FindingKind::Lock if is_thin => {
                 "What held the holder up was not seen; --stacks would show the lock."
             }
+            FindingKind::Peer if is_thin => {
+                "Whether that server was slow, or is a long poll, can be seen only on its machine."
+            }
+            FindingKind::Backpressure if is_thin => "Who should read it was not found.",
             FindingKind::Cpu if is_thin => {
                 "Who had the CPU was not seen: it may be interrupts, or a hypervisor."
             }

@@ -1,20 +1,19 @@
-//! What the threads' courses share: the episodes that have ended, who had each CPU, and which
-//! threads sleep in crowds.
+//! What the threads' courses share: the episodes that have ended, who had each CPU, and what is
+//! known of the mutexes and the servers that they wait for.
 
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
 use super::course::Episode;
-use super::history::Facts;
-use super::processes::Processes;
+use super::history::Stretch;
+use super::replies::OpenRequests;
 use super::sampler;
-use crate::model::{CallKind, Late, MAX_CPUS, MILLISECOND, Nanos, Run, ThreadId};
+use super::silence::Silence;
+use crate::model::{Late, MAX_CPUS, Nanos, NoteId, Run, SECOND, ThreadId};
 
-/// More threads than this on one condition or descriptor are taken for a pool.
-const CROWD: u32 = 8;
-/// Sleepers that leave within this time of each other are one batch.
-const TOGETHER: Nanos = MILLISECOND;
+/// Past this many remote filesystems, what is known of them is forgotten.
+const REMOTES: usize = 256;
 /// Kept for each CPU.
 const SLICES: usize = 1024;
 
@@ -30,23 +29,15 @@ pub struct Book {
     pub began: Nanos,
     pub late: Option<Vec<Late>>,
     cpus: Vec<VecDeque<Slice>>,
-    /// By process and object.
-    crowds: FxHashMap<(usize, u32), Crowd>,
-}
-
-#[derive(Default)]
-struct Crowd {
-    sleepers: u32,
-    /// Since there were none.
-    most: u32,
-    /// When the last but one batch of sleepers left it, and when the last did.
-    left: (Nanos, Nanos),
-}
-
-impl Crowd {
-    fn left_well_before(&self, now: Nanos) -> Nanos {
-        if now.saturating_sub(self.left.1) > TOGETHER { self.left.1 } else { self.left.0 }
-    }
+    /// Time counts in the figures from here on.
+    pub counted_from: Nanos,
+    /// A filter chooses whose waits are told.
+    pub selects_threads: bool,
+    /// By futex: who last took each mutex that has sleepers, and when.
+    pub mutex_owners: FxHashMap<u32, (ThreadId, Nanos)>,
+    pub open_requests: OpenRequests,
+    /// By the notes of their mounts.
+    remotes: FxHashMap<NoteId, Silence>,
 }
 
 /// One that has not ended does so at the end of time.
@@ -68,7 +59,11 @@ impl Book {
             began: 0,
             late: None,
             cpus: Vec::new(),
-            crowds: FxHashMap::default(),
+            counted_from: run.from,
+            selects_threads: run.filter.selects_threads(),
+            mutex_owners: FxHashMap::default(),
+            open_requests: OpenRequests::default(),
+            remotes: FxHashMap::default(),
         }
     }
 
@@ -119,33 +114,22 @@ impl Book {
         slices.map(move |it| (it.thread, it.to.min(to).saturating_sub(it.from.max(from))))
     }
 
-    /// Returns whether it has joined one, which it must then leave.
-    #[inline]
-    pub fn join_crowd(&mut self, process: usize, facts: &Facts, processes: &Processes) -> bool {
-        let joins = self.why
-            && processes.living(process) > 2
-            && facts.call.is_some_and(CallKind::can_await_thread);
-        if joins {
-            let crowd = self.crowds.entry((process, facts.object)).or_default();
-            crowd.sleepers += 1;
-            crowd.most = crowd.most.max(crowd.sleepers);
+    /// A long wait can end only to try again, so it takes a short one to show an answer.
+    #[cold]
+    pub fn remote_wait_ended(&mut self, wait: &Stretch) {
+        if self.remotes.len() > REMOTES {
+            self.remotes.clear();
         }
-        joins
-    }
-
-    pub fn leave_crowd(&mut self, now: Nanos, process: usize, facts: &Facts) {
-        let Some(crowd) = self.crowds.get_mut(&(process, facts.object)) else { return };
-        crowd.sleepers -= 1;
-        crowd.left = (crowd.left_well_before(now), now);
-        if crowd.sleepers == 0 {
-            self.crowds.remove(&(process, facts.object));
+        if let Some(note) = wait.facts.note.get(NoteId).filter(|_| wait.ns < SECOND) {
+            self.remotes.entry(note).or_default().answered(wait.to, SECOND);
         }
     }
 
-    /// For a crowd that is large enough to be a pool: when one last left it, but for those that
-    /// leave together now.
-    pub fn last_left_crowd(&self, now: Nanos, process: usize, object: u32) -> Option<Nanos> {
-        let crowd = self.crowds.get(&(process, object)).filter(|crowd| crowd.most > CROWD)?;
-        Some(crowd.left_well_before(now))
+    /// Whether a remote filesystem answered nobody for most of a long wait for it.
+    pub fn was_silent(&self, wait: &Stretch) -> bool {
+        let known = wait.facts.note.get(NoteId).and_then(|note| self.remotes.get(&note));
+        wait.ns >= SECOND
+            && !wait.is_scattered
+            && known.is_none_or(|it| it.covers(wait.from, wait.to))
     }
 }

@@ -7,7 +7,7 @@ use super::history::{Facts, History, Packed, Stretch};
 use super::processes::Processes;
 use super::sampler::{self, Weight};
 use super::thread::Account;
-use crate::model::{Cause, Causes, Late, Nanos, TargetsId, ThreadId};
+use crate::model::{Cause, Causes, Nanos, TargetsId, ThreadId};
 use crate::track::{Phase, Tracked};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,6 +21,7 @@ enum Manner {
 pub struct Episode {
     pub thread: ThreadId,
     pub began: Nanos,
+    pub ended: Nanos,
     pub began_earlier: bool,
     pub ongoing: bool,
     pub causes: Causes,
@@ -31,34 +32,14 @@ pub struct Episode {
     pub call: Option<Nanos>,
     /// What its worst cause stands for.
     pub weight: Weight,
-    /// It is the rest of a sleep on a mutex, given as `lock`. In the figures that is idle time.
-    pub on_mutex: bool,
+    /// It is a wait for a client to read.
+    pub is_for_client: bool,
     /// The part of its stalled time that the filters on requests select.
     pub selected_ns: Nanos,
     /// A gap has begun, so this is only its first part.
     pub is_interrupted: bool,
     /// It is the rest of one that a gap interrupted.
     pub earlier: Option<Box<Earlier>>,
-}
-
-/// How much a thread was held up between two times, and from when to when.
-#[derive(Clone, Copy, Default)]
-pub struct HeldUp {
-    pub ns: Nanos,
-    pub during: (Nanos, Nanos),
-    /// Its history no longer tells, so it may have been more.
-    pub is_vague: bool,
-    /// Those of its longest wait.
-    pub targets: TargetsId,
-}
-
-/// What is known of the wake-up that is about to come.
-#[derive(Clone, Copy)]
-pub struct Waking {
-    pub by: ThreadId,
-    pub held: HeldUp,
-    /// The part of that which lies in the span that is counted.
-    pub counted: Nanos,
 }
 
 type Past = (Causes, Vec<(Cause, Facts)>);
@@ -84,8 +65,11 @@ pub struct Course {
     /// Its finished stretches, if it has any: their times, and each cause's facts, the latest last.
     past: Option<Box<Past>>,
     pub is_reported: bool,
-    is_in_crowd: bool,
-    pub waking: Option<Waking>,
+    /// The thread whose wake-up of it is about to come.
+    pub(super) waker: Option<ThreadId>,
+    /// What its present idle stretch has been judged to be so far: the cause, for whom it waits, and
+    /// whether that matters.
+    pub(super) judged: Option<(Cause, Option<ThreadId>, bool)>,
     pub history: History,
     pub sampler: sampler::OfThread,
     /// When its latest sleep ended.
@@ -93,12 +77,6 @@ pub struct Course {
 }
 
 impl Course {
-    /// When its present sleep became idle, if it is.
-    #[inline]
-    pub fn idle_since(&self) -> Option<Nanos> {
-        (self.cause == Some(Cause::Idle)).then_some(self.since)
-    }
-
     #[inline]
     pub fn targets(&self) -> TargetsId {
         self.facts.targets
@@ -112,9 +90,14 @@ impl Course {
     /// The present stretch, which is still growing.
     #[inline]
     pub fn present(&self, now: Nanos) -> Option<Stretch> {
-        let (from, facts) = (self.since, self.facts);
-        let to = now.max(from);
-        Some(Stretch { from, to, ns: to - from, cause: self.cause?, facts })
+        let (from, to) = (self.since, now.max(self.since));
+        let (cause, facts) = match self.judged {
+            Some((cause, by, matters)) => {
+                (cause, Facts { by: Packed::new(by.map(|by| by.0)), matters, ..self.facts })
+            }
+            None => (self.cause?, self.facts),
+        };
+        Some(Stretch { from, to, ns: to - from, cause, facts, is_scattered: false })
     }
 
     /// What it did between two times, each part with whether it may have been more.
@@ -125,22 +108,6 @@ impl Course {
             .into_iter()
             .chain(self.history.after(from))
             .filter_map(move |it| it.between(from, to))
-    }
-
-    #[inline]
-    pub fn held_up(&self, from: Nanos, to: Nanos) -> HeldUp {
-        let is_vague = self.history.kept_from > from;
-        let mut held = HeldUp { ns: 0, during: (to, from), is_vague, targets: TargetsId::NONE };
-        let mut longest = 0;
-        for (part, is_vague) in self.between(from, to).filter(|(it, _)| it.cause.is_stall()) {
-            held.ns += part.ns;
-            held.during = (held.during.0.min(part.from), held.during.1.max(part.to));
-            held.is_vague |= is_vague;
-            if part.ns > longest {
-                (longest, held.targets) = (part.ns, part.facts.targets);
-            }
-        }
-        HeldUp { ns: held.ns.min(to - from), ..held }
     }
 
     /// The episode that has just been stated began before that: at `since`, if that is known.
@@ -163,28 +130,28 @@ impl Course {
         self.cause.is_some_and(Cause::is_stall) && now.saturating_sub(self.began) >= limit
     }
 
-    /// `last` is its last stretch, and `within` the part of that which has another cause.
-    fn episode(&self, thread: ThreadId, last: Stretch, within: Option<Stretch>) -> Episode {
+    /// `last` is its last stretch.
+    fn episode(&self, thread: ThreadId, last: Stretch) -> Episode {
         let (mut causes, earlier) = match self.past.as_deref() {
             Some((causes, facts)) => (*causes, &facts[..]),
             None => (Causes::default(), &[][..]),
         };
-        [last].iter().chain(&within).for_each(|it| causes[it.cause] += it.ns);
+        causes[last.cause] += last.ns;
         let worst = causes.worst();
-        let within = within.filter(|it| Some(it.cause) == worst);
         let earlier = earlier.iter().find(|it| Some(it.0) == worst && it.0 != last.cause);
         let Self { began, began_earlier, call, selected_ns, .. } = *self;
         Episode {
             thread,
             began,
+            ended: last.to,
             began_earlier,
             ongoing: false,
             causes,
-            facts: earlier.map_or(within.unwrap_or(last).facts, |it| it.1),
-            during: within.map_or((began, last.to), |it| (it.from, it.to)),
+            facts: earlier.map_or(last.facts, |it| it.1),
+            during: (began, last.to),
             call,
             weight: Weight { ns: worst.map_or(0, |worst| causes[worst]), count: 1 },
-            on_mutex: false,
+            is_for_client: false,
             selected_ns,
             is_interrupted: false,
             earlier: self.earlier.clone(),
@@ -252,12 +219,13 @@ impl Tracked<Account> {
         if let Some(hold) = status.hold.filter(|hold| Some(hold.cause) == cause) {
             facts.note = Packed::new(hold.note.map(|note| note.0));
         }
+        if manner == Some(Manner::Sleep) {
+            facts.place = Packed::new(self.disk.map(|disk| disk.0));
+        }
         // A thread that is woken may be sent to any CPU.
         if manner == Some(Manner::Queue) && was_running {
             facts.place = Packed::new(status.cpu);
         }
-        self.course.is_in_crowd =
-            cause == Some(Cause::Idle) && book.join_crowd(self.process, &facts, processes);
         let counted =
             cause.map_or(now, |cause| self.wait_clock(now, cause == Cause::Async, processes));
         let course = &mut self.course;
@@ -274,7 +242,8 @@ impl Tracked<Account> {
     /// Ends the present stretch, and with `ends` its episode.
     #[inline]
     fn close(&mut self, now: Nanos, ends: bool, processes: &Processes, book: &mut Book) {
-        let waking = self.course.waking.take();
+        let waker = self.course.waker.take();
+        self.course.judged = None;
         let Some(cause) = self.course.cause else { return };
         if ends {
             self.course.interrupted = None;
@@ -290,38 +259,16 @@ impl Tracked<Account> {
         }
         self.count_cause(now, processes);
         let Some(mut last) = self.last_stretch(now) else { return };
-        if std::mem::take(&mut self.course.is_in_crowd) {
-            book.leave_crowd(now, self.process, &last.facts);
+        // Whoever lets a stopped thread go on is not who stopped it.
+        if let Some(waker) = waker.filter(|_| cause != Cause::Stopped) {
+            last.facts.by = Packed::new(Some(waker.0));
         }
-        let mut within = None;
-        if let Some(Waking { by, held, counted }) = waking {
-            last.facts.by = Packed::new(Some(by.0));
-            if held.ns > 0 {
-                let (from, to) = held.during;
-                last.ns = last.ns.saturating_sub(held.ns);
-                within = Some(Stretch {
-                    from,
-                    to,
-                    ns: held.ns,
-                    cause: Cause::Thread,
-                    facts: Facts { targets: held.targets, ..last.facts },
-                });
-                let (targets, is_selected) = (held.targets, self.selects(held.targets));
-                self.course.selected_ns += if is_selected { held.ns } else { 0 };
-                let is_late = from < book.began && self.selected && is_selected;
-                let late = book.late.as_mut().filter(|_| is_late);
-                self.add_cause(Cause::Thread, counted, targets, late.is_none());
-                if let Some(late) = late {
-                    let thread = self.thread.clone();
-                    late.push(Late { thread, during: held.during, ns: counted, targets });
-                }
-            }
-        }
-        if book.keeps_history {
+        if book.keeps_history && last.ns > 0 {
             let fence = self.in_call.began.unwrap_or(0);
-            for stretch in within.into_iter().chain([last]).filter(|it| it.ns > 0) {
-                self.course.history.push(stretch, fence);
-            }
+            self.course.history.push(last, fence);
+        }
+        if cause == Cause::RemoteFs {
+            book.remote_wait_ended(&last);
         }
         if self.course.manner.is_none() {
             return;
@@ -337,25 +284,20 @@ impl Tracked<Account> {
         }
         let id = self.id;
         let is_slow = now - self.course.began >= book.slow || self.course.earlier.is_some();
-        let on_mutex = last.cause == Cause::Idle && waking.is_some() && self.site().mutex;
         let course = &mut self.course;
         let mut weigh = |course: &mut Course, cause, ns| match is_slow {
             true => Some(Weight { ns, count: 1 }),
             false => book.sampler.weigh(now, &mut course.sampler, cause, ns),
         };
-        if within.is_some() || course.past.is_some() {
-            let episode = course.episode(id, last, within);
+        if course.past.is_some() {
+            let episode = course.episode(id, last);
             let worst = episode.causes.worst();
             let weight = worst.and_then(|it| weigh(course, it, episode.weight.ns));
             book.ended.extend(weight.map(|weight| Episode { weight, ..episode }));
         } else if last.cause.is_stall()
             && let Some(weight) = weigh(course, last.cause, last.ns)
         {
-            book.ended.push(Episode { weight, ..course.episode(id, last, None) });
-        }
-        if on_mutex && let Some(weight) = weigh(course, Cause::Idle, last.ns) {
-            let episode = course.episode(id, Stretch { cause: Cause::Lock, ..last }, None);
-            book.ended.push(Episode { weight, on_mutex, ..episode });
+            book.ended.push(Episode { weight, ..course.episode(id, last) });
         }
     }
 
@@ -399,7 +341,7 @@ impl Tracked<Account> {
         self.count_cause(now, processes);
         let last = self.last_stretch(now)?;
         // Chains that pass through it need its disk. Which CPU it will get is not known yet.
-        let mut episode = self.course.episode(self.id, last, None);
+        let mut episode = self.course.episode(self.id, last);
         match self.course.manner {
             Some(Manner::Queue) => episode.facts.place = self.course.facts.place,
             _ => self.course.facts.place = last.facts.place,

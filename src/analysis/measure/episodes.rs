@@ -1,8 +1,9 @@
 //! The events that concern only threads' courses, and the episodes that last.
 
-use super::course::{Episode, HeldUp, Waking};
+use super::course::Episode;
+use super::evidence::Waker;
 use super::threads::Threads;
-use crate::model::{CallKind, Hold, Nanos, TargetsId, ThreadId};
+use crate::model::{Hold, Nanos, TargetsId, ThreadId};
 
 impl Threads {
     pub(super) fn hold(&mut self, now: Nanos, id: ThreadId, hold: Option<Hold>) {
@@ -25,42 +26,16 @@ impl Threads {
         }
     }
 
-    /// Works out how much of an idle sleep was a wait for its waker. Time from `counted_from` on
-    /// counts in the figures. Returns whether the waker's history fell short.
-    #[inline(never)]
-    pub(super) fn woken(
-        &mut self,
-        now: Nanos,
-        id: ThreadId,
-        by: ThreadId,
-        counted_from: Nanos,
-    ) -> bool {
-        let (Some(sleeper), Some(waker)) = (self.states.get(id), self.states.get(by)) else {
+    /// Returns whether the waker's history fell short.
+    #[inline]
+    pub(super) fn woken(&mut self, now: Nanos, id: ThreadId, waker: Waker) -> bool {
+        if self.states.get(waker.thread).is_none() {
+            return false;
+        }
+        let Some(sleeper) = self.states.get_mut(id).filter(|it| it.course.is_asleep()) else {
             return false;
         };
-        if !sleeper.course.is_asleep() {
-            return false;
-        }
-        let site = sleeper.site();
-        // What a kernel thread did before was for others.
-        let can_wait = site.call.is_some_and(CallKind::can_await_thread) && !waker.thread.kernel;
-        let mut waking = Waking { by, held: HeldUp::default(), counted: 0 };
-        if let Some(since) = sleeper.course.idle_since().filter(|_| can_wait) {
-            let held = waker.course.held_up(since, now);
-            // A pool sleeps while its waker is at ease too, or while others of it are given work.
-            let last_left = self.book.last_left_crowd(now, sleeper.process, site.object);
-            let is_pool = !site.mutex
-                && last_left.is_some_and(|left| left > since || held.ns < (now - since) / 10 * 9);
-            if !is_pool {
-                let from = counted_from.min(now);
-                let counted = if since >= from { held } else { waker.course.held_up(from, now) };
-                waking = Waking { by, held, counted: counted.ns };
-            }
-        }
-        if let Some(sleeper) = self.states.get_mut(id) {
-            sleeper.course.waking = Some(waking);
-        }
-        waking.held.is_vague
+        sleeper.course.waker.replace(waker.thread).is_none() && self.end_slice(now, id, Some(waker))
     }
 
     /// Adds to the book's episodes those that have lasted for `limit`, each once. Returns when the
@@ -83,6 +58,15 @@ impl Threads {
 
     /// The episodes that have lasted for `limit`, whether they have been told or not.
     pub fn unfinished(&mut self, now: Nanos, limit: Nanos) -> Vec<Episode> {
+        let mut all = self.lasting();
+        all.retain(|episode| episode.ended - episode.began >= limit);
+        all.extend(self.known_waits(now, limit));
+        all.sort_by_key(|episode| (episode.began, episode.thread));
+        all
+    }
+
+    /// The same without plain sleeps, whose cause can still change.
+    pub(super) fn known_waits(&mut self, now: Nanos, limit: Nanos) -> Vec<Episode> {
         let followed = self.states.iter_mut().filter(|it| it.selected || it.is_offspring);
         let waiting = followed.filter(|it| it.course.has_waited(now, limit));
         let mut all = Vec::from_iter(waiting.filter_map(|it| it.ongoing(now, &self.processes)));

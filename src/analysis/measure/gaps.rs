@@ -40,7 +40,7 @@ pub struct Interrupted {
 impl Threads {
     /// A gap is about to begin. Adds to the book's episodes the waits that are under way.
     pub fn interrupt_waits(&mut self, now: Nanos) {
-        let waiting = self.unfinished(now, SHORTEST_KEPT.min(self.book.slow));
+        let waiting = self.known_waits(now, SHORTEST_KEPT.min(self.book.slow));
         let part = |episode| Episode { ongoing: false, is_interrupted: true, ..episode };
         self.book.ended.extend(waiting.into_iter().map(part));
     }

@@ -1,4 +1,7 @@
-//! Distributions of durations: fine ones for devices, and coarse ones where there are many.
+//! Distributions of durations: fine ones for devices, sparse ones for replies, and coarse ones
+//! where there are many.
+
+use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
 
@@ -126,6 +129,40 @@ impl Coarse {
         let bins = bins.map(|(&count, bits)| Bin { le_ns: (1 << bits) - 1, count }).collect();
         let distribution = describe(bins, self.sum, self.max)?;
         Some(Distribution { bins: Vec::new(), ..distribution })
+    }
+}
+
+/// Within 2%. It takes memory only for the bins that it uses.
+#[derive(Clone, Default)]
+pub struct Sparse {
+    /// By the upper ends of the bins, of which there are 64 to each doubling.
+    counts: BTreeMap<Nanos, u64>,
+    sum: Nanos,
+    max: Nanos,
+}
+
+impl Sparse {
+    /// How many took about each duration, with their true sum and maximum.
+    pub fn record_all(&mut self, durations: &[(Nanos, u64)], sum: Nanos, max: Nanos) {
+        for &(duration, count) in durations.iter().filter(|(_, count)| *count > 0) {
+            let width = 1 << duration.max(1).ilog2().saturating_sub(6);
+            *self.counts.entry(duration | (width - 1)).or_default() += count;
+        }
+        self.sum = self.sum.saturating_add(sum);
+        self.max = self.max.max(max);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.counts.iter().for_each(|(&end, count)| *self.counts.entry(end).or_default() += count);
+        self.record_all(&[], other.sum, other.max);
+    }
+
+    pub fn distribution(&self) -> Option<Distribution> {
+        describe(
+            self.counts.iter().map(|(&le_ns, &count)| Bin { le_ns, count }).collect(),
+            self.sum,
+            self.max,
+        )
     }
 }
 

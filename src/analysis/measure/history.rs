@@ -4,7 +4,8 @@
 //! lies, so the less that matters, and the longer ago it was, the more is summed.
 
 use crate::model::{
-    CallKind, Cause, FileId, Kind, MILLISECOND, Nanos, NoteId, Site, TargetsId, ThreadId,
+    Awaits, CallKind, Cause, FileId, Kind, LONG_WAIT, MILLISECOND, Nanos, NoteId, Site, TargetsId,
+    ThreadId,
 };
 
 /// Stretches for each thread, which take 4.4 KiB.
@@ -47,6 +48,9 @@ pub struct Facts {
     pub place: Packed,
     /// What it was waiting for at its end. Only some runs keep this, so it decides nothing else.
     pub targets: TargetsId,
+    /// For idle time: the thread had a request in hand. For a wait for a reader or an answer: that
+    /// is trouble, and not how the program works.
+    pub matters: bool,
 }
 
 impl Facts {
@@ -59,6 +63,8 @@ impl Facts {
             note: Packed::new(site.note.map(|NoteId(id)| id)),
             object: site.object,
             by: Packed::new(site.holder.map(|ThreadId(id)| id)),
+            // One that it has passed on is in the other server's hands.
+            matters: site.evidence.in_hand && site.evidence.awaits != Some(Awaits::Answer),
             ..Self::default()
         }
     }
@@ -77,9 +83,30 @@ pub struct Stretch {
     pub cause: Cause,
     /// For a sum, those of its larger part.
     pub facts: Facts,
+    /// It is a sum whose larger part is of short stretches.
+    pub is_scattered: bool,
 }
 
 impl Stretch {
+    /// Whether it can keep other threads waiting.
+    #[inline]
+    pub fn holds_up(&self) -> bool {
+        self.cause.is_stall()
+            && (self.facts.matters || !matches!(self.cause, Cause::Backpressure | Cause::Peer))
+    }
+
+    /// Whether it is a sleep for a set time or for a child, and so no wait for work.
+    pub fn is_pause(&self) -> bool {
+        self.cause == Cause::Idle
+            && matches!(self.facts.call, Some(CallKind::Sleep | CallKind::Wait))
+    }
+
+    /// Whether it is a wait on this futex for an owner that was not held up.
+    pub fn is_in_line_for(&self, futex: u32) -> bool {
+        (self.cause, self.facts.call, self.facts.object)
+            == (Cause::Lock, Some(CallKind::Futex), futex)
+    }
+
     /// The most that a cut through it can misplace.
     fn doubt(&self) -> Nanos {
         self.ns.min((self.to - self.from).saturating_sub(self.ns))
@@ -157,9 +184,9 @@ impl History {
                     && (Stretch { from, ns, ..*later }).doubt() <= leeway
                     && (from >= fence || later.to <= fence)
                 {
-                    if earlier.ns > later.ns {
-                        later.facts = earlier.facts;
-                    }
+                    let larger = if earlier.ns > later.ns { *earlier } else { *later };
+                    later.facts = larger.facts;
+                    later.is_scattered = larger.is_scattered || larger.ns < LONG_WAIT;
                     (later.from, later.ns, earlier.ns) = (from, ns, 0);
                     excess = excess.saturating_sub(1);
                 }
@@ -198,7 +225,7 @@ mod tests {
             for (cause, exponent) in steps {
                 let (from, ns) = (now, 10_f64.powf(exponent) as Nanos);
                 now += ns;
-                all.push(Stretch { from, to: now, ns, cause: causes[cause], facts: Facts::default() });
+                all.push(Stretch { from, to: now, ns, cause: causes[cause], facts: Facts::default(), is_scattered: false });
                 history.push(all[all.len() - 1], 0);
             }
             prop_assert!(history.stretches.capacity() * size_of::<Stretch>() <= 4500);

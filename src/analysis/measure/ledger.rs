@@ -7,8 +7,8 @@ use super::histogram::Fine;
 use super::table::{Row, Table};
 use super::work::Work;
 use crate::model::{
-    CgroupRow, Name, OTHER, Op, Origin, Process, ProcessRow, Snapshot, Thread, ThreadId, ThreadRow,
-    Traffic, WaitItem, Who,
+    CgroupRow, Name, OTHER, Op, Origin, Process, ProcessRow, Replies, Snapshot, Thread, ThreadId,
+    ThreadRow, Traffic, WaitItem, Who,
 };
 
 #[derive(Default)]
@@ -64,10 +64,12 @@ impl Ledger {
         entries.into_iter().flatten().for_each(|entry| entry.title.clone_from(title));
     }
 
-    pub fn fill(&self, snapshot: &mut Snapshot, why: bool) {
+    /// `interval` is the number of the latest.
+    pub fn fill(&self, snapshot: &mut Snapshot, why: bool, interval: u64) {
         snapshot.threads = self.threads.sorted().map(|it| it.thread_row(why)).collect();
-        snapshot.processes = self.processes.sorted().map(|it| it.process_row(why)).collect();
-        snapshot.cgroups = self.cgroups.sorted().map(|it| it.cgroup_row(why)).collect();
+        snapshot.processes =
+            self.processes.sorted().map(|it| it.process_row(why, interval)).collect();
+        snapshot.cgroups = self.cgroups.sorted().map(|it| it.cgroup_row(why, interval)).collect();
         snapshot.total = self.total.activity(why);
         snapshot.unowned = self.unowned;
         snapshot.runqueue_ns = self.delays.distribution();
@@ -75,6 +77,16 @@ impl Ledger {
 }
 
 impl Entry {
+    fn replies(&self, interval: u64) -> Option<Box<Replies>> {
+        let replies = self.work.replies.as_ref()?.replies(interval);
+        let cgroup = self.thread.as_ref().and_then(|thread| thread.cgroup.as_deref());
+        let service = cgroup
+            .and_then(cgroups::service)
+            .and_then(|it| cgroups::container(it).or(cgroups::unit(it)));
+        (replies != Replies::default())
+            .then(|| Replies { service: service.map(Name::from), ..replies }.into())
+    }
+
     fn thread_row(&self, why: bool) -> ThreadRow {
         let (thread, sched) = (self.thread.as_deref(), self.work.sched.as_ref());
         let other = || Who { comm: Some(OTHER.into()), exited: true, ..Who::default() };
@@ -88,7 +100,7 @@ impl Entry {
         }
     }
 
-    fn process_row(&self, why: bool) -> ProcessRow {
+    fn process_row(&self, why: bool, interval: u64) -> ProcessRow {
         let thread = self.thread.as_deref();
         ProcessRow {
             process: thread.map(|it| it.process),
@@ -100,16 +112,18 @@ impl Entry {
             own: thread.is_some_and(|it| it.own),
             exited: self.exited,
             activity: self.work.activity(why),
+            replies: self.replies(interval),
         }
     }
 
-    fn cgroup_row(&self, why: bool) -> CgroupRow {
+    fn cgroup_row(&self, why: bool, interval: u64) -> CgroupRow {
         let cgroup = self.thread.as_ref().map_or(Some(OTHER.into()), |it| it.cgroup.clone());
         CgroupRow {
             unit: cgroup.as_deref().and_then(cgroups::unit).map(Name::from),
             container: cgroup.as_deref().and_then(cgroups::container).map(Name::from),
             cgroup,
             activity: self.work.activity(why),
+            replies: self.replies(interval),
         }
     }
 }

@@ -7,6 +7,7 @@ pub mod course;
 pub mod devices;
 mod episodes;
 mod errno;
+mod evidence;
 pub mod files;
 pub mod filter;
 mod gaps;
@@ -19,10 +20,13 @@ mod ledger;
 pub mod pace;
 mod prefetch;
 mod processes;
+mod replies;
 mod requests;
 pub mod sampler;
 pub mod served;
 mod shares;
+mod silence;
+mod sleeps;
 pub mod spans;
 mod system;
 pub mod table;
@@ -76,6 +80,8 @@ pub struct Measure {
     call_ended: Option<Nanos>,
     /// No episode will have lasted long enough to be told of before this.
     next_ongoing: Nanos,
+    /// How many have ended.
+    intervals: u64,
     lost: Spans<PerLoss>,
     counters: Spans<Vec<Reading>>,
 }
@@ -102,6 +108,7 @@ impl Measure {
             calls: run.features.calls.then(calls::Calls::default),
             call_ended: None,
             next_ongoing: 0,
+            intervals: 0,
             lost: Spans::default(),
             counters: Spans::default(),
             run,
@@ -133,8 +140,8 @@ impl Measure {
                 }
             }
             Event::Site(thread, ref site) => self.threads.states.set_site(thread, site),
-            Event::Woken { thread, by } => {
-                if self.threads.woken(now, thread, by, self.run.from) {
+            Event::Woken { thread, by, how } => {
+                if self.threads.woken(now, thread, evidence::Waker { thread: by, how }) {
                     self.lose(Loss::History, 1);
                 }
             }
@@ -185,6 +192,10 @@ impl Measure {
                 self.threads.backdate(now, *id, *since);
                 self.next_ongoing = now;
             }
+            Event::Reply(reply) => self.replied(reply),
+            Event::ReplySums(sums) => self.summed_replies(sums),
+            Event::OneWay(thread) => self.one_way(*thread),
+            Event::Unanswered(open) => self.unanswered(open),
             Event::CallEnded(at) => self.call_ended = Some(*at),
             Event::TotalsSince(since) => self.totals_since = Some(*since),
             Event::WaitEnded { thread } => self.threads.end_wait(now, *thread, &mut self.system),
@@ -235,6 +246,22 @@ impl Measure {
         }
     }
 
+    /// Judges the plain sleeps that have lasted. At the `end` of the run, it also reports those and
+    /// the open requests of servers that are slow.
+    pub fn judge_sleeps(&mut self, end: bool) {
+        let (slow, stuck) = (self.run.slow, self.run.slow.max(SECOND));
+        if self.counting && self.run.features.why {
+            self.threads.judge_lasting(
+                self.now,
+                if end { [0, slow] } else { [SECOND, stuck] },
+                end,
+            );
+        }
+        if end {
+            self.report_unanswered(slow);
+        }
+    }
+
     /// Whether requests are heard of only at their end, so that they tell nothing of each other.
     #[inline]
     fn is_blind(&self) -> bool {
@@ -262,6 +289,8 @@ impl Measure {
         self.now = at;
         self.system.settle(at);
         self.devices.settle(at);
+        self.intervals += 1;
+        self.count_unanswered(self.intervals);
         self.threads.settle(at);
         if let Some(calls) = &mut self.calls {
             calls.settle(&self.files);
@@ -306,7 +335,7 @@ impl Measure {
         self.system.fill(span, self.run.features.sched, &mut snapshot);
         let observed = snapshot.duration_ns.saturating_sub(snapshot.gap_ns);
         snapshot.devices = self.devices.rows(span, observed, &self.run);
-        self.threads.fill(span, &mut snapshot);
+        self.threads.fill(span, self.intervals, &mut snapshot);
         if let Some(calls) = &self.calls {
             calls.fill(span, &mut snapshot);
             // Calls and requests are matched by their files.

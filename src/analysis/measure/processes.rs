@@ -1,16 +1,30 @@
-//! What a process's threads share: its title, and its open requests, which decide when a sleep in libaio or
-//! io_uring is I/O wait.
+//! What a process's threads share: its title; how it serves clients; and its open requests, which
+//! decide when a sleep in libaio or io_uring is I/O wait.
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
 
+use super::silence::Silence;
 use super::system::System;
-use crate::model::{Name, Nanos, Process};
+use crate::model::{LONG_WAIT, Name, Nanos, Process, ThreadId};
 
 #[derive(Default)]
 pub struct Processes {
     indexes: FxHashMap<Process, usize>,
     states: Slab<Shared>,
+    /// For a process of which nothing is known.
+    no_server: Server,
+}
+
+/// What tells, with `--why`, whether a process was working on a request.
+#[derive(Default)]
+pub struct Server {
+    /// Those that live.
+    pub threads: IndexSet<ThreadId, FxBuildHasher>,
+    pub has_replied: bool,
+    /// Between its prompt replies.
+    pub prompt: Silence,
 }
 
 /// It lasts while a thread or a request refers to it.
@@ -24,14 +38,24 @@ struct Shared {
     requesting: Nanos,
     since: Nanos,
     title: Option<Name>,
+    server: Option<Box<Server>>,
 }
 
 impl Processes {
     pub fn add_thread(&mut self, process: Process) -> usize {
-        let (threads, living, requests, async_sleepers, requesting, since, title) =
+        let (threads, living, requests, async_sleepers, requesting, since, title, server) =
             Default::default();
-        let new =
-            Shared { process, threads, living, requests, async_sleepers, requesting, since, title };
+        let new = Shared {
+            process,
+            threads,
+            living,
+            requests,
+            async_sleepers,
+            requesting,
+            since,
+            title,
+            server,
+        };
         let index = *self.indexes.entry(process).or_insert_with(|| self.states.insert(new));
         let state = &mut self.states[index];
         state.threads += 1;
@@ -39,8 +63,26 @@ impl Processes {
         index
     }
 
-    pub fn thread_exited(&mut self, index: usize) {
-        self.states[index].living -= 1;
+    pub fn thread_exited(&mut self, index: usize, id: ThreadId) {
+        let state = &mut self.states[index];
+        state.living -= 1;
+        state.server.iter_mut().for_each(|server| _ = server.threads.swap_remove(&id));
+    }
+
+    pub fn list_thread(&mut self, index: usize, id: ThreadId) {
+        self.states[index].server.get_or_insert_default().threads.insert(id);
+    }
+
+    pub fn server(&self, index: usize) -> &Server {
+        self.states[index].server.as_deref().unwrap_or(&self.no_server)
+    }
+
+    pub fn replied(&mut self, now: Nanos, index: usize, is_prompt: bool) {
+        let server = self.states[index].server.get_or_insert_default();
+        server.has_replied = true;
+        if is_prompt {
+            server.prompt.answered(now, LONG_WAIT);
+        }
     }
 
     pub fn remove_thread(&mut self, index: usize) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::course::Course;
 use super::pace::Paces;
 use super::processes::Processes;
+use super::sleeps::Sleep;
 use super::system::System;
 use super::work::Work;
 use crate::model::{
@@ -22,6 +23,8 @@ pub struct Account {
     /// none. 0 for a kernel thread.
     pub family: u32,
     pub course: Course,
+    /// With `--why`, from its first plain sleep.
+    pub sleep: Option<Box<Sleep>>,
     /// It passes the filters on threads.
     pub selected: bool,
     /// It would with `--children`.
@@ -65,6 +68,7 @@ impl Account {
             family: 0,
             is_offspring: false,
             course: Course::default(),
+            sleep: None,
             selected: false,
             is_unfiltered,
             involved: is_unfiltered,

@@ -55,6 +55,9 @@ impl Threads {
         let selected = self.filter.selects(thread);
         let state = self.states.define(thread.id, || {
             let process = self.processes.add_thread(thread.process);
+            if self.book.why {
+                self.processes.list_thread(process, thread.id);
+            }
             Account::new(thread.clone(), process, self.is_unfiltered)
         });
         // What it did so far belongs to the old cgroup, and was selected by the old name.
@@ -79,6 +82,11 @@ impl Threads {
         self.ledgers.both().into_iter().for_each(|ledger| ledger.set_title(&state.thread, title));
     }
 
+    /// Whether there is no filter at all.
+    pub fn selects_all(&self) -> bool {
+        self.is_unfiltered && self.filter.selects_all()
+    }
+
     pub fn get(&self, id: Option<ThreadId>) -> Option<&Tracked<Account>> {
         self.states.get(id?)
     }
@@ -97,7 +105,7 @@ impl Threads {
         state.break_off(now, &self.processes, &mut self.book);
         state.course.history.shrink(now);
         self.book.slice_ended(now, before.cpu, id);
-        self.processes.thread_exited(state.process);
+        self.processes.thread_exited(state.process, id);
         enter(state, &self.processes, &mut self.ledgers);
         for ledger in self.ledgers.both() {
             ledger.mark_exited(&state.thread, self.processes.has_exited(state.process));
@@ -122,6 +130,9 @@ impl Threads {
 
     #[inline(never)]
     pub(super) fn wake(&mut self, now: Nanos, id: ThreadId, system: &mut System) {
+        if self.book.why && self.states.get(id).is_some_and(|state| state.course.waker.is_none()) {
+            self.end_slice(now, id, None);
+        }
         if let Some((state, before)) = self.states.wake(id) {
             state.changed(now, before, &mut self.processes, system);
             state.follow(now, &self.processes, &mut self.book);
@@ -321,8 +332,9 @@ impl Threads {
         std::mem::take(&mut self.ledgers.interval.wait_items)
     }
 
-    pub fn fill(&self, span: Span, snapshot: &mut Snapshot) {
-        self.ledgers.get(span).fill(snapshot, self.book.why);
+    /// `interval` is the number of the latest.
+    pub fn fill(&self, span: Span, interval: u64, snapshot: &mut Snapshot) {
+        self.ledgers.get(span).fill(snapshot, self.book.why, interval);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::AddAssign;
 
 use super::histogram::Coarse;
+use super::replies::ReplyTally;
 use crate::model::{Activity, Cause, Few, Nanos, Op, Origin, Reason, Sched, Traffic};
 
 #[derive(Clone, Default)]
@@ -14,12 +15,14 @@ pub struct Work {
     pub left_out: Nanos,
     /// With `--sched`; the second has its run-queue delays.
     pub sched: Option<Box<(Sched, Coarse)>>,
+    pub replies: Option<Box<ReplyTally>>,
 }
 
 impl Work {
     /// Whether it has more than waits that are left out.
     pub fn has_figures(&self) -> bool {
         self.sched.is_some()
+            || self.replies.is_some()
             || self.traffic.used().next().is_some()
             || self.causes.used().next().is_some()
     }
@@ -58,6 +61,9 @@ impl AddAssign<&Self> for Work {
         self.waits += &other.waits;
         self.causes += &other.causes;
         self.left_out += other.left_out;
+        if let Some(replies) = other.replies.as_deref() {
+            **self.replies.get_or_insert_default() += replies;
+        }
         if let Some((sched, delays)) = other.sched.as_deref() {
             let sums = self.sched.get_or_insert_default();
             sums.0 += *sched;

@@ -243,6 +243,9 @@ fn trigger(report: &Report) -> Option<(&Who, String)> {
         Report::Stall(stall) => {
             return Some((&stall.who, format!("a stall of {}", of(&stall.who))));
         }
+        Report::SlowReply(reply) => {
+            return Some((&reply.who, format!("a slow reply of {}", of(&reply.who))));
+        }
         _ => return None,
     };
     Some((&request.owner, format!("a {how} {} on {}", request.op, request.device)))

@@ -24,8 +24,7 @@ pub trait Host {
     /// The device that holds a filesystem.
     fn device(&mut self, filesystem: Number, user: User) -> Option<String>;
 
-    /// A filesystem's mount point and type.
-    fn mount(&mut self, filesystem: Number, user: User) -> (Option<Name>, Option<Name>);
+    fn mount(&mut self, filesystem: Number, user: User) -> MountNames;
 
     /// The cgroup that has the limit, and its setting.
     fn limit(&self, limit: Limit, cgroup: &str) -> Option<(String, String)>;
@@ -46,4 +45,12 @@ pub struct DiskFacts {
     pub link: Option<PcieLink>,
     /// For an NVMe namespace: the number and the sectors of each partition.
     pub partitions: Vec<(u8, Range<u64>)>,
+}
+
+#[derive(Default)]
+pub struct MountNames {
+    pub point: Option<Name>,
+    pub kind: Option<Name>,
+    /// Of a filesystem on the network.
+    pub server: Option<Name>,
 }

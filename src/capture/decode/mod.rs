@@ -20,6 +20,7 @@ mod owners;
 mod processes;
 mod quotas;
 mod reclaims;
+mod replies;
 mod requests;
 mod sched;
 mod shares;
@@ -35,15 +36,16 @@ mod waits;
 use rustc_hash::FxHashMap;
 
 use super::notices::{Notice, Notices};
-use super::wire::{Record, Words, task_record};
+use super::wire::{Record, Words, task_record, to_wake_kind};
 use crate::host::diskstats::Counts;
 use crate::model::{Event, Feature, Features, Loss, Missing, Nanos, PerLoss, PerOp};
 pub use calls::StackJob;
-pub use host::{DiskFacts, Host};
+pub use host::{DiskFacts, Host, MountNames};
 use names::Names;
 use out::Out;
 pub use out::Sink;
 pub use overflow::Spans;
+use replies::Servers;
 pub use requests::PresenceCheck;
 use sched::Sleepers;
 pub use sched::is_active;
@@ -84,12 +86,24 @@ pub struct Decoder {
     requests: requests::Requests,
     sched: sched::Sched,
     calls: calls::Calls,
+    /// The latest list of unanswered requests was not empty.
+    has_unanswered: bool,
 }
 
 /// A macro, so that the decoder's other fields can be borrowed beside it.
 macro_rules! out {
     ($decoder:ident, $sink:ident) => {
         &mut Out { start: $decoder.start, now: $decoder.now, lost: &mut $decoder.lost, sink: $sink }
+    };
+}
+
+macro_rules! servers {
+    ($decoder:ident) => {
+        Servers {
+            names: &mut $decoder.names,
+            notes: &mut $decoder.sched.waits.notes,
+            host: &mut *$decoder.host,
+        }
     };
 }
 
@@ -109,10 +123,12 @@ impl Decoder {
                 threads,
                 files: files::Files::default(),
                 stand_ins: stand_ins::StandIns::default(),
+                addresses: replies::Addresses::default(),
             },
             requests: requests::Requests::new(settings),
             sched: sched::Sched::new(settings.features),
             calls: calls::Calls::new(settings.features, settings.slow),
+            has_unanswered: false,
         }
     }
 
@@ -178,12 +194,15 @@ impl Decoder {
             }
             Some(Record::Wake(record)) => {
                 let sleepers = &mut Sleepers { names, calls, requests, host };
-                sched.wake(record.tid, record.waker, sleepers, out)
+                sched.wake(record.tid, (record.waker, to_wake_kind(record.how)), sleepers, out)
             }
             Some(Record::Hold(record)) => {
                 sched.hold(&record, &mut Sleepers { names, calls, requests, host }, out)
             }
             Some(Record::Call(record)) => calls.call(&record, names, out),
+            Some(Record::Reply(record)) => {
+                Servers { names, notes: &mut sched.waits.notes, host }.reply(&record, out)
+            }
             Some(Record::Requeue(record)) => requests.requeue(&record, out),
             Some(Record::Merge(record)) => requests.merge(&record, out),
             Some(Record::Piece(record)) => requests.piece(&record, names, out),
@@ -230,6 +249,7 @@ impl Decoder {
                 self.requests.overflow.bio_started(&record, disks, out)
             }
             Some(Record::Call(_)) => out.lost[Loss::Calls] += 1,
+            Some(Record::Reply(_)) => out.lost[Loss::Replies] += 1,
             _ => {}
         }
     }
@@ -267,7 +287,7 @@ impl Decoder {
 
     fn notice(&mut self, notice: Notice, emit: &mut Sink) {
         let (out, following) = (out!(self, emit), self.mode == Mode::Following);
-        let Names { disks, threads, files, stand_ins } = &mut self.names;
+        let Names { disks, threads, files, stand_ins, addresses } = &mut self.names;
         match notice {
             Notice::Thread(record) => threads.announce(&record, stand_ins.path(record.cgroup), out),
             Notice::Cgroup(record) => stand_ins.announce(&record, threads, out),
@@ -300,6 +320,15 @@ impl Decoder {
             Notice::Sums { disk, cgroup, sums } => {
                 self.requests.summed(disk, cgroup, *sums, &mut self.names, out)
             }
+            Notice::Address(record) => addresses.announce(&record),
+            Notice::Readers(readers) => self.sched.name_readers(&readers, threads, out),
+            Notice::ReplySums(tgid, sums) => servers!(self).sums(tgid, *sums, out),
+            Notice::Unanswered(open) => {
+                if std::mem::replace(&mut self.has_unanswered, !open.is_empty()) || !open.is_empty()
+                {
+                    servers!(self).unanswered(open, out)
+                }
+            }
             Notice::Diskstats(least) => {
                 out.lost[Loss::Unseen] += disks.audit(least, self.requests.disks())
             }
@@ -315,6 +344,11 @@ impl Decoder {
     /// No request is open, and none has begun since the last call.
     pub fn is_quiet(&mut self) -> bool {
         self.requests.is_quiet() && self.mode == Mode::Following
+    }
+
+    /// The keys of the pipes and sockets that a thread has been waiting to write to since a time.
+    pub fn full_since(&self, before: Nanos) -> impl Iterator<Item = u32> {
+        self.sched.full_since(self.offset(before), &self.names.threads)
     }
 
     pub fn has_open_bios(&self) -> bool {

@@ -1,10 +1,11 @@
-//! The disks, threads and files that records name.
+//! The disks, threads, files and addresses that records name.
 
 use rustc_hash::FxHashSet;
 
 use super::disks::Disks;
 use super::files::Files;
 use super::out::Out;
+use super::replies::Addresses;
 use super::stand_ins::StandIns;
 use super::threads::Threads;
 use crate::model::{Event, Share};
@@ -14,6 +15,7 @@ pub struct Names {
     pub threads: Threads,
     pub files: Files,
     pub stand_ins: StandIns,
+    pub addresses: Addresses,
 }
 
 impl Names {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::host::Host;
+use super::host::{Host, MountNames};
 use super::names::Names;
 use super::out::Out;
 use crate::capture::wire;
@@ -27,6 +27,10 @@ pub struct Clues {
     pub device: Option<u32>,
     /// A kind of limit, the cgroup at or below it, and its name if its setting cannot be read.
     pub limit: Option<(Limit, Option<Name>, Option<&'static str>)>,
+    /// These three are as in the note.
+    pub frozen: Option<Name>,
+    pub address: Option<Name>,
+    pub signal: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -87,10 +91,10 @@ fn look_up(
     out: &mut Out,
 ) -> Note {
     let user = User { thread: waiter, namespace: None };
-    let (mount, kind) =
+    let MountNames { point: mount, kind, server } =
         clues.mounted.map(|it| host.mount(wire::number(it), user)).unwrap_or_default();
     let block = clues.device.and_then(|it| host.device(wire::number(it), user));
-    let (mut cgroup, mut limit) = (None, None);
+    let (mut cgroup, mut limit) = (clues.frozen.clone(), None);
     if let Some((kind, path, name)) = &clues.limit {
         let (found, setting) = path.as_ref().and_then(|path| host.limit(*kind, path)).unzip();
         cgroup = found.map(Name::from).or(path.clone());
@@ -108,6 +112,8 @@ fn look_up(
         filesystem: kind.or(clues.filesystem.map(Name::from)),
         cgroup,
         limit,
+        address: clues.address.clone().or(server),
+        signal: clues.signal.map(Name::from),
         device: block.and_then(|block| names.disks.device_of(&block, host, out)),
     }
 }

@@ -1,5 +1,7 @@
 //! Turns the scheduler's records into sleeps, wake-ups, holds, idle CPUs and exits.
 
+use rustc_hash::FxHashMap;
+
 use super::calls::Calls;
 use super::host::Host;
 use super::names::Names;
@@ -14,10 +16,11 @@ use crate::capture::wire::{
     wait_facts, wait_mark,
 };
 use crate::host::limits::Limit;
-use crate::model::{Cause, CpuState, Event, Features, Hold, Reason};
+use crate::model::{Awaits, Cause, CpuState, Event, Features, Hold, Nanos, Reason, WakeKind};
 
 /// The id of every CPU's idle task.
 const IDLE: u32 = 0;
+const NO_WAKER: (u32, WakeKind) = (0, WakeKind::Plain);
 
 pub struct Sched {
     /// `--sched`: every switch has a record.
@@ -27,6 +30,8 @@ pub struct Sched {
     cpus: Vec<Option<CpuState>>,
     pub waits: Waits,
     quotas: Quotas,
+    /// The threads that wait to write to a pipe or a socket, each with the start of that wait.
+    blocked: FxHashMap<u32, Nanos>,
 }
 
 /// Whether a surveyed task has a state to restate.
@@ -63,17 +68,27 @@ pub fn exit_if_dead(record: &switch_record, threads: &mut Threads, out: &mut Out
 
 impl Sched {
     pub fn new(Features { sched: all, why, .. }: Features) -> Self {
-        Self { all, why, cpus: Vec::new(), waits: Waits::default(), quotas: Quotas::default() }
+        let (cpus, waits, quotas, blocked) = Default::default();
+        Self { all, why, cpus, waits, quotas, blocked }
     }
 
     /// `waker` is 0 if it is no thread, or not known.
     #[inline]
-    pub fn wake(&self, tid: u32, waker: u32, it: &mut Sleepers, out: &mut Out) {
-        let by = (waker != 0 && waker != tid).then(|| it.names.threads.waker(waker)).flatten();
+    pub fn wake(
+        &mut self,
+        tid: u32,
+        (waker, how): (u32, WakeKind),
+        it: &mut Sleepers,
+        out: &mut Out,
+    ) {
+        let by = (waker != 0 && waker != tid).then(|| it.names.threads.recent(waker)).flatten();
+        if !self.blocked.is_empty() {
+            self.blocked.remove(&tid);
+        }
         let Some(known) = it.names.threads.get_mut(tid) else { return };
         let thread = known.id;
         if let Some(by) = by {
-            out.emit(Event::Woken { thread, by });
+            out.emit(Event::Woken { thread, by, how });
         }
         let context = known.in_call.context.take();
         if context.is_none_or(|context| it.requests.contexts.wake(context, thread)) || self.all {
@@ -102,6 +117,9 @@ impl Sched {
         if known.site != diagnosis.site {
             known.site = diagnosis.site;
             out.emit(Event::Site(known.id, known.site));
+        }
+        if matches!(known.site.evidence.awaits, Some(Awaits::Reader | Awaits::Client)) {
+            self.blocked.insert(tid, out.now);
         }
         // The end of its reclaim went unseen.
         if known.in_call.reclaiming && !facts.has(wait_mark::MARK_RECLAIMING) {
@@ -172,7 +190,7 @@ impl Sched {
     pub fn switch(&mut self, cpu: u32, record: &switch_record, it: &mut Sleepers, out: &mut Out) {
         let (prev, next, how) = (record.prev_tid, record.next_tid, sleep_kind(record.sleep.into()));
         if record.has(switch_flag::SWITCH_PREV_WOKE) {
-            self.wake(prev, 0, it, out);
+            self.wake(prev, NO_WAKER, it, out);
         }
         let concerned = self.all || how != sleep_kind::SLEEP_NONE;
         if let Some(known) = concerned.then(|| it.names.threads.get_mut(prev)).flatten() {
@@ -198,7 +216,7 @@ impl Sched {
             self.runs(cpu, prev, next, out);
         }
         if record.has(switch_flag::SWITCH_NEXT_WOKE) {
-            self.wake(next, 0, it, out);
+            self.wake(next, NO_WAKER, it, out);
         }
         if let Some(known) = self.all.then(|| it.names.threads.get_mut(next)).flatten() {
             known.in_call.stopped = None;
@@ -206,6 +224,31 @@ impl Sched {
                 self.quotas.runs(known.id, std::mem::take(&mut known.in_call.queue));
             }
             out.emit(Event::OnCpu { thread: known.id, cpu });
+        }
+    }
+
+    /// The keys of the pipes and sockets that a thread has been waiting to write to since `before`.
+    pub fn full_since(&self, before: Nanos, threads: &Threads) -> impl Iterator<Item = u32> {
+        let old = self.blocked.iter().filter(move |&(_, &since)| since <= before);
+        old.filter_map(|(&tid, _)| Some(threads.get(tid)?.site.object))
+    }
+
+    /// `readers` has the process that reads each of those.
+    pub fn name_readers(&mut self, readers: &[(u32, u32)], threads: &mut Threads, out: &mut Out) {
+        let mut blocked = Vec::from_iter(self.blocked.keys().copied());
+        blocked.sort_unstable();
+        for tid in blocked {
+            let key = threads.get(tid).map(|known| known.site.object);
+            let tgid = readers.iter().find(|(full, _)| Some(*full) == key).map(|&(_, tgid)| tgid);
+            let Some(reader) = tgid.and_then(|tgid| threads.get(tgid)).map(|it| it.id) else {
+                continue;
+            };
+            if let Some(known) =
+                threads.get_mut(tid).filter(|known| known.site.holder != Some(reader))
+            {
+                known.site.holder = Some(reader);
+                out.emit(Event::Site(known.id, known.site));
+            }
         }
     }
 
@@ -222,6 +265,7 @@ impl Sched {
 
     pub fn lose_track(&mut self) {
         self.quotas = Quotas::default();
+        self.blocked.clear();
         for state in &mut self.cpus {
             state.take_if(|state| *state != CpuState::Offline);
         }

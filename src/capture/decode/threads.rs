@@ -121,9 +121,10 @@ impl Threads {
         self.by_tid.prefetch(tid);
     }
 
-    /// A thread lets go of its files, and wakes whoever waits for it, after its exit is recorded.
+    /// One that lives, or has just exited. A thread lets go of its files, and wakes whoever waits
+    /// for it, after its exit is recorded.
     #[inline]
-    pub fn waker(&self, tid: u32) -> Option<ThreadId> {
+    pub fn recent(&self, tid: u32) -> Option<ThreadId> {
         let dying = || self.dying.iter().rfind(|it| it.0 == tid).map(|it| it.1);
         self.get(tid).map(|known| known.id).or_else(dying)
     }

@@ -9,15 +9,15 @@ use super::out::Out;
 use super::reclaims::Reclaims;
 use super::stacks::Reading;
 use crate::capture::syscalls::call_of_wait;
-use crate::capture::wire::{self, limit, sleep_kind, wait_facts, wait_mark};
+use crate::capture::wire::{self, limit, plain_mark, sleep_kind, wait_facts, wait_mark};
 use crate::host::limits::Limit;
-use crate::model::{CallKind, Cause, Frame, Hold, Reason, Site};
+use crate::model::{Awaits, CallKind, Cause, Evidence, Frame, Hold, Reason, Site};
 
 #[derive(Default)]
 pub struct Waits {
     /// By the place that the programs give to a stack's key.
     stacks: FxHashMap<u32, (u32, Reading)>,
-    notes: Notes,
+    pub notes: Notes,
     reclaims: Reclaims,
 }
 
@@ -62,9 +62,17 @@ impl Waits {
             sleep_kind::SLEEP_BLOCKED => Some(Reason::Other),
             sleep_kind::SLEEP_ASYNC => Some(Reason::Async),
             sleep_kind::SLEEP_DOUBTFUL => None,
+            sleep_kind::SLEEP_STOPPED => {
+                return Diagnosis {
+                    site: self.stop(facts, names, host, out),
+                    ..Diagnosis::default()
+                };
+            }
             _ => {
                 site.object = (facts.subject ^ facts.subject >> 32) as u32;
-                site.mutex = facts.has(wait_mark::MARK_MUTEX);
+                if facts.marks != 0 {
+                    self.add_evidence(&mut site, facts, names, host, out);
+                }
                 return Diagnosis { site, ..Diagnosis::default() };
             }
         };
@@ -76,6 +84,57 @@ impl Waits {
             self.look_closer(it, &mut diagnosis, names, host, out);
         }
         diagnosis
+    }
+
+    #[inline(never)]
+    fn stop(
+        &mut self,
+        facts: &wait_facts,
+        names: &mut Names,
+        host: &mut dyn Host,
+        out: &mut Out,
+    ) -> Site {
+        let signal = match facts.subject as i32 {
+            libc::SIGSTOP => Some("SIGSTOP"),
+            libc::SIGTSTP => Some("SIGTSTP"),
+            libc::SIGTTIN => Some("SIGTTIN"),
+            libc::SIGTTOU => Some("SIGTTOU"),
+            _ => None,
+        };
+        let clues =
+            Clues { signal, frozen: names.stand_ins.path(facts.device), ..Clues::default() };
+        let note = self.notes.find(clues, None, names, host, out);
+        let holder = names.threads.recent(facts.party);
+        Site { cause: Some(Cause::Stopped), note, holder, ..Site::default() }
+    }
+
+    /// For a plain sleep.
+    #[inline(never)]
+    fn add_evidence(
+        &mut self,
+        site: &mut Site,
+        facts: &wait_facts,
+        names: &mut Names,
+        host: &mut dyn Host,
+        out: &mut Out,
+    ) {
+        let kinds = [
+            (plain_mark::PLAIN_MUTEX, Awaits::Mutex),
+            (plain_mark::PLAIN_TO_CLIENT, Awaits::Client),
+            (plain_mark::PLAIN_FULL, Awaits::Reader),
+            (plain_mark::PLAIN_ASKED, Awaits::Answer),
+        ];
+        let address = names.addresses.get(facts.device).cloned();
+        site.evidence = Evidence {
+            awaits: kinds.into_iter().find(|&(mark, _)| facts.shows(mark)).map(|(_, kind)| kind),
+            in_hand: facts.shows(plain_mark::PLAIN_IN_HAND),
+            is_sole: facts.shows(plain_mark::PLAIN_SOLE),
+            is_again: facts.shows(plain_mark::PLAIN_AGAIN),
+            is_local: address.as_ref().is_some_and(|address| address.is_local),
+        };
+        site.holder = names.threads.get(facts.party).map(|known| known.id);
+        let clues = Clues { address: address.map(|address| address.name), ..Clues::default() };
+        site.note = self.notes.find(clues, None, names, host, out);
     }
 
     #[inline(never)]
@@ -128,6 +187,7 @@ impl Waits {
             Cause::Lock => {
                 clues.lock = lock_of(facts, site.call, it.how).or(name);
                 clues.function = stack.function.clone().filter(|_| reason.is_some());
+                clues.mounted = marked(wait_mark::MARK_REMOTE);
                 if facts.has(wait_mark::MARK_HOLDER) {
                     site.holder = names.threads.find_or_infer(facts.party, host, out);
                 }
@@ -181,6 +241,8 @@ fn cause_of(
     let (has, by_stack) = (|mark| it.facts.has(mark), stack.cause.map(|(cause, _)| cause));
     let Some(reason) = reason else {
         let locks = matches!(call, Some(CallKind::Flock | CallKind::Fcntl));
+        // NFS waits interruptibly only between its requests, for the lock to be given up.
+        let by_stack = by_stack.filter(|_| !locks || stack.cause != Some((Cause::RemoteFs, "nfs")));
         return by_stack.or(locks.then_some(Cause::Lock));
     };
     if reason == Reason::Async {

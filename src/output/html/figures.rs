@@ -160,9 +160,9 @@ impl Figures {
         for late in &items.late {
             let Some(causes) = rows.get_mut(&late.thread.id) else { continue };
             let mut moved = Causes::default();
-            moved[Cause::Thread] = late.ns.min(causes[Cause::Thread]);
-            causes[Cause::Thread] -= moved[Cause::Thread];
-            all[Cause::Thread] = all[Cause::Thread].saturating_sub(moved[Cause::Thread]);
+            moved[late.cause] = late.ns.min(causes[late.cause]);
+            causes[late.cause] -= moved[late.cause];
+            all[late.cause] = all[late.cause].saturating_sub(moved[late.cause]);
             let (values, party) =
                 (time(&Activity::default(), &moved), self.names.party(&late.thread));
             let from = late.during.0.max(self.steps.from);

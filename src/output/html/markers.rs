@@ -1,4 +1,4 @@
-//! Gathers stalls, slow calls, and slow and stuck requests, each once.
+//! Gathers stalls, slow calls and replies, and slow and stuck requests, each once.
 //!
 //! A marker is what the JSON output has, with what ties it to the timeline.
 
@@ -13,8 +13,8 @@ use super::series::Steps;
 use super::stacks::Stacks;
 use super::tag::REST;
 use crate::model::{
-    Finding, Name, Nanos, Op, RequestMarker, SlowCall, SlowRequest, Stack, Stall, StuckRequest,
-    ThreadId, Who,
+    Finding, Name, Nanos, Op, RequestMarker, SlowCall, SlowReply, SlowRequest, Stack, Stall,
+    StuckRequest, ThreadId, Who,
 };
 use crate::output::text::chains;
 
@@ -26,6 +26,7 @@ pub struct Markers {
     stuck: Kept<Value>,
     slow_calls: Kept<Value>,
     stalls: Kept<Value>,
+    slow_replies: Kept<Value>,
     #[serde(flatten)]
     stacks: Stacks,
     /// Those that were told of while they lasted, and whose end has not come.
@@ -33,6 +34,8 @@ pub struct Markers {
     open_requests: BTreeMap<(i64, Name, Op), Vec<StuckRequest>>,
     #[serde(skip)]
     open_stalls: BTreeMap<(Nanos, Option<ThreadId>), Stall>,
+    #[serde(skip)]
+    open_replies: BTreeMap<(i64, u32), SlowReply>,
     #[serde(skip)]
     stretches: Steps,
 }
@@ -44,9 +47,11 @@ impl Markers {
             stuck: Kept::new(100 * KB),
             slow_calls: Kept::new(700 * KB),
             stalls: Kept::new(900 * KB),
+            slow_replies: Kept::new(200 * KB),
             stacks: Stacks::new(800 * KB),
             open_requests: BTreeMap::new(),
             open_stalls: BTreeMap::new(),
+            open_replies: BTreeMap::new(),
             stretches: Steps { length: end.saturating_sub(steps.from) / STRETCHES + 1, ..steps },
         }
     }
@@ -88,14 +93,29 @@ impl Markers {
         }
     }
 
+    pub fn reply(&mut self, reply: &SlowReply) {
+        if reply.ongoing {
+            self.open_replies.insert(reply.identity(), reply.clone());
+        } else {
+            self.open_replies.remove(&reply.identity());
+            self.keep_reply(reply);
+        }
+    }
+
+    fn keep_reply(&mut self, reply: &SlowReply) {
+        let marker = || placed(reply.began, &reply.who, reply);
+        self.slow_replies.offer(self.stretch(reply.began), reply.latency_ns, marker);
+    }
+
     pub fn finish(&mut self) {
         for stuck in std::mem::take(&mut self.open_requests).into_values().flatten() {
             let stretch = self.stretch(stuck.request.queued);
             self.stuck.offer(stretch, stuck.age_ns, || request(&stuck.request, &stuck));
         }
         std::mem::take(&mut self.open_stalls).values().for_each(|stall| self.keep_stall(stall));
-        let Self { slow, stuck, slow_calls, stalls, .. } = self;
-        [slow, stuck, slow_calls, stalls].into_iter().for_each(Kept::fit);
+        std::mem::take(&mut self.open_replies).values().for_each(|reply| self.keep_reply(reply));
+        let Self { slow, stuck, slow_calls, stalls, slow_replies, .. } = self;
+        [slow, stuck, slow_calls, stalls, slow_replies].into_iter().for_each(Kept::fit);
     }
 
     fn keep_stall(&mut self, stall: &Stall) {

@@ -24,8 +24,9 @@ use serde_json::{Value, json};
 
 use super::Output;
 use super::clock::Time;
+use super::text::replies;
 use crate::model::{
-    CallKind, Cause, Event, Figure, Kind, MILLISECOND, Nanos, Op, Report, Run, Snapshot,
+    CallKind, Cause, Event, Figure, Kind, MILLISECOND, Nanos, Op, ProcessRow, Report, Run, Snapshot,
 };
 use figures::Figures;
 use machine::Machine;
@@ -34,6 +35,7 @@ use series::Steps;
 
 const KB: usize = 1000;
 const MAX_STEPS: u64 = 5000;
+const MAX_SERVERS: usize = 100;
 
 pub struct Html {
     run: Arc<Run>,
@@ -52,6 +54,7 @@ struct Data<'a> {
     causes: Vec<Value>,
     columns: Vec<Value>,
     findings: Vec<Value>,
+    servers: Vec<Value>,
     #[serde(flatten)]
     machine: &'a Machine,
     #[serde(flatten)]
@@ -123,6 +126,7 @@ impl Html {
             |it: &Cause| json!({ "name": it, "label": it.row().label, "stall": it.is_stall() });
         let column =
             |it: Figure| json!({ "name": it, "heading": it.row().heading, "unit": it.row().unit });
+        let server = |(row, replies): (&ProcessRow, _)| json!({ "comm": row.comm, "title": row.title, "pid": row.pid, "cgroup": row.cgroup, "replies": replies });
         let data = Data {
             run,
             ops: Op::ALL,
@@ -130,6 +134,7 @@ impl Html {
             causes: Cause::ALL.iter().map(cause).collect(),
             columns: Figure::measured(features.sched).map(column).collect(),
             findings: summary.findings.iter().map(markers::finding).collect(),
+            servers: replies::servers(summary).into_iter().take(MAX_SERVERS).map(server).collect(),
             machine: &self.machine,
             figures: &self.figures,
             markers: &self.markers,
@@ -145,6 +150,7 @@ impl Output for Html {
             Report::Slow(slow) => self.markers.slow(slow),
             Report::Stuck(stuck) => self.markers.stuck(stuck),
             Report::Stall(stall) => self.markers.stall(stall),
+            Report::SlowReply(reply) => self.markers.reply(reply),
             Report::SlowCall(call) => self.figures.add_slow_call(call, self.markers.call(call)),
             Report::Interval(snapshot) => {
                 self.machine.add(snapshot, &mut self.figures.names);

@@ -35,6 +35,8 @@ const MODULES: &[&str] = &[
     include_str!("page/chain.js"),
     include_str!("page/details.js"),
     include_str!("page/flame.js"),
+    include_str!("page/cells.js"),
+    include_str!("page/replies.js"),
     include_str!("page/sheets.js"),
     include_str!("page/tables.js"),
     include_str!("page/findings.js"),

@@ -234,6 +234,7 @@ fn a_wait_for_a_thread_is_drawn_where_it_lay() {
     let mut last = samples::busy("a", 2);
     last.threads[0].activity.causes_ns[Cause::Thread] = 1500 * MS;
     let late = Late {
+        cause: Cause::Thread,
         thread: samples::thread("a", 11410),
         during: (750 * MS, 2250 * MS),
         ns: 1500 * MS,

@@ -296,6 +296,17 @@ fn counters(snapshot: &Snapshot) -> Counters {
             add(thread_track(&thread.who, "run queue"), share(sched.runqueue_ns), "%");
         }
     }
+    for process in &snapshot.processes {
+        let Some(replies) = &process.replies else { continue };
+        let track = |what: &str| (Group::Process(process.pid), what.to_owned());
+        add(track("replies"), snapshot.per_second(replies.count), "/s");
+        add(
+            track("slowest reply"),
+            replies.latency_ns.as_ref().map(|it| it.max as f64 / 1e6),
+            "ms",
+        );
+        add(track("unanswered"), Some(replies.waiting as f64), "requests");
+    }
     counters
 }
 
@@ -347,6 +358,12 @@ impl Output for Perfetto {
                 self.slice(track, call.call.to_string(), (call.began, call.latency_ns), call)
             }
             Report::Stall(stall) => self.stall(stall),
+            Report::SlowReply(reply) => {
+                let track = if reply.ongoing { "unanswered requests" } else { "slow replies" };
+                let name = reply.address.as_deref().unwrap_or("reply").to_owned();
+                let span = (reply.began, reply.latency_ns);
+                self.slice((Group::Process(reply.who.pid), track.into()), name, span, reply)
+            }
             Report::Finding(_) => Ok(()),
             Report::Interval(snapshot) => self.interval(snapshot),
             Report::Summary(summary) => self.summary(summary),

@@ -11,7 +11,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use super::devices::{Device, Devices, Requests};
 use super::histogram::seconds;
 use super::totals::{Totals, Transfers, Usage};
-use crate::model::{Feature, Kind, Op, PcieLink, Reason, Run};
+use crate::model::{Cause, Feature, Kind, Op, PcieLink, Reason, Run};
 
 /// A metric with one number for each `T`: its type, name, help text, and how to get the number.
 /// The encoder adds `iowatch_` to each name, and `_total` to those of counters.
@@ -144,6 +144,17 @@ fn owners(page: &mut Page, totals: &Totals, run: &Run) -> fmt::Result {
         [Op::Read, Op::Write].map(|op| ((labels, [("op", op.name())]), usage.ops[op].bytes as f64))
     });
     page.numbers(Counter, "process_request_bytes", "Bytes in requests, by process name.", bytes)?;
+
+    let services = totals.replies.iter().filter(|_| run.knows(Cause::Peer));
+    page.family(
+        (
+            Histogram,
+            "reply_duration_seconds",
+            "The time from a request's arrival to its reply, by service.",
+        ),
+        services.map(|(service, histogram)| ([("service", &**service)], histogram)),
+        |histogram, encoder| histogram.encode(encoder),
+    )?;
 
     if totals.has_threads() {
         let threads = totals.threads.iter().map(|((pid, tid, comm), usage)| {

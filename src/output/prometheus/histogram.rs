@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::AddAssign;
 
 use prometheus_client::encoding::{
     MetricEncoder, NativeHistogram, NativeHistogramBuckets, NoLabelSet,
@@ -38,7 +39,24 @@ pub struct Histogram {
     native: BTreeMap<i32, u64>,
 }
 
+impl AddAssign<&Self> for Histogram {
+    fn add_assign(&mut self, other: &Self) {
+        self.count += other.count;
+        self.sum += other.sum;
+        self.zeros += other.zeros;
+        self.fixed.iter_mut().zip(other.fixed).for_each(|(count, more)| *count += more);
+        other
+            .native
+            .iter()
+            .for_each(|(&index, more)| *self.native.entry(index).or_default() += more);
+    }
+}
+
 impl Histogram {
+    pub fn seconds(&self) -> f64 {
+        self.sum
+    }
+
     pub fn add(&mut self, latency: &Distribution) {
         self.sum += seconds(latency.sum);
         for bin in &latency.bins {

@@ -7,7 +7,7 @@ use std::ops::AddAssign;
 use std::sync::Arc;
 
 use super::devices::Devices;
-use super::histogram::seconds;
+use super::histogram::{Histogram, seconds};
 use super::labels::label;
 use super::roster::{Roster, Tally};
 use crate::model::{
@@ -19,6 +19,7 @@ pub const PROCESS_LIMIT: usize = 128;
 pub const THREAD_LIMIT: usize = 256;
 pub const CGROUP_LIMIT: usize = 256;
 pub const INTERFERENCE_LIMIT: usize = 256;
+pub const SERVICE_LIMIT: usize = 64;
 pub const READING_LIMIT: usize = 1024;
 
 const UNKNOWN: &str = "(unknown)";
@@ -105,6 +106,12 @@ impl Tally for Seconds {
     }
 }
 
+impl Tally for Histogram {
+    fn weight(&self) -> f64 {
+        self.seconds()
+    }
+}
+
 /// The label values `pid`, `tid` and `comm`.
 pub type ThreadKey = (Option<u32>, Option<u32>, Name);
 /// The label values `cgroup`, `unit` and `container`. The last two follow from the first.
@@ -128,6 +135,8 @@ pub struct Totals {
     pub cgroups: Roster<CgroupKey, Usage>,
     /// By the label values `cgroup`, `culprit` and `resource`.
     pub interference: Roster<(Name, Name, Resource), Seconds>,
+    /// Reply times, by service.
+    pub replies: Roster<Name, Histogram>,
     pub readings: BTreeMap<ReadingKey, f64>,
 }
 
@@ -150,6 +159,7 @@ impl Totals {
                 linger,
                 (OTHER.into(), OTHER.into(), Resource::Other),
             ),
+            replies: Roster::new(SERVICE_LIMIT, linger, OTHER.into()),
             readings: BTreeMap::new(),
         }
     }
@@ -193,6 +203,13 @@ impl Totals {
             ((label(&it.cgroup), label(&it.culprit), it.resource), Seconds(seconds(it.ns)))
         });
         self.interference.add(now, duration, interference);
+
+        let replies = interval.processes.iter().filter_map(|row| {
+            let (replies, mut histogram) = (row.replies.as_ref()?, Histogram::default());
+            histogram.add(replies.latency_ns.as_ref()?);
+            Some((label(replies.service.as_ref().unwrap_or(&row.comm)), histogram))
+        });
+        self.replies.add(now, duration, replies);
 
         if self.has_threads() {
             let threads = interval.threads.iter().map(|row| {

@@ -48,7 +48,7 @@ pub fn link(chain: &Chain, index: usize) -> String {
 /// Where a chain ends, in a few words that are the same for all chains that end there.
 pub fn root(chain: &Chain) -> String {
     let Some(last) = chain.links.last() else { return String::new() };
-    let Note { function, mount, cgroup, limit, .. } = &last.note;
+    let Note { function, mount, cgroup, limit, address, .. } = &last.note;
     let comm = last.who.comm.as_deref().unwrap_or("(unknown)");
     let (label, place) = (last.cause.row().label, mount.as_ref().or(last.device.as_ref()));
     let rival = last.rivals.first().map(|first| {
@@ -63,6 +63,11 @@ pub fn root(chain: &Chain) -> String {
             format!("{} of {cgroup}", limit.as_deref().unwrap_or("a limit"))
         }
         (Root::Frozen, Some(place), _) => format!("{place}, which is frozen"),
+        (Root::Stopped, _, Some(cgroup)) => format!("{cgroup}, which is frozen"),
+        (Root::Stopped, ..) => format!("{comm}, which is stopped"),
+        (Root::Reader | Root::Peer, ..) if address.is_some() => {
+            format!("the other end at {}", address.as_deref().unwrap_or_default())
+        }
         (Root::Remote, Some(mount), _) => format!("the mount {mount}"),
         (Root::Cpu, ..) => match rival.filter(|it| it.1 >= last.ns / 2) {
             Some((comm, _)) => format!("the CPU, behind {comm}"),
@@ -138,7 +143,7 @@ fn doing(link: &Link) -> String {
 
 /// What a link waited for, up to the name of the `next`.
 fn waited_for(link: &Link, next: Option<&Link>) -> Vec<String> {
-    let Note { function, lock, mount, filesystem, cgroup, limit, .. } = &link.note;
+    let Note { function, lock, mount, filesystem, cgroup, limit, address, signal, .. } = &link.note;
     let with = |before: &str, name: &Option<_>| name.as_ref().map(|name| format!("{before}{name}"));
     let (device, label) = (link.device.as_deref(), link.cause.row().label);
     let next = next.map(|next| thread(&next.who));
@@ -158,7 +163,10 @@ fn waited_for(link: &Link, next: Option<&Link>) -> Vec<String> {
                 .filter(|_| function.is_none() || lock.as_deref() == Some("inode"));
             let what = match (lock.as_deref(), of) {
                 (Some("inode"), Some(file)) => format!("waiting for the inode lock of {file}"),
-                (Some("flock" | "fcntl"), _) => "waiting for a file lock".into(),
+                (Some("flock" | "fcntl"), _) => {
+                    format!("waiting for a file lock{}", with(" at ", address).unwrap_or_default())
+                }
+                (Some("futex"), _) => "waiting for a mutex".into(),
                 (Some(kind @ ("inode" | "address space")), _) => {
                     format!("waiting for the {kind} lock")
                 }
@@ -178,6 +186,29 @@ fn waited_for(link: &Link, next: Option<&Link>) -> Vec<String> {
                 next.map(|it| format!("for {it}")),
             ]
         }
+        Cause::Stopped => vec![Some(match (cgroup, signal, link.sender.as_ref().map(thread)) {
+            (Some(cgroup), ..) => format!("frozen with its cgroup {cgroup}"),
+            (_, Some(signal), Some(sender)) => format!("stopped by {signal} from {sender}"),
+            (_, Some(signal), None) => format!("stopped by {signal}"),
+            (_, None, Some(debugger)) => format!("stopped by the debugger {debugger}"),
+            (_, None, None) => label.into(),
+        })],
+        Cause::Backpressure => {
+            let reader = next.or(link.reader.as_ref().map(thread));
+            vec![
+                with("waiting to send to ", address).or(Some("waiting to write".into())),
+                reader.map(|reader| format!("to be read by {reader}")),
+            ]
+        }
+        Cause::Peer => {
+            let server =
+                next.or(link.peer.as_ref().map(thread)).map(|server| format!(" from {server}"));
+            vec![Some(format!(
+                "{label}{}{}",
+                with(" at ", address).unwrap_or_default(),
+                server.unwrap_or_default()
+            ))]
+        }
         Cause::Frozen => vec![Some(match (mount, device) {
             (Some(mount), _) => format!("waiting for {mount}, which is frozen"),
             (None, Some(device)) => format!("waiting for {device}, which is frozen or suspended"),
@@ -188,7 +219,12 @@ fn waited_for(link: &Link, next: Option<&Link>) -> Vec<String> {
             let kind = with(" (", filesystem).map(|it| it + ")").unwrap_or_default();
             vec![
                 Some(what + &kind),
-                link.daemon.as_ref().map(thread).or(next).map(|it| format!("served by {it}")),
+                link.daemon
+                    .as_ref()
+                    .map(thread)
+                    .or(with("", address))
+                    .or(next)
+                    .map(|it| format!("served by {it}")),
             ]
         }
         Cause::Swap => vec![

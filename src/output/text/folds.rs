@@ -56,6 +56,7 @@ fn likeness(report: &Report) -> Option<String> {
         Report::Stall(it) => {
             format!("{:?}", (name(&it.who), &it.cgroup, it.ongoing, root(&it.chain)))
         }
+        Report::SlowReply(it) => format!("reply {:?}", (&it.cgroup, &it.address, it.ongoing)),
         Report::SlowCall(it) => {
             let culprit = it.culprits.first().map(|it| &it.comm);
             let root =
@@ -94,7 +95,8 @@ impl Folds {
         if self.open.len() < MOST_OPEN || self.open.contains_key(&key) {
             let fold = self.open.entry(key).or_default();
             (fold.shown, fold.was_met) = (fold.shown.max(headline.latency), true);
-            fold.is_settled |= matches!(report, Report::Stall(_) | Report::SlowCall(_));
+            fold.is_settled |=
+                matches!(report, Report::Stall(_) | Report::SlowCall(_) | Report::SlowReply(_));
         }
     }
 

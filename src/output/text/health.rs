@@ -23,6 +23,7 @@ pub fn losses(page: &mut Page, snapshot: &Snapshot) {
             Loss::Switches => ("switch", "to idle that the kernel withheld"),
             Loss::History => ("wait", "counted low: it reached past a thread's history"),
             Loss::Markers => ("marker", "of a slow or failed request dropped: a ring was full"),
+            Loss::Replies => ("reply", "not timed: too many were open at once, or a ring was full"),
             Loss::Unplaced => {
                 ("request", "of unknown time, left out of any span that may not hold them")
             }

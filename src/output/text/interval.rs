@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::devices::{self, Amounts};
-use super::health;
 use super::line::{Line, Page, Tone};
 use super::owners::{by_demand_for_cpu, cgroup};
 use super::words::{main_cause, percentage, thread};
+use super::{health, replies};
 use crate::model::units::duration;
 use crate::model::{Cause, Nanos, Snapshot, ThreadRow, percent};
 
@@ -22,6 +22,7 @@ pub fn is_idle(snapshot: &Snapshot) -> bool {
             && row.depth.is_none_or(|it| it.max.map_or(it.mean == 0.0, |max| max == 0))
     }) && snapshot.total.io_wait_ns + snapshot.gap_ns + snapshot.lost.total == 0
         && !ran
+        && !replies::are_late(snapshot)
         && !snapshot.threads.iter().any(|row| is_waiter(row, snapshot))
 }
 
@@ -52,6 +53,7 @@ pub fn write(page: &mut Page, snapshot: &Snapshot, time: &str, slow: Nanos, titl
     let titles = titles && !table.is_empty();
     table.lines(page.width).skip(usize::from(!titles)).for_each(|line| page.line(line));
     devices::troubles(page, snapshot);
+    replies::interval(page, snapshot);
     waiters(page, snapshot);
     runners(page, snapshot);
     owners(page, snapshot);

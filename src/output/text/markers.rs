@@ -1,12 +1,12 @@
-//! The SLOW, STUCK and STALL blocks: a headline, and under it what is known about the cause.
+//! The SLOW, STUCK, STALL and REPLY blocks: a headline, and under it what is known about the cause.
 
 use super::line::{Line, Page, Tone};
 use super::words::{counted, percentage, ranked, size, thread};
 use super::{chains, frames};
 use crate::model::units::duration;
 use crate::model::{
-    Cause, Causes, Chain, Nanos, Op, Origin, Report, RequestMarker, ShareRow, SlowCall, Stall,
-    percent,
+    Cause, Causes, Chain, Nanos, Op, Origin, Report, RequestMarker, ShareRow, SlowCall, SlowReply,
+    Stall, percent,
 };
 
 pub const INDENT: &str = "      ";
@@ -34,6 +34,7 @@ impl Headline {
             }
             Report::SlowCall(call) => Self::of_call(call),
             Report::Stall(stall) => Self::of_stall(stall),
+            Report::SlowReply(reply) => Self::of_reply(reply),
             _ => return None,
         })
     }
@@ -76,6 +77,27 @@ impl Headline {
         }
     }
 
+    fn of_reply(reply: &SlowReply) -> Self {
+        let address = reply.address.as_ref().map(|address| format!("on {address}").into());
+        let lasts = reply.ongoing.then(|| Tone::Bad.of("still unanswered"));
+        let unread = match reply.unread_ns {
+            _ if reply.ongoing && reply.unread_ns == reply.latency_ns => {
+                Some("not read yet".into())
+            }
+            unread if unread >= reply.latency_ns / 10 => {
+                Some(format!("unread for {}", duration(unread)).into())
+            }
+            _ => None,
+        };
+        let phrases = [Some(Tone::Strong.of(thread(&reply.who))), address, lasts, unread];
+        Self {
+            label: Tone::Slow.of("REPLY"),
+            began: reply.began,
+            latency: reply.latency_ns,
+            phrases: phrases.into_iter().flatten().collect(),
+        }
+    }
+
     pub fn write(self, page: &mut Page, clock: impl Fn(i64) -> String) {
         let lead = self.lead(&clock(self.began));
         let mut phrases = self.phrases.into_iter();
@@ -111,6 +133,9 @@ pub fn alike(one: &Report, other: &Report) -> bool {
         }
         (Report::Stall(a), Report::Stall(b)) => {
             (&a.who, a.call, &a.file) == (&b.who, b.call, &b.file)
+        }
+        (Report::SlowReply(a), Report::SlowReply(b)) => {
+            (a.who.pid, &a.address) == (b.who.pid, &b.address)
         }
         _ => false,
     }

@@ -16,6 +16,7 @@ pub mod interval;
 pub mod line;
 pub mod markers;
 pub mod owners;
+pub mod replies;
 pub mod summary;
 pub mod table;
 #[cfg(test)]
@@ -47,8 +48,8 @@ pub struct Text {
     colour: bool,
     zone: TimeZone,
     run: Option<Arc<Run>>,
-    /// Slow requests, stuck requests, slow calls and stalls, apart so that one kind cannot hide another.
-    floods: [Flood; 4],
+    /// Slow requests, stuck requests, slow calls, stalls and slow replies, apart so that one kind cannot hide another.
+    floods: [Flood; 5],
     folds: Folds,
     /// The marker printed last, unless figures have come since.
     above: Option<Report>,
@@ -67,7 +68,7 @@ impl Text {
             colour,
             zone: TimeZone::system(),
             run: None,
-            floods: [Flood::new(5), Flood::new(2), Flood::new(3), Flood::new(3)],
+            floods: [5, 2, 3, 3, 3].map(Flood::new),
             folds: Folds::default(),
             above: None,
             lines_since_titles: None,
@@ -95,7 +96,13 @@ impl Text {
 
     /// At the `end` of an interval, or with `None` of the run.
     fn release_markers(&mut self, page: &mut Page, run: &Run, end: Option<Nanos>) {
-        let nouns = ["more slow request", "more stuck request", "more slow call", "more stall"];
+        let nouns = [
+            "more slow request",
+            "more stuck request",
+            "more slow call",
+            "more stall",
+            "more slow reply",
+        ];
         for (kind, noun) in nouns.into_iter().enumerate() {
             let (worst, hidden) = self.floods[kind].release();
             for marker in &worst {
@@ -208,6 +215,9 @@ impl Output for Text {
             Report::Stuck(stuck) => self.floods[1].admits(report, false, stuck.age_ns),
             Report::SlowCall(call) => self.floods[2].admits(report, false, call.latency_ns),
             Report::Stall(stall) => self.floods[3].admits(report, stall.ongoing, stall.latency_ns),
+            Report::SlowReply(reply) => {
+                self.floods[4].admits(report, reply.ongoing, reply.latency_ns)
+            }
             Report::Interval(snapshot) => {
                 self.release_markers(
                     &mut page,

@@ -3,7 +3,7 @@
 use super::devices::{self, Amounts};
 use super::line::{Line, Page, Tone};
 use super::words::{counted, list, percentage};
-use super::{calls, hardware, health, histogram, owners, verdict};
+use super::{calls, hardware, health, histogram, owners, replies, verdict};
 use crate::model::units::duration;
 use crate::model::{Filter, Nanos, Run, Snapshot};
 
@@ -49,6 +49,7 @@ pub fn write(
     calls::write(page, snapshot, run.slow);
     owners::scheduling(page, snapshot);
     owners::waiters(page, snapshot);
+    replies::summary(page, snapshot, run.slow);
     system(page, snapshot);
     health::write(page, snapshot, &run.missing);
     verdict::write(page, &snapshot.findings, clock);

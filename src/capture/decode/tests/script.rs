@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use crate::capture::decode::MountNames;
 use crate::capture::decode::{Decoder, DiskFacts, Host, Settings};
 use crate::capture::notices::{Notice, Notices};
 use crate::capture::wire::{
@@ -64,8 +65,12 @@ impl Host for Disks {
         None
     }
 
-    fn mount(&mut self, (_, minor): Number, _: User) -> (Option<Name>, Option<Name>) {
-        (Some(format!("/mnt/{minor}").into()), Some("madeup".into()))
+    fn mount(&mut self, (_, minor): Number, _: User) -> MountNames {
+        MountNames {
+            point: Some(format!("/mnt/{minor}").into()),
+            kind: Some("madeup".into()),
+            server: None,
+        }
     }
 
     fn has_reclaimed(&mut self) -> bool {

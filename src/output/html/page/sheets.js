@@ -1,5 +1,6 @@
 // What each table holds for a view.
 
+import { figure, identifier, sheet, size, text, time, whole } from "./cells.js";
 import {
   OPS,
   STALLS,
@@ -15,40 +16,15 @@ import {
 import { FAMILIES, familyOf, markerLength, markerTitle, missingMarkers } from "./markers.js";
 import { callName, deviceTitle, devices, fileName, isOn } from "./names.js";
 import { processName, processes, threadKey, threadName, threads } from "./names.js";
+import { serverSheet, slowReplySheet } from "./replies.js";
 import { distribution, hasLayers, latenciesIn, payerIn, requestsIn } from "./requests.js";
 import { caveats, notNarrowed } from "./selection.js";
 import { callsIn, threadTimeIn, whoseTime } from "./tasks.js";
-import { UNKNOWN, bytes, count, duration, exact, percent, seconds, whoIs } from "./units.js";
+import { count, duration, percent, seconds, whoIs } from "./units.js";
 import { isEverything } from "./view.js";
 
 /** @import { Marker, Party, Row, Tag, View } from "./types.d.ts" */
-/** @typedef {[sortsAs: number | string, shown: string]} Cell */
-/** @typedef {{ headings: string[], rows: { cells: Cell[], marker?: string }[], sort: string, note: string }} Sheet */
-
-/** @param {string | null | undefined} value @returns {Cell} */
-const text = (value) => [value ?? "", value ?? UNKNOWN];
-/** @param {(value: number) => string} format @returns {(value: number | null | undefined) => Cell} */
-const figure = (format) => (value) =>
-  typeof value === "number" && Number.isFinite(value)
-    ? [value, format(value)]
-    : [-Infinity, UNKNOWN];
-const [whole, time, size, identifier] = [exact, duration, bytes, String].map(figure);
-
-/**
- * @template Item
- * @param {Item[]} items
- * @param {string} sort The heading to sort by, after a minus sign for falling order.
- * @param {string} note
- * @param {Record<string, ((item: Item) => Cell) | false>} columns
- * @returns {Sheet}
- */
-function sheet(items, sort, note, columns) {
-  const used = Object.entries(columns).flatMap(([heading, cell]) =>
-    cell ? [{ heading, cell }] : [],
-  );
-  const rows = items.map((item) => ({ cells: used.map(({ cell }) => cell(item)) }));
-  return { headings: used.map(({ heading }) => heading), rows, sort, note };
-}
+/** @import { Cell, Sheet } from "./cells.js" */
 
 /** @param {View} view */
 const slowNote = (view) =>
@@ -241,5 +217,9 @@ export function sheetsOf(view, shown) {
   ]);
   for (const family of FAMILIES) sheets.set(family, () => markerSheet(view, shown, family));
   if (!run.calls) ["Calls", "Slow calls"].forEach((name) => sheets.delete(name));
+  if (data.servers.length + data.slow_replies.total > 0) {
+    sheets.set("Replies", () => serverSheet(view));
+    sheets.set("Slow replies", () => slowReplySheet(view));
+  }
   return sheets;
 }

@@ -5,7 +5,7 @@ import { sheetsOf } from "./sheets.js";
 import { byName, exact } from "./units.js";
 import { choose } from "./view.js";
 
-/** @import { Sheet } from "./sheets.js" */
+/** @import { Sheet } from "./cells.js" */
 /** @import { Marker, View } from "./types.d.ts" */
 
 const FIRST_ROWS = 50;

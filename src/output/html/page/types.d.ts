@@ -295,6 +295,17 @@ export interface Data {
   stuck: Kept<StuckRequest>;
   slow_calls: Kept<SlowCall>;
   stalls: Kept<Stall>;
+  slow_replies: Kept<Placed & { address: string | null; latency_ns: number; unread_ns: number; ongoing: boolean }>;
+  /** The processes that have replies, over the whole report. */
+  servers: {
+    comm: string;
+    title: string | null;
+    pid: number | null;
+    cgroup: string | null;
+    replies: Record<"count" | "slow" | "waiting" | "parked", number> & {
+      latency_ns: Record<"mean" | "p50" | "p99" | "max", number> | null;
+    };
+  }[];
   frames: Frame[];
   stacks: { kernel: number[]; user: number[]; truncated: boolean }[];
 }

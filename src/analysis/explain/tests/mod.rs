@@ -1,150 +1,17 @@
 //! Causes, chains and findings, on scripted events. Times are in milliseconds.
 
+mod replies;
+mod script;
+mod sleeps;
+
 use std::sync::Arc;
 
 use proptest::prelude::*;
 
+use self::script::{MS, Script};
 use crate::analysis::Analysis;
 use crate::model::*;
 use crate::recording::synthetic;
-
-const MS: Nanos = MILLISECOND;
-const DISK: DeviceId = DeviceId(0);
-
-struct Script(Vec<(Nanos, Event)>);
-
-impl Script {
-    /// Threads 1 and up are named after their numbers, each a process, and run on their own CPUs.
-    fn new(threads: u32) -> Self {
-        let mut script = Self(vec![(0, synthetic::device(0, "sda"))]);
-        for id in 1..=threads {
-            script.born(0, id, id);
-        }
-        script
-    }
-
-    fn at(&mut self, at: Nanos, events: impl IntoIterator<Item = Event>) -> &mut Self {
-        self.0.extend(events.into_iter().map(|event| (at * MS, event)));
-        self
-    }
-
-    fn born(&mut self, at: Nanos, id: u32, pid: u32) -> &mut Self {
-        let comm = Name::from(id.to_string());
-        let thread = Thread {
-            id: ThreadId(id),
-            tid: Some(pid),
-            comm: comm.clone(),
-            process: Process { pid: Some(pid), born: at },
-            process_comm: comm,
-            ancestors: Vec::new(),
-            cgroup: Some(format!("/{pid}").into()),
-            kernel: false,
-            own: false,
-        };
-        self.at(
-            at,
-            [Event::Thread(Arc::new(thread)), Event::OnCpu { thread: ThreadId(id), cpu: id }],
-        )
-    }
-
-    fn sleeps(&mut self, at: Nanos, id: u32, site: Site, reason: Option<Reason>) -> &mut Self {
-        let thread = ThreadId(id);
-        self.at(at, [Event::Site(thread, site), Event::OffCpu { thread, runnable: false }]);
-        let waits = reason.is_some() || site.cause.is_some();
-        self.at(at, waits.then_some(Event::Sleep { thread, reason, call: None }))
-    }
-
-    fn on_futex(&mut self, at: Nanos, id: u32, object: u32) -> &mut Self {
-        self.sleeps(at, id, Site { call: Some(CallKind::Futex), object, ..Site::default() }, None)
-    }
-
-    fn on_lock(&mut self, at: Nanos, id: u32, holder: Option<u32>) -> &mut Self {
-        let (cause, holder) = (Some(Cause::Lock), holder.map(ThreadId));
-        self.sleeps(at, id, Site { cause, holder, ..Site::default() }, Some(Reason::Other))
-    }
-
-    fn wakes(&mut self, at: Nanos, id: u32, by: Option<u32>) -> &mut Self {
-        let thread = ThreadId(id);
-        self.at(at, by.map(|by| Event::Woken { thread, by: ThreadId(by) }));
-        self.at(at, [Event::Wake { thread }, Event::OnCpu { thread, cpu: id }])
-    }
-
-    fn request(&mut self, [from, to]: [Nanos; 2], id: u32, bytes: u32) -> &mut Self {
-        let (slot, sector) = (Slot(id), 8);
-        let request = Request {
-            slot,
-            device: DISK,
-            op: Op::Write,
-            origin: Origin::Direct,
-            sector,
-            bytes,
-            owner: Some(ThreadId(id)),
-            flusher: None,
-            file: None,
-            via: None,
-            prior: Prior::default(),
-        };
-        self.at(from, [Event::Queued(request), Event::Issued { slot, sector, bytes }]);
-        self.at(to, [Event::Completed { slot, bytes, errno: 0, timing: Timing::Whole }])
-    }
-
-    fn writes(&mut self, [from, to]: [Nanos; 2], id: u32) -> &mut Self {
-        self.request([from, to], id, 4096).sleeps(from, id, Site::default(), Some(Reason::Disk));
-        self.wakes(to, id, None)
-    }
-
-    fn play(&mut self, end: Nanos) -> (Vec<Stall>, Vec<Arc<Snapshot>>) {
-        let features = Features { sched: true, calls: true, why: true, ..Features::default() };
-        let run = Run { features, slow: 100 * MS, interval: 300 * MS, ..synthetic::run() };
-        let mut analysis = Analysis::new(Arc::new(run));
-        self.at(end, [Event::Clock]).0.sort_by_key(|&(at, _)| at);
-        self.0.iter().for_each(|(at, event)| analysis.event(*at, event));
-        let (mut stalls, mut snapshots) = (Vec::new(), Vec::new());
-        for report in analysis.finish() {
-            match report {
-                Report::Stall(stall) => stalls.push(*stall),
-                Report::Interval(it) | Report::Summary(it) => snapshots.push(it),
-                _ => {}
-            }
-        }
-        (stalls, snapshots)
-    }
-
-    /// Those of one thread's stalls, each as `1:thread:500 2:disk:500 device`.
-    fn chains(&mut self, id: u32) -> Vec<String> {
-        let link =
-            |it: &Link| format!("{}:{}:{} ", it.who.comm.as_deref().unwrap(), it.cause, it.ns / MS);
-        let its = self.play(5000).0.into_iter().filter(|it| it.who.thread == Some(ThreadId(id)));
-        its.map(|it| String::from_iter(it.chain.links.iter().map(link)) + it.chain.root.name())
-            .collect()
-    }
-}
-
-#[test]
-fn only_the_part_in_which_the_waker_was_held_up_is_a_stall() {
-    let script = &mut Script::new(2);
-    script.writes([0, 150], 2).on_futex(100, 1, 7).writes([400, 900], 2).wakes(1000, 1, Some(2));
-    assert_eq!(script.chains(1), ["1:thread:550 2:disk:550 device"]);
-    let summary = script.play(5000).1.pop().unwrap();
-    let causes =
-        summary.threads.iter().find(|it| it.who.tid == Some(1)).unwrap().activity.causes_ns;
-    assert_eq!(
-        [Cause::Thread, Cause::Idle, Cause::Running].map(|it| causes[it] / MS),
-        [550, 350, 4100]
-    );
-    let blamed = &summary.interference[0];
-    assert_eq!((&*blamed.cgroup, &*blamed.culprit, blamed.ns), ("/1", "/2", 550 * MS));
-}
-
-#[test]
-fn a_sleep_that_a_timer_or_a_thread_at_ease_ends_is_idle() {
-    for by in [None, Some(3)] {
-        assert_eq!(
-            Script::new(3).on_futex(0, 1, 7).writes([0, 500], 2).wakes(500, 1, by).chains(1),
-            [""; 0]
-        );
-    }
-}
 
 #[test]
 fn a_queue_of_waiters_leads_to_the_one_that_was_held_up() {
@@ -154,18 +21,6 @@ fn a_queue_of_waiters_leads_to_the_one_that_was_held_up() {
         script.on_futex(0, id, 7).wakes(541 - Nanos::from(id), id, Some(id + 1));
     }
     assert_eq!(script.chains(1), ["1:thread:500 41:disk:500 device"]);
-}
-
-#[test]
-fn a_pool_that_waits_for_work_is_told_from_a_crowd_that_waits_for_a_flush() {
-    // When the waker's write begins, the time between two wake-ups, and the stalls of the last.
-    for (write, apart, stalls) in [(0, 0, 1), (200, 0, 0), (0, 2, 0)] {
-        let script = &mut Script::new(0);
-        script.born(0, 21, 1).writes([write, 500], 21);
-        (1..=20).for_each(|id| _ = script.born(0, id, 1).on_futex(0, id, 7));
-        (1..=20).for_each(|id| _ = script.wakes(500 + apart * Nanos::from(id), id, Some(21)));
-        assert_eq!(script.chains(20).len(), stalls, "{write} {apart}");
-    }
 }
 
 #[test]
@@ -286,20 +141,6 @@ fn a_device_that_is_slow_from_the_first_request_has_not_paused() {
 }
 
 #[test]
-fn a_queue_for_a_mutex_leads_to_the_holder_that_computes() {
-    let script = &mut Script::new(4);
-    let site = Site { call: Some(CallKind::Futex), object: 7, mutex: true, ..Site::default() };
-    for id in 1..=3 {
-        script.sleeps(0, id, site, None).wakes(504 - Nanos::from(id), id, Some(id + 1));
-    }
-    let (stalls, mut snapshots) = script.play(1000);
-    let said = |it: &Finding| (it.kind, it.culprit.as_ref().unwrap().pid, it.lost_ns / MS);
-    let findings = Vec::from_iter(snapshots.pop().unwrap().findings.iter().map(said));
-    assert_eq!(findings, [503, 502, 501].map(|lost| (FindingKind::Lock, Some(4), lost)));
-    assert_eq!(stalls, []);
-}
-
-#[test]
 fn short_waits_that_are_passed_over_still_add_up() {
     let script = &mut Script::new(1);
     (0..3000).for_each(|at| _ = script.writes([2 * at, 2 * at + 1], 1));
@@ -339,7 +180,7 @@ fn the_all_clear_is_certain_only_if_nothing_was_missed() {
 #[test]
 fn a_history_that_has_been_dropped_is_counted_as_lost() {
     let script = &mut Script::new(2);
-    script.on_futex(0, 1, 7);
+    script.on_mutex(0, 1, 7, 2);
     // Each stretch is as long as all that come after it together, so that no two can be summed.
     let mut events = Vec::new();
     let (thread, end) = (ThreadId(2), 1_u64 << 58);
@@ -355,7 +196,7 @@ fn a_history_that_has_been_dropped_is_counted_as_lost() {
     }
     let features = Features { sched: true, why: true, ..Features::default() };
     let mut analysis = Analysis::new(Arc::new(Run { features, interval: end, ..synthetic::run() }));
-    let woken = (end, Event::Woken { thread: ThreadId(1), by: thread });
+    let woken = (end, Event::Woken { thread: ThreadId(1), by: thread, how: WakeKind::Plain });
     for (at, event) in script.0.iter().chain(&events).chain([&woken]) {
         analysis.event(*at, event);
     }
@@ -368,7 +209,7 @@ proptest! {
 
     #[test]
     fn causes_add_up_to_the_time_watched_and_stalls_to_their_intervals(
-        plans in prop::collection::vec(prop::collection::vec((0..5, 1..200_u64, 0..50_u64, 1..=3_u32), 0..12), 3),
+        plans in prop::collection::vec(prop::collection::vec((0..8, 1..200_u64, 0..50_u64, 1..=3_u32), 0..12), 3),
     ) {
         let script = &mut Script::new(3);
         for (plan, id) in plans.into_iter().zip(1..) {
@@ -380,6 +221,9 @@ proptest! {
                     0 => script.writes([now, end], id),
                     1 => script.on_futex(now, id, 7).wakes(end, id, Some(waker).filter(|&it| it != id)),
                     2 => script.on_lock(now, id, Some(waker)).wakes(end, id, None),
+                    5 => script.on_mutex(now, id, waker, waker).wakes(end, id, Some(waker).filter(|&it| it != id)),
+                    6 => script.awaits(now, id, Awaits::Reader).wakes(end, id, Some(waker).filter(|&it| it != id)),
+                    7 => script.awaits(now, id, Awaits::Answer).wakes(end, id, Some(waker).filter(|&it| it != id)),
                     3 => script.at(now, [Event::Held(thread, reclaim)]).at(end, [Event::Held(thread, None)]),
                     _ => script.at(now, [Event::OffCpu { thread, runnable: true }]).at(end, [Event::OnCpu { thread, cpu: id }]),
                 };

@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Times each reply, from the arrival of data on an accepted connection to the next send on it. No
+ * payload is read. The arrival counts only once its data has been read: on loopback the next
+ * request can arrive before the tracepoint of the last reply.
+ */
+#pragma once
+
+#include "connections.h"
+
+/* A process's prompt replies are summed, but for one in this many nanoseconds. */
+#define SINGLE_PERIOD 10000000
+#define SINGLE_LINES 1024
+#define ROW_WAYS 4
+
+/* The collector sets its size. */
+MAPPED_ARRAY(reply_rows, struct reply_row, 1);
+
+/* When a prompt reply last had a record, for the processes whose ids agree modulo SINGLE_LINES. */
+static u64 last_single[SINGLE_LINES];
+
+/* False if there is no row for it. */
+static __always_inline bool sum_reply(u32 tgid, u64 latency)
+{
+	u64 octave = octave_of(latency), key = (u64)tgid << 24 | bpf_get_smp_processor_id() << 8 | octave;
+
+	if (octave < REPLY_BIN_BITS)
+		return false;
+	for (u32 way = 0; way < ROW_WAYS; way++) {
+		u32 index = (mix(key, 0) + way) % REPLY_ROWS;
+		struct reply_row *row = bpf_map_lookup_elem(&reply_rows, &index);
+
+		if (!row || (row->key != key && (row->key || __sync_val_compare_and_swap(&row->key, 0, key))))
+			continue;
+		/* The collector takes these away at any time. */
+		__sync_fetch_and_add(&row->time, latency);
+		if (latency > row->max)
+			row->max = latency;
+		__sync_fetch_and_add(&row->bins[(latency >> (octave - REPLY_BIN_BITS)) % (1 << REPLY_BIN_BITS)], 1);
+		return true;
+	}
+	return false;
+}
+
+/* The current task has sent it. */
+__noinline int report_reply(u64 sk, struct reply_record *reply)
+{
+	struct slot slot;
+
+	if (!settings.with.replies || !reply)
+		return 0;
+	introduce_by_address((void *)bpf_get_current_task());
+	reply->address = introduce_address(sk, false);
+	reply->connection = end_key(sk, false);
+	reply->tid = bpf_get_current_pid_tgid();
+	slot = claim();
+	if (!slot.record) {
+		count_loss(LOSS_REPLIES);
+		return 0;
+	}
+	slot.record->reply.flags = reply->flags;
+	slot.record->reply.tid = reply->tid;
+	slot.record->reply.reader = reply->reader;
+	slot.record->reply.address = reply->address;
+	slot.record->reply.connection = reply->connection;
+	slot.record->reply.latency = reply->latency;
+	slot.record->reply.unread = reply->unread;
+	seal(slot, RECORD_REPLY);
+	return 0;
+}
+
+/* The current task has sent on an accepted socket, or has begun to and found it full. */
+static __always_inline void end_request(struct sock *sk, u64 ids)
+{
+	struct connection *connection = find_connection(sk);
+	u64 arrived, now, *single;
+	struct reply_record reply = {};
+	struct talker *talker;
+
+	if (!connection || !(arrived = connection->request_arrived))
+		return;
+	connection->request_arrived = 0;
+	connection->arrivals = 0;
+	now = bpf_ktime_get_ns();
+	reply.latency = now - least(arrived, now);
+	single = &last_single[(ids >> 32) % SINGLE_LINES];
+	if (reply.latency < settings.prompt) {
+		if (now - *single < SINGLE_PERIOD && sum_reply(ids >> 32, reply.latency))
+			return;
+		*single = now;
+	}
+	reply.reader = connection->reader;
+	reply.unread = least(connection->request_read - arrived, reply.latency);
+	if (connection->is_watched || is_watched_socket(sk))
+		reply.flags |= REPLY_WATCHED;
+	talker = talker_of(ids, false);
+	if (talker && talker->last_asked >= connection->request_read &&
+	    talker->last_answered - talker->last_asked >= (now - connection->request_read) / 2)
+		reply.flags |= REPLY_RELAYED;
+	report_reply((u64)sk, &reply);
+}
+
+SEC("tp_btf/sk_data_ready")
+int data_arrived(u64 *ctx)
+{
+	struct sock *sk = (void *)address_of((void *)ctx[0]);
+	struct connection *connection;
+	u32 packets;
+
+	/* A reader on another CPU can take a Unix socket's data before this fires. */
+	if (side_of(sk) != SIDE_ACCEPTED || !(packets = unread_packets(sk)))
+		return 0;
+	if (!(connection = connection_for((void *)ctx[0], sk)))
+		count_loss(LOSS_REPLIES);
+	else if (!connection->arrived || (packets == 1 && is_unix(sk)))
+		connection->arrived = bpf_ktime_get_ns();
+	return 0;
+}
+
+/* A request that comes in parts counts from the last: until then, the server waits for the client. */
+static __always_inline void begin_request(struct connection *connection, struct sock *sk, u32 tid)
+{
+	u64 arrived = connection->arrived;
+
+	if (arrived || !connection->request_arrived || !connection->has_more) {
+		u64 now = bpf_ktime_get_ns();
+
+		connection->arrived = 0;
+		connection->request_read = now;
+		connection->request_arrived = arrived ? least(arrived, now) : now;
+		connection->is_watched = false;
+		if (!is_one_way(connection) && ++connection->arrivals == ONE_WAY_ARRIVALS)
+			report_reply((u64)sk, &(struct reply_record){ .flags = REPLY_ONE_WAY, .reader = tid });
+	}
+	connection->has_more = unread_packets(sk) > 0;
+	connection->reader = tid;
+}
+
+SEC("tp_btf/sock_recv_length")
+int data_read(u64 *ctx)
+{
+	struct connection *connection;
+	struct talker *talker;
+	struct sock *sk;
+	enum side side;
+	u32 tid;
+
+	if ((s32)ctx[1] <= 0 || ctx[2] & (MSG_PEEK | MSG_ERRQUEUE))
+		return 0;
+	sk = (void *)address_of((void *)ctx[0]);
+	if ((side = side_of(sk)) == SIDE_NONE)
+		return 0;
+	tid = bpf_get_current_pid_tgid();
+	if (!(talker = talker_of(tid, side == SIDE_ACCEPTED)))
+		return 0;
+	if (side == SIDE_ACCEPTED) {
+		talker->serving = (u64)sk;
+		if ((connection = connection_for((void *)ctx[0], sk)))
+			begin_request(connection, sk, tid);
+		return 0;
+	}
+	if (talker->asked == (u64)sk)
+		talker->asked = 0;
+	if (talker->serving && (connection = find_connection(sk))) {
+		talker->last_asked = connection->request_read;
+		talker->last_answered = bpf_ktime_get_ns();
+	}
+	return 0;
+}
+
+SEC("tp_btf/sock_send_length")
+int data_sent(u64 *ctx)
+{
+	struct connection *connection;
+	struct talker *talker;
+	struct sock *sk;
+	enum side side;
+	u64 ids;
+
+	if ((s32)ctx[1] <= 0)
+		return 0;
+	sk = (void *)address_of((void *)ctx[0]);
+	if ((side = side_of(sk)) == SIDE_NONE)
+		return 0;
+	ids = bpf_get_current_pid_tgid();
+	if (side == SIDE_ACCEPTED) {
+		end_request(sk, ids);
+		return 0;
+	}
+	if (!(talker = talker_of(ids, true)))
+		return 0;
+	talker->asked = (u64)sk;
+	talker->asked_for = talker->serving;
+	talker->read_before = READ((struct tcp_sock *)sk, copied_seq);
+	talker->sleeps = 0;
+	if (talker->serving && (connection = connection_for((void *)ctx[0], sk)))
+		connection->request_read = bpf_ktime_get_ns();
+	return 0;
+}

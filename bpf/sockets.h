@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What can be told from a socket: which side it is, its keys and addresses, and who watches it. */
+#pragma once
+
+#include "paths.h"
+
+/* Entries of a socket's wait queue past this many are not looked at. */
+#define WATCHERS 4
+
+/* The keys of the addresses that were announced. */
+static u32 known_addresses[KNOWN_ADDRESSES];
+
+enum side {
+	/* It is neither TCP nor a connected Unix socket, or it is one of a socketpair. */
+	SIDE_NONE,
+	SIDE_ACCEPTED,
+	SIDE_OPENED,
+};
+
+#define COMMON(sk, field) READ(sk, __sk_common.skc_##field)
+
+static __always_inline bool is_unix(struct sock *sk)
+{
+	return bpf_core_type_exists(struct unix_sock) && COMMON(sk, family) == AF_UNIX;
+}
+
+static __always_inline bool is_tcp(struct sock *sk)
+{
+	u16 family = COMMON(sk, family);
+
+	return (family == AF_INET || family == AF_INET6) && READ(sk, sk_protocol) == IPPROTO_TCP &&
+	       READ(sk, sk_type) == SOCK_STREAM;
+}
+
+static __always_inline struct unix_address *unix_address(struct sock *sk)
+{
+	return READ((struct unix_sock *)sk, addr);
+}
+
+static __always_inline struct sock *unix_peer(struct sock *sk)
+{
+	return READ((struct unix_sock *)sk, peer);
+}
+
+/* An accepted socket inherits its listener's backlog or, in the Unix domain, shares its address. */
+static __always_inline enum side side_of(struct sock *sk)
+{
+	struct unix_address *own;
+	u16 type;
+
+	if (COMMON(sk, state) == TCP_LISTEN)
+		return SIDE_NONE;
+	if (!is_unix(sk))
+		return !is_tcp(sk) ? SIDE_NONE
+		       : READ(sk, sk_max_ack_backlog) ? SIDE_ACCEPTED
+						      : SIDE_OPENED;
+	type = READ(sk, sk_type);
+	if (type != SOCK_STREAM && type != SOCK_SEQPACKET)
+		return SIDE_NONE;
+	own = unix_address(sk);
+	if (own && READ(own, refcnt.refs.counter) > 1)
+		return SIDE_ACCEPTED;
+	if (unix_address(unix_peer(sk)))
+		return SIDE_OPENED;
+	return own ? SIDE_ACCEPTED : SIDE_NONE;
+}
+
+static __always_inline u32 unread_packets(struct sock *sk)
+{
+	return READ(sk, sk_receive_queue.qlen);
+}
+
+static __always_inline u32 to_key(u64 a, u64 b)
+{
+	return mix(mix(a, 0), b) | 1u << 31;
+}
+
+/* A key for one end of a connection. Either end gives the same, also from another namespace. */
+__noinline int end_key(u64 address, u32 other_end)
+{
+	struct sock *sk = (void *)address;
+	u32 own, other;
+
+	if (!settings.with.backpressure)
+		return 0;
+	if (is_unix(sk))
+		return to_key(other_end ? (u64)unix_peer(sk) : address, 0);
+	own = COMMON(sk, num);
+	other = __builtin_bswap16(COMMON(sk, dport));
+	return to_key(other_end ? other << 16 | own : own << 16 | other,
+		      COMMON(sk, rcv_saddr) ^ COMMON(sk, daddr));
+}
+
+/* A key that a listener shares with the sockets that it has yet to hand out. */
+static __always_inline u32 listener_key(struct sock *sk)
+{
+	if (is_unix(sk))
+		return to_key((u64)unix_address(sk), 1);
+	return to_key((u64)COMMON(sk, net.net), COMMON(sk, num));
+}
+
+static __always_inline void spell_address(struct sock *sk, bool other_end,
+					  struct address_record *record)
+{
+	struct unix_address *name;
+	u64 bytes;
+
+	record->family = COMMON(sk, family);
+	if (is_unix(sk)) {
+		name = unix_address(other_end ? unix_peer(sk) : sk);
+		bytes = name ? least(READ(name, len) - sizeof(u16), ADDRESS_BYTES) : 0;
+		record->number = bytes;
+		barrier_var(bytes);
+		if (bytes <= ADDRESS_BYTES)
+			bpf_probe_read_kernel(record->bytes, bytes, (void *)&name->name + sizeof(u16));
+		return;
+	}
+	record->number = other_end ? __builtin_bswap16(COMMON(sk, dport)) : COMMON(sk, num);
+	if (record->family == AF_INET) {
+		*(u32 *)record->bytes = other_end ? COMMON(sk, daddr) : COMMON(sk, rcv_saddr);
+	} else if (bpf_core_field_exists(struct sock_common, skc_v6_daddr)) {
+		u64 own = (u64)&sk->__sk_common.skc_v6_rcv_saddr;
+		u64 other = (u64)&sk->__sk_common.skc_v6_daddr;
+
+		bpf_probe_read_kernel(record->bytes, 16, (void *)(other_end ? other : own));
+	}
+}
+
+/* The key of the address of one end, which the collector then knows. */
+__noinline int introduce_address(u64 sk, u32 other_end)
+{
+	struct address_record address = {}, *record;
+	u64 hash;
+
+	if (!settings.with.backpressure)
+		return 0;
+	spell_address((void *)sk, other_end, &address);
+	hash = address.number;
+	for (int i = 0; i < ADDRESS_BYTES / sizeof(u64); i++)
+		hash = mix(hash, ((u64 *)address.bytes)[i]);
+	address.key = to_key(hash, address.family);
+	if (known_addresses[address.key % KNOWN_ADDRESSES] == address.key)
+		return address.key;
+	record = shared_reserve(sizeof(*record), RECORD_ADDRESS, 0, LOSS_NAMES);
+	if (record) {
+		address.header = record->header;
+		*record = address;
+		shared_submit(record, false);
+		known_addresses[address.key % KNOWN_ADDRESSES] = address.key;
+	}
+	return address.key;
+}
+
+static __always_inline struct sock *socket_of(struct file *file)
+{
+	if (!is_type(READ(file, f_inode), S_IFSOCK))
+		return NULL;
+	return READ((struct socket *)READ(file, private_data), sk);
+}
+
+static __always_inline struct list_head *watchers_of(struct sock *sk)
+{
+	return &READ(sk, sk_socket)->wq.wait.head;
+}
+
+/* Whether a thread sleeps on it, or it is in the set of an epoll. */
+static __always_inline bool is_watched_socket(struct sock *sk)
+{
+	struct list_head *head = watchers_of(sk);
+
+	return READ(sk, sk_socket) && READ(head, next) != head;
+}
+
+enum watch {
+	WATCH_NONE,
+	WATCH_AMONG_OTHERS,
+	WATCH_ALONE,
+};
+
+/* How the call in which a task sleeps watches a socket. */
+__noinline int watch_of(u64 address, struct caller *caller)
+{
+	struct list_head *head, *link;
+	struct file *epoll;
+
+	if (!settings.with.replies || !caller)
+		return WATCH_NONE;
+	if (caller->args == ARGS_URING)
+		return is_watched_socket((void *)address) ? WATCH_AMONG_OTHERS : WATCH_NONE;
+	link = head = watchers_of((void *)address);
+	epoll = caller->args == ARGS_EPOLL ? (void *)file_of(caller->task, caller->arguments[0]) : NULL;
+	for (int i = 0; i < WATCHERS && (link = READ(link, next)) && link != head; i++) {
+		struct wait_queue_entry *wait = CONTAINER(link, struct wait_queue_entry, entry);
+		struct poll_wqueues *private = READ(wait, private);
+
+		if (epoll) {
+			if ((void *)READ(READ(CONTAINER(wait, struct eppoll_entry, wait), base), ep) ==
+			    READ(epoll, private_data))
+				return WATCH_AMONG_OTHERS;
+		} else if ((u64)private == caller->task) {
+			return WATCH_ALONE;
+		} else if (private && (u64)READ(private, polling_task) == caller->task) {
+			return caller->args == ARGS_POLL && caller->arguments[1] == 1
+				       ? WATCH_ALONE
+				       : WATCH_AMONG_OTHERS;
+		}
+	}
+	return WATCH_NONE;
+}

@@ -1,0 +1,186 @@
+//! Counts replies for their process and cgroup, and reports the slow ones. A long one counts as a
+//! reply time only if the server was working on it, or was held up; otherwise it was parked.
+
+use std::ops::AddAssign;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::Measure;
+use super::histogram::Sparse;
+use crate::model::{
+    LONG_WAIT, Nanos, Replies, Reply, ReplySums, Report, SECOND, SlowReply, ThreadId,
+};
+
+#[derive(Clone, Default)]
+pub struct ReplyTally {
+    slow: u64,
+    parked: u64,
+    one_way: u64,
+    /// The number of the interval at whose end requests were open; how many, and how many slow ones.
+    waiting: (u64, [u64; 2]),
+    latencies: Sparse,
+}
+
+impl ReplyTally {
+    /// At the end of the interval with that number.
+    pub fn replies(&self, interval: u64) -> Replies {
+        let Self { slow, parked, one_way, waiting: (counted_in, waiting), .. } = *self;
+        let latency_ns = self.latencies.distribution();
+        let count = parked.saturating_add(latency_ns.as_ref().map_or(0, |timed| timed.count));
+        let [waiting, overdue] = if counted_in == interval { waiting } else { [0; 2] };
+        Replies { service: None, count, slow, waiting, overdue, parked, one_way, latency_ns }
+    }
+}
+
+impl AddAssign<&Self> for ReplyTally {
+    fn add_assign(&mut self, other: &Self) {
+        self.slow += other.slow;
+        self.parked += other.parked;
+        self.one_way += other.one_way;
+        self.waiting = match (self.waiting, other.waiting) {
+            ((own, counts), (theirs, more)) if own == theirs => {
+                (own, [counts[0] + more[0], counts[1] + more[1]])
+            }
+            (own, theirs) => own.max(theirs),
+        };
+        self.latencies.add(&other.latencies);
+    }
+}
+
+/// A request that was unanswered when they were last listed.
+pub struct OpenRequest {
+    reply: Reply,
+    arrived: i64,
+    /// The requests that it stands for.
+    count: u32,
+    pub is_parked: bool,
+    /// The thread of the server that keeps it waiting.
+    pub attendant: Option<ThreadId>,
+    is_reported: bool,
+}
+
+/// By their connections.
+pub type OpenRequests = IndexMap<u32, OpenRequest, FxBuildHasher>;
+
+impl Measure {
+    fn tally(&mut self, thread: Option<ThreadId>) -> Option<&mut ReplyTally> {
+        let state = self.threads.states.get_mut(thread?).filter(|state| state.selected)?;
+        Some(state.work.get_or_insert_default().replies.get_or_insert_default())
+    }
+
+    /// Whether the server had parked it, and else the thread that kept it waiting.
+    fn examine(&self, reply: &Reply) -> (bool, Option<ThreadId>) {
+        let (threads, after_reading) = (&self.threads, reply.latency - reply.unread);
+        let Some(reader) = threads.get(reply.reader).or(threads.get(reply.thread)) else {
+            return (false, None);
+        };
+        if reply.latency < LONG_WAIT || after_reading <= reply.unread {
+            return (false, Some(reader.id));
+        }
+        let attendant =
+            threads.attendant(reader.id, (self.now.saturating_sub(after_reading), self.now));
+        let was_put_off = threads
+            .get(reply.thread)
+            .and_then(|it| it.sleep.as_ref())
+            .is_some_and(|it| it.was_put_off);
+        let is_kept =
+            !reply.is_watched && threads.processes.server(reader.process).prompt.has_answered();
+        let is_real = attendant.is_some() || is_kept || (reply.is_relayed && !was_put_off);
+        (!is_real, attendant.or(Some(reader.id)))
+    }
+
+    fn report_reply(&mut self, reply: &Reply, began: i64, ongoing: bool) {
+        let state = self.threads.get(reply.thread);
+        let is_selected =
+            state.map_or(self.threads.selects_all(), |state| state.selected && state.involved);
+        if self.counting && is_selected {
+            let latency_ns = self.now.saturating_add_signed(-began);
+            self.reports.push(Report::SlowReply(Box::new(SlowReply {
+                began,
+                connection: reply.connection,
+                who: self.threads.who(reply.thread).unwrap_or_default(),
+                cgroup: state.and_then(|state| state.thread.cgroup.clone()),
+                address: self.note(reply.address).and_then(|note| note.address.clone()),
+                latency_ns,
+                unread_ns: if reply.unread == reply.latency { latency_ns } else { reply.unread },
+                ongoing,
+            })));
+        }
+    }
+
+    pub(super) fn replied(&mut self, reply: &Reply) {
+        let (now, slow, began) = (self.now, self.run.slow, self.now as i64 - reply.latency as i64);
+        let open = self.threads.book.open_requests.swap_remove(&reply.connection);
+        let was_reported = open.is_some_and(|open| open.arrived == began && open.is_reported);
+        let is_parked = !was_reported && self.examine(reply).0;
+        if let Some(process) = self.threads.get(reply.thread).map(|state| state.process) {
+            self.threads.processes.replied(now, process, reply.latency < LONG_WAIT);
+        }
+        if let Some(tally) = self.tally(reply.thread) {
+            tally.parked += u64::from(is_parked);
+            if !is_parked {
+                tally.slow += u64::from(reply.latency >= slow);
+                tally.latencies.record_all(&[(reply.latency, 1)], reply.latency, reply.latency);
+            }
+        }
+        if !is_parked && reply.latency >= slow {
+            self.report_reply(reply, began, false);
+        }
+    }
+
+    pub(super) fn summed_replies(&mut self, sums: &ReplySums) {
+        let slow = self.run.slow;
+        if let Some(tally) = self.tally(Some(sums.thread)) {
+            let slower = sums.latencies.iter().filter(|&&(latency, _)| latency >= slow);
+            tally.slow += slower.map(|(_, count)| count).sum::<u64>();
+            tally.latencies.record_all(&sums.latencies, sums.time, sums.max);
+        }
+    }
+
+    pub(super) fn one_way(&mut self, thread: ThreadId) {
+        self.tally(Some(thread)).into_iter().for_each(|tally| tally.one_way += 1);
+    }
+
+    pub(super) fn unanswered(&mut self, listed: &[(Reply, u32)]) {
+        let earlier = std::mem::take(&mut self.threads.book.open_requests);
+        let open = |&(reply, count): &(Reply, u32)| {
+            let arrived = self.now as i64 - reply.latency as i64;
+            let is_reported = earlier
+                .get(&reply.connection)
+                .is_some_and(|it| it.arrived == arrived && it.is_reported);
+            let (is_parked, attendant) = self.examine(&reply);
+            let is_parked = is_parked && !is_reported;
+            (
+                reply.connection,
+                OpenRequest { reply, arrived, count, is_parked, attendant, is_reported },
+            )
+        };
+        self.threads.book.open_requests = listed.iter().map(open).collect();
+        self.report_unanswered(self.run.slow.max(SECOND));
+    }
+
+    /// Reports, once, each request that has been open for `limit`.
+    pub(super) fn report_unanswered(&mut self, limit: Nanos) {
+        let mut due = Vec::new();
+        for open in self.threads.book.open_requests.values_mut().filter(|_| self.counting) {
+            if open.reply.latency >= limit && !open.is_parked && !open.is_reported {
+                open.is_reported = true;
+                due.push((open.reply, open.arrived));
+            }
+        }
+        due.into_iter().for_each(|(reply, arrived)| self.report_reply(&reply, arrived, true));
+    }
+
+    /// At the end of the interval with this number.
+    pub(super) fn count_unanswered(&mut self, interval: u64) {
+        let open = self.threads.book.open_requests.values().filter(|open| !open.is_parked);
+        for (reply, count) in Vec::from_iter(open.map(|open| (open.reply, u64::from(open.count)))) {
+            let overdue = if reply.latency >= self.run.slow { count } else { 0 };
+            if let Some(tally) = self.tally(reply.thread) {
+                *tally +=
+                    &ReplyTally { waiting: (interval, [count, overdue]), ..ReplyTally::default() };
+            }
+        }
+    }
+}

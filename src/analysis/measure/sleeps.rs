@@ -1,0 +1,385 @@
+//! Follows plain sleeps, whose cause is known only at their end or once they have lasted.
+//!
+//! A sleep that a timer ends, and that is taken up again at once, is one wait in several slices. So
+//! an episode is told only when it is clear that no slice follows.
+
+use super::book::Book;
+use super::course::Episode;
+use super::evidence::{Judgement, Waker};
+use super::history::{Facts, Packed, Stretch};
+use super::sampler::Weight;
+use super::thread::Account;
+use super::threads::Threads;
+use crate::model::{
+    Awaits, CallKind, Cause, Causes, Late, MILLISECOND, Nanos, SECOND, TargetsId, ThreadId,
+    WakeKind,
+};
+use crate::track::Tracked;
+
+/// A thread that has stayed awake for this long is not between two slices.
+const LONGEST_BREAK: Nanos = 100 * MILLISECOND;
+
+/// A thread's latest plain sleep, and what its earlier ones have shown.
+#[derive(Default)]
+pub struct Sleep {
+    wait: Wait,
+    /// The latest futexes from which it was woken alone, and from which it woke one other.
+    acquired: [u32; 4],
+    released: [u32; 4],
+    /// The last answer that it waited for on this machine was one that the server had parked.
+    pub was_put_off: bool,
+}
+
+#[derive(Default)]
+struct Wait {
+    began: Nanos,
+    began_earlier: bool,
+    place: (Option<CallKind>, u32),
+    /// The start of its latest slice, and the end of that if another may follow.
+    slice: Option<Nanos>,
+    paused: Option<Nanos>,
+    /// What has not been judged for good: its start, and its time in slices that have ended.
+    from: Nanos,
+    slept: Nanos,
+    /// How much of that the figures have, for a thread and otherwise; and up to when.
+    counted: [Nanos; 2],
+    counted_to: Nanos,
+    /// The latest judgement of the present slice, and the episode with that.
+    lasting: Option<Box<(Judgement, Episode)>>,
+    /// The slices that have been judged.
+    episode: Option<Box<Episode>>,
+    is_reported: bool,
+}
+
+fn remember(latest: &mut [u32; 4], futex: u32) {
+    if !latest.contains(&futex) {
+        latest.rotate_right(1);
+        latest[0] = futex;
+    }
+}
+
+impl Sleep {
+    pub fn has_acquired(&self, futex: u32) -> bool {
+        self.acquired.contains(&futex)
+    }
+
+    pub fn has_released(&self, futex: u32) -> bool {
+        self.released.contains(&futex)
+    }
+}
+
+impl Account {
+    pub(super) fn sleep_mut(&mut self) -> &mut Sleep {
+        self.sleep.get_or_insert_default()
+    }
+
+    /// Whether an episode of a plain sleep is worth explaining. That a writer outruns its reader is
+    /// not, until the reader has stopped; nor is every program's wait for a distant server.
+    fn is_notable(&self, episode: &Episode, book: &Book) -> bool {
+        let length = episode.ended - episode.began;
+        match (episode.causes.worst(), episode.facts.matters) {
+            _ if !(self.selected || self.is_offspring) => false,
+            (Some(Cause::Peer), matters) => {
+                length >= book.slow && (matters || book.selects_threads)
+            }
+            (Some(Cause::Backpressure), false) => {
+                !episode.is_for_client && length >= book.slow.max(SECOND)
+            }
+            (cause, _) => cause.is_some(),
+        }
+    }
+
+    /// No slice follows.
+    fn end_wait(&mut self, now: Nanos, book: &mut Book) {
+        let episode = self.sleep.as_mut().and_then(|sleep| std::mem::take(&mut sleep.wait).episode);
+        let Some(episode) = episode.filter(|episode| self.is_notable(episode, book)) else {
+            return;
+        };
+        let is_slow = episode.ended - episode.began >= book.slow || episode.earlier.is_some();
+        let weight = match episode.causes.worst() {
+            Some(cause) if !is_slow => {
+                book.sampler.weigh(now, &mut self.course.sampler, cause, episode.weight.ns)
+            }
+            _ => Some(episode.weight),
+        };
+        book.ended.extend(weight.map(|weight| Episode { weight, ..*episode }));
+    }
+
+    /// Adds to the figures. The part of `during` that lies in an earlier interval is late.
+    fn count_late(
+        &mut self,
+        cause: Cause,
+        ns: Nanos,
+        during: (Nanos, Nanos),
+        targets: TargetsId,
+        book: &mut Book,
+    ) {
+        let is_late = ns > 0 && during.0 < book.began && self.selected && self.selects(targets);
+        let late = book.late.as_mut().filter(|_| is_late);
+        self.add_cause(cause, ns, targets, late.is_none());
+        if let Some(late) = late {
+            late.push(Late { thread: self.thread.clone(), cause, during, ns, targets });
+        }
+    }
+}
+
+impl Tracked<Account> {
+    /// Whether it is in a plain sleep that may be a wait.
+    #[inline]
+    fn may_wait(&self) -> bool {
+        self.course.cause == Some(Cause::Idle)
+            && self.site().call.is_some_and(CallKind::can_await_thread)
+    }
+
+    pub(super) fn awaits(&self, awaited: Awaits) -> bool {
+        self.course.cause == Some(Cause::Idle) && self.site().evidence.awaits == Some(awaited)
+    }
+
+    /// Makes its wait describe the present slice, and returns the start of what is still to judge.
+    #[inline]
+    fn enter_slice(&mut self, now: Nanos, book: &mut Book) -> Nanos {
+        let (site, since, woke) = (*self.site(), self.course.since, self.course.woke);
+        let wait = &self.sleep_mut().wait;
+        if wait.slice == Some(since) {
+            return wait.from;
+        }
+        let goes_on = wait.place == (site.call, site.object)
+            && wait.slice.zip(wait.paused).is_some_and(|(began, ended)| {
+                match site.evidence.awaits {
+                    Some(Awaits::Answer) => site.evidence.is_again,
+                    _ => woke == Some(ended) && since.saturating_sub(ended) < ended - began,
+                }
+            });
+        if !goes_on {
+            self.end_wait(now, book);
+            let (began_earlier, place) = (self.course.began_earlier, (site.call, site.object));
+            self.sleep_mut().wait = Wait {
+                began: since,
+                began_earlier,
+                place,
+                from: since,
+                counted_to: since,
+                ..Wait::default()
+            };
+        }
+        let wait = &mut self.sleep_mut().wait;
+        (wait.slice, wait.paused) = (Some(since), None);
+        wait.from
+    }
+
+    /// The stretches into which a judgement divides what it covers: for a thread, and otherwise.
+    fn divide(&mut self, now: Nanos, judgement: &Judgement) -> [Stretch; 2] {
+        let Judgement { by, held, rest, matters } = *judgement;
+        let facts = Facts { by: Packed::new(by.map(|by| by.0)), matters, ..self.course.facts };
+        let in_slice = self.course.ns;
+        let wait = &self.sleep_mut().wait;
+        let (slept, from) = (wait.slept + in_slice, wait.from);
+        let ns = held.ns.min(slept);
+        let cause = rest.unwrap_or(Cause::Idle);
+        let rest = Stretch {
+            from,
+            to: now,
+            ns: rest.map_or(0, |_| slept - ns),
+            cause,
+            facts,
+            is_scattered: false,
+        };
+        let ((from, to), facts) = (held.during, Facts { targets: held.targets, ..facts });
+        [Stretch { from, to, ns, cause: Cause::Thread, facts, ..rest }, rest]
+    }
+
+    /// Brings the figures up to those stretches. What an earlier judgement has put there stays.
+    fn count_judged(&mut self, now: Nanos, parts: &[Stretch; 2], book: &mut Book) {
+        let [thread, rest] =
+            parts.map(|part| part.between(book.counted_from, now).map_or(0, |(part, _)| part.ns));
+        let wait = &mut self.sleep_mut().wait;
+        let gain = (thread + rest).saturating_sub(wait.counted.iter().sum());
+        let for_thread = thread.saturating_sub(wait.counted[0]).min(gain);
+        let gains = [for_thread, if rest > 0 { gain - for_thread } else { 0 }];
+        wait.counted = [wait.counted[0] + gains[0], wait.counted[1] + gains[1]];
+        let since = std::mem::replace(&mut wait.counted_to, now);
+        for (part, ns) in parts.iter().zip(gains) {
+            self.count_late(
+                part.cause,
+                ns,
+                (part.from.max(since).min(part.to), part.to),
+                part.facts.targets,
+                book,
+            );
+        }
+    }
+
+    /// The episode of all its slices, the last of which has these parts.
+    fn episode_with(&mut self, now: Nanos, parts: &[Stretch; 2]) -> Episode {
+        let (thread, earlier, is_for_client) =
+            (self.id, self.course.earlier.clone(), self.awaits(Awaits::Client));
+        let selected: Nanos =
+            parts.iter().filter(|it| self.selects(it.facts.targets)).map(|it| it.ns).sum();
+        let wait = &self.sleep_mut().wait;
+        let before = wait.episode.as_deref();
+        let mut causes = before.map_or_else(Causes::default, |before| before.causes);
+        parts.iter().for_each(|part| causes[part.cause] += part.ns);
+        let worst = causes.worst();
+        let last = parts.iter().find(|part| part.ns > 0 && Some(part.cause) == worst);
+        let (facts, during) = match (before, last) {
+            (Some(before), None) => (before.facts, before.during),
+            (Some(before), Some(last)) => (last.facts, (before.during.0, last.to)),
+            (None, last) => {
+                last.or(parts.last()).map(|it| (it.facts, (it.from, it.to))).unwrap_or_default()
+            }
+        };
+        Episode {
+            thread,
+            began: wait.began,
+            ended: now,
+            began_earlier: wait.began_earlier,
+            ongoing: false,
+            causes,
+            facts,
+            during,
+            call: None,
+            weight: Weight { ns: worst.map_or(0, |worst| causes[worst]), count: 1 },
+            is_for_client,
+            selected_ns: selected + before.map_or(0, |before| before.selected_ns),
+            is_interrupted: false,
+            earlier,
+        }
+    }
+
+    /// The present slice ends, as judged.
+    fn keep_judged(&mut self, now: Nanos, judgement: &Judgement, book: &mut Book) {
+        let parts = self.divide(now, judgement);
+        self.count_judged(now, &parts, book);
+        for part in parts.into_iter().filter(|part| part.ns > 0) {
+            // Its history is in the order of ends, and has the time between its slices already.
+            let to = part.to.max(self.course.since);
+            self.course.history.push(Stretch { to, ..part }, 0);
+            self.course.ns = self.course.ns.saturating_sub(part.ns);
+        }
+        let episode =
+            (self.selected || self.is_offspring).then(|| self.episode_with(now, &parts).into());
+        let wait = &mut self.sleep_mut().wait;
+        (wait.episode, wait.from, wait.slept, wait.counted) = (episode, now, 0, [0; 2]);
+    }
+}
+
+impl Threads {
+    /// A thread is being woken. Returns whether its waker's history fell short.
+    #[inline(never)]
+    pub(super) fn end_slice(&mut self, now: Nanos, id: ThreadId, waker: Option<Waker>) -> bool {
+        let Some(sleeper) = self.states.get_mut(id).filter(|sleeper| sleeper.may_wait()) else {
+            return false;
+        };
+        sleeper.count_cause(now, &self.processes);
+        sleeper.course.judged = None;
+        let (from, site) = (sleeper.enter_slice(now, &mut self.book), *sleeper.site());
+        let judgement = self.judge(id, (from, now), waker);
+        let answerer = waker.filter(|waker| waker.how != WakeKind::NoAnswer);
+        if let Some(Waker { thread, how: WakeKind::Plain }) =
+            answerer.filter(|_| site.call == Some(CallKind::Futex))
+        {
+            self.hand_over(now, site.object, thread, id);
+        }
+        let Some(sleeper) = self.states.get_mut(id) else { return false };
+        // A wait that has been told stays one, however it ends.
+        let lasting = sleeper.sleep_mut().wait.lasting.take().map(|lasting| lasting.0);
+        match judgement.or(lasting) {
+            Some(judgement) => sleeper.keep_judged(now, &judgement, &mut self.book),
+            None => sleeper.sleep_mut().wait.slept += sleeper.course.ns,
+        }
+        if answerer.is_some()
+            || matches!(site.evidence.awaits, Some(Awaits::Reader | Awaits::Client))
+        {
+            sleeper.end_wait(now, &mut self.book);
+        } else {
+            sleeper.sleep_mut().wait.paused = Some(now);
+        }
+        judgement.is_some_and(|judgement| judgement.held.is_vague)
+    }
+
+    fn hand_over(&mut self, now: Nanos, futex: u32, from: ThreadId, to: ThreadId) {
+        if let Some(releaser) = self.states.get_mut(from) {
+            remember(&mut releaser.sleep_mut().released, futex);
+        }
+        if let Some(acquirer) = self.states.get_mut(to) {
+            remember(&mut acquirer.sleep_mut().acquired, futex);
+            if acquirer.awaits(Awaits::Mutex) {
+                self.book.mutex_owners.insert(futex, (to, now));
+            }
+        }
+    }
+
+    /// Judges the sleeps that have lasted for `age`, and tells once those that have for `limit`. At
+    /// the `end` of the run no slice follows any more.
+    pub(super) fn judge_lasting(&mut self, now: Nanos, [age, limit]: [Nanos; 2], end: bool) {
+        let (mut old, earlier) = (Vec::new(), std::mem::take(&mut self.book.mutex_owners));
+        for state in self.states.iter_mut() {
+            let (site, wait) = (*state.site(), state.sleep.as_ref().map(|sleep| &sleep.wait));
+            let paused = wait.filter(|wait| wait.episode.is_some()).and_then(|wait| wait.paused);
+            if state.may_wait() && site.evidence.awaits.is_some() {
+                let from = state.enter_slice(now, &mut self.book);
+                old.extend((now - state.sleep_mut().wait.began >= age).then_some((state.id, from)));
+            } else if paused.is_some_and(|paused| end || now - paused >= LONGEST_BREAK) {
+                state.end_wait(now, &mut self.book);
+            }
+            // The latest word on each mutex that still has sleepers.
+            if let Some(named) = site.holder.filter(|_| state.awaits(Awaits::Mutex)) {
+                let named = (named, state.course.since);
+                let known = earlier.get(&site.object).copied().unwrap_or(named);
+                let latest = self.book.mutex_owners.entry(site.object).or_insert(known);
+                *latest = if named.1 > latest.1 { named } else { *latest };
+            }
+        }
+        old.sort_unstable();
+        // Twice, so that each sees which of the others are held up.
+        for is_final in [false, true] {
+            for &(id, from) in &old {
+                let judgement = self.judge(id, (from, now), None);
+                let Some(sleeper) = self.states.get_mut(id) else { continue };
+                sleeper.count_cause(now, &self.processes);
+                sleeper.course.judged =
+                    judgement.and_then(|it| Some((it.rest?, it.by, it.matters)));
+                if is_final {
+                    sleeper.keep_lasting(now, judgement, limit, &mut self.book);
+                }
+            }
+        }
+    }
+
+    /// The episodes of the sleeps that were last judged to be waits, and go on.
+    pub(super) fn lasting(&mut self) -> Vec<Episode> {
+        let episode = |state: &mut Tracked<Account>| {
+            let lasting = state
+                .sleep
+                .as_ref()?
+                .wait
+                .lasting
+                .as_ref()
+                .filter(|_| state.course.judged.is_some())?;
+            state.is_notable(&lasting.1, &self.book).then(|| lasting.1.clone())
+        };
+        self.states.iter_mut().filter_map(episode).collect()
+    }
+}
+
+impl Tracked<Account> {
+    fn keep_lasting(
+        &mut self,
+        now: Nanos,
+        judgement: Option<Judgement>,
+        limit: Nanos,
+        book: &mut Book,
+    ) {
+        let Some(judgement) = judgement else { return };
+        let parts = self.divide(now, &judgement);
+        self.count_judged(now, &parts, book);
+        let episode = Episode { ongoing: true, ..self.episode_with(now, &parts) };
+        let is_due =
+            self.selected && now - episode.began >= limit && self.is_notable(&episode, book);
+        let wait = &mut self.sleep_mut().wait;
+        if is_due && !std::mem::replace(&mut wait.is_reported, true) {
+            book.ended.push(episode.clone());
+        }
+        wait.lasting = Some(Box::new((judgement, episode)));
+    }
+}

@@ -1,0 +1,159 @@
+//! Turns the records of replies into events, and names the addresses of sockets.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use rustc_hash::FxHashMap;
+
+use super::host::Host;
+use super::names::Names;
+use super::notes::{Clues, Notes};
+use super::out::Out;
+use crate::capture::wire::{self, address_record, connection, limit, reply_flag, reply_record};
+use crate::model::{Event, Loss, Name, NoteId, Reply, ReplySums};
+
+/// Of the open requests that are alike, so many are listed singly.
+const LISTED: usize = 32;
+
+#[derive(Clone)]
+pub struct Address {
+    pub name: Name,
+    /// Only this machine can answer there.
+    pub is_local: bool,
+}
+
+/// By the place that the programs give to a key.
+#[derive(Default)]
+pub struct Addresses(FxHashMap<u32, (u32, Option<Address>)>);
+
+impl Addresses {
+    pub fn announce(&mut self, record: &address_record) {
+        self.0.insert(record.key % limit::KNOWN_ADDRESSES.0, (record.key, spell(record)));
+    }
+
+    pub fn get(&self, key: u32) -> Option<&Address> {
+        self.0.get(&(key % limit::KNOWN_ADDRESSES.0)).filter(|(known, _)| *known == key)?.1.as_ref()
+    }
+}
+
+/// `None` for a Unix socket that has no name. An abstract name begins with `@`, as `ss` shows it.
+fn spell(address_record { family, number, bytes, .. }: &address_record) -> Option<Address> {
+    let ip = match i32::from(*family) {
+        libc::AF_INET => Ipv4Addr::from(*bytes.first_chunk::<4>()?).into(),
+        libc::AF_INET6 => Ipv6Addr::from(*bytes.first_chunk::<16>()?).to_canonical(),
+        _ => {
+            let name = match bytes.get(..usize::from(*number))? {
+                [] => return None,
+                name @ [0, ..] => {
+                    String::from_utf8_lossy(name).trim_end_matches('\0').replace('\0', "@").into()
+                }
+                path => wire::name(path),
+            };
+            return Some(Address { name, is_local: true });
+        }
+    };
+    Some(Address {
+        name: SocketAddr::new(ip, *number).to_string().into(),
+        is_local: ip.is_loopback(),
+    })
+}
+
+/// The other parts that a reply concerns.
+pub struct Servers<'a> {
+    pub names: &'a mut Names,
+    pub notes: &'a mut Notes,
+    pub host: &'a mut dyn Host,
+}
+
+impl Servers<'_> {
+    fn note(&mut self, key: u32, out: &mut Out) -> Option<NoteId> {
+        let address = self.names.addresses.get(key).map(|address| address.name.clone());
+        self.notes.find(Clues { address, ..Clues::default() }, None, self.names, self.host, out)
+    }
+
+    pub fn reply(&mut self, record: &reply_record, out: &mut Out) {
+        let Some(thread) = self.names.threads.recent(record.tid) else {
+            return out.lost[Loss::Replies] += 1;
+        };
+        if record.has(reply_flag::REPLY_ONE_WAY) {
+            return out.emit(Event::OneWay(thread));
+        }
+        let reply = Reply {
+            thread: Some(thread),
+            reader: self.names.threads.recent(record.reader),
+            address: self.note(record.address, out),
+            connection: record.connection,
+            latency: record.latency + (out.now - out.offset(record.time)),
+            unread: record.unread,
+            is_watched: record.has(reply_flag::REPLY_WATCHED),
+            is_relayed: record.has(reply_flag::REPLY_RELAYED),
+        };
+        out.emit(Event::Reply(reply));
+    }
+
+    pub fn sums(&mut self, tgid: u32, sums: ReplySums, out: &mut Out) {
+        match self.names.threads.recent(tgid) {
+            Some(thread) => out.emit(Event::ReplySums(ReplySums { thread, ..sums }.into())),
+            None => {
+                out.lost[Loss::Replies] +=
+                    sums.latencies.iter().map(|(_, count)| count).sum::<u64>()
+            }
+        }
+    }
+
+    /// `open` has the process that has each socket, where that was looked for.
+    pub fn unanswered(&mut self, mut open: Vec<(connection, u32)>, out: &mut Out) {
+        open.sort_by_key(|(connection, _)| connection.since());
+        let (mut listed, mut alike) = (Vec::<(Reply, u32)>::new(), FxHashMap::default());
+        for (connection, owner) in open {
+            let threads = &self.names.threads;
+            let known = threads.get(connection.reader).or(threads.get(owner));
+            let (is_read, is_watched) = (connection.is_read(), connection.is_watched != 0);
+            let kind = (known.map(|known| known.program), connection.address, is_read, is_watched);
+            let (count, last) = alike.entry(kind).or_insert((0, 0));
+            if *count == LISTED {
+                listed[*last].1 += 1;
+                continue;
+            }
+            (*count, *last) = (*count + 1, listed.len());
+            let thread = known.map(|known| known.id).or(threads.recent(connection.reader));
+            let latency = (out.start + out.now).saturating_sub(connection.since());
+            let read_after = connection.request_read.saturating_sub(connection.since());
+            let reply = Reply {
+                thread,
+                reader: thread.filter(|_| is_read),
+                address: self.note(connection.address, out),
+                connection: connection.key,
+                latency,
+                unread: if is_read { read_after.min(latency) } else { latency },
+                is_watched,
+                is_relayed: false,
+            };
+            listed.push((reply, 1));
+        }
+        out.emit(Event::Unanswered(listed.into()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_spelt_as_people_type_them() {
+        let mapped = Ipv4Addr::new(10, 0, 0, 7).to_ipv6_mapped().octets();
+        let cases: [(i32, u16, &[u8], &str, bool); 6] = [
+            (libc::AF_INET, 80, &[127, 0, 0, 2], "127.0.0.2:80", true),
+            (libc::AF_INET6, 443, &Ipv6Addr::LOCALHOST.octets(), "[::1]:443", true),
+            (libc::AF_INET6, 443, &mapped, "10.0.0.7:443", false),
+            (libc::AF_UNIX, 8, b"/run/db\0", "/run/db", true),
+            (libc::AF_UNIX, 6, b"\0a\0b\0\0", "@a@b", true),
+            (libc::AF_UNIX, 0, b"", "", false),
+        ];
+        for (family, number, bytes, name, is_local) in cases {
+            let mut record = address_record { family: family as u16, number, ..Default::default() };
+            record.bytes[..bytes.len()].copy_from_slice(bytes);
+            let spelt = spell(&record).map(|it| (it.name.to_string(), it.is_local));
+            assert_eq!(spelt.unwrap_or_default(), (name.into(), is_local));
+        }
+    }
+}
