@@ -191,7 +191,8 @@ __noinline int search_stack(u64 stack, u64 task, u32 role, struct wait_facts *fa
 	return 0;
 }
 
-/* The superblock of the struct path at `place`, if that is one, and on a remote filesystem; or 0. */
+/* The superblock of the struct path at `place`, if that is one, and on a remote filesystem; or 0.
+ */
 __noinline u64 remote_path_at(u64 place)
 {
 	struct vfsmount *mount = (void *)peek(place);

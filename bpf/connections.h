@@ -121,7 +121,8 @@ __noinline int add_connection(u64 sk, u64 cookie)
 	if (!settings.with.replies)
 		return false;
 	for (u32 way = 0; way < CONNECTION_WAYS; way++) {
-		enum claim claim = (place = place_for((void *)sk, way)) ? claim_on(place, sk) : CLAIM_OPEN;
+		enum claim claim =
+			(place = place_for((void *)sk, way)) ? claim_on(place, sk) : CLAIM_OPEN;
 
 		if (claim < weakest) {
 			weakest = claim;
@@ -154,5 +155,6 @@ static __always_inline struct connection *unanswered_on(u64 sk)
 {
 	struct connection *connection = sk ? find_connection((void *)sk) : NULL;
 
-	return connection && connection->request_arrived && is_alive(connection) ? connection : NULL;
+	return connection && connection->request_arrived && is_alive(connection) ? connection
+										 : NULL;
 }

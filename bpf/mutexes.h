@@ -25,7 +25,8 @@ struct glibc_mutex {
 static __always_inline struct task_struct *task_known_to(struct task_struct *task, u32 id)
 {
 	struct pid *own = READ(task, thread_pid);
-	struct upid *upid = (void *)&own->numbers + READ(own, level) * bpf_core_type_size(struct upid);
+	struct upid *upid =
+		(void *)&own->numbers + READ(own, level) * bpf_core_type_size(struct upid);
 	u64 entry = (u64)READ(READ(upid, ns), idr.idr_rt.xa_head), link;
 
 	for (int i = 0; i < ID_LEVELS && (entry & 3) == 2; i++) {
@@ -37,11 +38,12 @@ static __always_inline struct task_struct *task_known_to(struct task_struct *tas
 		entry = peek((u64)&node->slots + slot % XA_CHUNK_SIZE * sizeof(void *));
 	}
 	/* The first of each of these arrays is for threads. */
-	link = entry & 3 ? 0 : peek((u64)&((struct pid *)entry)->tasks);
+	link = entry & 3 ? 0 : peek((u64) & ((struct pid *)entry)->tasks);
 	return link ? CONTAINER(link, struct task_struct, pid_links) : NULL;
 }
 
-/* Whether a futex call is one that glibc makes for a mutex. It saves reading memory for the rest. */
+/* Whether a futex call is one that glibc makes for a mutex. It saves reading memory for the rest.
+ */
 static __always_inline bool may_be_mutex(const struct caller *caller)
 {
 	u32 operation = caller->arguments[1] & FUTEX_CMD_MASK, expected = caller->arguments[2];
@@ -101,6 +103,7 @@ int survey_mutexes(struct bpf_iter__task *ctx)
 		return 0;
 	bpf_copy_from_user_task(&mutex, sizeof(mutex), (void *)caller.arguments[0], task, 0);
 	if ((sleeper = sleeper_of(LOAD(task, pid))))
-		sleeper->mutex_owner = note_about(LOAD(task, pid), owner_named(caller.task, &mutex));
+		sleeper->mutex_owner =
+			note_about(LOAD(task, pid), owner_named(caller.task, &mutex));
 	return 0;
 }

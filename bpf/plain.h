@@ -8,7 +8,8 @@
 #include "mutexes.h"
 #include "replies.h"
 
-/* Two futexes within this many bytes count as one: a condition of glibc's alternates between two. */
+/* Two futexes within this many bytes count as one: a condition of glibc's alternates between two.
+ */
 #define FUTEX_SPAN 8
 
 struct pollfd {
@@ -60,7 +61,7 @@ __noinline int examine_output(struct caller *caller, s32 fd, struct wait_facts *
 	facts->marks |= PLAIN_TO_CLIENT;
 	/* A long reply has begun, though its send has not returned. */
 	if (settings.with.replies && caller->is_current)
-		end_request(sk, bpf_get_current_pid_tgid());
+		end_request(sk, bpf_get_current_pid_tgid() >> 32);
 	return 0;
 }
 
@@ -116,7 +117,8 @@ __noinline int examine_talk(struct caller *caller, struct wait_facts *facts)
 	return 0;
 }
 
-/* Whether a thread sleeps for an answer that has not come, so that its wake-up is for another end. */
+/* Whether a thread sleeps for an answer that has not come, so that its wake-up is for another end.
+ */
 static __always_inline bool lacks_answer(u32 tid)
 {
 	struct talker *talker = settings.with.replies ? talker_of(tid, false) : NULL;
@@ -131,7 +133,8 @@ __noinline int examine_futex(struct caller *caller, struct wait_facts *facts)
 		return 0;
 	facts->subject = caller->arguments[0] / FUTEX_SPAN;
 	if (caller->arguments[1] & FUTEX_PRIVATE_FLAG)
-		facts->subject = mix(facts->subject, (u64)READ((struct task_struct *)caller->task, tgid) << 42);
+		facts->subject = mix(facts->subject,
+				     (u64)READ((struct task_struct *)caller->task, tgid) << 42);
 	if ((facts->party = mutex_owner(caller)))
 		facts->marks |= PLAIN_MUTEX;
 	return 0;

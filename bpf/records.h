@@ -465,7 +465,7 @@ enum limit {
 	STACK_BYTES = 8 * STACK_CHUNK,
 	STACKS_PER_SECOND = 100,
 	KNOWN_ADDRESSES = 4096,
-	ADDRESS_BYTES = 112,
+	ADDRESS_BYTES = 128,
 	/* The connections that can have a request open at once. */
 	CONNECTIONS = 16384,
 	ONE_WAY_ARRIVALS = 3,
@@ -580,14 +580,16 @@ struct connection {
 	u8 is_open;
 	u32 address;
 	u32 key;
-	/* That of the socket whose process must answer: its own or, until accepted, the listener. */
+	/* That of the socket whose process must answer: its own or, until accepted, the listener.
+	 */
 	u32 owner_key;
 	u32 unused;
 };
 
 /* The prompt replies of one process, on one CPU, within one doubling of latency. */
 struct reply_row {
-	/* The process above 16 bits of CPU and 8 of the latency's logarithm; 0 if the row is free. */
+	/* The process above 16 bits of CPU and 8 of the latency's logarithm; 0 if the row is free.
+	 */
 	u64 key;
 	u64 time;
 	u64 max;

@@ -22,7 +22,8 @@ static u64 last_single[SINGLE_LINES];
 /* False if there is no row for it. */
 static __always_inline bool sum_reply(u32 tgid, u64 latency)
 {
-	u64 octave = octave_of(latency), key = (u64)tgid << 24 | bpf_get_smp_processor_id() << 8 | octave;
+	u64 octave = octave_of(latency),
+	    key = (u64)tgid << 24 | bpf_get_smp_processor_id() << 8 | octave;
 
 	if (octave < REPLY_BIN_BITS)
 		return false;
@@ -30,74 +31,79 @@ static __always_inline bool sum_reply(u32 tgid, u64 latency)
 		u32 index = (mix(key, 0) + way) % REPLY_ROWS;
 		struct reply_row *row = bpf_map_lookup_elem(&reply_rows, &index);
 
-		if (!row || (row->key != key && (row->key || __sync_val_compare_and_swap(&row->key, 0, key))))
+		if (!row || (row->key != key &&
+			     (row->key || __sync_val_compare_and_swap(&row->key, 0, key))))
 			continue;
 		/* The collector takes these away at any time. */
 		__sync_fetch_and_add(&row->time, latency);
 		if (latency > row->max)
 			row->max = latency;
-		__sync_fetch_and_add(&row->bins[(latency >> (octave - REPLY_BIN_BITS)) % (1 << REPLY_BIN_BITS)], 1);
+		__sync_fetch_and_add(
+			&row->bins[(latency >> (octave - REPLY_BIN_BITS)) % (1 << REPLY_BIN_BITS)],
+			1);
 		return true;
 	}
 	return false;
 }
 
-/* The current task has sent it. */
-__noinline int report_reply(u64 sk, struct reply_record *reply)
+/* Whether the current task has just read an answer that took most of the time since `read`. */
+static __always_inline bool is_relaying(u64 read, u64 now)
 {
+	struct talker *talker = talker_of(bpf_get_current_pid_tgid(), false);
+
+	return talker && talker->last_asked >= read &&
+	       talker->last_answered - talker->last_asked >= (now - read) / 2;
+}
+
+/* The current task has answered a request that `arrived` then; or, with 0, has found a stream. */
+__noinline int report_reply(struct connection *connection, u64 arrived, u64 now)
+{
+	u32 address, key, flags = arrived ? 0 : REPLY_ONE_WAY;
 	struct slot slot;
 
-	if (!settings.with.replies || !reply)
+	if (!settings.with.replies || !connection)
 		return 0;
 	introduce_by_address((void *)bpf_get_current_task());
-	reply->address = introduce_address(sk, false);
-	reply->connection = end_key(sk, false);
-	reply->tid = bpf_get_current_pid_tgid();
+	address = introduce_address(connection->sock, false);
+	key = end_key(connection->sock, false);
+	if (connection->is_watched || is_watched_socket((void *)connection->sock))
+		flags |= REPLY_WATCHED;
+	if (is_relaying(connection->request_read, now))
+		flags |= REPLY_RELAYED;
 	slot = claim();
 	if (!slot.record) {
 		count_loss(LOSS_REPLIES);
 		return 0;
 	}
-	slot.record->reply.flags = reply->flags;
-	slot.record->reply.tid = reply->tid;
-	slot.record->reply.reader = reply->reader;
-	slot.record->reply.address = reply->address;
-	slot.record->reply.connection = reply->connection;
-	slot.record->reply.latency = reply->latency;
-	slot.record->reply.unread = reply->unread;
+	slot.record->reply.flags = flags;
+	slot.record->reply.tid = bpf_get_current_pid_tgid();
+	slot.record->reply.reader = connection->reader;
+	slot.record->reply.address = address;
+	slot.record->reply.connection = key;
+	/* As of the record's own time, so that the arrival can be worked out from it exactly. */
+	slot.record->reply.latency = slot.record->any.time - arrived;
+	slot.record->reply.unread = least(connection->request_read, now) - arrived;
 	seal(slot, RECORD_REPLY);
 	return 0;
 }
 
 /* The current task has sent on an accepted socket, or has begun to and found it full. */
-static __always_inline void end_request(struct sock *sk, u64 ids)
+static __always_inline void end_request(struct sock *sk, u32 tgid)
 {
 	struct connection *connection = find_connection(sk);
-	u64 arrived, now, *single;
-	struct reply_record reply = {};
-	struct talker *talker;
+	u64 *single = &last_single[tgid % SINGLE_LINES], arrived, now;
 
 	if (!connection || !(arrived = connection->request_arrived))
 		return;
 	connection->request_arrived = 0;
 	connection->arrivals = 0;
 	now = bpf_ktime_get_ns();
-	reply.latency = now - least(arrived, now);
-	single = &last_single[(ids >> 32) % SINGLE_LINES];
-	if (reply.latency < settings.prompt) {
-		if (now - *single < SINGLE_PERIOD && sum_reply(ids >> 32, reply.latency))
+	if (now - arrived < settings.prompt) {
+		if (now - *single < SINGLE_PERIOD && sum_reply(tgid, now - arrived))
 			return;
 		*single = now;
 	}
-	reply.reader = connection->reader;
-	reply.unread = least(connection->request_read - arrived, reply.latency);
-	if (connection->is_watched || is_watched_socket(sk))
-		reply.flags |= REPLY_WATCHED;
-	talker = talker_of(ids, false);
-	if (talker && talker->last_asked >= connection->request_read &&
-	    talker->last_answered - talker->last_asked >= (now - connection->request_read) / 2)
-		reply.flags |= REPLY_RELAYED;
-	report_reply((u64)sk, &reply);
+	report_reply(connection, arrived, now);
 }
 
 SEC("tp_btf/sk_data_ready")
@@ -117,7 +123,8 @@ int data_arrived(u64 *ctx)
 	return 0;
 }
 
-/* A request that comes in parts counts from the last: until then, the server waits for the client. */
+/* A request that comes in parts counts from the last: until then, the server waits for the client.
+ */
 static __always_inline void begin_request(struct connection *connection, struct sock *sk, u32 tid)
 {
 	u64 arrived = connection->arrived;
@@ -130,7 +137,7 @@ static __always_inline void begin_request(struct connection *connection, struct 
 		connection->request_arrived = arrived ? least(arrived, now) : now;
 		connection->is_watched = false;
 		if (!is_one_way(connection) && ++connection->arrivals == ONE_WAY_ARRIVALS)
-			report_reply((u64)sk, &(struct reply_record){ .flags = REPLY_ONE_WAY, .reader = tid });
+			report_reply(connection, 0, now);
 	}
 	connection->has_more = unread_packets(sk) > 0;
 	connection->reader = tid;
@@ -184,7 +191,7 @@ int data_sent(u64 *ctx)
 		return 0;
 	ids = bpf_get_current_pid_tgid();
 	if (side == SIDE_ACCEPTED) {
-		end_request(sk, ids);
+		end_request(sk, ids >> 32);
 		return 0;
 	}
 	if (!(talker = talker_of(ids, true)))

@@ -51,7 +51,7 @@ static __always_inline enum side side_of(struct sock *sk)
 	if (COMMON(sk, state) == TCP_LISTEN)
 		return SIDE_NONE;
 	if (!is_unix(sk))
-		return !is_tcp(sk) ? SIDE_NONE
+		return !is_tcp(sk)		      ? SIDE_NONE
 		       : READ(sk, sk_max_ack_backlog) ? SIDE_ACCEPTED
 						      : SIDE_OPENED;
 	type = READ(sk, sk_type);
@@ -99,56 +99,66 @@ static __always_inline u32 listener_key(struct sock *sk)
 	return to_key((u64)COMMON(sk, net.net), COMMON(sk, num));
 }
 
-static __always_inline void spell_address(struct sock *sk, bool other_end,
-					  struct address_record *record)
-{
-	struct unix_address *name;
+/* Where the kernel has the bytes of an address, and the `number` of its record. */
+struct spelling {
 	u64 bytes;
+	u32 length;
+	u32 number;
+};
 
-	record->family = COMMON(sk, family);
+static __always_inline struct spelling spelling_of(struct sock *sk, bool other_end)
+{
+	struct sock_common *common = &sk->__sk_common;
+	u32 port = other_end ? __builtin_bswap16(COMMON(sk, dport)) : COMMON(sk, num), length;
+	u64 own = (u64)&common->skc_rcv_saddr, other = (u64)&common->skc_daddr;
+	struct unix_address *name;
+
 	if (is_unix(sk)) {
 		name = unix_address(other_end ? unix_peer(sk) : sk);
-		bytes = name ? least(READ(name, len) - sizeof(u16), ADDRESS_BYTES) : 0;
-		record->number = bytes;
-		barrier_var(bytes);
-		if (bytes <= ADDRESS_BYTES)
-			bpf_probe_read_kernel(record->bytes, bytes, (void *)&name->name + sizeof(u16));
-		return;
+		length = name ? READ(name, len) - sizeof(u16) : 0;
+		return (struct spelling){ (u64)&name->name + sizeof(u16), length, length };
 	}
-	record->number = other_end ? __builtin_bswap16(COMMON(sk, dport)) : COMMON(sk, num);
-	if (record->family == AF_INET) {
-		*(u32 *)record->bytes = other_end ? COMMON(sk, daddr) : COMMON(sk, rcv_saddr);
-	} else if (bpf_core_field_exists(struct sock_common, skc_v6_daddr)) {
-		u64 own = (u64)&sk->__sk_common.skc_v6_rcv_saddr;
-		u64 other = (u64)&sk->__sk_common.skc_v6_daddr;
+	if (COMMON(sk, family) == AF_INET ||
+	    !bpf_core_field_exists(struct sock_common, skc_v6_daddr))
+		return (struct spelling){ other_end ? other : own, 4, port };
+	own = (u64)&common->skc_v6_rcv_saddr;
+	other = (u64)&common->skc_v6_daddr;
+	return (struct spelling){ other_end ? other : own, 16, port };
+}
 
-		bpf_probe_read_kernel(record->bytes, 16, (void *)(other_end ? other : own));
+__noinline int key_of_bytes(u64 bytes, u32 length, u64 hash)
+{
+	for (u32 at = 0; at < ADDRESS_BYTES && at < length; at += sizeof(u64)) {
+		u32 spare = sizeof(u64) - least(length - at, sizeof(u64));
+
+		hash = mix(hash, peek(bytes + at) << 8 * spare);
 	}
+	return to_key(hash, length);
 }
 
 /* The key of the address of one end, which the collector then knows. */
 __noinline int introduce_address(u64 sk, u32 other_end)
 {
-	struct address_record address = {}, *record;
-	u64 hash;
+	struct address_record *record;
+	struct spelling spelling;
+	u32 key;
 
 	if (!settings.with.backpressure)
 		return 0;
-	spell_address((void *)sk, other_end, &address);
-	hash = address.number;
-	for (int i = 0; i < ADDRESS_BYTES / sizeof(u64); i++)
-		hash = mix(hash, ((u64 *)address.bytes)[i]);
-	address.key = to_key(hash, address.family);
-	if (known_addresses[address.key % KNOWN_ADDRESSES] == address.key)
-		return address.key;
-	record = shared_reserve(sizeof(*record), RECORD_ADDRESS, 0, LOSS_NAMES);
-	if (record) {
-		address.header = record->header;
-		*record = address;
-		shared_submit(record, false);
-		known_addresses[address.key % KNOWN_ADDRESSES] = address.key;
-	}
-	return address.key;
+	spelling = spelling_of((void *)sk, other_end);
+	key = key_of_bytes(spelling.bytes, spelling.length, spelling.number);
+	if (known_addresses[key % KNOWN_ADDRESSES] == key ||
+	    !(record = shared_reserve(sizeof(*record), RECORD_ADDRESS, 0, LOSS_NAMES)))
+		return key;
+	record->key = key;
+	record->family = COMMON((struct sock *)sk, family);
+	record->number = spelling.number;
+	/* The mask is for the verifier: no address is that long. */
+	bpf_probe_read_kernel(record->bytes, spelling.length % ADDRESS_BYTES,
+			      (void *)spelling.bytes);
+	shared_submit(record, false);
+	known_addresses[key % KNOWN_ADDRESSES] = key;
+	return key;
 }
 
 static __always_inline struct sock *socket_of(struct file *file)
@@ -188,16 +198,17 @@ __noinline int watch_of(u64 address, struct caller *caller)
 	if (caller->args == ARGS_URING)
 		return is_watched_socket((void *)address) ? WATCH_AMONG_OTHERS : WATCH_NONE;
 	link = head = watchers_of((void *)address);
-	epoll = caller->args == ARGS_EPOLL ? (void *)file_of(caller->task, caller->arguments[0]) : NULL;
+	epoll = caller->args == ARGS_EPOLL ? (void *)file_of(caller->task, caller->arguments[0])
+					   : NULL;
 	for (int i = 0; i < WATCHERS && (link = READ(link, next)) && link != head; i++) {
 		struct wait_queue_entry *wait = CONTAINER(link, struct wait_queue_entry, entry);
 		struct poll_wqueues *private = READ(wait, private);
 
 		if (epoll) {
-			if ((void *)READ(READ(CONTAINER(wait, struct eppoll_entry, wait), base), ep) ==
-			    READ(epoll, private_data))
+			if ((void *)READ(READ(CONTAINER(wait, struct eppoll_entry, wait), base),
+					 ep) == READ(epoll, private_data))
 				return WATCH_AMONG_OTHERS;
-		} else if ((u64)private == caller->task) {
+		} else if ((u64) private == caller->task) {
 			return WATCH_ALONE;
 		} else if (private && (u64)READ(private, polling_task) == caller->task) {
 			return caller->args == ARGS_POLL && caller->arguments[1] == 1

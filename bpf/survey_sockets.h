@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Programs that the collector runs itself, to find the requests that stay unanswered, and whose they are. */
+/* Programs that the collector runs itself, to find the requests that stay unanswered, and whose
+ * they are. */
 #pragma once
 
 #include "plain.h"
@@ -50,7 +51,8 @@ static long survey_connection(u32 index, struct connection_survey *survey)
 	return 0;
 }
 
-/* Marks the connections whose requests have been open since the time in its argument, and counts them. */
+/* Marks the connections whose requests have been open since the time in its argument, and counts
+ * them. */
 SEC("raw_tp")
 int survey_connections(u64 *ctx)
 {

@@ -34,8 +34,8 @@ static __always_inline bool is_own_doing(void *ctx, struct task_struct *task)
 	if (here >= (u64)READ(task, stack) && here < address_of(regs))
 		return !is_program || REGS_CALL(regs) != -1;
 	args = args_of(regs);
-	if (!is_program ||
-	    (args != ARGS_SEND && args != ARGS_WRITE && args != ARGS_CLOSE && args != ARGS_SENDFILE))
+	if (!is_program || (args != ARGS_SEND && args != ARGS_WRITE && args != ARGS_CLOSE &&
+			    args != ARGS_SENDFILE))
 		return false;
 	frames = frames_for(FRAMES_OF_WAKER);
 	return frames && bpf_get_stack(ctx, frames, sizeof(*frames), 0) > 0 &&
@@ -45,18 +45,21 @@ static __always_inline bool is_own_doing(void *ctx, struct task_struct *task)
 /* A signal is pending, or a stop, before its thread is woken for it. */
 static __always_inline bool is_signalled(struct task_struct *task)
 {
-	u64 pending = peek((u64)&task->pending.signal) | peek((u64)&READ(task, signal)->shared_pending.signal);
+	u64 pending = peek((u64)&task->pending.signal) |
+		      peek((u64)&READ(task, signal)->shared_pending.signal);
 
 	return pending & ~peek((u64)&task->blocked) || READ(task, jobctl) & JOBCTL_PENDING;
 }
 
-static __always_inline enum wake_kind kind_of_wake(struct task_struct *waker, struct task_struct *task, u32 tid)
+static __always_inline enum wake_kind kind_of_wake(struct task_struct *waker,
+						   struct task_struct *task, u32 tid)
 {
 	struct pt_regs *regs = regs_of(waker);
 
 	if (LOAD(waker, flags) & PF_EXITING || is_signalled(task) || lacks_answer(tid))
 		return WAKE_NO_ANSWER;
-	return args_of(regs) == ARGS_FUTEX && (u32)REGS_ARG2(regs) > 1 ? WAKE_BROADCAST : WAKE_PLAIN;
+	return args_of(regs) == ARGS_FUTEX && (u32)REGS_ARG2(regs) > 1 ? WAKE_BROADCAST
+								       : WAKE_PLAIN;
 }
 
 SEC("tp_btf/sched_waking")

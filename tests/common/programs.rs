@@ -91,6 +91,11 @@ impl Load {
         parse_json(&self.0.stdout.find(|line| line.contains("\"gate\":true")).expect("a gate"))
     }
 
+    /// The report that a thread gave at the latest gate.
+    pub fn last_report(&mut self) -> Value {
+        parse_json(self.0.stdout.so_far().lines().last().expect("a report"))
+    }
+
     /// Lets one thread through a `gate` step.
     pub fn open_gate(&mut self) {
         self.0.send("\n");

@@ -159,6 +159,26 @@ impl Run {
         link.unwrap_or_else(|| panic!("no {cause}: {}", self.thread(report["tid"].int())))
     }
 
+    /// False on a kernel before 6.3, where the run must say so and give no replies.
+    #[track_caller]
+    pub fn sees_replies(&self) -> bool {
+        let release =
+            self.records[0]["kernel"].text().split(['.', '-']).map_while(|it| it.parse().ok());
+        let sees = Vec::<u32>::from_iter(release) >= vec![6, 3];
+        let missing =
+            Vec::from_iter(self.summary["missing"].list().iter().map(|it| it["feature"].text()));
+        assert_eq!(missing, if sees { &[][..] } else { &["replies"] });
+        let has_none = |row: &Value| row["replies"].is_null() && row["causes_ns"]["peer"].is_null();
+        assert!(sees || self.summary["processes"].list().iter().all(has_none));
+        sees
+    }
+
+    /// The stalls that are no wait for a CPU, which any thread of a busy machine can have.
+    pub fn stalls_asleep(&self) -> Vec<&Value> {
+        let is_asleep = |it: &&Value| it["root"] != "cpu";
+        self.all("stall").into_iter().filter(is_asleep).collect()
+    }
+
     /// The kinds of the summary's findings, the most telling first.
     #[track_caller]
     pub fn findings(&self) -> Vec<&str> {

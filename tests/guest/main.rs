@@ -19,6 +19,7 @@ mod housekeeping;
 mod incidents;
 mod machine;
 mod mixes;
+mod nfs;
 mod pcie;
 mod preemption;
 mod short;

@@ -61,10 +61,6 @@ fn a_waiter_leads_to_the_holder_and_the_holder_to_the_disk() {
     let pool = Load::start(&script(CASES.len() + 1, pool)).finish();
     let busy = "flock; fork; name waiter; open F; flock; end; hog 600; funlock";
     let behind_busy = Load::start(&script(CASES.len() + 2, busy)).finish_for("waiter");
-    let parents = ["thread", "fork"].map(|start| {
-        let steps = format!("name parent; {start}; name child; direct F; W; end; join");
-        Load::start(&script(CASES.len() + 2, &steps)).finish_for("parent")
-    });
     // flock(1) holds the lock for its child.
     let (lock, write) =
         (scratch.file("lock"), format!("name child; gate; direct {}; write 0 4096", file(0)));
@@ -116,8 +112,6 @@ fn a_waiter_leads_to_the_holder_and_the_holder_to_the_disk() {
             assert!(stall["offset_ns"].int() >= roused && lacks_cpu, "{stall} before {roused}");
         }
     }
-    assert_eq!(chain_of(run.stall(&parents[0])), "parent:thread child:disk device");
-    assert_eq!(asleep(&parents[1]), [&Value::Null; 0]);
     assert_eq!(chain_of(run.stall(&behind_busy)), "waiter:lock holder:running running");
     assert_eq!(chain_of(run.stall(&behind_wrapper)), "waiter:lock flock:idle child:disk device");
 

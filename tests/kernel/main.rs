@@ -6,6 +6,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod backpressure;
 mod bad_input;
 mod calls;
 mod causes;
@@ -23,6 +24,7 @@ mod light;
 mod markers;
 mod metadata;
 mod mounts;
+mod mutexes;
 mod names;
 #[cfg(target_arch = "x86_64")]
 mod narrow;
@@ -30,9 +32,12 @@ mod origins;
 mod overload;
 mod owners;
 mod privileges;
+mod real_clients;
+mod replies;
 mod running;
 mod sched;
 mod stacks;
+mod stops;
 mod system_wait;
 mod throttled;
 mod waits;

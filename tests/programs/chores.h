@@ -2,7 +2,7 @@
 /*
  * The steps of load.c on names, and on memory.
  *
- * stat, unlink, mkdir, list, chdir, umount PATH
+ * stat, statfs, unlink, mkdir, rmdir, list, chdir, umount PATH
  * edit, replace PATH		open it for later steps; the same, emptied
  * rename PATH			to PATH.new
  * allocate BYTES, truncate BYTES, close	the open file
@@ -12,6 +12,7 @@
 #include <dirent.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 static char *arguments, *arguments_end;
 
@@ -35,10 +36,14 @@ static bool do_chore(struct worker *self, const struct step *step)
 
 	if (is(step, "stat")) {
 		must(stat(path, &(struct stat){}), path);
+	} else if (is(step, "statfs")) {
+		must(statfs(path, &(struct statfs){}), path);
 	} else if (is(step, "unlink")) {
 		must(unlink(path), path);
 	} else if (is(step, "mkdir")) {
 		must(mkdir(path, 0755), path);
+	} else if (is(step, "rmdir")) {
+		must(rmdir(path), path);
 	} else if (is(step, "list")) {
 		must(getdents64(must(open(path, O_RDONLY), path), buffer, sizeof(buffer)), path);
 	} else if (is(step, "chdir")) {

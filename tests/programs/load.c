@@ -21,6 +21,9 @@
  * hog MS			stay on a CPU that long, even while a hypervisor has taken it
  * pipe MS			wait that long in io_uring for a read from a pipe
  * park MS			wait that long in libaio, with nothing submitted
+ * quit				end the process at once
+ * ticks			sleep a millisecond at a time until standard input ends
+ * trace PID			attach to that process, as a debugger does
  * gate				report, then wait for a byte or the end of standard input
  * repeat COUNT; ...; end
  * thread; ...; end		do the steps in a new thread, with the same file
@@ -40,6 +43,7 @@
 #include <linux/aio_abi.h>
 #include <linux/fs.h>
 #include <linux/io_uring.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -50,6 +54,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -332,6 +337,20 @@ static void hog(long milliseconds)
 			;
 }
 
+/* The longest time between two ticks goes into the report. */
+static void tick(struct worker *self)
+{
+	long last = now(CLOCK_MONOTONIC), took;
+	bool goes_on;
+
+	do {
+		goes_on = poll(&(struct pollfd){ STDIN_FILENO, POLLIN, 0 }, 1, 1) <= 0;
+		took = now(CLOCK_MONOTONIC) - last;
+		last += took;
+		self->longest = took > self->longest ? took : self->longest;
+	} while (goes_on);
+}
+
 static void pin(int cpu)
 {
 	cpu_set_t set;
@@ -379,7 +398,9 @@ static void start_worker(struct worker *self, struct step *step)
 
 	if (self->thread_count == MAX_THREADS || self->child_count == MAX_THREADS)
 		join(self);
-	*new = (struct worker){ .first = step + 1, .file = self->file, .connection = self->connection };
+	*new = (struct worker){ .first = step + 1,
+				.file = self->file,
+				.connection = self->connection };
 	new->born = now(CLOCK_MONOTONIC);
 	if (is(step, "thread")) {
 		if (pthread_create(&self->threads[self->thread_count++], NULL, work, new))
@@ -426,6 +447,13 @@ static void follow(struct worker *self, struct step *step)
 			wait_on_pipe(number);
 		} else if (is(step, "park")) {
 			park(number);
+		} else if (is(step, "quit")) {
+			exit(0);
+		} else if (is(step, "ticks")) {
+			tick(self);
+		} else if (is(step, "trace")) {
+			must(ptrace(PTRACE_ATTACH, number, 0, 0), "trace");
+			must(waitpid(number, NULL, 0), "waitpid");
 		} else if (is(step, "gate")) {
 			report(self, true);
 			must(read(STDIN_FILENO, &byte, 1), "gate");

@@ -36,7 +36,8 @@ static void isolate(void)
 
 static void aim_at_loopback(long number)
 {
-	listening.four = (struct sockaddr_in){ AF_INET, htons(number), { htonl(INADDR_LOOPBACK) }, {} };
+	listening.four =
+		(struct sockaddr_in){ AF_INET, htons(number), { htonl(INADDR_LOOPBACK) }, {} };
 	listening_length = sizeof(listening.four);
 }
 
@@ -45,11 +46,13 @@ static void listen_on(const struct step *step)
 	if (step->number[0] == 4) {
 		aim_at_loopback(step->number[1]);
 	} else if (step->number[0] == 6) {
-		listening.six = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_addr = in6addr_loopback };
+		listening.six = (struct sockaddr_in6){ .sin6_family = AF_INET6,
+						       .sin6_addr = in6addr_loopback };
 		listening_length = sizeof(listening.six);
 	} else {
 		listening.local.sun_family = AF_UNIX;
-		snprintf(listening.local.sun_path, sizeof(listening.local.sun_path), "%s", step->text);
+		snprintf(listening.local.sun_path, sizeof(listening.local.sun_path), "%s",
+			 step->text);
 		listening_length = sizeof(listening.local);
 	}
 	listener = must(socket(listening.any.sa_family, SOCK_STREAM, 0), "socket");
@@ -100,7 +103,8 @@ static bool talk(struct worker *self, const struct step *step)
 	} else if (is(step, "put") || is(step, "get")) {
 		move(self->connection, step->number[0], is(step, "put"));
 	} else if (is(step, "say")) {
-		must(dprintf(self->connection, "%s\r\nContent-Length: 0\r\n\r\n", step->text), "say");
+		must(dprintf(self->connection, "%s\r\nContent-Length: 0\r\n\r\n", step->text),
+		     "say");
 	} else if (is(step, "hear")) {
 		must(read(self->connection, heard, sizeof(heard)), "hear");
 	} else if (is(step, "watch")) {

@@ -246,6 +246,20 @@ impl Tracked<Account> {
         }
     }
 
+    /// The present slice goes on, as judged. It is told once it has lasted for `limit`.
+    fn keep_lasting(&mut self, now: Nanos, judgement: Judgement, limit: Nanos, book: &mut Book) {
+        let parts = self.divide(now, &judgement);
+        self.count_judged(now, &parts, book);
+        let episode = Episode { ongoing: true, ..self.episode_with(now, &parts) };
+        let is_due =
+            self.selected && now - episode.began >= limit && self.is_notable(&episode, book);
+        let wait = &mut self.sleep_mut().wait;
+        if is_due && !std::mem::replace(&mut wait.is_reported, true) {
+            book.ended.push(episode.clone());
+        }
+        wait.lasting = Some(Box::new((judgement, episode)));
+    }
+
     /// The present slice ends, as judged.
     fn keep_judged(&mut self, now: Nanos, judgement: &Judgement, book: &mut Book) {
         let parts = self.divide(now, judgement);
@@ -312,36 +326,56 @@ impl Threads {
     /// Judges the sleeps that have lasted for `age`, and tells once those that have for `limit`. At
     /// the `end` of the run no slice follows any more.
     pub(super) fn judge_lasting(&mut self, now: Nanos, [age, limit]: [Nanos; 2], end: bool) {
-        let (mut old, earlier) = (Vec::new(), std::mem::take(&mut self.book.mutex_owners));
+        let mut awaiting = Vec::new();
         for state in self.states.iter_mut() {
-            let (site, wait) = (*state.site(), state.sleep.as_ref().map(|sleep| &sleep.wait));
+            let wait = state.sleep.as_ref().map(|sleep| &sleep.wait);
             let paused = wait.filter(|wait| wait.episode.is_some()).and_then(|wait| wait.paused);
-            if state.may_wait() && site.evidence.awaits.is_some() {
+            if state.may_wait() && state.site().evidence.awaits.is_some() {
                 let from = state.enter_slice(now, &mut self.book);
-                old.extend((now - state.sleep_mut().wait.began >= age).then_some((state.id, from)));
+                awaiting.push((state.id, from, now - state.sleep_mut().wait.began >= age));
             } else if paused.is_some_and(|paused| end || now - paused >= LONGEST_BREAK) {
                 state.end_wait(now, &mut self.book);
             }
-            // The latest word on each mutex that still has sleepers.
-            if let Some(named) = site.holder.filter(|_| state.awaits(Awaits::Mutex)) {
-                let named = (named, state.course.since);
-                let known = earlier.get(&site.object).copied().unwrap_or(named);
-                let latest = self.book.mutex_owners.entry(site.object).or_insert(known);
-                *latest = if named.1 > latest.1 { named } else { *latest };
+        }
+        awaiting.sort_unstable();
+        self.update_mutex_owners(awaiting.iter().map(|&(id, ..)| id));
+        // First all are judged, so that each old one then sees which of the others are held up.
+        let old = Vec::from_iter(awaiting.iter().filter(|(.., is_old)| *is_old));
+        for &(id, from, _) in awaiting.iter().filter(|_| !old.is_empty()) {
+            self.judge_for_now(now, id, from);
+        }
+        for &(id, from, _) in old {
+            let judgement = self.judge_for_now(now, id, from);
+            if let Some((sleeper, judgement)) = self.states.get_mut(id).zip(judgement) {
+                sleeper.count_cause(now, &self.processes);
+                sleeper.keep_lasting(now, judgement, limit, &mut self.book);
             }
         }
-        old.sort_unstable();
-        // Twice, so that each sees which of the others are held up.
-        for is_final in [false, true] {
-            for &(id, from) in &old {
-                let judgement = self.judge(id, (from, now), None);
-                let Some(sleeper) = self.states.get_mut(id) else { continue };
-                sleeper.count_cause(now, &self.processes);
-                sleeper.course.judged =
-                    judgement.and_then(|it| Some((it.rest?, it.by, it.matters)));
-                if is_final {
-                    sleeper.keep_lasting(now, judgement, limit, &mut self.book);
-                }
+    }
+
+    /// Others see the judgement as the cause of its present stretch.
+    fn judge_for_now(&mut self, now: Nanos, id: ThreadId, from: Nanos) -> Option<Judgement> {
+        let judgement = self.judge(id, (from, now), None);
+        self.states.get_mut(id)?.course.judged =
+            judgement.and_then(|it| Some((it.rest?, it.by, it.matters)));
+        judgement
+    }
+
+    /// Keeps the latest word on each mutex that one of these threads sleeps on, and on no other.
+    fn update_mutex_owners(&mut self, sleepers: impl Iterator<Item = ThreadId>) {
+        let earlier = std::mem::take(&mut self.book.mutex_owners);
+        for state in sleepers.filter_map(|id| self.states.get(id)) {
+            let Some(owner) = state.site().holder.filter(|_| state.awaits(Awaits::Mutex)) else {
+                continue;
+            };
+            let (futex, named) = (state.site().object, (owner, state.course.since));
+            let latest = self
+                .book
+                .mutex_owners
+                .entry(futex)
+                .or_insert(*earlier.get(&futex).unwrap_or(&named));
+            if named.1 > latest.1 {
+                *latest = named;
             }
         }
     }
@@ -359,27 +393,5 @@ impl Threads {
             state.is_notable(&lasting.1, &self.book).then(|| lasting.1.clone())
         };
         self.states.iter_mut().filter_map(episode).collect()
-    }
-}
-
-impl Tracked<Account> {
-    fn keep_lasting(
-        &mut self,
-        now: Nanos,
-        judgement: Option<Judgement>,
-        limit: Nanos,
-        book: &mut Book,
-    ) {
-        let Some(judgement) = judgement else { return };
-        let parts = self.divide(now, &judgement);
-        self.count_judged(now, &parts, book);
-        let episode = Episode { ongoing: true, ..self.episode_with(now, &parts) };
-        let is_due =
-            self.selected && now - episode.began >= limit && self.is_notable(&episode, book);
-        let wait = &mut self.sleep_mut().wait;
-        if is_due && !std::mem::replace(&mut wait.is_reported, true) {
-            book.ended.push(episode.clone());
-        }
-        wait.lasting = Some(Box::new((judgement, episode)));
     }
 }

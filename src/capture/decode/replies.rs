@@ -83,7 +83,7 @@ impl Servers<'_> {
             address: self.note(record.address, out),
             connection: record.connection,
             latency: record.latency + (out.now - out.offset(record.time)),
-            unread: record.unread,
+            unread: record.unread.min(record.latency),
             is_watched: record.has(reply_flag::REPLY_WATCHED),
             is_relayed: record.has(reply_flag::REPLY_RELAYED),
         };

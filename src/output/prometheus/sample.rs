@@ -81,8 +81,10 @@ pub fn crowd(prefix: &str) -> Snapshot {
         pcie: Some(link(name.clone())),
         ..device(id, &name, Op::ALL, &latencies)
     });
+    let latency_ns = device(0, "", &[Op::Read], &latencies).ops[&Op::Read].latency_ns.clone();
     let processes = names(PROCESS_LIMIT).map(|(_, comm)| ProcessRow {
         comm,
+        replies: Some(Replies { latency_ns: latency_ns.clone(), ..Default::default() }.into()),
         activity: activity.clone(),
         ..Default::default()
     });

@@ -137,6 +137,13 @@ fn a_deadlock_on_mutexes_is_told_while_nothing_wakes() {
 }
 
 #[test]
+fn so_is_one_that_has_only_just_closed() {
+    let script = &mut Script::new(2);
+    script.on_mutex(0, 1, 1, 2).on_mutex(50, 2, 2, 1);
+    assert_eq!(script.ticks(5000).chains(1), ["1:lock:1000 2:lock:950 cycle"]);
+}
+
+#[test]
 fn two_that_take_turns_on_a_futex_contend_for_it_unless_it_is_a_barrier() {
     for (how, waited) in [(WakeKind::Plain, 300), (WakeKind::Broadcast, 0)] {
         let script = &mut Script::new(2);
