@@ -12,12 +12,42 @@
 #define SINGLE_PERIOD 10000000
 #define SINGLE_LINES 1024
 #define ROW_WAYS 4
+#define OPENERS 4096
+/* A process serves others for this long after a request of theirs. */
+#define SERVING_NS 2000000000
 
 /* The collector sets its size. */
 MAPPED_ARRAY(reply_rows, struct reply_row, 1);
 
 /* When a prompt reply last had a record, for the processes whose ids agree modulo SINGLE_LINES. */
 static u64 last_single[SINGLE_LINES];
+
+/* Each is a key made of a connection and the process that last sent on its opening end. */
+static u32 openers[OPENERS];
+
+/* About when a process last read another's request, in lines as above. */
+static u64 last_client[SINGLE_LINES];
+
+static __always_inline u32 opener_key(struct sock *sk, bool is_opening_end, u32 tgid)
+{
+	return to_key((u32)end_key((u64)sk, is_opening_end), tgid);
+}
+
+/*
+ * Whether a process has sent itself this request while it serves others, as a gateway in front of
+ * its own API does. Its clients' requests have the whole time already.
+ */
+static __always_inline bool is_inner_call(struct sock *sk, u32 tgid, u64 now)
+{
+	u64 *client = &last_client[tgid % SINGLE_LINES];
+	u32 key = opener_key(sk, false, tgid);
+
+	if (openers[key % OPENERS] == key)
+		return now - *client < SERVING_NS;
+	if (now - *client > SINGLE_PERIOD)
+		*client = now;
+	return false;
+}
 
 /* False if there is no row for it. */
 static __always_inline bool sum_reply(u32 tgid, u64 latency)
@@ -125,13 +155,12 @@ int data_arrived(u64 *ctx)
 
 /* A request that comes in parts counts from the last: until then, the server waits for the client.
  */
-static __always_inline void begin_request(struct connection *connection, struct sock *sk, u32 tid)
+static __always_inline void begin_request(struct connection *connection, struct sock *sk, u32 tid,
+					  u64 now)
 {
 	u64 arrived = connection->arrived;
 
 	if (arrived || !connection->request_arrived || !connection->has_more) {
-		u64 now = bpf_ktime_get_ns();
-
 		connection->arrived = 0;
 		connection->request_read = now;
 		connection->request_arrived = arrived ? least(arrived, now) : now;
@@ -150,20 +179,27 @@ int data_read(u64 *ctx)
 	struct talker *talker;
 	struct sock *sk;
 	enum side side;
-	u32 tid;
+	u64 ids;
 
 	if ((s32)ctx[1] <= 0 || ctx[2] & (MSG_PEEK | MSG_ERRQUEUE))
 		return 0;
 	sk = (void *)address_of((void *)ctx[0]);
 	if ((side = side_of(sk)) == SIDE_NONE)
 		return 0;
-	tid = bpf_get_current_pid_tgid();
-	if (!(talker = talker_of(tid, side == SIDE_ACCEPTED)))
+	ids = bpf_get_current_pid_tgid();
+	if (!(talker = talker_of(ids, side == SIDE_ACCEPTED)))
 		return 0;
 	if (side == SIDE_ACCEPTED) {
-		talker->serving = (u64)sk;
-		if ((connection = connection_for((void *)ctx[0], sk)))
-			begin_request(connection, sk, tid);
+		u64 now = bpf_ktime_get_ns();
+
+		connection = connection_for((void *)ctx[0], sk);
+		if (!is_inner_call(sk, ids >> 32, now)) {
+			talker->serving = (u64)sk;
+			if (connection)
+				begin_request(connection, sk, ids, now);
+		} else if (connection) {
+			connection->arrived = 0;
+		}
 		return 0;
 	}
 	if (talker->asked == (u64)sk)
@@ -183,6 +219,7 @@ int data_sent(u64 *ctx)
 	struct sock *sk;
 	enum side side;
 	u64 ids;
+	u32 key;
 
 	if ((s32)ctx[1] <= 0)
 		return 0;
@@ -194,6 +231,9 @@ int data_sent(u64 *ctx)
 		end_request(sk, ids >> 32);
 		return 0;
 	}
+	key = opener_key(sk, true, ids >> 32);
+	if (openers[key % OPENERS] != key)
+		openers[key % OPENERS] = key;
 	if (!(talker = talker_of(ids, true)))
 		return 0;
 	talker->asked = (u64)sk;

@@ -52,7 +52,7 @@ __noinline int examine_stop(u64 address, u32 state, struct wait_facts *facts)
 		facts->subject = FETCH(task, jobctl) & JOBCTL_STOP_SIGMASK;
 		if ((sleeper = sleeper_of(FETCH(task, tgid))))
 			facts->party = noted(sleeper->stopper, FETCH(task, tgid));
-	} else {
+	} else if (settings.with.cgroups) {
 		cgroup = state & TASK_FROZEN ? (u64)FETCH(version_1_freezer(task), cgroup)
 					     : frozen_cgroup(task);
 		facts->device = cgroup ? announce_cgroup(cgroup) : 0;

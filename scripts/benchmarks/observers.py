@@ -37,13 +37,16 @@ class Observer:
             with suppress(FileNotFoundError):
                 yield info.read_text()
 
-    def bpf_ns(self) -> int:
-        """The run time of its programs. It grows only inside `bpf_statistics`."""
+    def bpf_ns(self, names: Sequence[str] = ()) -> int:
+        """The run time of those programs, or of all. It grows only inside `bpf_statistics`."""
         ids = set(re.findall(r"^prog_id:\s*(\d+)", "".join(self._descriptors()), re.MULTILINE))
         if not ids:
             raise BenchError("an observer has no BPF program loaded")
         programs = json.loads(output("bpftool", "--json", "prog", "show"))
-        return sum(entry.get("run_time_ns", 0) for entry in programs if str(entry["id"]) in ids)
+        chosen = [it for it in programs if str(it["id"]) in ids and (not names or it["name"] in names)]
+        if len(chosen) < len(names):
+            raise BenchError(f"an observer lacks one of the programs {', '.join(names)}")
+        return sum(entry.get("run_time_ns", 0) for entry in chosen)
 
     def own_ns(self) -> int:
         """The CPU time of its threads, ended ones included."""

@@ -86,7 +86,7 @@ pub struct Probes {
     #[arg(long)]
     pub stacks: bool,
 
-    /// Account for all of each thread's time, and follow each stall to its root; implies --calls and --sched
+    /// Time servers' replies, account for all of each thread's time, and follow each stall to its root; implies --calls and --sched
     #[arg(long)]
     pub why: bool,
 

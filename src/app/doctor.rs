@@ -87,10 +87,12 @@ fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
     let verdict = |feature: Feature| match missing.as_ref().map(|missing| missing.get(feature)) {
         Err(obstacle) => outcome(Verdict::Untried, obstacle),
         Ok(None) => outcome(Verdict::Works, feature.gives()),
-        Ok(Some(Absence { reason, .. })) => (
-            Verdict::Fails,
-            format!("{reason}; unknown: {}; a newer iowatch may have it", feature.gives()),
-        ),
+        Ok(Some(Absence { reason, .. })) => {
+            let is_kernels =
+                Support::probe().is_ok_and(|it| it.lacks(&[feature]).contains(feature));
+            let advice = if is_kernels { "" } else { "; a newer iowatch may have it" };
+            (Verdict::Fails, format!("{reason}; unknown: {}{advice}", feature.gives()))
+        }
     };
     let core = core.unwrap_or_else(|| verdict(Feature::ALL[0]));
     checks.extend([("Kernel", kernel), ("Privileges", privileges), ("Capture", core)].map(owned));

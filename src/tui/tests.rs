@@ -64,7 +64,7 @@ fn assert_shows(screen: &str, wanted: &str) {
 #[test]
 fn the_screens_at_80_by_24() {
     let mut view = half_minute(None, "orders");
-    let screens = ["", "N3", "\n", "l", "\x1bv", "\x1b?"].map(|keys| press(&mut view, keys));
+    let screens = ["", "N4", "3", "\n", "l", "\x1bv", "\x1b?"].map(|keys| press(&mut view, keys));
     insta::assert_snapshot!(screens.join(&format!("\n{}\n", "=".repeat(80))));
 }
 

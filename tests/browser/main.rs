@@ -111,6 +111,16 @@ fn for_the_browser_a_chain_behind_a_neighbour() {
 }
 
 #[test]
+fn for_the_browser_a_server_with_one_slow_reply_in_ten() {
+    let (folder, cgroup) = (Folder::new(), Cgroup::new());
+    let watch = folder.record("replies", &format!("--why --cgroup {}", cgroup.path));
+    let client = "fork; name client; dial; repeat 10; put 8; get 8; end; end";
+    let server = "accept; repeat 9; get 8; put 8; end; get 8; sleep 200; put 8";
+    load(&format!("{} name <b>api; listen 4; {client}; {server}", cgroup.enter()));
+    assert!(folder.report("replies", watch).contains(r#""unread_ns":"#));
+}
+
+#[test]
 fn for_the_browser_a_recorder_that_was_stopped_during_a_flood() {
     let (disk, folder) = (Disk::for_floods(), Folder::new());
     let watch = folder.record("losses", &format!("-d {}", disk.name));

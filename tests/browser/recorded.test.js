@@ -45,3 +45,12 @@ test("a click on a slow request leads to the calling function", () =>
     },
     { fragment: "from=5&to=7" },
   ));
+
+test("a server has its replies in one table, and the slow one in another", () =>
+  visitor("replies.html")(async (page) => {
+    const [server] = await table(page, "Replies");
+    assert.deepEqual([server.Name, server.Replies, server.Slow], ["<b>api", "10", "1"]);
+    const [slow, ...others] = await table(page, "Slow replies");
+    assert.deepEqual([slow.Latency, others], [server.Max, []]);
+    assert.match(`${slow.Thread} ${slow.Address}`, /^<b>api\/\d+ 127\.0\.0\.1:\d+$/);
+  }));

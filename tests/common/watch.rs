@@ -21,6 +21,12 @@ pub fn iowatch(arguments: &str) -> Command {
     command
 }
 
+/// By the kernel's version, which iowatch itself does not go by.
+pub fn has_socket_tracepoints() -> bool {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    Vec::<u32>::from_iter(release.split(['.', '-']).map_while(|it| it.parse().ok())) >= vec![6, 3]
+}
+
 /// An iowatch that has attached.
 pub struct Watch(pub Process);
 
@@ -162,9 +168,7 @@ impl Run {
     /// False on a kernel before 6.3, where the run must say so and give no replies.
     #[track_caller]
     pub fn sees_replies(&self) -> bool {
-        let release =
-            self.records[0]["kernel"].text().split(['.', '-']).map_while(|it| it.parse().ok());
-        let sees = Vec::<u32>::from_iter(release) >= vec![6, 3];
+        let sees = has_socket_tracepoints();
         let missing =
             Vec::from_iter(self.summary["missing"].list().iter().map(|it| it["feature"].text()));
         assert_eq!(missing, if sees { &[][..] } else { &["replies"] });

@@ -21,7 +21,10 @@ fn every_feature_loads_and_every_function_known_by_name_is_there() {
     let troubles = checks
         .iter()
         .filter(|check| ["no ", "limited ", "untried "].iter().any(|it| check.starts_with(it)));
-    assert_eq!(Vec::from_iter(troubles.filter(|check| !check.contains("--counters"))), [""; 0]);
+    let too_old = "no Replies the kernel lacks the socket tracepoints of Linux 6.3; unknown: reply \
+                   times, and waits for an answer";
+    let expected = Vec::from_iter((!has_socket_tracepoints()).then_some(too_old));
+    assert_eq!(Vec::from_iter(troubles.filter(|check| !check.contains("--counters"))), expected);
     for check in
         ["ok --stacks kernel and user stacks", "ok Functions those known by name are all there"]
     {
@@ -51,7 +54,8 @@ fn a_recorded_run_equals_diskstats_and_knows_owners_files_and_waits() {
     let gained = settled(&disk.name) - before;
     let live = watch.stop();
 
-    assert_eq!(live.summary["missing"], json!([]));
+    // It fails if any other feature is missing.
+    live.sees_replies();
     live.assert_settled(&disk.name, gained);
     let markers: Value = live.all("slow").into_iter().cloned().collect();
     let writeback = row(&markers, "file", cached);

@@ -95,6 +95,23 @@ fn replies_are_counted_and_timed_on_every_kind_of_connection() {
 }
 
 #[test]
+fn a_servers_calls_to_itself_count_only_if_it_has_no_other_client() {
+    let cgroup = Cgroup::new();
+    let watch = Watch::start(&format!("--why --cgroup {}", cgroup.path));
+    let serve = |times| format!("accept; repeat {times}; get 8; put 8; end");
+    let ask = |times| format!("dial; repeat {times}; put 8; get 8; end");
+    let inner = format!("thread; {}; end; {}", ask(20), serve(20));
+    let outer = format!("fork; {}; end; {}", ask(3), serve(3));
+    let [alone, gateway] = [String::new(), outer + ";"]
+        .map(|outer| load(&format!("{} listen 4; {outer} {inner}", cgroup.enter()))["pid"].int());
+    let run = watch.stop();
+
+    if run.sees_replies() {
+        assert_eq!([alone, gateway].map(|pid| run.process(pid)["replies"]["count"].int()), [20, 3]);
+    }
+}
+
+#[test]
 fn a_request_that_stays_unanswered_is_told_while_it_lasts() {
     let cgroup = Cgroup::new();
     let mut watch = Watch::start(&format!("--why --cgroup {}", cgroup.path));

@@ -9,6 +9,7 @@ mod common;
 mod grade;
 
 mod account;
+mod evidence;
 mod noise;
 mod plan;
 mod programs;
@@ -23,7 +24,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 use common::{IOWATCH, Process, Scratch, command};
 use grade::Grade;
@@ -33,6 +34,14 @@ use table::{ACCOUNT, Graded, Table};
 const TOP: &str = env!("CARGO_MANIFEST_DIR");
 /// From 7.0 on, emulation makes the kernel skip programs' runs all the time.
 const GUEST: &str = "6.12";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Check {
+    /// Each server's reply times are those of its clients' own clock
+    Replies,
+    /// No program has a stall while it is healthy, idle or ending, on any of 20 disks
+    Calm,
+}
 
 /// Stages trials of real programs, grades iowatch's verdict on each, and prints a table.
 #[derive(Parser)]
@@ -50,6 +59,9 @@ struct Options {
     /// Take CI's handful instead, and fail unless each is right with --why and a filter
     #[arg(long, conflicts_with_all = ["seed", "trials"])]
     fixed: bool,
+    /// Check the evidence instead, and fail on any fault
+    #[arg(long, conflicts_with_all = ["fixed", "regrade", "trials"])]
+    check: Option<Check>,
     /// Only trials with all these words: a program, trouble, onset, noise or number, or host or guest
     filter: Vec<String>,
     #[arg(long, hide = true)]
@@ -66,10 +78,13 @@ fn built(plan: &Plan) -> PathBuf {
 
 impl Options {
     fn plans(&self) -> Vec<Plan> {
-        if self.fixed {
-            plan::fixed().collect()
-        } else {
-            plan::draw(self.seed).take(self.trials).collect()
+        let healthy =
+            |times: usize| plan::healthy(self.seed).take(programs::PROGRAMS.len() * times);
+        match self.check {
+            Some(Check::Replies) => healthy(1).filter(|plan| !plan.program.is_batch).collect(),
+            Some(Check::Calm) => healthy(20).collect(),
+            None if self.fixed => plan::fixed().collect(),
+            None => plan::draw(self.seed).take(self.trials).collect(),
         }
     }
 
@@ -98,13 +113,23 @@ impl Options {
 fn build(plan: &Plan) {
     fs::create_dir_all(built(plan)).unwrap();
     let mut shell = command("bash -ec");
-    shell.arg(plan.program.build).current_dir(built(plan));
+    shell.arg([plan.program.build, evidence::BUILD_CLOCK].join("\n")).current_dir(built(plan));
     Process::spawn(shell.env("SOURCES", format!("{TOP}/tests/score/servers"))).succeed();
 }
 
+fn check_here(plan: &Plan, check: Check) -> ExitCode {
+    let checked = match check {
+        Check::Replies => evidence::replies(plan, &built(plan)),
+        Check::Calm => evidence::calm(plan, &built(plan)),
+    };
+    match &checked {
+        Ok(found) => println!("ok     {plan}: {found}"),
+        Err(found) => println!("FAULT  {plan}: {found}"),
+    }
+    ExitCode::from(u8::from(checked.is_err()))
+}
+
 fn stage_here(plan: &Plan) -> ExitCode {
-    // A trial is short, and only its end removes its disks and its limits.
-    ctrlc::set_handler(|| eprintln!("score: finishing this trial first")).unwrap();
     let folder = Scratch::new();
     let account = trial::stage(plan, &built(plan), Path::new(&folder.path));
     fs::write(folder.file(ACCOUNT), serde_json::to_vec(&account).unwrap()).unwrap();
@@ -112,8 +137,8 @@ fn stage_here(plan: &Plan) -> ExitCode {
     ExitCode::from(u8::from(!archive.success()))
 }
 
-/// False if it could not be staged; the reason has then been printed.
-fn stage_into(plan: &Plan, folder: &Path) -> bool {
+/// This program again, where it can stage that trial.
+fn stager(plan: &Plan) -> Command {
     let mut stager = if plan.trouble.needs_guest {
         let mut guest = Command::new(format!("{TOP}/tests/guest/boot"));
         guest.arg(GUEST).env("GUEST_KEEP", Path::new(IOWATCH).parent().unwrap().parent().unwrap());
@@ -122,12 +147,17 @@ fn stage_into(plan: &Plan, folder: &Path) -> bool {
         command(if rustix::process::geteuid().is_root() { "env" } else { "sudo" })
     };
     stager.arg(std::env::current_exe().unwrap()).args(std::env::args_os().skip(1));
-    stager.arg(format!("--stage={}", plan.number)).stdout(Stdio::piped());
+    stager.arg(format!("--stage={}", plan.number));
+    stager
+}
+
+/// False if it could not be staged; the reason has then been printed.
+fn stage_into(plan: &Plan, folder: &Path) -> bool {
     let _ = fs::remove_dir_all(folder);
     fs::create_dir_all(folder).unwrap();
     // Recordings hold the whole machine's names.
     fs::set_permissions(folder.parent().unwrap(), fs::Permissions::from_mode(0o700)).unwrap();
-    let mut stager = stager.spawn().unwrap();
+    let mut stager = stager(plan).stdout(Stdio::piped()).spawn().unwrap();
     let mut unpack = command("tar -x --no-same-owner --touch -C");
     unpack.arg(folder).stdin(stager.stdout.take().unwrap()).stderr(Stdio::null());
     let is_unpacked = unpack.status().unwrap().success();
@@ -138,7 +168,10 @@ fn main() -> ExitCode {
     let options = Options::parse();
     let mut plans = options.plans();
     if let Some(number) = options.stage {
-        return stage_here(&plans[number]);
+        // A trial is short, and only its end removes its disks and its limits.
+        ctrlc::set_handler(|| eprintln!("score: finishing this trial first")).unwrap();
+        let plan = plans.iter().find(|plan| plan.number == number).unwrap();
+        return options.check.map_or_else(|| stage_here(plan), |check| check_here(plan, check));
     }
     plans.retain(|plan| options.filter.iter().all(|word| plan.words().contains(word)));
     if plans.is_empty() {
@@ -159,6 +192,11 @@ fn main() -> ExitCode {
         programs.into_values().for_each(build);
     }
 
+    if options.check.is_some() {
+        let faults = plans.iter().filter(|plan| !stager(plan).status().unwrap().success()).count();
+        println!("\n{} trials, of which {faults} had a fault", plans.len());
+        return ExitCode::from(u8::from(faults > 0));
+    }
     let (mut table, mut spoilt, mut failed) = (Table::default(), 0, 0);
     for plan in &plans {
         let Some(graded) = options.try_out(plan) else {

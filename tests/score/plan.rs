@@ -72,6 +72,20 @@ pub fn fixed() -> impl Iterator<Item = Plan> {
     })
 }
 
+/// Each program in turn with no trouble and no noise, on another disk each time.
+pub fn healthy(seed: u64) -> impl Iterator<Item = Plan> {
+    let mut rng = Rng::with_seed(seed);
+    PROGRAMS.iter().cycle().enumerate().map(move |(number, program)| Plan {
+        number,
+        program,
+        trouble: NONE,
+        strength: 1.0,
+        onset: Onset::Within,
+        noises: Vec::new(),
+        seed: rng.u64(..),
+    })
+}
+
 impl Plan {
     /// What a filter can choose it by.
     pub fn words(&self) -> Vec<String> {

@@ -125,6 +125,11 @@ impl Rig {
         Process::spawn(shell.env("DATA", &self.data))
     }
 
+    /// The cgroup of the rounds.
+    pub fn runner(&self, plan: &Plan) -> &Cgroup {
+        if plan.program.is_batch { &self.service } else { &self.clients }
+    }
+
     /// Starts a trouble's processes.
     pub fn offend(&self, script: &str) -> Process {
         self.spawn(&self.offenders, script)

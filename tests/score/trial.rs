@@ -29,7 +29,7 @@ fn start_clients(plan: &Plan, rig: &Rig) -> Process {
             ! $failed || sleep 0.1
         done"#
     );
-    rig.spawn(if plan.program.is_batch { &rig.service } else { &rig.clients }, &script)
+    rig.spawn(rig.runner(plan), &script)
 }
 
 fn rounds(rig: &Rig) -> Vec<Round> {

@@ -294,7 +294,6 @@ pub const TROUBLES: &[Trouble] = &[
         needs_guest: true,
         ..ON_DISK
     },
-    // No kind of finding is true of it yet, so `unknown` is the best that can be said.
     Trouble {
         name: "stopped",
         kinds: &["stopped"],
