@@ -64,8 +64,21 @@ fn assert_shows(screen: &str, wanted: &str) {
 #[test]
 fn the_screens_at_80_by_24() {
     let mut view = half_minute(None, "orders");
-    let screens = ["", "N4", "3", "\n", "l", "\x1bv", "\x1b?"].map(|keys| press(&mut view, keys));
+    let screens = ["", "N3", "\n", "l", "\x1bv", "\x1b?"].map(|keys| press(&mut view, keys));
     insta::assert_snapshot!(screens.join(&format!("\n{}\n", "=".repeat(80))));
+}
+
+#[test]
+fn servers_have_a_tab_where_replies_were_timed() {
+    assert_shows(&press(&mut half_minute(None, "orders"), "4"), "replies need --why");
+    let Report::Start(mut run) = start() else { unreachable!() };
+    Arc::make_mut(&mut run).features.why = true;
+    let mut view = View::new(run, None);
+    view.report(Report::Interval(Arc::new(busy("orders", 0))));
+    let screen = press(&mut view, "4");
+    let row = screen.lines().skip_while(|line| !line.contains("SERVER")).nth(1).unwrap();
+    let cells = Vec::from_iter(row.split_whitespace()).join(" ");
+    assert_eq!(cells, "orders/11410 103 2.00 ms 900 ms 900 ms 1 2 3", "{screen}");
 }
 
 #[test]

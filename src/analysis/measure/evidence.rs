@@ -161,10 +161,13 @@ impl Threads {
         let is_turn = |stretch: &Stretch| stretch.cause == Cause::Running || stretch.holds_up();
         let is_contended = takes_turns
             && is_most(other.stretches(span).filter(is_turn).map(|it| it.ns).sum(), span);
+        // A server's threads wait for requests, which stop coming whenever its clients are held up.
+        let serves = self.processes.server(sleeper.process).has_replied;
         let is_wait = is_contended
             || (held.ns > 0 || held.is_vague)
                 && (site.evidence.in_hand
-                    || other.was_stalled_throughout(span, site.call != Some(CallKind::Futex)));
+                    || !serves
+                        && other.was_stalled_throughout(span, site.call != Some(CallKind::Futex)));
         let rest = is_contended.then_some(Cause::Lock);
         is_wait.then_some(Judgement { by: Some(waker.thread), held, rest, matters: true })
     }

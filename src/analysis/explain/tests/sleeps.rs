@@ -28,6 +28,16 @@ fn with_a_request_in_hand_the_part_in_which_the_waker_was_held_up_is_a_stall() {
 }
 
 #[test]
+fn a_servers_thread_waits_for_a_stalled_one_only_with_a_request_in_hand() {
+    for (evidence, stalls) in [(Evidence::default(), 0), (IN_HAND, 1)] {
+        let reply = Reply { thread: Some(ThreadId(1)), latency: MS, ..Reply::default() };
+        let script = &mut Script::new(2);
+        script.at(5, [Event::Reply(reply)]).in_call(10, 1, Futex, evidence);
+        assert_eq!(script.writes([10, 500], 2).wakes(500, 1, Some(2)).chains(1).len(), stalls);
+    }
+}
+
+#[test]
 fn a_timer_a_signal_an_exit_or_a_thread_at_ease_is_no_answer() {
     let chains = |by, how| {
         Script::new(3).on_futex(0, 1, 7).writes([0, 500], 2).wakes_as(500, 1, by, how).chains(1)
