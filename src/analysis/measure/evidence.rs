@@ -158,7 +158,7 @@ impl Threads {
                     && own.has_released(site.object)
                     && other.has_acquired(site.object)
             });
-        let is_turn = |stretch: &Stretch| stretch.cause == Cause::Running || stretch.holds_up();
+        let is_turn = |it: &Stretch| it.cause == Cause::Running || it.holds_up() || it.is_pause();
         let is_contended = takes_turns
             && is_most(other.stretches(span).filter(is_turn).map(|it| it.ns).sum(), span);
         // A server's threads wait for requests, which stop coming whenever its clients are held up.

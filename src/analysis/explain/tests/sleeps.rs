@@ -166,6 +166,15 @@ fn two_that_take_turns_on_a_futex_contend_for_it_unless_it_is_a_barrier() {
 }
 
 #[test]
+fn so_they_do_if_the_holder_sleeps_for_a_set_time_but_not_if_it_waits_for_work() {
+    for (call, waited) in [(Sleep, 300), (Accept, 0)] {
+        let script = &mut Script::new(2);
+        script.on_futex(0, 2, 7).wakes(100, 2, Some(1)).idles(110, 2, call).on_futex(200, 1, 7);
+        assert_eq!(script.wakes(499, 2, None).wakes(500, 1, Some(2)).time(1, Cause::Lock), waited);
+    }
+}
+
+#[test]
 fn a_writer_is_in_trouble_only_if_it_serves_or_its_reader_is_stalled() {
     let script = |awaited, serves: bool, is_stalled: bool| {
         let mut script = Script::new(2);
