@@ -32,13 +32,13 @@ static __always_inline bool close_wait(u32 tid)
 
 /* Says what the current task is going to sleep for. Returns the `call` of its switch record. */
 static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum sleep_kind sleep,
-				       u32 state)
+				       u32 state, enum size size)
 {
 	struct wait_facts facts = {};
 	struct pt_regs *regs;
 	struct call *call;
 
-	gather_facts(ctx, task, sleep, state, &facts);
+	gather_facts(ctx, task, sleep, state, &facts, size);
 	if (settings.with.wait_reasons)
 		report_facts(LOAD(task, pid), LOAD(task, start_time), &facts);
 	if (sleep == SLEEP_PLAIN)
@@ -46,8 +46,8 @@ static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum
 	open_wait(LOAD(task, pid));
 	if (sleep == SLEEP_ASYNC)
 		report_context();
-	if (!settings.with.calls || sleep == SLEEP_STOPPED || LOAD(task, flags) & PF_KTHREAD ||
-	    !READ(task, mm) || !is_watched(LOAD(task, tgid)))
+	if (size == LEAN || !settings.with.calls || sleep == SLEEP_STOPPED ||
+	    LOAD(task, flags) & PF_KTHREAD || !READ(task, mm) || !is_watched(LOAD(task, tgid)))
 		return 0;
 	regs = (void *)bpf_task_pt_regs(task);
 	call = bpf_task_storage_get(&calls, task, NULL, 0);
@@ -65,8 +65,7 @@ static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum
 	return call->start;
 }
 
-SEC("tp_btf/sched_switch")
-int task_switch(u64 *ctx)
+static __always_inline int report_switch(u64 *ctx, enum size size)
 {
 	struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
 	u32 prev_tid = LOAD(prev, pid), next_tid = LOAD(next, pid), flags = 0;
@@ -103,8 +102,8 @@ int task_switch(u64 *ctx)
 	if (settings.with.sched && next_tid)
 		introduce_aside(next);
 	if (sleep != SLEEP_NONE)
-		in_call = begin_sleep(ctx, prev, sleep, state);
-	else if (settings.with.why && !state && prev_tid)
+		in_call = begin_sleep(ctx, prev, sleep, state, size);
+	else if (size == FULL && settings.with.why && !state && prev_tid)
 		queue = check_quota(address_of(prev));
 	slot = claim();
 	if (!slot.record)
@@ -119,6 +118,18 @@ int task_switch(u64 *ctx)
 	slot.record->task_switch.queue = queue;
 	seal(slot, RECORD_SWITCH);
 	return 0;
+}
+
+SEC("tp_btf/sched_switch")
+int task_switch(u64 *ctx)
+{
+	return report_switch(ctx, LEAN);
+}
+
+SEC("tp_btf/sched_switch")
+int full_switch(u64 *ctx)
+{
+	return report_switch(ctx, FULL);
 }
 
 static __always_inline int report_wake(u32 tid, u32 waker, u32 how)

@@ -30,7 +30,8 @@ static __always_inline u32 cpu_of(struct task_struct *task)
 }
 
 /* Notes what a task is doing, and opens its wait if it is in one. */
-static __always_inline void survey_activity(struct task_struct *task, struct task_record *record)
+static __always_inline void survey_activity(struct task_struct *task, struct task_record *record,
+					    enum size size)
 {
 	u32 state = LOAD(task, __state);
 
@@ -43,7 +44,7 @@ static __always_inline void survey_activity(struct task_struct *task, struct tas
 	if (record->sleep != SLEEP_NONE || (settings.with.sched && record->state != TASK_IS_ASLEEP))
 		introduce_aside(task);
 	if (record->sleep != SLEEP_NONE)
-		gather_facts(NULL, task, record->sleep, state, &record->facts);
+		gather_facts(NULL, task, record->sleep, state, &record->facts, size);
 	if (settings.with.async_waits && record->sleep == SLEEP_ASYNC)
 		record->context = context_of_call(task);
 	record->header.time = bpf_ktime_get_ns();
@@ -59,9 +60,7 @@ static __always_inline void survey_activity(struct task_struct *task, struct tas
 	record->cpu = cpu_of(task);
 }
 
-/* Lists every task. */
-SEC("iter/task")
-int survey_tasks(struct bpf_iter__task *ctx)
+static __always_inline int list_task(struct bpf_iter__task *ctx, enum size size)
 {
 	struct task_struct *task = ctx->task, *leader;
 	struct task_record record = {};
@@ -77,7 +76,7 @@ int survey_tasks(struct bpf_iter__task *ctx)
 	}
 	record.process_alive = LOAD(leader->signal, live.counter) > 0;
 	if (settings.with.earlier_waits)
-		survey_activity(task, &record);
+		survey_activity(task, &record, size);
 	record.header.tid = LOAD(task, pid);
 	record.born = LOAD(task, start_time);
 	record.process_born = LOAD(leader, start_time);
@@ -85,6 +84,18 @@ int survey_tasks(struct bpf_iter__task *ctx)
 	record.local_pid = local_id(address_of(leader));
 	bpf_seq_write(ctx->meta->seq, &record, sizeof(record));
 	return 0;
+}
+
+SEC("iter/task")
+int survey_tasks(struct bpf_iter__task *ctx)
+{
+	return list_task(ctx, LEAN);
+}
+
+SEC("iter/task")
+int full_survey(struct bpf_iter__task *ctx)
+{
+	return list_task(ctx, FULL);
 }
 
 /* Answers to the collector. */

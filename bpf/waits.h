@@ -196,9 +196,18 @@ __noinline int examine_sleep(struct caller *caller, u32 sleep, u32 state, struct
 		(!facts->file && caller->args != ARGS_NONE));
 }
 
+/*
+ * The programs that look at sleeps come in two sizes, and the lean one lacks what --calls and --why
+ * add. A program takes time to load for all its code, even that which a setting turns off.
+ */
+enum size {
+	LEAN,
+	FULL
+};
+
 /* Fills `facts` for a task that sleeps in `state`. `ctx` is null unless it is the current one. */
 static __always_inline void gather_facts(void *ctx, struct task_struct *task, enum sleep_kind sleep,
-					 u32 state, struct wait_facts *facts)
+					 u32 state, struct wait_facts *facts, enum size size)
 {
 	struct caller caller = { .task = address_of(task) };
 	enum function_role role = ROLE_NONE;
@@ -217,8 +226,11 @@ static __always_inline void gather_facts(void *ctx, struct task_struct *task, en
 		caller = caller_of(caller.task, regs, ctx);
 		facts->call = call_of(regs) + CALL_BIAS;
 	}
-	if (sleep == SLEEP_PLAIN)
-		return examine_plain(&caller, facts);
+	if (sleep == SLEEP_PLAIN) {
+		if (size == FULL)
+			examine_plain(&caller, facts);
+		return;
+	}
 	if (!examine_sleep(&caller, sleep, state, facts))
 		return;
 	frames = frames_for(ctx ? FRAMES_OF_SWITCH : FRAMES_OF_SURVEY);

@@ -177,7 +177,6 @@ impl Programs {
             &mut programs.request_issue,
             &mut programs.request_requeue,
             &mut programs.request_merge,
-            &mut programs.task_switch,
             &mut programs.task_wake,
             &mut programs.survey_cpu,
         ] {
@@ -192,7 +191,11 @@ impl Programs {
         programs.dirty_folio.set_autoload(has(Feature::Writeback) && !support.dirty_pages);
         programs.dirty_page.set_autoload(has(Feature::Writeback) && support.dirty_pages);
         programs.process_fork.set_autoload(has(Feature::Processes));
-        programs.survey_tasks.set_autoload(has(Feature::Processes));
+        let is_full = has(Feature::Calls) || has(Feature::Why);
+        programs.task_switch.set_autoload(!light && !is_full);
+        programs.full_switch.set_autoload(is_full);
+        programs.survey_tasks.set_autoload(has(Feature::Processes) && !is_full);
+        programs.full_survey.set_autoload(has(Feature::Processes) && is_full);
         programs.survey_requests.set_autoload(has(Feature::EarlierRequests));
         programs.survey_presence.set_autoload(has(Feature::MissedEvents));
         programs.task_first_wake.set_autoload(has(Feature::Sched));

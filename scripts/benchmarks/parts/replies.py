@@ -14,11 +14,12 @@ from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 
 from ..harness import Bench, output, part
 from ..meter import DRAIN_SECONDS
-from ..observers import bpf_statistics, observer
+from ..observers import bpf_statistics, empty_program, observer
 
 MIB = 1 << 20
 REQUESTS = 200_000
 PROGRAMS = ["data_arrived", "data_read", "data_sent"]
+TRACEPOINTS = ["sk_data_ready", "sock_recv_length", "sock_send_length"]
 # A listener's backlog holds this many by default.
 BACKLOG = 4000
 LISTENERS = 25
@@ -56,11 +57,20 @@ def replies(bench: Bench) -> None:
                 serve()
                 return (running.bpf_ns(PROGRAMS) - before) / REQUESTS
 
-        runs = bench.interleave({"alone": serve, "watched": watched})
+        def floor() -> float:
+            """Timing a program takes time itself, which nobody pays outside a benchmark."""
+            with bpf_statistics(), ExitStack() as stack:
+                spent = [stack.enter_context(empty_program(name)) for name in TRACEPOINTS]
+                serve()
+                return sum(each() for each in spent) / REQUESTS
+
+        runs = bench.interleave({"alone": serve, "watched": watched, "floor": floor})
     bench.figure("Redis, unwatched", runs["alone"], "ns/request")
     bench.figure("the programs, in it and in its client", runs["watched"], "ns/request")
-    shares = [cost / own * 100 for own, cost in zip(runs["alone"], runs["watched"], strict=True)]
-    bench.figure("  as a share", shares, "%", at_most=5)
+    bench.figure("programs that do nothing", runs["floor"], "ns/request")
+    rounds = zip(runs["alone"], runs["watched"], runs["floor"], strict=True)
+    shares = [(cost - least) / own * 100 for own, cost, least in rounds]
+    bench.figure("the difference, as a share of Redis's time", shares, "%", at_most=5)
 
 
 def leave_unanswered(path: str, parent: Connection) -> None:
