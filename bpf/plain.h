@@ -50,8 +50,8 @@ __noinline int examine_output(struct caller *caller, s32 fd, struct wait_facts *
 	}
 	sk = socket_of(file);
 	/* A socket that is still connecting cannot be written to either. */
-	if (!sk || !(is_unix(sk) || (is_tcp(sk) && (COMMON(sk, state) == TCP_ESTABLISHED ||
-						    COMMON(sk, state) == TCP_CLOSE_WAIT))))
+	if (!sk || !(is_unix(sk) || (IS_TCP(READ, sk) && (COMMON(sk, state) == TCP_ESTABLISHED ||
+							  COMMON(sk, state) == TCP_CLOSE_WAIT))))
 		return 0;
 	facts->marks |= PLAIN_FULL;
 	facts->subject = (u32)end_key((u64)sk, true);

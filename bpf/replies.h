@@ -30,7 +30,13 @@ static u64 last_client[SINGLE_LINES];
 
 static __always_inline u32 opener_key(struct sock *sk, bool is_opening_end, u32 tgid)
 {
-	return to_key((u32)end_key((u64)sk, is_opening_end), tgid);
+	u32 own, other;
+
+	if (is_unix(sk))
+		return to_key(is_opening_end ? (u64)unix_peer(sk) : (u64)sk, tgid);
+	own = COMMON(sk, num);
+	other = __builtin_bswap16(COMMON(sk, dport));
+	return to_key(is_opening_end ? other << 16 | own : own << 16 | other, tgid);
 }
 
 /*
@@ -144,7 +150,7 @@ int data_arrived(u64 *ctx)
 	u32 packets;
 
 	/* A reader on another CPU can take a Unix socket's data before this fires. */
-	if (side_of(sk) != SIDE_ACCEPTED || !(packets = unread_packets(sk)))
+	if (side_of_argument((void *)ctx[0]) != SIDE_ACCEPTED || !(packets = unread_packets(sk)))
 		return 0;
 	if (!(connection = connection_for((void *)ctx[0], sk)))
 		count_loss(LOSS_REPLIES);
@@ -184,7 +190,7 @@ int data_read(u64 *ctx)
 	if ((s32)ctx[1] <= 0 || ctx[2] & (MSG_PEEK | MSG_ERRQUEUE))
 		return 0;
 	sk = (void *)address_of((void *)ctx[0]);
-	if ((side = side_of(sk)) == SIDE_NONE)
+	if ((side = side_of_argument((void *)ctx[0])) == SIDE_NONE)
 		return 0;
 	ids = bpf_get_current_pid_tgid();
 	if (!(talker = talker_of(ids, side == SIDE_ACCEPTED)))
@@ -224,7 +230,7 @@ int data_sent(u64 *ctx)
 	if ((s32)ctx[1] <= 0)
 		return 0;
 	sk = (void *)address_of((void *)ctx[0]);
-	if ((side = side_of(sk)) == SIDE_NONE)
+	if ((side = side_of_argument((void *)ctx[0])) == SIDE_NONE)
 		return 0;
 	ids = bpf_get_current_pid_tgid();
 	if (side == SIDE_ACCEPTED) {

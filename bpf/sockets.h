@@ -24,13 +24,17 @@ static __always_inline bool is_unix(struct sock *sk)
 	return bpf_core_type_exists(struct unix_sock) && COMMON(sk, family) == AF_UNIX;
 }
 
-static __always_inline bool is_tcp(struct sock *sk)
-{
-	u16 family = COMMON(sk, family);
+/* These two take READ, or LOAD for a tracepoint's own argument, which is quicker. */
+#define IS_TCP(read, sk)                                   \
+	((read(sk, __sk_common.skc_family) == AF_INET ||   \
+	  read(sk, __sk_common.skc_family) == AF_INET6) && \
+	 read(sk, sk_protocol) == IPPROTO_TCP && read(sk, sk_type) == SOCK_STREAM)
 
-	return (family == AF_INET || family == AF_INET6) && READ(sk, sk_protocol) == IPPROTO_TCP &&
-	       READ(sk, sk_type) == SOCK_STREAM;
-}
+/* An accepted socket inherits its listener's backlog. */
+#define TCP_SIDE(read, sk)                                             \
+	(read(sk, __sk_common.skc_state) == TCP_LISTEN ? SIDE_NONE     \
+	 : read(sk, sk_max_ack_backlog)		       ? SIDE_ACCEPTED \
+						       : SIDE_OPENED)
 
 static __always_inline struct unix_address *unix_address(struct sock *sk)
 {
@@ -42,18 +46,14 @@ static __always_inline struct sock *unix_peer(struct sock *sk)
 	return READ((struct unix_sock *)sk, peer);
 }
 
-/* An accepted socket inherits its listener's backlog or, in the Unix domain, shares its address. */
-static __always_inline enum side side_of(struct sock *sk)
+/* An accepted Unix socket shares its listener's address. Any other kind has no side. */
+static __always_inline enum side unix_side(struct sock *sk)
 {
 	struct unix_address *own;
 	u16 type;
 
-	if (COMMON(sk, state) == TCP_LISTEN)
+	if (!is_unix(sk) || COMMON(sk, state) == TCP_LISTEN)
 		return SIDE_NONE;
-	if (!is_unix(sk))
-		return !is_tcp(sk)		      ? SIDE_NONE
-		       : READ(sk, sk_max_ack_backlog) ? SIDE_ACCEPTED
-						      : SIDE_OPENED;
 	type = READ(sk, sk_type);
 	if (type != SOCK_STREAM && type != SOCK_SEQPACKET)
 		return SIDE_NONE;
@@ -63,6 +63,16 @@ static __always_inline enum side side_of(struct sock *sk)
 	if (unix_address(unix_peer(sk)))
 		return SIDE_OPENED;
 	return own ? SIDE_ACCEPTED : SIDE_NONE;
+}
+
+static __always_inline enum side side_of(struct sock *sk)
+{
+	return IS_TCP(READ, sk) ? TCP_SIDE(READ, sk) : unix_side(sk);
+}
+
+static __always_inline enum side side_of_argument(struct sock *sk)
+{
+	return IS_TCP(LOAD, sk) ? TCP_SIDE(LOAD, sk) : unix_side((void *)address_of(sk));
 }
 
 static __always_inline u32 unread_packets(struct sock *sk)

@@ -68,7 +68,7 @@ static __always_inline u32 key_of_end(struct file *file)
 
 	if (is_type(READ(file, f_inode), S_IFIFO))
 		return READ(file, f_mode) & FMODE_READ ? pipe_key(READ(file, f_inode)) : 0;
-	if (!sk || !(is_unix(sk) || is_tcp(sk)))
+	if (!sk || !(is_unix(sk) || IS_TCP(READ, sk)))
 		return 0;
 	return COMMON(sk, state) == TCP_LISTEN ? listener_key(sk) : end_key((u64)sk, false);
 }
