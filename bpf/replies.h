@@ -25,8 +25,19 @@ static u64 last_single[SINGLE_LINES];
 /* Each is a key made of a connection and the process that last sent on its opening end. */
 static u32 openers[OPENERS];
 
-/* About when a process last read another's request, in lines as above. */
-static u64 last_client[SINGLE_LINES];
+/*
+ * In lines as above: about when a process last read another's request, and two connections on which
+ * it did. Either may turn out to be its own, since a read can come before the send's tracepoint.
+ */
+static struct client {
+	u64 time;
+	u32 key, earlier;
+} last_client[SINGLE_LINES];
+
+static __always_inline bool is_own(u32 key)
+{
+	return openers[key % OPENERS] == key;
+}
 
 static __always_inline u32 opener_key(struct sock *sk, bool is_opening_end, u32 tgid)
 {
@@ -45,13 +56,14 @@ static __always_inline u32 opener_key(struct sock *sk, bool is_opening_end, u32 
  */
 static __always_inline bool is_inner_call(struct sock *sk, u32 tgid, u64 now)
 {
-	u64 *client = &last_client[tgid % SINGLE_LINES];
+	struct client *client = &last_client[tgid % SINGLE_LINES];
 	u32 key = opener_key(sk, false, tgid);
 
-	if (openers[key % OPENERS] == key)
-		return now - *client < SERVING_NS;
-	if (now - *client > SINGLE_PERIOD)
-		*client = now;
+	if (is_own(key))
+		return now - client->time < SERVING_NS &&
+		       (!is_own(client->key) || (client->earlier && !is_own(client->earlier)));
+	if (now - client->time > SINGLE_PERIOD)
+		*client = (struct client){ now, key, client->key };
 	return false;
 }
 
@@ -238,7 +250,7 @@ int data_sent(u64 *ctx)
 		return 0;
 	}
 	key = opener_key(sk, true, ids >> 32);
-	if (openers[key % OPENERS] != key)
+	if (!is_own(key))
 		openers[key % OPENERS] = key;
 	if (!(talker = talker_of(ids, true)))
 		return 0;

@@ -43,7 +43,9 @@ class Observer:
         if not ids:
             raise BenchError("an observer has no BPF program loaded")
         programs = json.loads(output("bpftool", "--json", "prog", "show"))
-        chosen = [it for it in programs if str(it["id"]) in ids and (not names or it["name"] in names)]
+        chosen = [
+            it for it in programs if str(it["id"]) in ids and (not names or it["name"] in names)
+        ]
         if len(chosen) < len(names):
             raise BenchError(f"an observer lacks one of the programs {', '.join(names)}")
         return sum(entry.get("run_time_ns", 0) for entry in chosen)

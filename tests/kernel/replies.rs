@@ -71,7 +71,10 @@ fn replies_are_counted_and_timed_on_every_kind_of_connection() {
             json!([stall["chain"][0]["address"], stall["chain"][0]["peer"]["pid"]]),
             json!([address, server["pid"]])
         );
-        assert_within("peer", run.cause(client, "peer"), client["io_sleep_ns"].float(), 10.0);
+        // Its clock for each step is too coarse for hundreds of short ones.
+        let awake = client["cpu_ns"].float() + client["runqueue_ns"].float();
+        let waited = client["life_ns"].float() - awake - 600e6;
+        assert_within("peer", run.cause(client, "peer"), waited, 10.0);
         assert_eq!(run.cause(server, "peer"), 0.0);
     }
     assert_eq!(row(&run.summary["cgroups"], "cgroup", &*cgroup.path)["replies"]["count"], 4 * 301);
@@ -107,7 +110,9 @@ fn a_servers_calls_to_itself_count_only_if_it_has_no_other_client() {
     let run = watch.stop();
 
     if run.sees_replies() {
-        assert_eq!([alone, gateway].map(|pid| run.process(pid)["replies"]["count"].int()), [20, 3]);
+        let [alone, gateway] = [alone, gateway].map(|it| run.process(it)["replies"]["count"].int());
+        // The first call can be answered before its send has returned, and shown whose it is.
+        assert!(alone == 20 && (3..=4).contains(&gateway), "{alone} and {gateway}");
     }
 }
 

@@ -90,7 +90,8 @@ def connections(bench: Bench) -> None:
     """Memory with --why while 100,000 connections each have a request open"""
 
     def measure(listeners: int) -> tuple[float, float]:
-        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, ExitStack() as ending:
+        with ExitStack() as ending:
+            folder = ending.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
             with observer([bench.binary, "--why", "--format", "json"]) as running:
                 for number in range(listeners):
                     own, theirs = multiprocessing.Pipe()

@@ -46,7 +46,10 @@ export function slowReplySheet(view) {
   const note = `Those under way at any time in the range. ${kept.length < total ? thinned : ""}`;
   return sheet(replies, "Arrived", note, {
     Arrived: ({ at }) => [at, `${seconds(at)} s`],
-    Latency: ({ latency_ns, ongoing }) => [latency_ns, (ongoing ? "≥ " : "") + duration(latency_ns)],
+    Latency: ({ latency_ns, ongoing }) => [
+      latency_ns,
+      (ongoing ? "≥ " : "") + duration(latency_ns),
+    ],
     Unread: ({ unread_ns }) => time(unread_ns),
     Thread: (reply) => text(whoIs(reply)),
     Address: ({ address }) => text(address),

@@ -295,7 +295,9 @@ export interface Data {
   stuck: Kept<StuckRequest>;
   slow_calls: Kept<SlowCall>;
   stalls: Kept<Stall>;
-  slow_replies: Kept<Placed & { address: string | null; latency_ns: number; unread_ns: number; ongoing: boolean }>;
+  slow_replies: Kept<
+    Placed & { address: string | null; latency_ns: number; unread_ns: number; ongoing: boolean }
+  >;
   /** The processes that have replies, over the whole report. */
   servers: {
     comm: string;
