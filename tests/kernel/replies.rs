@@ -80,7 +80,8 @@ fn replies_are_counted_and_timed_on_every_kind_of_connection() {
     assert_eq!(row(&run.summary["cgroups"], "cgroup", &*cgroup.path)["replies"]["count"], 4 * 301);
     let by_interval = run.all("interval").into_iter().flat_map(|it| it["cgroups"].list());
     assert_eq!(by_interval.filter_map(|it| it["replies"]["count"].as_u64()).sum::<u64>(), 4 * 301);
-    assert_eq!(run.findings()[0], "peer");
+    // Eight processes can also be short of CPUs.
+    assert_eq!(run.findings().into_iter().find(|&kind| kind != "cpu"), Some("peer"));
 
     let replay = |format| {
         Process::spawn(&mut iowatch(&format!("report {recording} --format {format}"))).succeed()

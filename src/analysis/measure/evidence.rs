@@ -135,7 +135,10 @@ impl Threads {
                 self.on_reader(sleeper, span, answerer.map(|it| it.thread))
             }
             Some(Awaits::Answer) => {
-                let judgement = self.on_answer(sleeper, span, answerer.map(|it| it.thread));
+                // A Unix socket's client is also woken when the server reads, and may then find
+                // the answer without sleeping again.
+                let server = if span.1 - span.0 < LONG_WAIT { program } else { answerer };
+                let judgement = self.on_answer(sleeper, span, server.map(|it| it.thread));
                 if answerer.is_some() {
                     self.states.get_mut(id)?.sleep_mut().was_put_off = judgement.is_none();
                 }

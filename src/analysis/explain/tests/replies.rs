@@ -72,6 +72,15 @@ fn a_thread_that_waits_on_a_condition_keeps_the_request_unless_nothing_is_ever_p
 }
 
 #[test]
+fn a_short_wait_that_the_servers_read_ends_is_one_for_the_answer() {
+    let script = &mut Script::new(2);
+    let (awaits, is_sole, is_local) = (Some(Awaits::Answer), true, true);
+    let evidence = Evidence { awaits, is_sole, is_local, ..Evidence::default() };
+    script.in_call(100, 2, Recv, evidence).wakes_as(110, 2, Some(1), WakeKind::NoAnswer);
+    assert_eq!(script.time(2, Cause::Peer), 10);
+}
+
+#[test]
 fn an_unanswered_request_is_told_once_and_counts_as_waiting_only_while_it_is_open() {
     let script = &mut Script::new(1);
     script.idles(0, 1, EpollWait);
