@@ -9,7 +9,7 @@ use crate::model::{
 };
 use crate::track::Tracked;
 
-/// The owners of mutexes are followed this far, and a process's threads are looked at up to this many.
+/// Wakers and the owners of mutexes are followed this far, and a process's threads are looked at up to this many.
 const DEEPEST: usize = 16;
 const MOST_THREADS: usize = 256;
 
@@ -154,7 +154,8 @@ impl Threads {
         waker: Waker,
     ) -> Option<Judgement> {
         let (site, other) = (sleeper.site(), self.states.get(waker.thread)?);
-        let held = other.held_up(span, site.object);
+        let source = site.evidence.in_hand.then(|| self.stalled_source(other, span)).flatten();
+        let held = source.unwrap_or(other).held_up(span, site.object);
         let takes_turns = waker.how == WakeKind::Plain
             && sleeper.sleep.as_ref().zip(other.sleep.as_ref()).is_some_and(|(own, other)| {
                 site.call == Some(CallKind::Futex)
@@ -172,7 +173,35 @@ impl Threads {
                     || !serves
                         && other.was_stalled_throughout(span, site.call != Some(CallKind::Futex)));
         let rest = is_contended.then_some(Cause::Lock);
-        is_wait.then_some(Judgement { by: Some(waker.thread), held, rest, matters: true })
+        is_wait.then_some(Judgement {
+            by: Some(source.unwrap_or(other).id),
+            held,
+            rest,
+            matters: true,
+        })
+    }
+
+    /// The stalled thread that has handed its work on to `waker` at the end, through wake-ups within
+    /// their process, as the leader of a group commit does to a pool.
+    fn stalled_source<'a>(
+        &'a self,
+        waker: &'a Tracked<Account>,
+        (from, to): (Nanos, Nanos),
+    ) -> Option<&'a Tracked<Account>> {
+        let (mut thread, mut until) = (waker, to);
+        for _ in 0..DEEPEST {
+            if thread.was_stalled((from, to)) {
+                return Some(thread);
+            }
+            let rests = thread.stretches((from, until)).filter(|it| it.cause == Cause::Idle);
+            let rest = rests
+                .max_by_key(|it| it.to)
+                .filter(|it| it.to < until && is_most(it.to - from, (from, to)))?;
+            thread =
+                self.get(rest.facts.by.get(ThreadId)).filter(|it| it.process == waker.process)?;
+            until = rest.to;
+        }
+        None
     }
 
     fn on_mutex(

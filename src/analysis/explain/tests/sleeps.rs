@@ -38,6 +38,16 @@ fn a_servers_thread_waits_for_a_stalled_one_only_with_a_request_in_hand() {
 }
 
 #[test]
+fn a_request_waits_for_the_stalled_thread_that_hands_its_work_on_to_an_idle_one() {
+    for (by, chain) in [(Some(3), "1:thread:495 3:disk:495 device"), (None, "")] {
+        let script = &mut Script::new(2);
+        script.at(0, [Event::Reply(Reply { thread: Some(ThreadId(2)), ..Reply::default() })]);
+        script.born(0, 3, 2).on_futex(0, 2, 7).in_call(0, 1, Futex, IN_HAND).writes([0, 495], 3);
+        assert_eq!(script.wakes(496, 2, by).wakes(500, 1, Some(2)).chains(1).concat(), chain);
+    }
+}
+
+#[test]
 fn a_timer_a_signal_an_exit_or_a_thread_at_ease_is_no_answer() {
     let chains = |by, how| {
         Script::new(3).on_futex(0, 1, 7).writes([0, 500], 2).wakes_as(500, 1, by, how).chains(1)
