@@ -71,8 +71,11 @@ __noinline int follows_eviction(u64 inode, u64 index)
 	return false;
 }
 
-/* `place` holds the task. True if that is within a wait on a page that is queued now. */
-__noinline int examine_page_wait(u64 place, struct wait_facts *facts)
+/*
+ * `place` holds the task. If that is within a wait on a page that is queued now, returns the page's
+ * inode, or true for a page without one.
+ */
+__noinline u64 examine_page_wait(u64 place, struct wait_facts *facts)
 {
 	struct wait_queue_entry *wait;
 	struct page_facts page = {};
@@ -98,7 +101,7 @@ __noinline int examine_page_wait(u64 place, struct wait_facts *facts)
 	}
 	if (facts->marks & MARK_AT_LIMIT && follows_eviction(page.inode, page.index))
 		facts->marks |= MARK_REFAULT;
-	return true;
+	return page.inode;
 }
 
 /* `owner` is a lock's word for it. False if that is no other task. */
@@ -163,14 +166,14 @@ static __always_inline bool examine_freeze(u64 word, struct wait_facts *facts)
 }
 
 /* True if the word at `place` is what the task waits for, by the role of the function it is in. */
-__noinline int examine_word(u64 place, u64 task, u32 role, struct wait_facts *facts)
+__noinline u64 examine_word(u64 place, u64 task, u32 role, struct wait_facts *facts)
 {
 	u64 word = peek(place), owner;
 
 	if (!facts || (s64)word >= 0 || word % sizeof(u64))
 		return false;
 	if (role == ROLE_NONE)
-		return word == task && examine_page_wait(place, facts);
+		return word == task ? examine_page_wait(place, facts) : false;
 	if (!settings.with.locks)
 		return true;
 	if (role == ROLE_RWSEM)
@@ -182,11 +185,38 @@ __noinline int examine_word(u64 place, u64 task, u32 role, struct wait_facts *fa
 }
 
 /* The calls from here are as deep as Linux 6.1 allows: 8 frames, with the program's own. */
-__noinline int search_stack(u64 stack, u64 task, u32 role, struct wait_facts *facts)
+__noinline u64 search_stack(u64 stack, u64 task, u32 role, struct wait_facts *facts)
 {
 	for (int i = 0; i < WAIT_WORDS; i++) {
-		if (examine_word(stack + i * sizeof(u64), task, role, facts))
-			break;
+		u64 found = examine_word(stack + i * sizeof(u64), task, role, facts);
+
+		if (found)
+			return found;
+	}
+	return 0;
+}
+
+static __always_inline void name_throttle(struct blkcg_gq *throttle, struct wait_facts *facts)
+{
+	facts->marks |= MARK_THROTTLED;
+	facts->party = introduce_cgroup((u64)&FETCH(throttle, blkcg)->css);
+	if (!facts->device)
+		facts->device = FETCH(FETCH(FETCH(FETCH(throttle, q), disk), part0), bd_dev);
+}
+
+/* A file's pages are written back under the limits of the cgroup that dirtied them. */
+__noinline int examine_writeback(u64 inode, struct wait_facts *facts)
+{
+	u64 state, throttle;
+
+	if (!settings.with.io_limits || !bpf_core_field_exists(struct inode, i_wb) || !facts ||
+	    facts->marks & MARK_THROTTLED)
+		return 0;
+	state = (u64)FETCH(FETCH((struct inode *)inode, i_wb), blkcg_css);
+	if (state && FETCH((struct cgroup_subsys_state *)state, parent) &&
+	    (throttle = throttle_of(state, false, 0))) {
+		facts->marks &= ~MARK_AT_LIMIT;
+		name_throttle((void *)throttle, facts);
 	}
 	return 0;
 }

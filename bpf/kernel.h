@@ -428,6 +428,10 @@ struct file_lock___before_6_9 {
 	unsigned int fl_pid;
 };
 
+struct bdi_writeback {
+	struct cgroup_subsys_state *blkcg_css;
+};
+
 struct inode {
 	u16 i_mode;
 	unsigned int i_flags;
@@ -439,6 +443,7 @@ struct inode {
 	struct rw_semaphore i_rwsem;
 	struct hlist_head i_dentry;
 	struct file_lock_context *i_flctx;
+	struct bdi_writeback *i_wb;
 	struct address_space i_data;
 	void *i_private;
 };

@@ -136,11 +136,7 @@ static __always_inline bool examine_limits(u64 address, bool only_reads, bool is
 	if (facts->marks & MARK_HOLDER)
 		return false;
 	if ((throttle = biting_throttle(address, only_reads, device))) {
-		facts->marks |= MARK_THROTTLED;
-		facts->party = introduce_cgroup((u64)&FETCH(throttle, blkcg)->css);
-		if (!facts->device)
-			facts->device =
-				FETCH(FETCH(FETCH(FETCH(throttle, q), disk), part0), bd_dev);
+		name_throttle(throttle, facts);
 	} else if (!is_direct && (state = full_cgroup(address))) {
 		facts->marks |= MARK_AT_LIMIT;
 		facts->party = introduce_cgroup(state);
@@ -190,6 +186,10 @@ __noinline int examine_sleep(struct caller *caller, u32 sleep, u32 state, struct
 		return true;
 	/* io.latency and io.cost hold a task while it submits. */
 	if (settings.with.io_limits && READ(task, bio_list))
+		return true;
+	/* A journal's thread waits for the pages of any cgroup. */
+	if (settings.with.io_limits && READ(task, flags) & PF_KTHREAD &&
+	    (u32)peek((u64)&task->comm) == ('j' | 'b' << 8 | 'd' << 16 | '2' << 24))
 		return true;
 	return settings.with.wait_sites &&
 	       (facts->call == CALL_BIAS - 1 || facts->marks & MARK_REMOTE ||
@@ -250,8 +250,11 @@ static __always_inline void gather_facts(void *ctx, struct task_struct *task, en
 	/* Another task's frames come without the locks' own, but its stack has their addresses. */
 	if (sleep == SLEEP_BLOCKED)
 		role = lock_role(ctx ? address_of(frames) : stack, ctx ? LOCK_FRAMES : LOCK_WORDS);
-	if (sleep == SLEEP_IO || role != ROLE_NONE)
-		search_stack(stack, caller.task, role, facts);
+	if (sleep != SLEEP_IO && role == ROLE_NONE)
+		return;
+	stack = search_stack(stack, caller.task, role, facts);
+	if ((s64)stack < 0 && !is_read(caller.args) && facts->call != CALL_BIAS - 1)
+		examine_writeback(stack, facts);
 }
 
 __noinline int send_facts(u32 tid, struct wait_facts *facts)

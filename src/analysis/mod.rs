@@ -57,7 +57,8 @@ impl Analysis {
         if !self.measure.event(at, event) {
             self.other_event(event);
         }
-        if !(self.measure.threads.book.ended.is_empty() && self.measure.failures.is_empty()) {
+        let Measure { threads, failures, late_replies, .. } = &self.measure;
+        if !(threads.book.ended.is_empty() && failures.is_empty() && late_replies.is_empty()) {
             self.explain.episodes(&mut self.measure);
         }
     }
@@ -92,7 +93,7 @@ impl Analysis {
                 measure.judge_sleeps(false);
                 measure.find_ongoing(false);
                 explain.episodes(measure);
-                explain.tell_findings(measure);
+                explain.verdict.tick(measure);
                 if measure.now == self.next_cut {
                     self.cut(self.next_cut);
                 }
@@ -129,19 +130,21 @@ impl Analysis {
         self.measure.judge_sleeps(true);
         self.measure.find_ongoing(true);
         self.explain.episodes(&mut self.measure);
+        self.explain.verdict.tell(true, &mut self.measure);
         let is_empty = |last: &Snapshot| {
             last.duration_ns == 0
                 && last.lost.total == 0
+                && last.interference.is_empty()
                 && last.devices.iter().all(|row| row.ops.is_empty())
         };
         self.cut(self.measure.now);
-        let Self { mut measure, explain, audit, .. } = self;
+        let Self { mut measure, mut explain, audit, .. } = self;
         measure.reports.pop_if(|last| matches!(last, Report::Interval(last) if is_empty(last)));
         measure.threads.settle_sleepers();
         let mut summary = measure.snapshot(Span::Total);
-        summary.interference = explain.blame.rows(Span::Total);
+        summary.interference = explain.verdict.news.interference(Span::Total);
         summary.diskstats = audit.as_deref().cloned();
-        summary.findings = explain.findings(&summary, &mut measure);
+        summary.findings = explain.verdict.summary(&summary, &mut measure);
         measure.reports.push(Report::Summary(Arc::new(summary)));
         measure.reports
     }
@@ -150,15 +153,15 @@ impl Analysis {
         let measure = &mut self.measure;
         measure.settle(at);
         if measure.counting {
-            let interference = self.explain.blame.rows(Span::Interval);
+            let interference = self.explain.verdict.news.interference(Span::Interval);
             let mut interval = Snapshot { interference, ..measure.snapshot(Span::Interval) };
             interval.items = measure.take_items(&interval);
             if self.extra == Some(Extra::Findings) {
-                interval.findings = self.explain.current(&interval, measure);
+                interval.findings = self.explain.verdict.current(&interval, measure);
             }
             measure.reports.push(Report::Interval(Arc::new(interval)));
         }
-        self.explain.blame.clear(Span::Interval);
+        self.explain.verdict.news.begin_interval();
         measure.begin_interval();
         self.next_cut = at.saturating_add(measure.run.interval.max(1));
     }

@@ -304,31 +304,15 @@ fn exited_threads_past_the_limit_share_a_row_and_nothing_is_lost() {
 }
 
 #[test]
-fn syncing_anothers_pages_is_not_waiting_behind_a_neighbour() {
-    for (flusher, expected) in [(None, true), (Some(ThreadId(3)), false)] {
-        let thread = ThreadId(3);
-        let mut events =
-            life(Request { flusher, bytes: 1 << 20, ..request(0, 1) }, [0, 0, 300]).to_vec();
-        events.extend(life(request(1, 3), [0, 0, 301]));
-        events.extend([
-            (0, Event::Sleep { thread, reason: Some(Reason::Disk), call: None }),
-            (302, Event::Wake { thread }),
-        ]);
-        let findings = &analyse(run(END), events, END).summary.findings;
-        assert_eq!(findings.iter().any(|finding| finding.kind == FindingKind::Neighbour), expected);
-    }
-}
-
-#[test]
-fn a_wait_that_is_a_sum_over_threads_is_called_so() {
-    for (threads, words) in
-        [(&[1][..], "t/1 lost 400 ns of"), (&[1, 2], "t/1 lost 800 ns over 2 threads")]
-    {
+fn a_wait_is_timed_by_the_clock_and_summed_over_threads() {
+    for threads in [&[1][..], &[1, 2]] {
         let sleep = |&id| {
             (0, Event::Sleep { thread: ThreadId(id), reason: Some(Reason::Disk), call: None })
         };
         let summary = analyse(run(END), threads.iter().map(sleep).collect(), END).summary;
-        assert!(summary.findings[0].text.starts_with(words), "{:?}", summary.findings);
+        let Finding { held_ns, lost_ns, text, .. } = &summary.findings[0];
+        assert_eq!([*held_ns, *lost_ns], [400, 400 * threads.len() as Nanos]);
+        assert!(text.starts_with("t/1 was held up for 400 ns"), "{text}");
     }
 }
 

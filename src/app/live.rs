@@ -11,6 +11,7 @@ use super::args::{DEFAULT_INTERVAL, DEFAULT_SLOW, LiveArgs};
 use super::command::{self, Spawned};
 use super::relay::relay;
 use super::signals::{self, catch_signals, interrupted};
+use super::stacking::Stackings;
 use super::titles::Titles;
 use super::{light, say};
 use crate::analysis::{Analysis, Extra};
@@ -46,6 +47,7 @@ pub struct Live {
     may_doze: bool,
     readings: Readings,
     titles: Option<Titles>,
+    stackings: Stackings,
     lost: PerLoss,
     /// Why capture has stopped.
     failure: Option<anyhow::Error>,
@@ -138,6 +140,7 @@ impl Attached {
             capture,
             analysis,
             titles: Titles::start(&run.filter),
+            stackings: Stackings::default(),
             run,
             child,
             watched,
@@ -289,15 +292,14 @@ impl Live {
         // When intervals have piled up, the rings come first; analysis cuts them all the same.
         let until = if now >= stop + interval { now.min(self.end) } else { now.min(stop) };
         let backlog = self.capture.backlog();
-        let pump = |mut emit: &mut Sink| match &mut self.titles {
-            None => self.capture.pump(until, emit),
-            Some(titles) => {
-                titles.refresh(self.reached, &mut emit);
-                self.capture.pump(until, &mut |at, event| {
-                    emit(at, event);
-                    titles.see(at, event, &mut emit);
-                })
-            }
+        let pump = |mut emit: &mut Sink| {
+            self.stackings.pass_on(self.reached, &mut emit);
+            self.titles.iter_mut().for_each(|titles| titles.refresh(self.reached, &mut emit));
+            self.capture.pump(until, &mut |at, event| {
+                emit(at, event);
+                self.stackings.see(event);
+                self.titles.iter_mut().for_each(|titles| titles.see(at, event, &mut emit));
+            })
         };
         self.reached = relay(backlog, pump, tap, &mut self.analysis)?;
         let mut emit = |at: Nanos, event: &Event| {

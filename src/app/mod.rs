@@ -21,6 +21,7 @@ mod relay;
 mod replay;
 mod report;
 mod signals;
+mod stacking;
 mod sweep;
 #[cfg(feature = "bench")]
 mod synthesize;

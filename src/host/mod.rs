@@ -13,5 +13,6 @@ pub mod mounts;
 pub mod namespaces;
 pub mod pcie;
 pub mod settings;
+pub mod stacking;
 pub mod titles;
 pub mod uevents;

@@ -98,6 +98,11 @@ impl CallKind {
         matches!(self, Fsync | Fdatasync | SyncFileRange | Syncfs | Sync | Msync)
     }
 
+    /// Whether it waits for pages to be written, whoever dirtied them.
+    pub fn awaits_writeback(self) -> bool {
+        self.is_sync() || self == Self::Umount
+    }
+
     pub fn is_metadata(self) -> bool {
         (Self::Stat..=Self::Umount).contains(&self)
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::{
     Audit, CallKind, Device, DeviceId, File, FileId, Hold, Loss, Name, Nanos, Note, NoteId, Op,
-    Origin, Reading, Reason, Reply, ReplySums, Site, Stack, StackId, Thread, ThreadId,
+    Origin, Reading, Reason, Reply, ReplySums, Site, Stack, StackId, Stacking, Thread, ThreadId,
 };
 
 /// Names a request while it is open. Slots are small numbers, and are reused.
@@ -38,6 +38,7 @@ pub enum Event {
     Device(Arc<Device>),
     /// The device was removed. Its open requests may still end.
     DeviceGone(DeviceId),
+    Stacking(DeviceId, Arc<Stacking>),
     Thread(Arc<Thread>),
     /// The thread ended. Requests, such as the writeback of its pages, may still name it.
     ThreadExit(ThreadId),

@@ -40,12 +40,6 @@ impl<K: Copy + Eq, V: Figures> Few<K, V> {
         self.first.iter().chain(&self.rest).copied()
     }
 
-    /// Starts to load the part that lies elsewhere.
-    #[inline]
-    pub fn prefetch(&self) {
-        self.rest.iter().take(2).for_each(super::prefetch);
-    }
-
     #[inline(never)]
     fn among_rest(&mut self, key: K) -> &mut V {
         let index = self.rest.iter().position(|it| it.0 == key).unwrap_or_else(|| {

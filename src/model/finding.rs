@@ -1,11 +1,11 @@
-//! Who lost how much time to what, and what to do about it. Field names are those of the JSON.
+//! Who was held up for how long by what, and what to do about it. Field names are those of the JSON.
 
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::kinds::kinds;
-use super::{Kind, Name, Nanos, Stall};
+use super::{Cause, Kind, Name, Nanos, Op, Stall};
 
 kinds! {
     /// The root cause.
@@ -27,33 +27,83 @@ kinds! {
         Stopped = "stopped",
         Backpressure = "backpressure",
         Peer = "peer",
+        Application = "application",
         Errors = "errors",
         Unknown = "unknown",
     }
 }
 
+impl FindingKind {
+    /// What a wait with this cause is, where no more is known.
+    pub fn of(cause: Cause) -> Self {
+        match cause {
+            Cause::Disk | Cause::Async => Self::Device,
+            Cause::CpuQueue => Self::Cpu,
+            _ => Self::from_name(cause.name()).unwrap_or(Self::Unknown),
+        }
+    }
+}
+
+kinds! {
+    Severity {
+        /// A fault, a limit or another party held the victim up, or it became much slower.
+        Incident = "incident",
+        /// Its own work is bound by this.
+        Bottleneck = "bottleneck",
+        Normal = "normal",
+    }
+}
+
+kinds! {
+    /// Narrows a finding's kind.
+    Detail {
+        Paused = "paused",
+        Slower = "slower",
+        Member = "member",
+        Full = "full",
+        Amplified = "amplified",
+        Cap = "cap",
+        Computing = "computing",
+        Waiting = "waiting",
+    }
+}
+
+/// One root over one stretch of time, with all whom it held up.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
+    /// 0 until it has been told.
+    pub id: u64,
+    pub severity: Severity,
+    pub open: bool,
     pub kind: FindingKind,
-    /// Narrows `kind`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub detail: Option<&'static str>,
+    pub detail: Option<Detail>,
     /// One short sentence. It may hold names from the system, as may `evidence` and `remedy`.
     pub text: String,
     /// The figures behind it.
     pub evidence: String,
     pub victim: Option<Victim>,
+    /// The other victims.
+    pub also: Vec<Victim>,
     pub culprit: Option<Blamed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replies: Option<VictimReplies>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests: Option<AwaitedRequests>,
+    /// A lock on the way from the victim to the root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lock: Option<LockOnTheWay>,
     /// The threads between them, those that passed on most of the wait first.
     pub through: Vec<Between>,
-    /// The sum over the victim's threads.
+    /// By the clock, however many of the victim's threads waited; and the sum over those.
+    pub held_ns: Nanos,
     pub lost_ns: Nanos,
     /// How many waits that was; for `errors`, how many requests.
     pub count: u64,
     pub from_ns: Nanos,
     pub to_ns: Nanos,
     pub certain: bool,
-    /// It is the victim's own work, or its usual rate, and no stall by something else.
+    /// It is no incident.
     pub steady: bool,
     pub remedy: Option<String>,
     /// Lines of shell that apply it. Outputs never wrap or shorten one.
@@ -61,19 +111,30 @@ pub struct Finding {
     /// The longest of those waits, however short, if the page or `top` asks.
     #[serde(skip)]
     pub example: Option<Arc<Stall>>,
+    /// It is told as the run ends, just before the summary.
+    #[serde(skip)]
+    pub is_last_word: bool,
 }
 
 impl Finding {
     /// One with no victim and no culprit.
     pub fn plain(kind: FindingKind, text: String, evidence: String, span: (Nanos, Nanos)) -> Self {
         Self {
+            id: 0,
+            severity: Severity::Normal,
+            open: false,
             kind,
             detail: None,
             text,
             evidence,
             victim: None,
+            also: Vec::new(),
             culprit: None,
+            replies: None,
+            requests: None,
+            lock: None,
             through: Vec::new(),
+            held_ns: 0,
             lost_ns: 0,
             count: 0,
             from_ns: span.0,
@@ -83,7 +144,12 @@ impl Finding {
             remedy: None,
             commands: Vec::new(),
             example: None,
+            is_last_word: false,
         }
+    }
+
+    pub fn with_severity(self, severity: Severity) -> Self {
+        Self { severity, steady: severity != Severity::Incident, ..self }
     }
 }
 
@@ -95,6 +161,34 @@ pub struct Victim {
     pub cgroup: Option<Name>,
     pub threads: usize,
     pub processes: usize,
+    pub held_ns: Nanos,
+}
+
+/// Those that the victim sent while it was held up.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct VictimReplies {
+    pub count: u64,
+    pub slow: u64,
+    /// The mean in the service's best stretch of time. `None` if it has had no better one.
+    pub usual_ns: Option<Nanos>,
+    pub worst_ns: Nanos,
+}
+
+/// The requests of the one operation that the victim waited for most, on the culprit's device.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct AwaitedRequests {
+    pub op: Op,
+    pub count: u64,
+    pub mean_ns: Nanos,
+    pub usual_ns: Option<Nanos>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct LockOnTheWay {
+    /// As in a chain.
+    pub lock: Option<Name>,
+    pub file: Option<Name>,
+    pub holder: Option<Between>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -120,6 +214,9 @@ pub struct Blamed {
     /// The NFS server, or the peer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Name>,
+    /// What it had of the device's or the CPU's time meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub percent: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

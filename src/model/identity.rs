@@ -43,6 +43,15 @@ pub struct Device {
     pub link: Option<PcieLink>,
 }
 
+/// What a device does with the devices below it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stacking {
+    /// The RAID level, or the device mapper's target: `raid1`, `thin-pool`.
+    pub kind: Name,
+    /// It is a pool that has run out of space.
+    pub is_full: bool,
+}
+
 /// The narrowest PCIe link between a device and the CPU.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PcieLink {

@@ -35,7 +35,7 @@ pub use columns::*;
 pub use counters::*;
 pub use event::*;
 pub use features::*;
-pub use few::{Few, Figures};
+pub use few::Few;
 pub use finding::*;
 pub use id_map::IdMap;
 pub use identity::*;
@@ -71,7 +71,7 @@ pub enum Report {
     SlowCall(Box<SlowCall>),
     Stall(Box<Stall>),
     SlowReply(Box<SlowReply>),
-    /// As it stands when it arises. The summary has it again, for the whole run.
+    /// An incident, as it stands when it opens or closes. The summary has it again.
     Finding(Box<Finding>),
     Interval(std::sync::Arc<Snapshot>),
     Summary(std::sync::Arc<Snapshot>),

@@ -325,7 +325,9 @@ impl Csv {
                 parts.into_iter().flatten().chain(&finding.commands).map(String::as_str),
             );
             let text = Some(Cell::new(&parts.join(" ")));
-            self.put(Row { finding: Some(finding.kind), text, ..row("finding") })?;
+            let (name, cause_ns) =
+                (Some(Cell::new(finding.severity.name())), Some(finding.held_ns));
+            self.put(Row { finding: Some(finding.kind), name, cause_ns, text, ..row("finding") })?;
         }
         Ok(())
     }

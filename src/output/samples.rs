@@ -424,13 +424,14 @@ pub fn whole(name: &str) -> Snapshot {
 }
 
 pub fn finding(name: &str) -> Finding {
-    let text = format!("{name}/4121 lost 948 ms of 1.00 s to a neighbour on sdb, backup/3501.");
+    let text = format!("{name}/4121 was held up for 948 ms by a neighbour on sdb, backup/3501.");
     let evidence = "backup/3501 took 95% of the device's time meanwhile.".into();
     Finding {
         lost_ns: 948 * MILLISECOND,
         count: 1,
-        steady: false,
+        held_ns: 948 * MILLISECOND,
         remedy: Some(format!("Move backup away from {name}.")),
         ..Finding::plain(FindingKind::Neighbour, text, evidence, (0, 948 * MILLISECOND))
     }
+    .with_severity(Severity::Incident)
 }

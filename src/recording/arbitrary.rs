@@ -113,6 +113,8 @@ fn event() -> impl Strategy<Value = Event> {
             |(id, kernel, user, truncated)| Event::Stack(id, Arc::new(Stack { kernel, user, truncated }))),
         1 => prop_oneof![
             device().prop_map(Event::DeviceGone),
+            (device(), name(), flag())
+                .prop_map(|(id, kind, is_full)| Event::Stacking(id, Arc::new(Stacking { kind, is_full }))),
             thread().prop_map(Event::ThreadExit),
             thread().prop_map(Event::ForgetThread),
             file().prop_map(Event::ForgetFile),

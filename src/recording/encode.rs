@@ -141,6 +141,7 @@ impl Encoder {
             | Event::ReplySums(_)
             | Event::OneWay(_)
             | Event::Unanswered(_)
+            | Event::Stacking(..)
             | Event::CallEnded(_) => self.in_tail(event),
         };
     }

@@ -13,7 +13,7 @@ use crate::track::Tracker;
 
 struct Definition {
     event: Event,
-    /// What has been said of it since, the latest of each kind: a device's removal, and a thread's
+    /// What has been said of it since, the latest of each kind: a device's stacking and removal, and a thread's
     /// site, title and exit.
     later: Vec<Event>,
     /// The latest batch that can be read without restating it once more.
@@ -73,7 +73,9 @@ impl Restater {
             Event::Thread(ref thread) => define(&mut self.threads, thread.id, event, batch),
             Event::File(ref file) => define(&mut self.files, file.id, event, batch),
             Event::Note(id, _) => define(&mut self.notes, id.0 % NOTES, event, batch),
-            Event::DeviceGone(id) => amend(self.devices.get_mut(&id), event),
+            Event::DeviceGone(id) | Event::Stacking(id, _) => {
+                amend(self.devices.get_mut(&id), event)
+            }
             Event::ThreadExit(id) | Event::Site(id, _) | Event::Title(id, _) => {
                 amend(self.threads.get_mut(&id), event)
             }
@@ -91,7 +93,9 @@ impl Restater {
             Event::File(ref file) => file.device.into_iter().for_each(|id| self.use_device(id)),
             // A reader that lacks its earlier definition would lack what was said of that.
             Event::Thread(ref thread) => self.use_thread(thread.id),
-            Event::DeviceGone(device) | Event::Totals { device, .. } => self.use_device(device),
+            Event::DeviceGone(device)
+            | Event::Stacking(device, _)
+            | Event::Totals { device, .. } => self.use_device(device),
             Event::Queued(Request { device, via, owner, flusher, file, .. }) => {
                 via.into_iter().chain([device]).for_each(|id| self.use_device(id));
                 owner.into_iter().chain(flusher).for_each(|id| self.use_thread(id));

@@ -71,6 +71,7 @@ pub mod tag {
     pub const REPLY_SUMS: u8 = 48;
     pub const ONE_WAY: u8 = 49;
     pub const UNANSWERED: u8 = 50;
+    pub const STACKING: u8 = 51;
     /// Added to a tag when the event has the time of the one before, which is then not stored.
     pub const SAME_TIME: u8 = 64;
 }

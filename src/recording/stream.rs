@@ -250,11 +250,12 @@ fn is_unknown(event: &Event) -> bool {
 }
 
 fn is_definition(event: &Event) -> bool {
-    use Event::{Device, DeviceGone, File, Note, Site, Thread, ThreadExit, Title};
+    use Event::{Device, DeviceGone, File, Note, Site, Stacking, Thread, ThreadExit, Title};
     matches!(
         event,
         Device(_)
             | DeviceGone(_)
+            | Stacking(..)
             | Thread(_)
             | ThreadExit(_)
             | File(_)

@@ -9,7 +9,7 @@ use super::columns::{Malformed, Parsed, narrow, require};
 use super::schema::{Kinds, MAX_TIME, listed, tag};
 use crate::model::{
     Awaits, DeviceId, Event, Evidence, FileId, Hold, Kind, MAX_SLOTS, Name, Nanos, Note, NoteId,
-    Reply, ReplySums, Share, Site, Slot, Sums, ThreadId, WakeKind, role_in,
+    Reply, ReplySums, Share, Site, Slot, Stacking, Sums, ThreadId, WakeKind, role_in,
 };
 
 /// Each is stored as its place in its list.
@@ -76,6 +76,11 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
                 put_text(fields, text);
             }
             Some(tag::NOTE)
+        }
+        Event::Stacking(id, ref layer) => {
+            fields.extend([id.0.into(), bits([layer.is_full])]);
+            put_text(fields, &Some(layer.kind.clone()));
+            Some(tag::STACKING)
         }
         Event::Title(id, ref title) => {
             fields.push(id.0.into());
@@ -267,6 +272,10 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
                 signal: it.added(Fields::text)?,
             }),
         ),
+        tag::STACKING => {
+            let (id, [is_full]) = (DeviceId(it.number()?), it.flags()?);
+            Event::Stacking(id, Arc::new(Stacking { kind: it.text()?.ok_or(Malformed)?, is_full }))
+        }
         // The first recorders kept free text.
         tag::TITLE => {
             Event::Title(it.thread()?, it.text()?.and_then(|text| role_in(&text)).map(Name::from))

@@ -117,6 +117,10 @@ impl<T> Threads<T> {
         self.all.prefetch(id);
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Tracked<T>> {
+        self.all.values()
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Tracked<T>> {
         self.all.values_mut()
     }

@@ -9,7 +9,7 @@ use crate::output::text::{markers, verdict};
 
 const TOO_WIDE: &str = "Widen the terminal to see the command.";
 
-/// The latest stall that is no longer current.
+/// The latest incident that is no longer current.
 fn earlier(view: &View) -> Option<&Finding> {
     let before = view.history.moments.range(..view.index()).rev();
     before.filter_map(|it| it.snapshot.findings.first()).find(|it| !it.steady)
@@ -21,10 +21,10 @@ pub fn write(page: &mut Page, view: &View, snapshot: &Snapshot, rows: usize) {
     let mut lines = Page::new(page.width.saturating_sub(2));
     match snapshot.findings.first() {
         None => {
-            lines.line(Tone::Strong.of(verdict::label("VERDICT") + "Too little was seen to tell."))
+            lines.line(Tone::Strong.of(verdict::label("UNKNOWN") + "Too little was seen to tell."))
         }
         Some(first) => {
-            verdict::headline(&mut lines, "VERDICT", first);
+            verdict::headline(&mut lines, &verdict::severity(first), first);
             match earlier(view).filter(|_| first.steady) {
                 Some(stall) => {
                     let text = format!("Until {}: {}", view.time(stall.to_ns, "%T"), stall.text);
@@ -77,11 +77,10 @@ pub fn time_lost(page: &mut Page, snapshot: &Snapshot) {
 pub fn sheet(page: &mut Page, view: &View) {
     let current = view.moment().map_or(&[][..], |it| &it.snapshot.findings);
     let is_calm = current.first().is_none_or(|it| it.steady);
-    let words = ["VERDICT"].into_iter().chain(std::iter::repeat("also"));
-    let earlier = earlier(view).filter(|_| is_calm).map(|it| (it, "earlier"));
-    for (finding, word) in current.iter().zip(words).chain(earlier) {
+    let earlier = earlier(view).filter(|_| is_calm).map(|it| (it, "earlier".into()));
+    for (finding, word) in current.iter().map(|it| (it, verdict::severity(it))).chain(earlier) {
         page.gap();
-        verdict::block(page, word, finding, |offset| view.time(offset, "%T%.3f"));
+        verdict::block(page, &word, finding, |offset| view.time(offset, "%T%.3f"));
         // The screen would cut it.
         for line in page.lines.iter_mut().filter(|line| line.width() > page.width) {
             *line = Tone::Faint.of(verdict::label("") + TOO_WIDE).fit(page.width);

@@ -82,7 +82,11 @@ impl Account {
             _ if stray > held * TOLERANCE => {
                 return Err(format!("something else cost the clients {stray:.2} s"));
             }
-            _ => (held > 0.0).then_some(Root { held_ns: Some((held * 1e9) as u64), ..root }),
+            _ => (held > 0.0).then_some(Root {
+                held_ns: Some((held * 1e9) as u64),
+                busy_ns: Some((taken * 1e9) as u64),
+                ..root
+            }),
         };
         Ok(Outcome { truth: Truth { root, ..self.staged.clone() }, contrast })
     }

@@ -119,6 +119,7 @@ fn staged(plan: &Plan, rig: &Rig) -> Root {
         involved,
         pids: Default::default(),
         held_ns: None,
+        busy_ns: None,
         is_io: trouble.is_io,
         may_be_steady: trouble.is_own
             || plan.onset == Onset::Before && trouble.culprit == Culprit::Disk,

@@ -5,9 +5,12 @@
 
 use rustc_hash::FxHashSet;
 
-use super::culprits::{self, Answer, Question};
+use super::clock::During;
+use super::culprits::{self, Judged, Question};
+use super::rules::{NOTABLE, is_most, share};
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::history::{Facts, Stretch};
+use crate::analysis::measure::thread::Account;
 use crate::model::{
     CallKind, Cause, Causes, Chain, DeviceId, FileId, Link, Nanos, Note, NoteId, Op, Root, ThreadId,
 };
@@ -47,8 +50,8 @@ impl Trail {
         }
     }
 
-    pub fn chain(&self, measure: &Measure) -> Chain {
-        let mut links = Vec::from_iter(self.steps.iter().map(|step| link(step, measure)));
+    pub fn chain(&self, judged: &mut Judged, measure: &Measure) -> Chain {
+        let mut links = Vec::from_iter(self.steps.iter().map(|step| link(step, judged, measure)));
         for (link, next) in links.iter_mut().zip(&self.steps[1..]) {
             if link.holder.is_some() {
                 link.holder = measure.threads.who(Some(next.thread));
@@ -104,7 +107,7 @@ fn next(
         .is_some_and(|it| it.from <= from);
     match cause {
         Cause::Thread | Cause::Lock | Cause::Other | Cause::RemoteFs => {}
-        Cause::Backpressure | Cause::Peer => {}
+        Cause::Backpressure | Cause::Peer | Cause::Journal => {}
         Cause::Idle if is_fellow && !is_open => {}
         // A program such as flock(1) holds a lock for its child.
         Cause::Idle if facts.call == Some(CallKind::Wait) => {}
@@ -114,7 +117,12 @@ fn next(
         }
         _ => return Err(None),
     }
-    let thread = facts.by.get(ThreadId).filter(|_| measure.run.features.why).ok_or(None)?;
+    let committer = || {
+        let device = (cause == Cause::Journal).then(|| device_of(&step.stretch, measure))??;
+        threads.book.throttled.get(&measure.devices.whole(device)).copied()
+    };
+    let waker = facts.by.get(ThreadId).filter(|_| measure.run.features.why);
+    let thread = waker.or_else(committer).ok_or(None)?;
     if thread == step.thread || seen.contains(&thread) {
         return Err(Some(Root::Cycle));
     }
@@ -133,17 +141,25 @@ fn next(
     let at_ease = [Cause::Idle, Cause::Running].into_iter().max_by_key(|&it| causes[it]);
     let chosen = match cause {
         Cause::Thread => causes.worst(),
-        _ if held >= ns / 2 => causes.worst(),
+        // That a commit waits for its own device is no news.
+        Cause::Journal => causes
+            .worst()
+            .filter(|&it| !it.is_on_device() && it != Cause::Other && is_most(causes[it], ns)),
+        _ if is_most(held, ns) => causes.worst(),
         Cause::Lock | Cause::Idle | Cause::Backpressure | Cause::Peer
-            if is_program && causes.total() >= ns / 2 =>
+            if is_program && is_most(causes.total(), ns) =>
         {
             at_ease.filter(|&it| causes[it] > held).or(causes.worst())
         }
         _ => None,
     };
-    let chosen = chosen.ok_or(None)?;
+    chosen.and_then(|chosen| step_of(other, (from, to), chosen)).ok_or(None)
+}
+
+/// A thread's time with one cause.
+pub fn step_of(other: &Account, (from, to): During, chosen: Cause) -> Option<Step> {
     let parts = || other.course.between(from, to).map(|(it, _)| it).filter(|it| it.cause == chosen);
-    let longest = parts().max_by_key(|part| part.ns).ok_or(None)?;
+    let longest = parts().max_by_key(|part| part.ns)?;
     // Those that led to another thread or disk must not be put down to this one's.
     let alike = parts().filter(|part| match chosen.is_on_device() {
         true => part.facts.place == longest.facts.place,
@@ -155,7 +171,7 @@ fn next(
         ns: sum.ns + part.ns,
         ..sum
     });
-    Ok(Step { thread, stretch })
+    Some(Step { thread: other.id, stretch })
 }
 
 fn root_of(stretch: &Stretch, measure: &Measure) -> Root {
@@ -188,10 +204,7 @@ pub fn device_of(stretch: &Stretch, measure: &Measure) -> Option<DeviceId> {
     let named = measure.note(facts.note.get(NoteId)).and_then(|note| note.device);
     let files = [facts.subject, facts.file].map(|id| measure.files.get(id.get(FileId)));
     let of_file = || files.iter().flatten().find_map(|file| file.device);
-    let is_in_use = |&id: &DeviceId| {
-        measure.devices.get(id).is_some_and(|it| it.last_done >= from || it.depth.value() > 0)
-    };
-    let latest = || facts.place.get(DeviceId).filter(is_in_use);
+    let latest = || facts.place.get(DeviceId).filter(|&id| measure.devices.was_busy(id, from));
     match cause {
         Cause::Swap => latest(),
         Cause::Memory => files[0].and_then(|file| file.device),
@@ -205,7 +218,7 @@ pub fn device_of(stretch: &Stretch, measure: &Measure) -> Option<DeviceId> {
 pub fn flushed(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)> {
     let Stretch { from, to, cause, facts, .. } = step.stretch;
     let function = measure.note(facts.note.get(NoteId)).and_then(|it| it.function.as_deref());
-    let awaits_flusher = facts.call.is_some_and(|it| it.is_sync() || it == CallKind::Umount)
+    let awaits_flusher = facts.call.is_some_and(CallKind::awaits_writeback)
         || function == Some("wb_wait_for_completion");
     if cause != Cause::Other || !(awaits_flusher || measure.run.features.reasons_only) {
         return None;
@@ -220,10 +233,10 @@ pub fn flushed(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)> {
         let served = measure.history.between(disk, (from, to)).into_iter().flat_map(|it| it.0);
         let waited_for = served.filter(|it| facts.call.is_some() || is_its(it.owner));
         let writes = waited_for.filter(|it| it.op != Op::Read);
-        (writes.map(|it| it.turn.taken + it.turn.excess).sum::<Nanos>(), disk)
+        (writes.map(|it| it.taken).sum::<Nanos>(), disk)
     };
     let (busy, disk) = measure.history.disks().map(writing).max()?;
-    (busy >= (to - from) / 5 * 4).then_some((disk, facts.call != Some(CallKind::Sync)))
+    (share(busy, to - from) >= 1.0 - NOTABLE).then_some((disk, facts.call != Some(CallKind::Sync)))
 }
 
 /// What to ask of `device` about a step.
@@ -235,18 +248,18 @@ pub fn question<'a>(step: &Step, device: DeviceId, measure: &'a Measure) -> Opti
         waiter: measure.threads.get(Some(step.thread))?,
         call: facts.call,
         file: facts.subject.get(FileId).or(facts.file.get(FileId)),
-        in_journal: cause == Cause::Journal,
+        cause,
     })
 }
 
 /// The names that go with a stretch's cause.
 pub fn note_of(stretch: &Stretch, measure: &Measure) -> Note {
     let note = measure.note(stretch.facts.note.get(NoteId)).cloned().unwrap_or_default();
-    let is_futex = stretch.cause == Cause::Lock && stretch.facts.call == Some(CallKind::Futex);
+    let is_futex = stretch.is_for_lock() && stretch.facts.call == Some(CallKind::Futex);
     Note { lock: note.lock.or(is_futex.then(|| "futex".into())), ..note }
 }
 
-fn link(step: &Step, measure: &Measure) -> Link {
+fn link(step: &Step, judged: &mut Judged, measure: &Measure) -> Link {
     let Stretch { from, to, ns, cause, facts, .. } = step.stretch;
     let (threads, during) = (&measure.threads, (from, to));
     let (by, device) = (facts.by.get(ThreadId), device_of(&step.stretch, measure));
@@ -254,7 +267,7 @@ fn link(step: &Step, measure: &Measure) -> Link {
     let program = threads.info(by).filter(|thread| !thread.kernel).and(threads.who(by));
     let is_fuse = note.filesystem.as_ref().is_some_and(|it| it.starts_with("fuse"));
     let asked = device.filter(|_| cause.is_on_device()).and_then(|it| question(step, it, measure));
-    let served = asked.map(|it| culprits::on_disk(&it, measure));
+    let served = asked.map(|it| culprits::on_disk(&it, judged, measure));
     let cpu = facts.place.get(|cpu| cpu).filter(|_| cause == Cause::CpuQueue);
     Link {
         who: threads.who(Some(step.thread)).unwrap_or_default(),
@@ -272,9 +285,9 @@ fn link(step: &Step, measure: &Measure) -> Link {
         peer: program.clone().filter(|_| cause == Cause::Peer),
         daemon: program.filter(|_| is_fuse),
         served_ns: served.as_ref().map(|it| it.ns),
-        culprits: served.map(Answer::culprits).unwrap_or_default(),
+        culprits: served.map(|served| served.culprits).unwrap_or_default(),
         rivals: cpu
-            .map(|cpu| culprits::listed(culprits::on_cpu(cpu, during, step.thread, measure)))
+            .map(|cpu| culprits::rivals(cpu, during, step.thread, measure))
             .unwrap_or_default(),
     }
 }

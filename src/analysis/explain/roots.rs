@@ -1,338 +1,330 @@
-//! Enters each wait in the case of its victim and its root, and each failed request too.
+//! Enters each wait under the root of its chain; and so each late reply and each failed request.
 
-use super::cases::{Case, Cases, Key, Party, Source};
+use std::sync::Arc;
+
 use super::chains::{self, Step, Trail, device_of};
-use super::culprits::{self, Answer};
-use super::stalls;
+use super::clock::During;
+use super::culprits;
+use super::rules::{COMPUTING, is_most, share};
+use super::servers::{self, Delay};
+use super::waits::{KeptWaiting, Party, Path, Series, Service, Source, Wait, Waits};
 use crate::analysis::measure::course::Episode;
 use crate::analysis::measure::history::Stretch;
 use crate::analysis::measure::thread::Account;
-use crate::analysis::measure::{Failure, Measure};
+use crate::analysis::measure::windows::{Sum, Timings};
+use crate::analysis::measure::{Failure, LateReply, Measure};
 use crate::model::{
-    Between, CallKind, Cause, DeviceId, FileId, FindingKind, MILLISECOND, Nanos, Note, NoteId, Op,
-    Root, Thread, ThreadId,
+    CallKind, Cause, DeviceId, FileId, FindingKind as Kind, LONG_WAIT, LockOnTheWay, MILLISECOND,
+    Nanos, Note, Root, SECOND, Stall, ThreadId,
 };
 
-/// A thread that has not slept for this long wants all the CPU that it can get.
-const COMPUTING: Nanos = 200 * MILLISECOND;
-/// A healthy disk can take this long for a request that it finds hard.
-const SLIGHT: Nanos = 20 * MILLISECOND;
-/// The name of a culprit that is the filesystem, trimming what was deleted.
-const DISCARDS: &str = "(discards)";
+/// Where a chain ends, as the verdict needs it.
+struct Ending<'a> {
+    source: Source,
+    path: Path,
+    /// The last thread that waited.
+    waiter: &'a Account,
+    taken: f64,
+}
 
-/// A wait on its way into the cases.
-pub struct Wait<'a> {
+fn process(state: &Account) -> Party {
+    Party::process(state.service, &state.thread)
+}
+
+fn series<'a>(waits: &'a mut Waits, victim: &Account, source: Source) -> &'a mut Series {
+    waits.0.entry((Service::of(victim), source)).or_default()
+}
+
+/// `None` if nobody was waiting for anything.
+fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<Ending<'a>> {
+    let (steps, threads) = (&trail.steps, &measure.threads);
+    let last = steps.last()?;
+    let is_for_another =
+        |step: &Step| matches!(step.stretch.cause, Cause::Lock | Cause::Backpressure | Cause::Peer);
+    // The step that the root is named after.
+    let at = match last.stretch.cause {
+        _ if trail.root == Root::Cycle => steps.iter().position(is_for_another),
+        Cause::Running | Cause::Idle => steps.iter().rposition(is_for_another),
+        // The parent of a vfork waits for its child.
+        Cause::Other if last.stretch.facts.call == Some(CallKind::Fork) => return None,
+        _ => Some(steps.len() - 1),
+    };
+    let at = at.or(matches!(trail.root, Root::Unknown | Root::Cycle).then_some(steps.len() - 1))?;
+    let (step, Stretch { cause, facts, .. }) = (&steps[at], steps[at].stretch);
+    let (waiter, note) = (threads.get(Some(step.thread))?, chains::note_of(&step.stretch, measure));
+    let program = |id| threads.get(id).filter(|state| !state.thread.kernel);
+    let (other, flushed) = (program(facts.by.get(ThreadId)), chains::flushed(step, measure));
+    let kind = match cause {
+        _ if flushed.is_some() => Kind::Device,
+        Cause::Dirty if trail.root == Root::Limit => Kind::IoLimit,
+        _ => Kind::of(cause),
+    };
+    let between = |step: &Step| Some(Party::thread(threads.get(Some(step.thread))?).who);
+    let mut path = Path {
+        through: steps[1..=at].iter().filter_map(between).collect(),
+        lock: lock_on_the_way(&steps[..=at], measure),
+        call: facts.call.filter(|&call| call != CallKind::Other),
+        file: measure.files.path(facts.file.get(FileId)),
+        subject: measure.files.path(facts.subject.get(FileId)),
+        device: flushed.map(|(device, _)| device).or(device_of(&step.stretch, measure)),
+        note: Note { function: note.function.clone().filter(|_| kind == Kind::Unknown), ..note },
+        is_direct: waiter.service == victim.service || waiter.thread.kernel,
+        is_follower: waiter.service == victim.service && waiter.id != victim.id,
+        ..Path::new(kind, trail.root)
+    };
+    let (mut source, mut taken) =
+        (Source { note: Note { limit: None, ..path.note.clone() }, ..Source::new(kind) }, 0.0);
+    let is_seen_to_end = matches!(trail.root, Root::Running | Root::Idle | Root::Cycle);
+    match kind {
+        Kind::Device | Kind::Journal | Kind::Dirty => {
+            path.is_doubtful = path.device.is_none() || flushed.is_some_and(|(_, guess)| guess);
+            let device = path.device.map(|device| measure.devices.whole(device));
+            source = Source { device, ..Source::new(Kind::Device) };
+        }
+        Kind::Cpu => taken = blame_rival(step, waiter, &mut path, measure),
+        Kind::Lock => {
+            let end = steps[at + 1..].last().filter(|_| trail.root != Root::Cycle);
+            let holder = end.map_or(other, |end| program(Some(end.thread)));
+            (path.culprit, path.is_doubtful) =
+                (holder.map(|it| Party::thread(it)), !is_seen_to_end);
+            source.file = path.subject.clone().or(path.file.clone());
+            // That a process waits for its own file lock says nothing of why.
+            if !is_seen_to_end
+                && holder.is_some_and(|it| it.process == waiter.process)
+                && matches!(path.call, Some(CallKind::Flock | CallKind::Fcntl))
+            {
+                path.kind = Kind::Unknown;
+            }
+            source.party = holder.filter(|_| source.file.is_none()).map_or(0, |it| it.service);
+        }
+        Kind::Peer | Kind::Backpressure => {
+            (path.culprit, path.is_doubtful) = (other.map(|it| process(it)), other.is_none());
+            path.is_routine = !steps[0].stretch.holds_up();
+            source.party = other.map_or(0, |other| other.service);
+        }
+        Kind::RemoteFs => {
+            let is_fuse = path.note.filesystem.as_ref().is_some_and(|it| it.starts_with("fuse"));
+            path.culprit = other.filter(|_| is_fuse).map(|it| process(it));
+            path.is_unanswered = threads.book.was_silent(&step.stretch);
+        }
+        Kind::Stopped => {
+            path.culprit = other.map(|it| process(it));
+            // A job that was stopped from its terminal is where its user wants it.
+            path.is_routine =
+                at == 0 && path.note.signal.as_deref().is_some_and(|it| it != "SIGSTOP");
+            if let Some(remote) = steps.iter().rfind(|it| it.stretch.cause == Cause::RemoteFs) {
+                let Note { mount, filesystem, .. } = chains::note_of(&remote.stretch, measure);
+                (path.kind, path.is_unanswered) = (Kind::RemoteFs, true);
+                (path.note.mount, path.note.filesystem) = (mount, filesystem);
+                path.culprit = Some(process(waiter));
+            }
+        }
+        // Reclaim and swapping have one root.
+        Kind::Swap => source.kind = Kind::Memory,
+        Kind::Unknown => path.is_doubtful = true,
+        _ => {}
+    }
+    Some(Ending { source, path, waiter, taken })
+}
+
+/// The last lock that a thread waited for before the last of these steps.
+fn lock_on_the_way(steps: &[Step], measure: &Measure) -> Option<LockOnTheWay> {
+    let [waiter, holder] =
+        steps.array_windows().rfind(|[waiter, _]| waiter.stretch.is_for_lock())?;
+    let (facts, note) = (waiter.stretch.facts, chains::note_of(&waiter.stretch, measure));
+    Some(LockOnTheWay {
+        lock: note.lock,
+        file: measure.files.path(facts.subject.get(FileId).or(facts.file.get(FileId))),
+        holder: measure.threads.get(Some(holder.thread)).map(|state| Party::thread(state).who),
+    })
+}
+
+/// Returns the share of the wait in which the culprit had the CPU.
+fn blame_rival(step: &Step, waiter: &Account, path: &mut Path, measure: &Measure) -> f64 {
+    let Stretch { from, to, ns, facts, .. } = step.stretch;
+    let cpu = facts.place.get(|cpu| cpu);
+    let rivals =
+        cpu.map_or(Vec::new(), |cpu| culprits::on_cpu(cpu, (from, to), step.thread, measure));
+    let is_other =
+        |rival: &Account| rival.program != waiter.program && rival.process != waiter.process;
+    let time = |counts: &dyn Fn(&Account) -> bool| -> Nanos {
+        rivals.iter().filter(|(rival, _)| counts(rival)).map(|(_, ns)| ns).sum()
+    };
+    let (all, top) = (time(&|_| true), rivals.iter().find(|(rival, _)| is_other(rival)));
+    let top = top.map(|&(rival, _)| rival).filter(|_| is_most(time(&is_other), ns));
+    path.is_doubtful = !is_most(all, ns);
+    path.culprit = top.map(process);
+    // Whoever takes all the CPU that there is must share it. A filter may still ask about that one.
+    let is_greedy = waiter.course.ran.is_none_or(|ran| ran >= COMPUTING)
+        && !measure.threads.processes.server(waiter.process).has_replied;
+    path.is_routine = top.is_none_or(|top| {
+        top.service == waiter.service || is_greedy && (top.selected || !waiter.selected)
+    });
+    top.map_or(0.0, |top| share(time(&|rival| rival.program == top.program), ns))
+}
+
+/// A wait for a server goes on with what kept that server from answering.
+fn through_server<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<Ending<'a>> {
+    let mut found = ending(trail, victim, measure)?;
+    let asked = trail.steps.iter().rposition(|step| step.stretch.cause == Cause::Peer);
+    let Some(at) = asked.filter(|_| found.path.kind == Kind::Peer) else { return Some(found) };
+    let Stretch { from, to, facts, .. } = trail.steps[at].stretch;
+    match facts.by.get(ThreadId).and_then(|server| servers::delay(server, (from, to), measure)) {
+        Some(Delay::Held(step)) => {
+            let mut rest = Trail::new(step, measure);
+            rest.steps.splice(..0, trail.steps[..=at].iter().copied());
+            return ending(&rest, victim, measure).or(Some(found));
+        }
+        Some(Delay::Computing(_)) => found.path.end = Root::Running,
+        _ => {}
+    }
+    Some(found)
+}
+
+/// A wait that has been followed.
+pub struct Followed<'a> {
     pub episode: &'a Episode,
-    pub trail: &'a Trail,
+    pub trail: Trail,
     pub victim: &'a Account,
     /// The share of it that the filters on requests select.
     pub selected: f64,
-    pub measure: &'a Measure,
 }
 
-fn party(thread: &Thread) -> Party {
-    Party { cgroup: thread.cgroup.clone(), comm: thread.process_comm.clone() }
-}
-
-fn between(thread: &Thread) -> Between {
-    Between { pid: thread.process.pid, tid: thread.tid, comm: thread.comm.clone() }
-}
-
-fn process(thread: &Thread) -> Between {
-    Between { pid: thread.process.pid, tid: None, comm: thread.process_comm.clone() }
-}
-
-fn add_victim(case: &mut Case, thread: &Thread, amount: u64) {
-    case.threads.add(thread.id, amount);
-    case.processes.add(process(thread), amount);
-}
-
-impl Wait<'_> {
-    /// Returns the device that it waited for.
-    pub fn enter(&self, cases: &mut Cases) -> Option<DeviceId> {
-        let (steps, measure) = (&self.trail.steps, self.measure);
-        let last = steps.last()?;
-        let Stretch { cause, facts, .. } = last.stretch;
-        let note = measure.note(facts.note.get(NoteId)).cloned().unwrap_or_default();
-        let device = device_of(&last.stretch, measure);
-        if let Some((device, is_guess)) = chains::flushed(last, measure) {
-            return self.on_device(cases, last, Some(device), is_guess);
-        }
-        let is_for_another = |step: &Step| {
-            matches!(step.stretch.cause, Cause::Lock | Cause::Backpressure | Cause::Peer)
-        };
-        let kind = match cause {
-            _ if self.trail.root == Root::Cycle
-                && let Some(at) = steps.iter().position(|it| it.stretch.cause == Cause::Lock) =>
-            {
-                return self.on_lock(cases, at).and(None);
-            }
-            Cause::Running | Cause::Idle | Cause::Lock | Cause::Backpressure | Cause::Peer => {
-                match steps.iter().rposition(is_for_another) {
-                    Some(at) if steps[at].stretch.cause == Cause::Lock => {
-                        return self.on_lock(cases, at).and(None);
-                    }
-                    Some(at) => return self.on_other_end(cases, at).and(None),
-                    None if self.trail.root == Root::Unknown => FindingKind::Unknown,
-                    None => return None,
-                }
-            }
-            Cause::CpuQueue => return self.on_cpu(cases, last).and(None),
-            Cause::Dirty if self.trail.root == Root::Limit => FindingKind::IoLimit,
-            _ if cause.is_on_device() => return self.on_device(cases, last, device, false),
-            // The parent of a vfork waits for its child.
-            Cause::Other if facts.call == Some(CallKind::Fork) => return None,
-            Cause::Stopped => FindingKind::Stopped,
-            Cause::Frozen => FindingKind::Frozen,
-            Cause::IoLimit => FindingKind::IoLimit,
-            Cause::CpuLimit => FindingKind::CpuLimit,
-            Cause::Memory => FindingKind::Memory,
-            Cause::Swap => FindingKind::Swap,
-            Cause::RemoteFs => FindingKind::RemoteFs,
-            _ => FindingKind::Unknown,
-        };
-        let is_fuse = note.filesystem.as_ref().is_some_and(|it| it.starts_with("fuse"));
-        let function = note.function.clone().filter(|_| kind == FindingKind::Unknown);
-        // A job that was stopped from its terminal is where its user wants it.
-        let steady = steps.len() == 1 && note.signal.as_deref().is_some_and(|it| it != "SIGSTOP");
-        let source = Source { steady, note: Note { function, ..note }, ..Source::new(kind) };
-        let (case, lost) = self.case(cases, source, 1.0, steps.len())?;
-        case.devices.add_any(device, lost);
-        case.files.add_any(measure.files.path(facts.subject.get(FileId)), lost);
-        let is_named = |it: &&Thread| (is_fuse || cause == Cause::Stopped) && !it.kernel;
-        case.culprits.add_any(
-            measure.threads.info(facts.by.get(ThreadId)).filter(is_named).map(process),
-            lost,
-        );
-        if cause == Cause::RemoteFs && measure.threads.book.was_silent(&last.stretch) {
-            case.unanswered += lost;
-        }
-        device
-    }
-
-    /// Adds `share` of the wait. The first `steps` are the victim's, and those between.
-    fn case<'c>(
+impl Followed<'_> {
+    /// Enters the part after `since`, and returns the device that it waited for.
+    pub fn enter(
         &self,
-        cases: &'c mut Cases,
-        source: Source,
-        share: f64,
-        steps: usize,
-    ) -> Option<(&'c mut Case, Nanos)> {
-        let Self { episode, trail, victim, selected, measure } = *self;
-        let (from, to) = episode.during;
-        // What lies before the part that is asked about does not count.
-        let before = measure.run.from.saturating_sub(from);
-        let weight = if before > 0 {
-            episode.weight.ns.min(to.saturating_sub(from + before))
-        } else {
-            episode.weight.ns
-        };
-        let lost = Some((weight as f64 * share * selected) as Nanos).filter(|&lost| lost > 0)?;
-        let key = Key { victim: party(&victim.thread), is_offspring: !victim.selected, source };
-        let case = cases.entry(key);
-        // The part before a gap has been counted as a wait.
-        let earlier = (stalls::stalled_earlier(episode) as f64 * share * selected) as Nanos;
-        case.add(
-            lost,
-            if earlier > 0 { 0 } else { episode.weight.count.into() },
-            (from + before, to),
-        );
-        let length = lost.min(to - from) + earlier;
-        case.longest = case.longest.max(length);
-        case.lasts |= episode.ongoing;
-        if measure.gives_examples && case.wants_example(length) {
-            let stall = stalls::of(episode, trail, victim, measure);
-            case.example = Some((length, stall.into()));
-        }
-        add_victim(case, &victim.thread, lost);
-        for step in &trail.steps[1..steps] {
-            case.through.add_any(measure.threads.info(Some(step.thread)).map(between), lost);
-        }
-        let facts = trail.steps[steps - 1].stretch.facts;
-        let file = measure.files.path(facts.file.get(FileId));
-        case.calls
-            .add_any(facts.call.filter(|&it| it != CallKind::Other).map(|it| (it, file)), lost);
-        Some((case, lost))
-    }
-
-    /// `at` is the step that waited for the lock.
-    fn on_lock(&self, cases: &mut Cases, at: usize) -> Option<()> {
-        let (steps, measure, root) = (&self.trail.steps, self.measure, self.trail.root);
-        let facts = steps[at].stretch.facts;
-        let last = steps[at + 1..].last().filter(|_| root != Root::Cycle);
-        let holder = last.map(|it| it.thread).or(facts.by.get(ThreadId));
-        let holder = measure.threads.info(holder).filter(|it| !it.kernel);
-        let source = Source {
-            note: Note { function: None, ..chains::note_of(&steps[at].stretch, measure) },
-            culprit: holder.map(party),
-            ..Source::new(FindingKind::Lock)
-        };
-        let is_sure = matches!(root, Root::Running | Root::Idle | Root::Cycle);
-        let (case, lost) = self.case(cases, source, 1.0, at + 1)?;
-        case.doubtful += if is_sure { 0 } else { lost };
-        case.culprits.add_any(holder.map(between), lost);
-        let file = facts.subject.get(FileId).or(facts.file.get(FileId));
-        case.files.add_any(measure.files.path(file), lost);
-        case.roots.add(root, lost);
-        Some(())
-    }
-
-    /// `at` is the step that waited for a reader or an answer.
-    fn on_other_end(&self, cases: &mut Cases, at: usize) -> Option<()> {
-        let (stretch, measure, root) =
-            (&self.trail.steps[at].stretch, self.measure, self.trail.root);
-        let other = measure.threads.info(stretch.facts.by.get(ThreadId));
-        let kind = if stretch.cause == Cause::Peer {
-            FindingKind::Peer
-        } else {
-            FindingKind::Backpressure
-        };
-        let source = Source {
-            steady: !self.trail.steps[0].stretch.holds_up(),
-            note: chains::note_of(stretch, measure),
-            culprit: other.map(party),
-            ..Source::new(kind)
-        };
-        let (case, lost) = self.case(cases, source, 1.0, at + 1)?;
-        case.doubtful += if other.is_none() { lost } else { 0 };
-        case.culprits.add_any(other.map(process), lost);
-        case.roots.add(root, lost);
-        Some(())
-    }
-
-    fn on_cpu(&self, cases: &mut Cases, step: &Step) -> Option<()> {
-        let Stretch { from, to, ns, facts, .. } = step.stretch;
-        let waiter = self.measure.threads.get(Some(step.thread))?;
-        let cpu = facts.place.get(|cpu| cpu);
-        let mut rivals = cpu
-            .map_or(Vec::new(), |cpu| culprits::on_cpu(cpu, (from, to), step.thread, self.measure));
-        let all: Nanos = rivals.iter().map(|(rival, _)| rival.cpu_ns).sum();
-        let pid = waiter.thread.process.pid;
-        rivals.retain(|(it, family)| *family != waiter.family && (it.pid != pid || pid.is_none()));
-        let others: Nanos = rivals.iter().map(|(rival, _)| rival.cpu_ns).sum();
-        let top = rivals.first().filter(|_| others >= all.max(ns) / 2);
-        let culprit = top.map(|(it, _)| Party { cgroup: it.cgroup.clone(), comm: it.comm.clone() });
-        let source = Source {
-            steady: top.is_none(),
-            culprit: culprit.clone(),
-            ..Source::new(FindingKind::Cpu)
-        };
-        let (case, lost) = self.case(cases, source, 1.0, self.trail.steps.len())?;
-        case.doubtful += if all < ns / 2 { lost } else { 0 };
-        case.bulk += if waiter.course.woke.is_none_or(|woke| from.saturating_sub(woke) > COMPUTING)
-        {
-            lost
-        } else {
-            0
-        };
-        case.taken.1 += lost;
-        for (rival, _) in rivals {
-            if culprit.as_ref().is_some_and(|it| it.comm == rival.comm && it.cgroup == rival.cgroup)
-            {
-                let taken = scaled(lost, rival.cpu_ns, all.max(ns));
-                case.taken.0 += taken;
-                case.culprits.add(Between { pid: rival.pid, tid: None, comm: rival.comm }, taken);
-            }
-        }
-        Some(())
-    }
-
-    fn on_device(
-        &self,
-        cases: &mut Cases,
-        step: &Step,
-        device: Option<DeviceId>,
-        is_guess: bool,
+        waits: &mut Waits,
+        since: Nanos,
+        example: impl FnOnce() -> Box<Stall>,
+        measure: &Measure,
     ) -> Option<DeviceId> {
-        let (measure, steps, cause) = (self.measure, self.trail.steps.len(), step.stretch.cause);
-        let question = device.and_then(|device| chains::question(step, device, measure));
-        let answer = question.map(|it| culprits::on_disk(&it, measure)).unwrap_or_default();
-        let is_covered = answer.own.latency >= step.stretch.ns / 2;
-        // Partitions, and a volume with one disk under it, go by that disk.
-        let disk = device.map(|device| match measure.devices.bottom(device)[..] {
-            [disk] if is_covered || answer.own_count == 0 || answer.behind >= 0.5 => disk,
-            _ => measure.devices.get(device).and_then(|it| it.device.disk).unwrap_or(device),
-        });
-        let mut add = |source, share, finish: &dyn Fn(&mut Case, Nanos)| {
-            let Some((case, lost)) = self.case(cases, source, share, steps) else { return };
-            let times = u64::from(self.episode.weight.count);
-            case.requests.latency += answer.own.latency * times;
-            case.requests.due += answer.own.due * times;
-            case.requests.count += u64::from(answer.own_count) * times;
-            case.doubtful += if is_guess || disk.is_none() { lost } else { 0 };
-            finish(case, lost);
-        };
-        let mut rest = 1.0;
-        if let Some((layer, is_silent)) = answer.slow_layer.filter(|_| answer.slowed >= 0.5) {
-            rest -= answer.slowed;
-            let source = Source { device: Some(layer), ..Source::new(FindingKind::Device) };
-            add(source, answer.slowed, &|case, lost| {
-                case.is_silent |= is_silent && !self.episode.is_interrupted;
-                let is_own_only = answer.own.excess as f64 > answer.slowed * answer.ns as f64 * 0.9;
-                let is_slight = answer.own.latency < SLIGHT * u64::from(answer.own_count);
-                case.doubtful += if is_own_only && is_slight { lost } else { 0 };
-            });
-        } else if let Some(source) = neighbour(&answer, cause, disk) {
-            rest = answer.needed;
-            add(source, 1.0 - rest, &|case, lost| add_neighbour(case, lost, &answer));
+        let Self { episode, ref trail, victim, selected } = *self;
+        let Ending { mut source, mut path, waiter, taken } =
+            through_server(trail, victim, measure)?;
+        let (weight, (began, to), device) = (episode.weight, episode.during, path.device);
+        let length = (weight.ns as f64 * selected) as Nanos;
+        let during = (to.saturating_sub(length).max(since), to);
+        if during.0 >= to {
+            return device;
         }
-        let source = Source { steady: true, device: disk, ..Source::new(FindingKind::Device) };
-        add(source, rest, &|case, lost| {
-            case.journal += if cause == Cause::Journal { lost } else { 0 };
-            case.dirty += if cause == Cause::Dirty { lost } else { 0 };
-            case.queued += scaled(lost, answer.own.queued, answer.own.latency);
+        if source == Source::new(Kind::Device) {
+            let was_busy = |&id: &DeviceId| measure.devices.was_busy(id, began);
+            let busy = Vec::from_iter(waits.devices(Service::of(victim)).filter(was_busy));
+            source.device = busy.first().copied().filter(|_| busy.len() == 1);
+        }
+        // A standby waits for its lock from the start, and for ever.
+        if matches!(path.call, Some(CallKind::Flock | CallKind::Fcntl)) && path.kind == Kind::Lock {
+            path.may_be_harmless =
+                episode.ongoing && matches!(path.end, Root::Idle | Root::Unknown);
+            let is_asked_about = measure.run.filter.selects_threads();
+            path.is_routine = path.may_be_harmless && episode.began_earlier && !is_asked_about;
+        }
+        // The part before a gap has been counted as a wait.
+        let earlier = episode.earlier.as_ref().map(|earlier| earlier.causes.stalled());
+        let longest = length.min(to - began) + earlier.unwrap_or(0);
+        let is_compared = matches!(source.kind, Kind::Lock | Kind::RemoteFs)
+            && !episode.ongoing
+            && longest < LONG_WAIT;
+        let series = series(waits, victim, source);
+        if is_compared {
+            let timings = Timings { count: weight.count.into(), time: length, longest, slow: 0 };
+            series.timings.entry(path.call).or_default().at(measure.now).absorb(timings);
+        }
+        let is_client = trail.steps[0].stretch.cause == Cause::Peer && !path.is_routine;
+        if longest >= measure.run.slow && (is_client || path.lock.is_some()) {
+            series.kept_waiting.push(KeptWaiting {
+                during,
+                lasts: episode.ongoing,
+                program: waiter.program,
+            });
+        }
+        let is_example = longest >= series.example.0 || to > series.example.1 + SECOND;
+        if is_example && !episode.ongoing {
+            series.example = (longest, to);
+        }
+        let known = series.waits.iter().rev().take(4).find(|wait| *wait.path == path);
+        series.waits.push(Wait {
+            victim: Some(victim.thread.clone()),
+            waiter: Some((waiter.program, waiter.thread.clone())),
+            during,
+            count: if earlier.is_some() { 0 } else { weight.count.into() },
+            longest,
+            lasts: episode.ongoing,
+            taken,
+            path: known.map_or_else(|| Arc::new(path), |wait| wait.path.clone()),
+            example: (is_example && measure.gives_examples).then(|| example().into()),
         });
         device
     }
 }
 
-fn scaled(amount: Nanos, part: Nanos, whole: Nanos) -> Nanos {
-    (u128::from(amount) * u128::from(part.min(whole)) / u128::from(whole.max(1))) as Nanos
+fn plain_wait(victim: Option<&Account>, during: During, lasts: bool, path: Path) -> Wait {
+    let (victim, longest) = (victim.map(|state| state.thread.clone()), during.1 - during.0);
+    let (waiter, path, example) = (None, Arc::new(path), None);
+    Wait { victim, waiter, during, count: 1, longest, lasts, taken: 0.0, path, example }
 }
 
-fn neighbour(answer: &Answer, cause: Cause, device: Option<DeviceId>) -> Option<Source> {
-    let program = answer.programs.first().filter(|_| answer.behind >= 0.5)?;
-    let top = &program.entries[0];
-    let culprit = match top.comm.clone() {
-        _ if program.kernel && top.op == Op::Discard => {
-            Some(Party { cgroup: None, comm: DISCARDS.into() })
+/// The waits of a server that was held up are entered by themselves.
+pub fn enter_reply(
+    waits: &mut Waits,
+    reply: &LateReply,
+    since: Nanos,
+    measure: &Measure,
+) -> Option<()> {
+    let LateReply { thread, during: (from, to), is_open } = *reply;
+    let (server, during) = (measure.threads.get(Some(thread))?, (from.max(since).min(to), to));
+    let (end, agent, client) = match servers::delay(thread, (from, to), measure)? {
+        Delay::Held(step) => {
+            let Ending { source, waiter, .. } =
+                ending(&Trail::new(step, measure), server, measure)?;
+            let kept = (to - from >= measure.run.slow).then_some(KeptWaiting {
+                during,
+                lasts: is_open,
+                program: waiter.program,
+            })?;
+            series(waits, server, source).kept_waiting.push(kept);
+            return None;
         }
-        // A worker of the kernel's does another's work.
-        Some(comm) if !(program.kernel && comm.starts_with("kworker/")) => {
-            Some(Party { cgroup: program.cgroup.clone().filter(|_| !program.kernel), comm })
-        }
-        _ => None,
+        Delay::Computing(agent) => (Root::Running, agent, None),
+        Delay::Waiting(agent, client) => (Root::Idle, agent, client),
     };
-    let kind = if cause == Cause::Dirty { FindingKind::Dirty } else { FindingKind::Neighbour };
-    Some(Source { device, culprit, ..Source::new(kind) })
+    let sleeps = server.course.between(from, to).filter(|(it, _)| it.cause == Cause::Idle);
+    let sleep = sleeps.max_by_key(|(it, _)| it.ns).filter(|_| end == Root::Idle);
+    let path = Path {
+        through: Vec::from_iter((agent.id != thread).then(|| Party::thread(agent).who)),
+        call: sleep.and_then(|(sleep, _)| sleep.facts.call),
+        culprit: client.map(process).or((end == Root::Running).then(|| Party::thread(agent))),
+        is_doubtful: end == Root::Idle && client.is_none(),
+        ..Path::new(Kind::Application, end)
+    };
+    let source = Source { party: server.service, ..Source::new(Kind::Application) };
+    let wait = plain_wait(Some(server), during, is_open, path);
+    series(waits, server, source).waits.push(Wait { longest: to - from, ..wait });
+    None
 }
 
-fn add_neighbour(case: &mut Case, lost: Nanos, answer: &Answer) {
-    let share = |ns| scaled(lost, ns, answer.ns);
-    let program = &answer.programs[0];
-    case.taken = (case.taken.0 + share(program.device_ns), case.taken.1 + lost);
-    case.bulk += if answer.own.taken >= answer.ns / 5 { lost } else { 0 };
-    case.doubtful += scaled(lost, answer.own.guessed, answer.own.latency);
-    for entry in &program.entries {
-        let process = |comm| Between { pid: entry.pid, tid: None, comm };
-        let comm = entry.comm.clone().filter(|_| !program.kernel);
-        case.culprits.add_any(comm.map(process), share(entry.device_ns));
-        case.work.add((entry.op, entry.origin), share(entry.device_ns));
-        case.files.add_any(entry.file.clone(), share(entry.device_ns));
-    }
-}
-
-pub fn enter_failure(cases: &mut Cases, failure: Failure, measure: &Measure) {
+pub fn enter_failure(waits: &mut Waits, failure: Failure, measure: &Measure) {
     let Failure { request, error, latency } = failure;
-    let source = Source { device: Some(request.device), ..Source::new(FindingKind::Errors) };
-    let case = cases.entry(Key { victim: Party::default(), is_offspring: false, source });
-    let from = measure.now.saturating_sub(latency).max(measure.run.from);
-    case.add(measure.now - from, 1, (from, measure.now));
-    if let Some(owner) = measure.threads.info(request.owner) {
-        add_victim(case, owner, 1);
-        case.cgroups.add_any(owner.cgroup.clone(), 1);
+    let owner = measure.threads.get(request.owner).filter(|owner| !owner.thread.kernel);
+    let path = Path {
+        subject: measure.files.path(request.file),
+        device: Some(request.device),
+        failure: Some((error, request.op)),
+        ..Path::new(Kind::Errors, Root::Device)
+    };
+    let during = (measure.now.saturating_sub(latency).max(measure.run.from), measure.now);
+    let service = Service { is_offspring: false, id: owner.map_or(0, |owner| owner.service) };
+    let device = Some(measure.devices.whole(request.device));
+    let series =
+        waits.0.entry((service, Source { device, ..Source::new(Kind::Errors) })).or_default();
+    // A dead disk fails requests as fast as they come.
+    match series
+        .waits
+        .last_mut()
+        .filter(|last| *last.path == path && last.during.1 + MILLISECOND >= during.0)
+    {
+        Some(last) => (last.count, last.during.1) = (last.count + 1, during.1),
+        None => series.waits.push(plain_wait(owner.map(|it| &**it), during, false, path)),
     }
-    case.errors.add(error, 1);
-    case.work.add((request.op, request.origin), 1);
-    case.files.add_any(measure.files.path(request.file), 1);
 }

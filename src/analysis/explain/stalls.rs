@@ -1,14 +1,16 @@
 //! Makes a stall of an episode that was long enough, and says which episodes the filters let through.
 
 use super::chains::{Step, Trail, flushed};
+use super::culprits::Judged;
+use super::roots::Followed;
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::course::Episode;
 use crate::analysis::measure::history::Stretch;
 use crate::analysis::measure::thread::Account;
-use crate::model::{Cause, FileId, Nanos, Op, Stall, TargetsId};
+use crate::model::{Cause, FileId, Op, Stall, TargetsId};
 
 /// The part of an episode that has its worst cause.
-pub fn first_step(episode: &Episode) -> Option<Step> {
+fn first_step(episode: &Episode) -> Option<Step> {
     let (cause, (from, to)) = (episode.causes.worst()?, episode.during);
     let stretch = Stretch {
         from,
@@ -22,12 +24,32 @@ pub fn first_step(episode: &Episode) -> Option<Step> {
 }
 
 /// A server on another machine may have parked the request, and no client waits behind it.
-pub fn may_be_long_poll(step: &Step) -> bool {
+fn may_be_long_poll(step: &Step) -> bool {
     step.stretch.cause == Cause::Peer && !step.stretch.facts.matters
 }
 
+/// `None` for an episode that is of no concern.
+pub fn follow<'a>(episode: &'a Episode, measure: &'a Measure) -> Option<Followed<'a>> {
+    let victim = measure.threads.get(Some(episode.thread))?;
+    let step = first_step(episode).filter(|_| !is_bystander(victim, measure))?;
+    let trail = Trail::new(step, measure);
+    let selected = selected_share(episode, &trail, measure);
+    (selected > 0.0).then_some(Followed { episode, trail, victim, selected })
+}
+
+/// Whether it is told as a stall.
+pub fn is_stall(
+    Followed { episode, trail, victim, selected }: &Followed,
+    measure: &Measure,
+) -> bool {
+    let earlier = episode.earlier.as_ref().map_or(0, |earlier| earlier.causes.stalled());
+    victim.selected
+        && !(episode.is_interrupted || may_be_long_poll(&trail.steps[0]))
+        && (episode.causes.stalled() + earlier) as f64 * selected >= measure.run.slow as f64
+}
+
 /// A kernel thread waits on programs' behalf, and shows in their chains.
-pub fn is_bystander(state: &Account, measure: &Measure) -> bool {
+fn is_bystander(state: &Account, measure: &Measure) -> bool {
     let filter = &measure.run.filter;
     let is_named = state.selected && !(filter.pids.is_empty() && filter.comms.is_empty());
     (state.thread.kernel || state.thread.own) && !is_named
@@ -35,7 +57,7 @@ pub fn is_bystander(state: &Account, measure: &Measure) -> bool {
 
 /// The share of an episode that the filters on requests select. A wait that leads to a selected
 /// device through other threads is all for that device.
-pub fn selected_share(episode: &Episode, trail: &Trail, measure: &Measure) -> f64 {
+fn selected_share(episode: &Episode, trail: &Trail, measure: &Measure) -> f64 {
     let is_selected = |step: &Step| step.stretch.facts.targets != TargetsId::NONE;
     let flushes_selected = |step: &Step| {
         let stack = flushed(step, measure).map(|(device, _)| measure.devices.stack(device));
@@ -47,21 +69,15 @@ pub fn selected_share(episode: &Episode, trail: &Trail, measure: &Measure) -> f6
     {
         return 1.0;
     }
-    own_share(episode)
-}
-
-/// The same, by the thread's own waits alone.
-pub fn own_share(episode: &Episode) -> f64 {
     (episode.selected_ns as f64 / episode.causes.stalled().max(1) as f64).min(1.0)
 }
 
-/// The time for which it was held up before any gap.
-pub fn stalled_earlier(episode: &Episode) -> Nanos {
-    episode.earlier.as_ref().map_or(0, |earlier| earlier.causes.stalled())
-}
-
-pub fn of(episode: &Episode, trail: &Trail, state: &Account, measure: &Measure) -> Box<Stall> {
-    let (mut chain, mut causes_ns) = (trail.chain(measure), episode.causes);
+pub fn of(
+    Followed { episode, trail, victim: state, .. }: &Followed,
+    judged: &mut Judged,
+    measure: &Measure,
+) -> Box<Stall> {
+    let (mut chain, mut causes_ns) = (trail.chain(judged, measure), episode.causes);
     let (mut began, mut began_earlier, mut gap_ns) = (episode.began, episode.began_earlier, None);
     if let Some(earlier) = &episode.earlier {
         (began, began_earlier, gap_ns) = (earlier.began, earlier.began_earlier, Some(earlier.gap));

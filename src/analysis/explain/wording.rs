@@ -1,113 +1,214 @@
-//! Puts a group of cases into words: who lost what to whom, and the figures behind that.
+//! Puts a story into words and fields: who was held up for how long by what, and the figures for it.
 
-use super::cases::{Case, Requests};
-use super::findings::Group;
+use super::cases::Case;
+use super::disks::{DiskCause, Doubt};
+use super::incidents::Story;
 use super::remedies;
+use super::rules::{exceeds, is_notable, share};
+use super::tally::Tally;
+use super::waits::{Party, Path};
 use crate::analysis::measure::{Measure, cgroups};
-use crate::model::units::{duration, task};
+use crate::model::units::{count, duration, task};
 use crate::model::{
-    Between, Blamed, Feature, Finding, FindingKind, Name, Nanos, Op, Origin, Root, Victim, percent,
+    AwaitedRequests, Between, Blamed, Detail, DeviceId, Feature, Finding, FindingKind as Kind,
+    LockOnTheWay, Name, Note, Op, Origin, Root, Severity, Victim, VictimReplies,
 };
 
+/// The threads between, and the further victims, that are listed.
 const THROUGH: usize = 8;
+const ALSO: usize = 32;
+/// The name of a culprit that is the filesystem, trimming what was deleted.
+const DISCARDS: &str = "(discards)";
 
-pub fn finding(group: &Group, observed: Nanos, measure: &Measure) -> Finding {
-    let Group { source, case, .. } = group;
-    let victim = case.processes.top().map(|top| Victim {
-        pid: top.pid,
-        comm: top.comm.clone(),
-        cgroup: group.cgroup.clone(),
-        threads: case.threads.notable(),
-        processes: case.processes.notable(),
-    });
-    let culprit = blamed(group, measure);
-    let words = Words { group, case, culprit: &culprit, measure };
-    let ((root, mut evidence), doubt) = (words.root(), words.doubt());
-    let who = victim.as_ref().map(name);
-    let text = match source.kind {
-        FindingKind::Errors => {
-            root + &who.map(|who| format!(", for {who}")).unwrap_or_default() + "."
-        }
-        _ => {
-            let (who, lost, observed) =
-                (who.unwrap_or_default(), duration(case.lost), duration(observed));
-            match case.threads.notable() {
-                1 => format!("{who} lost {lost} of {observed} to {root}."),
-                threads => {
-                    format!("{who} lost {lost} over {threads} threads, in {observed}, to {root}.")
-                }
-            }
-        }
+pub fn finding(story: &Story, measure: &Measure) -> Finding {
+    let (case, (from_ns, to_ns)) = (&story.victims[0], story.during());
+    // A victim at the far end of a chain has no evidence of its own on the device.
+    let disk = story.victims.iter().find_map(|case| case.disk.as_ref()).map(|(_, disk)| &**disk);
+    let kind = kind(story, disk);
+    let paths = case.paths.by(|path| (path.kind == kind || disk.is_some()).then(|| path.clone()));
+    let path =
+        &paths.top().or(case.paths.top()).unwrap_or_else(|| Path::new(kind, Root::Unknown).into());
+    let through = case.paths.by(|path| path.through.clone()).ranked().into_iter().take(THROUGH);
+    let usual_ns = case
+        .usual_reply
+        .filter(|&usual| !story.is_incident || exceeds(case.replies.longest as f64, usual as f64));
+    let (count, slow) = (case.replies.count, case.replies.slow);
+    let worst_ns =
+        case.replies.longest.max(if kind == Kind::Application { case.longest } else { 0 });
+    let finding = Finding {
+        detail: match (kind, path.end) {
+            (Kind::RemoteFs, _) if case.mostly(|path| path.is_unanswered) => Some(Detail::Paused),
+            (Kind::RemoteFs, _) => Some(Detail::Slower),
+            (Kind::Application, Root::Running) => Some(Detail::Computing),
+            (Kind::Application, _) => Some(Detail::Waiting),
+            (Kind::Errors, _) => full_pool(story, measure).map(|_| Detail::Full),
+            _ => disk.and_then(|disk| disk.detail),
+        },
+        victim: victim(case),
+        also: story.victims[1..].iter().filter_map(victim).take(ALSO).collect(),
+        culprit: Some(blamed(story, kind, path, disk, measure))
+            .filter(|it| *it != Blamed::default()),
+        replies: (worst_ns > 0).then_some(VictimReplies { count, slow, usual_ns, worst_ns }),
+        requests: disk.and_then(|disk| disk.requests),
+        lock: case
+            .paths
+            .by(|path| path.lock.clone())
+            .top()
+            .filter(|_| is_notable(case.paths.sum(|path| path.lock.is_some()), case.lost)),
+        through: through
+            .filter(|_| is_notable(2 * case.paths.sum(|it| !it.through.is_empty()), case.lost))
+            .map(|it| it.0)
+            .collect(),
+        held_ns: case.held,
+        lost_ns: case.lost,
+        count: if kind == Kind::Errors {
+            story.victims.iter().map(|it| it.count).sum()
+        } else {
+            case.count.max(1)
+        },
+        example: case.example.as_ref().map(|(_, example)| example.clone()),
+        ..Finding::plain(kind, String::new(), String::new(), (from_ns, to_ns))
     };
-    let through = case
-        .through
-        .ranked()
-        .into_iter()
-        .take(if case.through.total() >= case.lost / 10 { THROUGH } else { 0 });
-    let through = Vec::from_iter(through.map(|(it, _)| it.clone()));
-    evidence.extend(words.waits(&through));
+    let finding = finding.with_severity(if story.is_incident {
+        Severity::Incident
+    } else {
+        Severity::Bottleneck
+    });
+    let culprit = &finding.culprit.clone().unwrap_or_default();
+    let words = Words { story, case, path, disk, finding: &finding, culprit, measure };
+    let ((root, mut evidence), doubt) = (words.root(), words.doubt());
+    evidence.extend([words.waits(), words.lock(), words.others()].into_iter().flatten());
     if let gap @ 1.. = measure.gap_so_far()
-        && source.kind != FindingKind::Errors
+        && kind != Kind::Errors
     {
-        evidence.push(format!("Events are missing for {}, which is not counted.", duration(gap)));
+        evidence.push(format!("Events are missing for {}, which is not counted", duration(gap)));
     }
-    if group.is_offspring {
+    if case.service.is_offspring {
         evidence.push(
-            "It descends from the process that --pid selects; --children adds its figures.".into(),
+            "It descends from the process that --pid selects; --children adds its figures".into(),
         );
     }
-    evidence.extend(doubt.map(Into::into));
+    evidence.extend(doubt.clone());
     Finding {
-        kind: source.kind,
-        detail: (source.kind == FindingKind::RemoteFs)
-            .then(|| if case.was_unanswered() { "paused" } else { "slower" }),
-        text,
-        evidence: evidence.join(" "),
-        remedy: Some(remedies::remedy(group, &culprit, measure)),
-        commands: remedies::commands(group, &culprit),
-        victim,
-        culprit: Some(culprit).filter(|it| *it != Blamed::default()),
-        through,
-        lost_ns: case.lost,
-        count: case.count.max(1),
-        from_ns: case.from,
-        to_ns: case.to,
+        text: words.headline(&root),
+        evidence: evidence.join(". ") + ".",
+        remedy: Some(remedies::remedy(&finding, path, disk, &measure.run)),
+        commands: remedies::commands(&finding),
         certain: doubt.is_none(),
-        steady: source.steady,
-        example: case.example.as_ref().map(|it| it.1.clone()),
+        ..finding.clone()
     }
+}
+
+fn kind(story: &Story, disk: Option<&DiskCause>) -> Kind {
+    let (case, met) =
+        (&story.victims[0], |kind| story.victims[0].paths.sum(|path| path.kind == kind));
+    let is_own_work =
+        |disk: &DiskCause| !disk.is_incident && disk.detail.is_none() && disk.kind != Kind::Unknown;
+    match disk {
+        Some(disk)
+            if (is_own_work(disk) || disk.kind == Kind::Neighbour)
+                && case.mostly(|it| it.kind == Kind::Dirty) =>
+        {
+            Kind::Dirty
+        }
+        // A journal's commit is only part of a sync.
+        Some(disk)
+            if is_own_work(disk) && disk.slowness < 1.0 && met(Kind::Journal) > case.lost / 3 =>
+        {
+            Kind::Journal
+        }
+        Some(disk) => disk.kind,
+        None => case.paths.by(|path| Some(path.kind)).top().unwrap_or(story.root.kind),
+    }
+}
+
+fn victim(case: &Case) -> Option<Victim> {
+    let Party { who, cgroup, .. } = case.processes.top()?;
+    let (threads, processes) = (case.threads.notable(), case.processes.notable());
+    Some(Victim { pid: who.pid, comm: who.comm, cgroup, threads, processes, held_ns: case.held })
 }
 
 /// `api/812`, or `db.service (postgres/812 and 7 more)`.
 fn name(victim: &Victim) -> String {
     let first = task(&victim.comm, victim.pid);
     let service = victim.cgroup.as_deref().filter(|it| cgroups::service(it).is_some());
-    match (
-        victim.processes - 1,
-        service.and_then(|it| cgroups::container(it).or(cgroups::unit(it))),
-    ) {
+    let service = service.and_then(|it| cgroups::container(it).or(cgroups::unit(it)));
+    match (victim.processes - 1, service) {
         (0, _) => first,
         (more, Some(service)) => format!("{service} ({first} and {more} more)"),
         (more, None) => format!("{first} (and {more} more)"),
     }
 }
 
-fn blamed(Group { source, case, .. }: &Group, measure: &Measure) -> Blamed {
-    let (top, party, note) = (case.culprits.top(), source.culprit.as_ref(), &source.note);
-    let device = source.device.or(case.devices.top().copied());
-    // Of many files, none is to blame.
-    let most = if source.kind == FindingKind::Errors {
-        case.count
-    } else {
-        case.taken.0.max(case.lost / 2)
-    };
+fn full_pool(story: &Story, measure: &Measure) -> Option<DeviceId> {
+    measure.devices.full_pool(story.root.device?, story.during())
+}
+
+fn blamed(
+    story: &Story,
+    kind: Kind,
+    path: &Path,
+    disk: Option<&DiskCause>,
+    measure: &Measure,
+) -> Blamed {
+    let case = &story.victims[0];
+    let is_named = |note: &Note| note.mount.is_some() || note.cgroup.is_some();
+    let note = case
+        .paths
+        .by(|it| Some(it.note.clone()).filter(is_named))
+        .top()
+        .unwrap_or(path.note.clone());
+    let percent = |share: f64| Some((share * 100.0) as u8);
+    if let Some(DiskCause { device, neighbour, .. }) = disk {
+        let on_device = Blamed { device: measure.devices.name(Some(*device)), ..Blamed::default() };
+        let Some(neighbour) = neighbour.as_ref().filter(|_| kind != Kind::Unknown) else {
+            return on_device;
+        };
+        let owner = neighbour.owner.as_ref();
+        let (program, kernels) = (owner.filter(|it| !it.kernel), owner.filter(|it| it.kernel));
+        return Blamed {
+            pid: program.and_then(|owner| owner.process.pid),
+            comm: match kernels {
+                Some(_) if neighbour.class.op == Op::Discard => Some(DISCARDS.into()),
+                // A worker of the kernel's does another's work.
+                _ => {
+                    owner.map(|it| it.process_comm.clone()).filter(|it| !it.starts_with("kworker/"))
+                }
+            },
+            cgroup: program.and_then(|owner| owner.cgroup.clone()),
+            file: neighbour.file.clone(),
+            percent: percent(neighbour.share),
+            ..on_device
+        };
+    }
+    // Of the threads that take turns at a lock, the stranger has made them wait.
+    let party = story.root.party;
+    let is_alike = |other: &Path| kind != Kind::Application || other.end == path.end;
+    let culprits = case.paths.by(|path| {
+        path.culprit
+            .clone()
+            .filter(|it| is_alike(path) && (kind != Kind::Cpu || party == 0 || it.service == party))
+    });
+    let stranger = culprits
+        .by(|it| (it.service != case.service.id).then(|| it.clone()))
+        .top_above(culprits.sum(|_| true) / 20);
+    let culprit = stranger
+        .or(culprits.top())
+        .filter(|_| kind != Kind::Cpu || case.mostly(|it| it.culprit.is_some()));
+    let files = case.paths.by(|path| path.subject.clone());
+    let pool = full_pool(story, measure).filter(|_| kind == Kind::Errors);
     Blamed {
-        pid: top.and_then(|it| it.pid),
-        tid: top.and_then(|it| it.tid),
-        comm: top.map(|it| it.comm.clone()).or(party.map(|it| it.comm.clone())),
-        cgroup: note.cgroup.clone().or(party.and_then(|it| it.cgroup.clone())),
-        device: measure.devices.name(device),
-        file: case.files.above(most / 2).cloned(),
+        pid: culprit.as_ref().and_then(|it| it.who.pid),
+        tid: culprit.as_ref().and_then(|it| it.who.tid),
+        comm: culprit.as_ref().map(|it| it.who.comm.clone()),
+        percent: percent(share(case.taken, case.lost))
+            .filter(|_| kind == Kind::Cpu && culprit.is_some()),
+        cgroup: note
+            .cgroup
+            .clone()
+            .or(culprit.and_then(|it| it.cgroup).filter(|_| kind != Kind::Stopped)),
+        device: measure.devices.name(pool.or(case.paths.by(|path| path.device).top())),
+        file: story.root.file.clone().or(files.top_above(case.paths.sum(|_| true) / 4)),
         mount: note.mount.clone(),
         limit: note.limit.clone(),
         address: note.address.clone(),
@@ -122,85 +223,233 @@ fn plural(op: Op) -> String {
     if op == Op::Flush { "flushes".into() } else { format!("{op}s") }
 }
 
+fn thread(Between { pid, tid, comm }: &Between) -> String {
+    task(comm, tid.or(*pid))
+}
+
+fn lock(kind: Option<&str>, place: &str, holder: Option<String>) -> String {
+    let lock = match kind {
+        Some("flock" | "fcntl" | "file") => format!("a file lock{place}"),
+        Some("inode") => format!("the inode lock{place}"),
+        Some("address space") => "the lock on its address space".into(),
+        Some("futex") => "a mutex".into(),
+        Some(kind) => format!("a {kind} of the kernel's"),
+        None => "a lock".into(),
+    };
+    lock + &holder.map(|holder| format!(", held by {holder}")).unwrap_or_default()
+}
+
 struct Words<'a> {
-    group: &'a Group,
+    story: &'a Story,
     case: &'a Case,
+    /// The one that most of the time took.
+    path: &'a Path,
+    disk: Option<&'a DiskCause>,
+    finding: &'a Finding,
     culprit: &'a Blamed,
     measure: &'a Measure,
 }
 
+/// What held the victim up, and the sentences that show it.
+type Said = (String, Vec<Option<String>>);
+
 impl Words<'_> {
+    fn headline(&self, root: &str) -> String {
+        let (finding, held) = (self.finding, duration(self.case.held));
+        let who = finding.victim.as_ref().map(name);
+        if finding.kind == Kind::Errors {
+            return format!("{root}{}.", who.map(|who| format!(", for {who}")).unwrap_or_default());
+        }
+        let (who, run) = (who.unwrap_or_default(), &self.measure.run);
+        match finding
+            .replies
+            .as_ref()
+            .filter(|_| self.case.has_late_replies() || finding.kind == Kind::Application)
+        {
+            _ if finding.steady => {
+                let observed =
+                    (self.measure.now - run.from).saturating_sub(self.measure.gap_so_far());
+                format!("{who} spent {held} of {} on {root}.", duration(observed))
+            }
+            Some(VictimReplies { worst_ns, usual_ns, .. }) => {
+                let usual = usual_ns.map(|ns| format!("; it usually takes {}", duration(ns)));
+                let worst = duration(*worst_ns);
+                format!(
+                    "{who} answered in up to {worst} for {held}, held up by {root}{}.",
+                    usual.unwrap_or_default()
+                )
+            }
+            None => format!("{who} was held up for {held} by {root}."),
+        }
+    }
+
     /// `tar/3501`, or `fio/12 (and 15 more)`.
     fn who(&self) -> Option<String> {
         let Blamed { pid, tid, comm, .. } = self.culprit;
-        let first = task(comm.as_deref()?, tid.or(*pid));
-        Some(match self.case.culprits.notable() {
-            0 | 1 => first,
-            count => format!("{first} (and {} more)", count - 1),
-        })
+        let (first, comm) = (task(comm.as_deref()?, tid.or(*pid)), comm.as_ref()?);
+        let named = self
+            .case
+            .paths
+            .by(|it| it.culprit.clone().filter(|it| it.who.comm == *comm).map(|it| it.who.pid));
+        Some(
+            match self
+                .disk
+                .and_then(|it| it.neighbour.as_ref())
+                .map_or(named.notable(), |it| it.processes)
+            {
+                0 | 1 => first,
+                count => format!("{first} (and {} more)", count - 1),
+            },
+        )
     }
 
-    /// What the time was lost to, and the sentences that show it.
+    /// `dm-3 (vg-pool, thin-pool)`.
+    fn device(&self, id: Option<DeviceId>) -> String {
+        let Some(state) = id.and_then(|id| self.measure.devices.get(id)) else {
+            return "a device that was not seen".into();
+        };
+        let more = [state.device.mapper.as_deref(), state.layer.as_ref().map(|it| &*it.kind)];
+        match Vec::from_iter(more.into_iter().flatten()).join(", ") {
+            none if none.is_empty() => state.device.name.to_string(),
+            more => format!("{} ({more})", state.device.name),
+        }
+    }
+
     fn root(&self) -> (String, Vec<String>) {
-        let (source, case, who) = (&self.group.source, self.case, self.who());
-        let Blamed { cgroup, device, file, mount, limit, address, .. } = self.culprit;
-        let disk = device.as_deref().unwrap_or("a device that was not seen");
+        let (root, sentences) =
+            self.disk.map_or_else(|| self.off_device(), |it| self.on_device(it));
+        (root, sentences.into_iter().flatten().collect())
+    }
+
+    fn on_device(&self, cause: &DiskCause) -> Said {
+        let (disk, above, kind) =
+            (self.device(Some(cause.device)), self.device(cause.above), self.finding.kind);
+        let latency = cause.requests.map(|AwaitedRequests { op, mean_ns, usual_ns, .. }| {
+            let against =
+                if cause.detail == Some(Detail::Member) { "on a twin" } else { "usually" };
+            let usual = usual_ns.map(|ns| format!(", against {} {against}", duration(ns)));
+            format!(
+                "The {} that it waited for took {} each{}",
+                plural(op),
+                duration(mean_ns),
+                usual.unwrap_or_default()
+            )
+        });
+        if let Some(neighbour) = &cause.neighbour {
+            let suspect = neighbour.owner.as_ref().filter(|_| kind == Kind::Unknown);
+            let who = self.who().or(suspect.map(|it| task(&it.process_comm, it.process.pid)));
+            let root = match (neighbour.class.origin, neighbour.class.op, &who) {
+                _ if kind == Kind::Unknown => format!("{disk}, or a neighbour on it"),
+                (Origin::Resync, ..) => format!("a RAID check or rebuild on {disk}"),
+                (_, Op::Discard, Some(who)) if self.culprit.pid.is_some() => {
+                    format!("discards by {who} on {disk}")
+                }
+                (_, Op::Discard, _) => format!("the filesystem's discards on {disk}"),
+                (.., Some(who)) if kind == Kind::Dirty => {
+                    format!("the dirty pages of {who} on {disk}")
+                }
+                (.., Some(who)) => format!("a neighbour on {disk}, {who}"),
+                (.., None) => format!("requests on {disk} whose owner is not known"),
+            };
+            let work = match neighbour.class.origin {
+                Origin::Writeback => "writeback".into(),
+                Origin::Swap => "swapping".into(),
+                _ => plural(neighbour.class.op),
+            };
+            let (who, percent) = (who.unwrap_or("They".into()), (neighbour.share * 100.0) as u8);
+            let rest = with(" of ", &neighbour.file) + &with("; next came ", &neighbour.runner_up);
+            return (
+                root,
+                vec![
+                    Some(format!(
+                        "{who} took {percent}% of the device's time meanwhile, with {work}{rest}"
+                    )),
+                    latency,
+                ],
+            );
+        }
+        let rate =
+            cause.rate.map(|rate| format!("It completed a flat {} requests a second", count(rate)));
+        let alone = Some("No other program's load rose with that".to_owned());
+        match (kind, cause.detail) {
+            (_, Some(Detail::Full)) => (
+                format!("the pool {disk}, which is full"),
+                vec![Some(format!("Writes to {above} wait for space in it"))],
+            ),
+            (_, Some(Detail::Member)) => {
+                (format!("{disk}, a slow member of {above}"), vec![latency])
+            }
+            (_, Some(Detail::Amplified)) => {
+                (format!("{disk}, which turns each request into several"), vec![latency])
+            }
+            (_, Some(Detail::Cap)) => {
+                (format!("{disk}, which seems to be capped"), vec![latency, rate])
+            }
+            (_, Some(Detail::Slower)) => {
+                (format!("{disk}, which slowed down"), vec![latency, alone, rate])
+            }
+            (_, Some(_)) if cause.is_silent => {
+                (format!("{disk}, which has stopped answering"), vec![])
+            }
+            (_, Some(_)) => (format!("{disk}, which paused"), vec![latency]),
+            (Kind::Journal, _) => {
+                (format!("commits of the filesystem's journal on {disk}"), vec![latency])
+            }
+            (Kind::Queueing, _) => (
+                format!("the queue for {disk}"),
+                vec![
+                    Some("Its requests waited longer for their turn than they were served".into()),
+                    latency,
+                ],
+            ),
+            (Kind::Dirty, _) => (
+                "the limit on dirty pages".into(),
+                vec![Some(format!(
+                    "It wrote faster than {disk} takes data, so the kernel slowed it down"
+                ))],
+            ),
+            _ if cause.slowness >= 1.0 => (
+                format!("{disk}, which is slow"),
+                vec![
+                    latency,
+                    Some(
+                        "A healthy disk is quicker, and this one was no quicker at any time".into(),
+                    ),
+                ],
+            ),
+            _ => (
+                format!(
+                    "{} I/O on {disk}",
+                    if self.path.is_direct { "its own" } else { "another program's" }
+                ),
+                vec![latency],
+            ),
+        }
+    }
+
+    fn off_device(&self) -> Said {
+        let (case, note, who) = (self.case, &self.path.note, self.who());
+        let Blamed { cgroup, device, file, mount, limit, address, percent, .. } = self.culprit;
         let limited = cgroup.as_ref().map(|cgroup| match limit {
             Some(limit) => format!("{cgroup} has {limit}"),
             None => format!("The limit is that of {cgroup}, or of one above it"),
         });
-        let whose = if case.through.total() > case.lost / 4 * 3 { "a" } else { "its" };
-        let share = percent(case.taken.0, case.taken.1).unwrap_or(0.0);
-        let next = with("; next came ", &self.group.runner_up);
-        let (root, sentences) = match source.kind {
-            FindingKind::Neighbour | FindingKind::Dirty if case.taken.1 > 0 => {
-                let (root, work) = self.neighbour(who.as_deref(), disk);
-                let who = who.as_deref().unwrap_or("They");
-                let took =
-                    format!("{who} took {share:.0}% of the device's time meanwhile{work}{next}");
-                (root, vec![Some(took), self.latency(true)])
-            }
-            FindingKind::Device if !source.steady => {
-                let root = match case.is_silent {
-                    true => format!("{disk}, which has stopped answering"),
-                    false => format!("{disk}, which paused or slowed down"),
-                };
-                let alone = "No other program's load explains it".to_owned();
-                (root, vec![self.latency(false), Some(alone)])
-            }
-            FindingKind::Journal => {
-                let part = percent(case.journal, case.lost).unwrap_or(0.0);
-                let commits = format!("{part:.0}% of that was waiting for commits");
-                (
-                    format!("the filesystem's journal on {disk}"),
-                    vec![Some(commits), self.latency(false)],
-                )
-            }
-            FindingKind::Queueing => {
-                let part = percent(case.queued, case.lost).unwrap_or(0.0);
-                let queued =
-                    format!("Its requests spent {part:.0}% of their time waiting for their turn");
-                (format!("the queue for {disk}"), vec![Some(queued), self.latency(false)])
-            }
-            FindingKind::Dirty => {
-                let why =
-                    format!("It wrote faster than {disk} takes data, so the kernel slowed it down");
-                ("the limit on dirty pages".into(), vec![Some(why)])
-            }
-            FindingKind::Device | FindingKind::Neighbour | FindingKind::NotIoBound => {
-                let usual = "Neither a neighbour nor a change of pace explains that".to_owned();
-                let usual = Some(usual).filter(|_| device.is_some());
-                (
-                    format!(
-                        "{} I/O on {disk}",
-                        if whose == "a" { "another thread's" } else { "its own" }
-                    ),
-                    vec![self.latency(false), usual],
-                )
-            }
-            FindingKind::IoLimit => {
-                let usual =
-                    case.devices.top().and_then(|&it| self.measure.devices.usual_request(it));
+        let victims = self.finding.victim.as_ref().and_then(|victim| victim.cgroup.as_deref());
+        let is_own =
+            cgroup.as_deref().zip(victims).is_none_or(|(limited, own)| own.starts_with(limited));
+        let whose = if is_own { "its" } else { "another" };
+        let other_end = |role: &str| {
+            let did = match self.path.end {
+                Root::Running => "was computing meanwhile",
+                Root::Idle => "was asleep meanwhile, and not held up itself",
+                Root::Cycle => "was waiting for the waiter: a deadlock",
+                _ => return vec![],
+            };
+            vec![Some(format!("The {role} {did}"))]
+        };
+        match self.finding.kind {
+            Kind::IoLimit => {
+                let usual = self.path.device.and_then(|it| self.measure.devices.usual_request(it));
                 let usual = usual
                     .map(|(op, ns)| format!("; the device itself took {} a {op}", duration(ns)));
                 (
@@ -208,49 +457,56 @@ impl Words<'_> {
                     vec![limited.map(|it| it + &usual.unwrap_or_default())],
                 )
             }
-            FindingKind::CpuLimit => (format!("{whose} cgroup's CPU quota"), vec![limited]),
-            FindingKind::Memory | FindingKind::Swap => {
-                let what = if source.kind == FindingKind::Swap { "swapping, under " } else { "" };
+            Kind::CpuLimit => (format!("{whose} cgroup's CPU quota"), vec![limited]),
+            kind @ (Kind::Memory | Kind::Swap) => {
+                let what = if kind == Kind::Swap { "swapping, under " } else { "" };
                 let root = match cgroup {
                     Some(_) => format!("{what}{whose} cgroup's memory limit"),
                     None => format!("{what}a shortage of memory"),
                 };
-                let pages = match (source.kind, device) {
-                    (FindingKind::Swap, Some(device)) => Some(format!("The swap is on {device}")),
+                let pages = match (kind, device) {
+                    (Kind::Swap, Some(device)) => Some(format!("The swap is on {device}")),
                     _ => file.as_ref().map(|file| format!("It read back evicted pages of {file}")),
                 };
                 (root, vec![limited, pages])
             }
-            FindingKind::Cpu => match who {
-                Some(who) => {
-                    let had = format!("{who} had that CPU for {share:.0}% of the wait{next}");
-                    (format!("{who}, which had its CPU"), vec![Some(had)])
+            Kind::Cpu => match who.zip(*percent) {
+                Some((who, percent)) => {
+                    let root = if self.finding.steady {
+                        format!("waiting for a CPU, which it shares with {who}")
+                    } else {
+                        format!("{who}, which had its CPU")
+                    };
+                    (root, vec![Some(format!("{who} had that CPU for {percent}% of the wait"))])
                 }
                 None => {
                     let own = "Its own threads had the CPUs that it can use".to_owned();
                     ("waiting for a CPU".into(), vec![Some(own).filter(|_| self.doubt().is_none())])
                 }
             },
-            FindingKind::RemoteFs => {
-                let kind = source.note.filesystem.as_deref().unwrap_or("remote");
-                let root = match mount {
-                    Some(mount) => format!("the {kind} mount {mount}"),
-                    None => format!("a {kind} filesystem"),
-                };
+            Kind::RemoteFs => {
+                let kind = note.filesystem.as_deref().unwrap_or("remote");
+                let root = mount
+                    .as_ref()
+                    .map_or(format!("a {kind} filesystem"), |it| format!("the {kind} mount {it}"));
                 let server = who.or(address.as_deref().map(String::from));
                 let server = server.map_or("Its server".into(), |it| format!("Its server, {it},"));
-                let how = match (case.was_unanswered(), case.lasts) {
-                    (true, true) => "does not answer".into(),
-                    (true, false) => format!("did not answer for {}", duration(case.longest)),
-                    (false, _) => format!(
-                        "is slow: it answers, in {} on average",
-                        duration(case.lost / case.count.max(1))
-                    ),
+                let how = match (self.finding.detail, case.lasts) {
+                    _ if self.path.end == Root::Stopped => {
+                        format!("was stopped{}", with(" by the freezing of ", &note.cgroup))
+                    }
+                    (Some(Detail::Paused), true) => "does not answer".into(),
+                    (Some(Detail::Paused), false) => {
+                        format!("did not answer for {}", duration(case.longest))
+                    }
+                    _ => {
+                        format!("answers in {} on average", duration(case.lost / case.count.max(1)))
+                    }
                 };
                 (root, vec![Some(format!("{server} {how}"))])
             }
-            FindingKind::Stopped => {
-                let root = match (cgroup, &source.note.signal, who) {
+            Kind::Stopped => {
+                let root = match (cgroup, &note.signal, who) {
                     (Some(cgroup), ..) => format!("the freezing of {cgroup}"),
                     (_, Some(signal), Some(who)) => format!("{signal} from {who}"),
                     (_, Some(signal), None) => signal.to_string(),
@@ -259,178 +515,221 @@ impl Words<'_> {
                 };
                 (root, vec![])
             }
-            FindingKind::Backpressure => {
+            Kind::Backpressure => {
                 let who = who.map(|who| format!(", read by {who}")).unwrap_or_default();
                 let what = if address.is_some() { "connection" } else { "pipe or socket" };
-                (
-                    format!("a full {what}{}{who}", with(" to ", address)),
-                    vec![self.other_end("reader")],
-                )
+                (format!("a full {what}{}{who}", with(" to ", address)), other_end("reader"))
             }
-            FindingKind::Peer => {
-                let who = who.unwrap_or("a server".into());
-                (
-                    format!("waiting for answers from {who}{}", with(" at ", address)),
-                    vec![self.other_end("server")],
-                )
-            }
-            FindingKind::Frozen => match (mount, device) {
+            Kind::Peer => (
+                format!(
+                    "answers from {}{}",
+                    who.unwrap_or("a server".into()),
+                    with(" at ", address)
+                ),
+                other_end("server"),
+            ),
+            Kind::Frozen => match (mount, device) {
                 (Some(mount), _) => (format!("{mount}, which was frozen"), vec![]),
-                (None, Some(device)) if source.note.filesystem.is_some() => {
+                (None, Some(device)) if note.filesystem.is_some() => {
                     (format!("the filesystem on {device}, which was frozen"), vec![])
                 }
                 (None, Some(device)) => (format!("{device}, which was suspended"), vec![]),
                 (None, None) => ("a frozen filesystem".into(), vec![]),
             },
-            FindingKind::Lock => self.lock(who),
-            FindingKind::Errors => {
-                let errors = case
-                    .errors
-                    .ranked()
-                    .into_iter()
-                    .map(|(name, count)| format!("{count} with {name}"));
-                let op = case
-                    .work
-                    .top()
-                    .map(|it| format!(", mostly {}", plural(it.0)))
-                    .unwrap_or_default();
-                let noun = if case.count == 1 { "request" } else { "requests" };
-                let all = Vec::from_iter(errors).join(", ") + &op + &with(" of ", file);
-                (format!("{} {noun} failed on {disk}", case.count), vec![Some(all)])
+            Kind::Lock | Kind::Unknown
+                if note.lock.is_some() || self.finding.kind == Kind::Lock =>
+            {
+                let place = with(" on ", file) + &with(", at the server ", address);
+                (lock(note.lock.as_deref(), &place, who), other_end("holder"))
             }
-            FindingKind::Unknown => match &source.note.function {
+            Kind::Application => {
+                let agent = self.path.through.first().map(thread);
+                let (root, did) = match (self.path.end, who, agent) {
+                    (Root::Running, Some(who), _) => {
+                        ("its own computing".into(), format!("Its thread {who} was computing"))
+                    }
+                    (_, Some(who), Some(agent)) => {
+                        let threads = case.threads.notable();
+                        (
+                            format!("its client {who}"),
+                            format!(
+                                "{threads} of its threads waited for {agent}, which was waiting for its client {who}"
+                            ),
+                        )
+                    }
+                    (.., Some(agent)) => (
+                        "its own waiting".into(),
+                        format!("Its requests waited for {agent}, which was asleep"),
+                    ),
+                    _ => (
+                        "its own waiting".into(),
+                        "The threads that had its requests were asleep".into(),
+                    ),
+                };
+                (root, vec![Some(did), Some("No disk, CPU or memory wait explains it".into())])
+            }
+            Kind::Errors => {
+                let failures = |key: fn(&(Name, Op)) -> String| {
+                    let mut all = Tally::default();
+                    self.story
+                        .victims
+                        .iter()
+                        .for_each(|it| all.absorb(&it.paths.by(|it| it.failure.as_ref().map(key))));
+                    all
+                };
+                let errors = failures(|(error, _)| error.to_string()).ranked().into_iter();
+                let errors =
+                    Vec::from_iter(errors.map(|(name, count)| format!("{count} with {name}")));
+                let op = failures(|(_, op)| plural(*op)).top().unwrap_or_default();
+                let (count, disk) = (self.finding.count, self.device(self.path.device));
+                let pool = full_pool(self.story, self.measure)
+                    .map(|it| format!("The pool {} is full", self.device(Some(it))));
+                let all = format!("{}, mostly {op}{}", errors.join(", "), with(" of ", file));
+                (
+                    format!(
+                        "{count} request{} failed on {disk}",
+                        if count == 1 { "" } else { "s" }
+                    ),
+                    vec![Some(all), pool],
+                )
+            }
+            Kind::Device | Kind::Journal | Kind::Dirty => {
+                ("I/O on a device that was not seen".into(), vec![])
+            }
+            _ => match &note.function {
                 Some(function) => (format!("a wait in the kernel's {function}"), vec![]),
                 None => ("a wait whose cause is not known".into(), vec![]),
             },
-        };
-        (root, sentences.into_iter().flatten().map(|it| it + ".").collect())
+        }
     }
 
-    /// The root, and what the neighbour's requests were.
-    fn neighbour(&self, who: Option<&str>, disk: &str) -> (String, String) {
-        let work = self.case.work.top().copied();
-        let root = match (work, who) {
-            (Some((_, Origin::Resync)), _) => format!("a RAID check or rebuild on {disk}"),
-            (Some((Op::Discard, _)), Some(who)) if self.culprit.pid.is_some() => {
-                format!("discards by {who} on {disk}")
-            }
-            (Some((Op::Discard, _)), _) => format!("the filesystem's discards on {disk}"),
-            (_, Some(who)) if self.group.source.kind == FindingKind::Dirty => {
-                format!("the dirty pages of {who} on {disk}")
-            }
-            (_, Some(who)) => format!("a neighbour on {disk}, {who}"),
-            (_, None) => format!("requests on {disk} whose owner is not known"),
+    fn waits(&self) -> Option<String> {
+        let Finding { kind, count, through, lock, victim, replies, steady, .. } = self.finding;
+        let (case, noun) = (
+            self.case,
+            if *kind == Kind::Application { ["reply", "replies"] } else { ["wait", "waits"] },
+        );
+        let mut text = match (kind, count) {
+            (Kind::Errors, _) => return None,
+            (_, ..=1) => format!("It was one {} of {}", noun[0], duration(case.longest)),
+            _ => format!("It was {count} {} of up to {}", noun[1], duration(case.longest)),
         };
-        let what = work.map(|(op, origin)| match origin {
-            Origin::Writeback => "writeback".into(),
-            Origin::Swap => "swapping".into(),
-            _ => plural(op),
-        });
-        (
-            root,
-            what.map(|it| format!(", with {it}{}", with(" of ", &self.culprit.file)))
-                .unwrap_or_default(),
-        )
+        if let Some(threads @ 2..) = victim.as_ref().map(|victim| victim.threads) {
+            text += &format!(", by {threads} threads");
+        }
+        if let Some(first) =
+            through.first().filter(|_| lock.is_none() && *kind != Kind::Application)
+        {
+            text += &format!(
+                ", through {}{}",
+                thread(first),
+                if through.len() > 1 { " and others" } else { "" }
+            );
+        }
+        if let Some(call) = case.paths.by(|path| path.call).top() {
+            let files = case.paths.by(|path| path.file.clone().filter(|_| path.call == Some(call)));
+            text += &files.top().map_or(format!(", in {call}"), |file| {
+                format!(
+                    ", in {call}({file}{})",
+                    if files.notable() > 1 { " and others" } else { "" }
+                )
+            });
+        }
+        text += if case.lasts { ", and it goes on" } else { "" };
+        if let Some(VictimReplies { usual_ns: Some(usual), slow: 0, .. }) =
+            replies.as_ref().filter(|_| *steady)
+        {
+            text += &format!(". It answers in {}, and no reply was slow", duration(*usual));
+        }
+        Some(text)
     }
 
-    /// What the holder, reader or server did meanwhile.
-    fn other_end(&self, role: &str) -> Option<String> {
-        let did = match self.case.roots.top()? {
-            Root::Running => "was computing meanwhile",
-            Root::Idle => "was asleep meanwhile, and not held up itself",
-            Root::Cycle => "was waiting for the waiter: a deadlock",
+    fn lock(&self) -> Option<String> {
+        let LockOnTheWay { lock: kind, file, holder } = self.finding.lock.as_ref()?;
+        Some(format!(
+            "That was under {}",
+            lock(kind.as_deref(), &with(" on ", file), holder.as_ref().map(thread))
+        ))
+    }
+
+    fn others(&self) -> Option<String> {
+        let (first, more) = (self.finding.also.first()?, self.story.victims.len() - 2);
+        let more = if more > 0 { format!(", and {more} more") } else { String::new() };
+        Some(format!("It also held up {} for {}{more}", name(first), duration(first.held_ns)))
+    }
+
+    /// What is open, and what would settle it.
+    fn doubt(&self) -> Option<String> {
+        let (kind, run, is_thin) =
+            (self.finding.kind, &self.measure.run, self.case.mostly(|it| it.is_doubtful));
+        let (open, settles) = match (kind, self.disk.and_then(|disk| disk.doubt)) {
+            (_, Some(Doubt::Neighbour)) => (
+                "whether the device is slow, or the neighbour makes it so",
+                "A second without that neighbour would settle it",
+            ),
+            (_, Some(Doubt::Pattern)) => (
+                "whether the device slowed down, or the program's pattern changed and its reads now miss a cache",
+                "Timing a read of the earlier blocks would settle it",
+            ),
+            (_, Some(Doubt::OwnLoad)) => (
+                "whether the device slowed down, or the program asked more of it",
+                "A time at the earlier load would settle it",
+            ),
+            (_, Some(Doubt::Cap)) => (
+                "whether that is a cap, with which it is consistent",
+                "The volume's provisioned rate and burst credit would settle it",
+            ),
+            (_, Some(Doubt::Layer)) => (
+                "why that layer kept its requests from the disks below, as a full pool does",
+                "`dmsetup status` or /proc/mdstat would settle it",
+            ),
+            (Kind::Unknown, _) if run.features.reasons_only => {
+                ("the cause, which this recording lacks", "A new recording would have it")
+            }
+            (Kind::Unknown, _) if !run.features.why => {
+                ("the cause", "--why and --stacks would say more")
+            }
+            (Kind::Unknown, _) => ("the cause", "--stacks would show where it waits"),
+            (Kind::Lock, _) if self.case.mostly(|it| it.may_be_harmless && it.is_routine) => (
+                "whether it is a standby, since it has waited from before the run",
+                "--pid for it would count the wait as an incident",
+            ),
+            (Kind::Lock, _) if is_thin && !run.features.why => {
+                ("what the holder was doing", "--why would show that")
+            }
+            (Kind::Lock, _) if is_thin => {
+                ("what held the holder up", "--stacks would show the lock")
+            }
+            (Kind::Application, _) if is_thin => (
+                "what those threads waited for",
+                "The end of the wait, or the server's own log, would show that",
+            ),
+            (Kind::Peer, _) if is_thin => (
+                "whether that server was slow, or this is a long poll",
+                "iowatch on its machine would settle it",
+            ),
+            (Kind::RemoteFs, _) if self.culprit.mount.is_none() => {
+                ("which mount it is", "`findmnt --target` with the file's path would show that")
+            }
+            (Kind::Backpressure, _) if is_thin => {
+                ("who should read it", "`ss -p` or `lsof` would show that")
+            }
+            (Kind::Cpu, _) if is_thin => (
+                "who had the CPU; it may be interrupts, or a hypervisor",
+                "`mpstat -P ALL 1` would show those",
+            ),
+            (Kind::Neighbour, _) if self.culprit.comm.is_none() => (
+                "who dirtied those pages, before the run",
+                "A longer --duration would name the writer",
+            ),
+            (Kind::Neighbour, _) if run.missing.contains(Feature::Writeback) => {
+                ("who dirtied pages, which this kernel hides", "`iowatch doctor` says why")
+            }
+            (Kind::Device | Kind::Journal | Kind::Dirty, _) if is_thin => {
+                ("the wait's device", "--calls would name its file")
+            }
             _ => return None,
         };
-        Some(format!("The {role} {did}"))
-    }
-
-    fn lock(&self, who: Option<String>) -> (String, Vec<Option<String>>) {
-        let file =
-            with(" on ", &self.culprit.file) + &with(", at the server ", &self.culprit.address);
-        let lock = match self.group.source.note.lock.as_deref() {
-            Some("flock" | "fcntl" | "file") => format!("a file lock{file}"),
-            Some("inode") => format!("the inode lock{file}"),
-            Some("address space") => "the lock on its address space".into(),
-            Some("futex") => "a mutex".into(),
-            Some(kind) => format!("a {kind} of the kernel's"),
-            None => "a lock".into(),
-        };
-        (
-            lock + &who.map(|who| format!(", held by {who}")).unwrap_or_default(),
-            vec![self.other_end("holder")],
-        )
-    }
-
-    /// With `against_alone`, also what they would have taken.
-    fn latency(&self, against_alone: bool) -> Option<String> {
-        let Requests { count, latency, due } = self.case.requests;
-        // Where it mostly waited before it had a request, their latency would mislead.
-        let count = if latency >= self.case.lost / 2 { count } else { 0 };
-        let [mean, alone] = [latency, due].map(|sum| sum.checked_div(count).map(duration));
-        let alone = alone.filter(|_| against_alone && due < latency / 2);
-        let alone = alone.map(|due| format!(", where {due} would do")).unwrap_or_default();
-        Some(format!("The requests that it waited for took {} each{alone}", mean?))
-    }
-
-    fn waits(&self, through: &[Between]) -> Option<String> {
-        let case = self.case;
-        let longest = duration(case.longest.min(case.lost));
-        let mut text = match case.count {
-            _ if self.group.source.kind == FindingKind::Errors => return None,
-            ..=1 => format!("It was one wait of {longest}"),
-            count => format!("It was {count} waits of up to {longest}"),
-        };
-        if let Some(first) = through.first() {
-            text += &format!(", through {}", task(&first.comm, first.tid));
-            text += if through.len() > 1 { " and others" } else { "" };
-        }
-        match case.calls.above(case.lost / 4) {
-            Some((call, Some(file))) => text += &format!(", in {call}({file})"),
-            Some((call, None)) => text += &format!(", in {call}"),
-            None => {}
-        }
-        Some(text + if case.lasts { ", and it goes on." } else { "." })
-    }
-
-    /// Why it is not certain, and what would settle it.
-    fn doubt(&self) -> Option<&'static str> {
-        let (source, case, run) = (&self.group.source, self.case, &self.measure.run);
-        let is_thin = case.doubtful > case.lost / 4 * 3;
-        Some(match source.kind {
-            FindingKind::Unknown if run.features.reasons_only => {
-                "This recording has no causes; a new one would."
-            }
-            FindingKind::Unknown if !run.features.why => "--why and --stacks would say more.",
-            FindingKind::Unknown => "--stacks would show where it waits.",
-            FindingKind::Lock if is_thin && !run.features.why => {
-                "--why would show what the holder was doing."
-            }
-            FindingKind::Lock if is_thin => {
-                "What held the holder up was not seen; --stacks would show the lock."
-            }
-            FindingKind::Peer if is_thin => {
-                "Whether that server was slow, or is a long poll, can be seen only on its machine."
-            }
-            FindingKind::Backpressure if is_thin => "Who should read it was not found.",
-            FindingKind::Cpu if is_thin => {
-                "Who had the CPU was not seen: it may be interrupts, or a hypervisor."
-            }
-            FindingKind::Neighbour if source.culprit.is_none() => {
-                "Pages that were dirtied before the run have no owner; a longer --duration would name it."
-            }
-            FindingKind::Neighbour if run.missing.contains(Feature::Writeback) => {
-                "This kernel hides who dirtied pages; `iowatch doctor` says why."
-            }
-            FindingKind::Neighbour if is_thin => {
-                "Its requests were hardly seen with the device to themselves; a --duration that covers a quiet time would settle it."
-            }
-            FindingKind::Device if is_thin && !source.steady => {
-                "Only its own requests slowed, and not by much, as when they stop hitting a cache; --calls would show whether its work changed."
-            }
-            FindingKind::Device | FindingKind::Journal | FindingKind::Dirty if is_thin => {
-                "The wait's device is inferred or unknown; --calls would name its file."
-            }
-            _ => return None,
-        })
+        Some(format!("Undetermined: {open}. {settles}"))
     }
 }

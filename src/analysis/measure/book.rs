@@ -10,7 +10,7 @@ use super::history::Stretch;
 use super::replies::OpenRequests;
 use super::sampler;
 use super::silence::Silence;
-use crate::model::{Late, MAX_CPUS, Nanos, NoteId, Run, SECOND, ThreadId};
+use crate::model::{DeviceId, Late, MAX_CPUS, Nanos, NoteId, Run, SECOND, ThreadId};
 
 /// Past this many remote filesystems, what is known of them is forgotten.
 const REMOTES: usize = 256;
@@ -36,6 +36,8 @@ pub struct Book {
     /// By futex: who last took each mutex that has sleepers, and when.
     pub mutex_owners: FxHashMap<u32, (ThreadId, Nanos)>,
     pub open_requests: OpenRequests,
+    /// By disk: the kernel's thread that an I/O limit last held up there.
+    pub throttled: FxHashMap<DeviceId, ThreadId>,
     /// By the notes of their mounts.
     remotes: FxHashMap<NoteId, Silence>,
 }
@@ -63,6 +65,7 @@ impl Book {
             selects_threads: run.filter.selects_threads(),
             mutex_owners: FxHashMap::default(),
             open_requests: OpenRequests::default(),
+            throttled: FxHashMap::default(),
             remotes: FxHashMap::default(),
         }
     }

@@ -74,6 +74,8 @@ pub struct Course {
     pub sampler: sampler::OfThread,
     /// When its latest sleep ended.
     pub woke: Option<Nanos>,
+    /// How long it has run since then, or since it was born. `None` if neither was seen.
+    pub ran: Option<Nanos>,
 }
 
 impl Course {
@@ -263,9 +265,12 @@ impl Tracked<Account> {
         if let Some(waker) = waker.filter(|_| cause != Cause::Stopped) {
             last.facts.by = Packed::new(Some(waker.0));
         }
-        if book.keeps_history && last.ns > 0 {
+        if (book.keeps_history || cause == Cause::IoLimit && self.thread.kernel) && last.ns > 0 {
             let fence = self.in_call.began.unwrap_or(0);
             self.course.history.push(last, fence);
+        }
+        if cause == Cause::Running {
+            self.course.ran = self.course.ran.map(|ran| ran + last.ns);
         }
         if cause == Cause::RemoteFs {
             book.remote_wait_ended(&last);
@@ -277,7 +282,7 @@ impl Tracked<Account> {
             return self.keep_in_episode(last);
         }
         if self.course.is_asleep() {
-            self.course.woke = Some(now);
+            (self.course.woke, self.course.ran) = (Some(now), Some(0));
         }
         if !(self.selected || self.is_offspring) {
             return;

@@ -7,11 +7,11 @@ use rustc_hash::FxHashSet;
 use super::filter::selects_device;
 use super::gauge::Gauge;
 use super::histogram::{Fine, powers_of_two};
-use super::pace::DiskPace;
+use super::load::DeviceLoad;
 use super::spans::{Span, Spans};
 use crate::model::{
     Device, DeviceId, DeviceRow, Filter, IdMap, Kind, Level, Name, Nanos, OTHER, Op, OpRow, PerOp,
-    Run,
+    Run, SECOND, Stacking,
 };
 
 /// Removed devices that keep a row of their own in the summary. Older ones share one.
@@ -37,7 +37,11 @@ pub struct DeviceState {
     pub last_done: Nanos,
     /// When it last got a request while it had none.
     pub busy_since: Nanos,
-    pub pace: DiskPace,
+    /// Only a whole device has any.
+    pub load: DeviceLoad,
+    pub layer: Option<Arc<Stacking>>,
+    /// When it was last found to be full, and when it no longer was.
+    pub full: Option<(Nanos, Nanos)>,
     /// A selected thread has asked it for something, or waited for it.
     pub touched: bool,
     pub ops: Spans<PerOp<OpStats>>,
@@ -75,7 +79,9 @@ impl Devices {
                 stuck: 0,
                 last_done: 0,
                 busy_since: now,
-                pace: DiskPace::default(),
+                load: DeviceLoad::default(),
+                layer: None,
+                full: None,
                 touched: false,
                 ops,
                 removed: false,
@@ -117,6 +123,42 @@ impl Devices {
     pub fn has_selected_above(&self, id: DeviceId) -> bool {
         let disk = self.get(id).and_then(|state| state.device.disk);
         disk.into_iter().chain([id]).any(|id| self.covered.contains(&id))
+    }
+
+    pub fn was_busy(&self, id: DeviceId, since: Nanos) -> bool {
+        self.get(id).is_some_and(|state| state.last_done >= since || state.depth.value() > 0)
+    }
+
+    /// For a partition, its disk.
+    pub fn whole(&self, id: DeviceId) -> DeviceId {
+        self.get(id).and_then(|state| state.device.disk).unwrap_or(id)
+    }
+
+    pub fn set_layer(&mut self, now: Nanos, id: DeviceId, layer: &Arc<Stacking>) {
+        let Some(state) = self.states.get_mut(&id) else { return };
+        let since = state.full.filter(|&(_, until)| until == Nanos::MAX).map(|(since, _)| since);
+        state.full = match (layer.is_full, since) {
+            (true, _) => Some((since.unwrap_or(now), Nanos::MAX)),
+            (false, Some(since)) => Some((since, now)),
+            (false, None) => state.full,
+        };
+        state.layer = Some(layer.clone());
+    }
+
+    /// The pool in a device's stack that was full in that time. Its state is read once a second.
+    pub fn full_pool(&self, id: DeviceId, (from, to): (Nanos, Nanos)) -> Option<DeviceId> {
+        let was_full = |(since, until): (Nanos, Nanos)| since <= to + SECOND && until > from;
+        self.stack(id)
+            .into_iter()
+            .find(|&it| self.get(it).and_then(|it| it.full).is_some_and(was_full))
+    }
+
+    pub fn clear_open_requests(&mut self) {
+        self.states.values_mut().for_each(|state| state.load.clear_open());
+    }
+
+    pub fn coarsen_windows(&mut self, before: Nanos) {
+        self.states.values_mut().for_each(|state| state.load.windows.coarsen(before));
     }
 
     pub fn name(&self, id: Option<DeviceId>) -> Option<Name> {
@@ -183,7 +225,7 @@ impl Devices {
             state.just_removed = false;
             // A part of a recording must not depend on how early its reader entered.
             if span == Span::Total {
-                (state.pace, state.touched) = Default::default();
+                (state.load, state.touched) = Default::default();
             }
             if state.removed && state.depth.value() == 0 {
                 removed.push(id);

@@ -1,14 +1,23 @@
 //! The events that concern only threads' courses, and the episodes that last.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use super::course::Episode;
 use super::evidence::Waker;
+use super::history::Packed;
+use super::thread::Account;
 use super::threads::Threads;
-use crate::model::{Hold, Nanos, TargetsId, ThreadId};
+use crate::model::{CallKind, Cause, Hold, Nanos, TargetsId, Thread, ThreadId};
+use crate::track::Tracked;
 
 impl Threads {
     pub(super) fn hold(&mut self, now: Nanos, id: ThreadId, hold: Option<Hold>) {
         if let Some((state, _)) = self.states.hold(id, hold) {
             state.follow(now, &self.processes, &mut self.book);
+            let is_throttled =
+                state.thread.kernel && hold.is_some_and(|it| it.cause == Cause::IoLimit);
+            self.book.throttled.extend(state.disk.filter(|_| is_throttled).map(|disk| (disk, id)));
         }
     }
 
@@ -65,7 +74,44 @@ impl Threads {
         all
     }
 
-    /// The same without plain sleeps, whose cause can still change.
+    /// Of each selected process that sends no replies, the longest sleep that may have been a wait for
+    /// another thread, if that was `slow`; the longest first.
+    pub fn long_sleeps(
+        &self,
+        (from, to): (Nanos, Nanos),
+        slow: Nanos,
+    ) -> Vec<(Nanos, &Thread, CallKind)> {
+        let mut longest = BTreeMap::new();
+        let is_unjudged = |state: &&Tracked<Account>| {
+            state.selected
+                && !state.thread.kernel
+                && !state.thread.own
+                && !self.processes.server(state.process).has_replied
+        };
+        for state in self.states.iter().filter(is_unjudged) {
+            for (sleep, _) in state.course.between(from, to) {
+                let is_long = sleep.cause == Cause::Idle && sleep.ns >= slow && !sleep.is_scattered;
+                // Input would have ended any other sleep, and been its reason.
+                let is_open = |call: &CallKind| {
+                    call.can_await_thread()
+                        && (matches!(call, CallKind::Futex | CallKind::Semop)
+                            || sleep.facts.by != Packed::default())
+                };
+                if let Some(call) = sleep.facts.call.filter(|call| is_long && is_open(call)) {
+                    let known =
+                        longest.entry(state.thread.process).or_insert((0, &*state.thread, call));
+                    if (sleep.ns, state.id) > (known.0, known.1.id) {
+                        *known = (sleep.ns, &state.thread, call);
+                    }
+                }
+            }
+        }
+        let mut all = Vec::from_iter(longest.into_values());
+        all.sort_by_key(|&(ns, ..)| Reverse(ns));
+        all
+    }
+
+    /// As [`Self::unfinished`], without plain sleeps, whose cause can still change.
     pub(super) fn known_waits(&mut self, now: Nanos, limit: Nanos) -> Vec<Episode> {
         let followed = self.states.iter_mut().filter(|it| it.selected || it.is_offspring);
         let waiting = followed.filter(|it| it.course.has_waited(now, limit));

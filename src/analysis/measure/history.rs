@@ -49,7 +49,7 @@ pub struct Facts {
     /// What it was waiting for at its end. Only some runs keep this, so it decides nothing else.
     pub targets: TargetsId,
     /// For idle time: the thread had a request in hand. For a wait for a reader or an answer: that
-    /// is trouble, and not how the program works.
+    /// is trouble, and not how the program works. For a wait for a thread: that one held a mutex.
     pub matters: bool,
 }
 
@@ -93,6 +93,10 @@ impl Stretch {
     pub fn holds_up(&self) -> bool {
         self.cause.is_stall()
             && (self.facts.matters || !matches!(self.cause, Cause::Backpressure | Cause::Peer))
+    }
+
+    pub fn is_for_lock(&self) -> bool {
+        self.cause == Cause::Lock || self.cause == Cause::Thread && self.facts.matters
     }
 
     /// Whether it is a sleep for a set time or for a child, and so no wait for work.

@@ -17,7 +17,8 @@ pub mod history;
 mod items;
 mod layers;
 mod ledger;
-pub mod pace;
+pub mod load;
+mod loading;
 mod prefetch;
 mod processes;
 mod replies;
@@ -34,6 +35,7 @@ mod targets;
 pub mod thread;
 pub mod threads;
 mod totals;
+pub mod windows;
 mod work;
 
 use std::sync::Arc;
@@ -46,9 +48,11 @@ use crate::model::{
 };
 use crate::track::{self, Wait};
 pub use calls::Slow;
+pub use replies::LateReply;
 pub use requests::Failure;
 pub use spans::Span;
 use spans::Spans;
+use windows::{Timings, Windows};
 
 pub struct Measure {
     pub run: Arc<Run>,
@@ -65,6 +69,9 @@ pub struct Measure {
     notes: FxHashMap<u32, (NoteId, Arc<Note>)>,
     /// For the caller to take.
     pub failures: Vec<Failure>,
+    pub late_replies: Vec<LateReply>,
+    /// By service.
+    pub reply_windows: FxHashMap<u64, Windows<Timings>>,
     /// Ready to be passed on.
     pub reports: Vec<Report>,
     /// Findings come with an example.
@@ -98,6 +105,8 @@ impl Measure {
             history: served::History::new(run.features.calls),
             notes: FxHashMap::default(),
             failures: Vec::new(),
+            late_replies: Vec::new(),
+            reply_windows: FxHashMap::default(),
             reports: vec![Report::Start(run.clone())],
             gives_examples: false,
             items: None,
@@ -167,7 +176,9 @@ impl Measure {
             Event::DeviceGone(id) => {
                 self.devices.remove(*id);
                 self.history.forget(*id);
+                self.threads.book.throttled.remove(id);
             }
+            Event::Stacking(id, layer) => self.devices.set_layer(now, *id, layer),
             Event::Thread(thread) => self.threads.define(now, thread),
             Event::ThreadExit(id) => self.threads.exit(now, *id, &mut self.system),
             Event::ForgetThread(id) => {
@@ -225,6 +236,13 @@ impl Measure {
         self.requests.drain().for_each(|open| self.release(&open));
         self.threads.lose_track(self.now, &mut self.system);
         self.system.set_gap(self.now, true);
+    }
+
+    /// What ended before this time is needed only to know what is usual.
+    pub fn coarsen_windows(&mut self, before: Nanos) {
+        self.devices.coarsen_windows(before);
+        self.reply_windows.values_mut().for_each(|windows| windows.coarsen(before));
+        self.reply_windows.retain(|_, windows| !windows.is_empty());
     }
 
     /// The time so far for which events are missing.

@@ -1,5 +1,5 @@
-//! Loads what coming events will need. A completion leads to its request, that to its thread, and
-//! that to its paces, so each is asked for in turn as the event draws near.
+//! Loads what coming events will need. A completion leads to its request, and that to its thread,
+//! so each is asked for in turn as the event draws near.
 
 use super::Measure;
 use crate::model::{Event, Nanos};
@@ -14,10 +14,10 @@ impl Measure {
         let (threads, at) =
             (&self.threads.states, |steps: usize| coming.get(steps * STRIDE).map(|it| &it.1));
         let owner = |slot| self.requests.get(slot)?.request.owner;
-        if let Some(&Event::Completed { slot, .. }) = at(3) {
+        if let Some(&Event::Completed { slot, .. }) = at(2) {
             self.requests.prefetch(slot);
         }
-        let thread = match at(2) {
+        let thread = match at(1) {
             Some(Event::Queued(request)) => request.owner,
             Some(&Event::Completed { slot, .. }) => owner(slot),
             Some(
@@ -28,10 +28,5 @@ impl Measure {
             _ => None,
         };
         thread.into_iter().for_each(|thread| threads.prefetch(thread));
-        if let Some(&Event::Completed { slot, .. }) = at(1)
-            && let Some(state) = owner(slot).and_then(|thread| threads.get(thread))
-        {
-            state.paces.prefetch();
-        }
     }
 }

@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::Measure;
 use super::histogram::Sparse;
+use super::windows::{Sum, Timings};
 use crate::model::{
     LONG_WAIT, Nanos, Replies, Reply, ReplySums, Report, SECOND, SlowReply, ThreadId,
 };
@@ -60,6 +61,17 @@ pub struct OpenRequest {
     is_reported: bool,
 }
 
+/// A long reply of a selected server, or a request of its that has been open for long.
+pub struct LateReply {
+    /// The thread that read the request, or else the one that should have.
+    pub thread: ThreadId,
+    pub during: (Nanos, Nanos),
+    pub is_open: bool,
+}
+
+/// Services past this many have no reply windows.
+const SERVICES: usize = 4096;
+
 /// By their connections.
 pub type OpenRequests = IndexMap<u32, OpenRequest, FxBuildHasher>;
 
@@ -67,6 +79,29 @@ impl Measure {
     fn tally(&mut self, thread: Option<ThreadId>) -> Option<&mut ReplyTally> {
         let state = self.threads.states.get_mut(thread?).filter(|state| state.selected)?;
         Some(state.work.get_or_insert_default().replies.get_or_insert_default())
+    }
+
+    fn add_to_window(&mut self, thread: Option<ThreadId>, timings: Timings) {
+        let Some(state) = self.threads.get(thread).filter(|_| self.counting) else { return };
+        if self.reply_windows.len() < SERVICES || self.reply_windows.contains_key(&state.service) {
+            self.reply_windows.entry(state.service).or_default().at(self.now).absorb(timings);
+        }
+    }
+
+    fn late(&self, reply: &Reply, arrived: i64, is_open: bool) -> Option<LateReply> {
+        let state = self.threads.get(reply.reader).or(self.threads.get(reply.thread))?;
+        let during = (arrived.max(0) as Nanos, self.now);
+        let is_wanted = (state.selected || state.is_offspring) && state.involved && self.counting;
+        is_wanted.then_some(LateReply { thread: state.id, during, is_open })
+    }
+
+    /// The oldest first.
+    pub fn late_open_requests(&self) -> Vec<LateReply> {
+        let open = self.threads.book.open_requests.values().filter(|open| !open.is_parked);
+        let long = open.filter(|open| open.reply.latency >= LONG_WAIT);
+        let mut late = Vec::from_iter(long.filter_map(|it| self.late(&it.reply, it.arrived, true)));
+        late.sort_by_key(|reply| (reply.during, reply.thread));
+        late
     }
 
     /// Whether the server had parked it, and else the thread that kept it waiting.
@@ -124,16 +159,26 @@ impl Measure {
                 tally.latencies.record_all(&[(reply.latency, 1)], reply.latency, reply.latency);
             }
         }
+        if !is_parked {
+            let (time, slow) = (reply.latency, u64::from(reply.latency >= slow));
+            self.add_to_window(reply.thread, Timings { count: 1, time, longest: time, slow });
+            let late = (time >= LONG_WAIT).then(|| self.late(reply, began, false));
+            self.late_replies.extend(late.flatten());
+        }
         if !is_parked && reply.latency >= slow {
             self.report_reply(reply, began, false);
         }
     }
 
     pub(super) fn summed_replies(&mut self, sums: &ReplySums) {
-        let slow = self.run.slow;
+        let at_least = |least: Nanos| -> u64 {
+            sums.latencies.iter().filter(|(latency, _)| *latency >= least).map(|it| it.1).sum()
+        };
+        let (count, slow) = (at_least(0), at_least(self.run.slow));
+        let timings = Timings { count, time: sums.time, longest: sums.max, slow };
+        self.add_to_window(Some(sums.thread), timings);
         if let Some(tally) = self.tally(Some(sums.thread)) {
-            let slower = sums.latencies.iter().filter(|&&(latency, _)| latency >= slow);
-            tally.slow += slower.map(|(_, count)| count).sum::<u64>();
+            tally.slow += slow;
             tally.latencies.record_all(&sums.latencies, sums.time, sums.max);
         }
     }

@@ -3,25 +3,25 @@
 use std::sync::Arc;
 
 use super::items::Outcome;
-use super::pace::Turn;
+use super::load::{Class, Usage};
 use super::shares::Portion;
 use super::{Measure, errno};
 use crate::model::{
-    DeviceId, MAX_SLOTS, MILLISECOND, Name, Nanos, Report, Request, RequestMarker, SECOND, Share,
-    Slot, SlowRequest, StuckRequest, ThreadId, Timing, Traffic, is_failure,
+    DeviceId, MAX_SLOTS, Name, Nanos, Report, Request, RequestMarker, SECOND, Share, Slot,
+    SlowRequest, StuckRequest, ThreadId, Timing, Traffic, is_failure,
 };
 use crate::track;
 
-type Open = track::Open<Notes>;
+pub(super) type Open = track::Open<Notes>;
 
 /// What is kept of a request besides what the tracker keeps.
 #[derive(Clone, Copy)]
 pub struct Notes {
     /// Its time in the queue before its first issue.
-    turn_wait: Option<Nanos>,
-    depth: u32,
+    pub(super) turn_wait: Option<Nanos>,
+    pub(super) depth: u32,
     /// It is not followed beside others; see [`Measure::is_blind`].
-    is_blind: bool,
+    pub(super) is_blind: bool,
     /// Whether it passes the filters on requests.
     wanted: bool,
     /// Whether it passes all filters, and the thread that it is then counted for.
@@ -114,8 +114,19 @@ impl Measure {
 
     #[inline(never)]
     pub(super) fn returned(&mut self, slot: Slot, retry: bool) {
-        if let Some(open) = self.requests.take_back(self.now, slot, retry) {
-            self.devices.update(open.request.device, |device| device.depth.lower(self.now));
+        let issued = self.requests.get(slot).and_then(|open| open.issued);
+        let Some(open) = self.requests.take_back(self.now, slot, retry).cloned() else { return };
+        self.devices.update(open.request.device, |device| device.depth.lower(self.now));
+        // The device has done its part of a write that now waits for a flush.
+        if let Some(issued) = issued.filter(|_| !retry) {
+            let (disk, class, usage) =
+                self.depart(&open, open.request.bytes, Some((issued, issued)));
+            self.add_load(
+                &open.request,
+                disk,
+                class,
+                Usage { bytes: open.request.bytes.into(), ..usage },
+            );
         }
     }
 
@@ -163,20 +174,10 @@ impl Measure {
             slow: slow.into(),
             request_time_ns: latency.unwrap_or(0),
         };
-        let (mut disk, mut turn, mut refused) = (request.device, Turn::default(), (0, 0));
+        let queued = latency.map(|latency| self.now.saturating_sub(latency));
+        let (disk, class, mut usage) = self.depart(open, bytes, queued.zip(open.issued));
+        let is_load = open.issued.is_some();
         self.devices.update(request.device, |device| {
-            let last_done = std::mem::replace(&mut device.last_done, self.now);
-            disk = device.device.id;
-            if let Some(issued) = open.issued.filter(|_| device.device.disk.is_none()) {
-                turn.taken = self.now - issued.max(last_done);
-                if let Some(latency) = latency {
-                    let queued = self.now.saturating_sub(latency);
-                    (turn.latency, turn.queued) = (latency, open.data.turn_wait.unwrap_or(0));
-                    let is_alone = open.data.depth <= 1 && open.retries == 0 && last_done <= queued;
-                    device.pace.judge(&mut turn, request.op, bytes, device_time, is_alone);
-                    refused = (queued.max(last_done), issued.min(device.busy_since));
-                }
-            }
             if !(open.data.selected && device.selected) {
                 return;
             }
@@ -198,9 +199,6 @@ impl Measure {
                 stats.device.record(device);
             }
         });
-        if refused.1 >= refused.0 + MILLISECOND {
-            self.history.refused(self.now, disk, refused);
-        }
         if self.items.is_some() && open.data.selected {
             let outcome = Outcome { latency, failed: is_failure(errno) };
             let mut rest = traffic;
@@ -219,19 +217,26 @@ impl Measure {
                 disk,
                 open.data.selected.then_some(open.data.payer),
                 traffic,
-                turn,
+                is_load.then_some((class, usage)),
             ),
             // The request itself, with its time, goes with the first.
             Some(portions) => {
-                let mut rest = traffic;
+                let (mut rest, whole) = (traffic, usage.taken);
                 for Portion { share, selected, payer } in portions {
                     let traffic =
                         Traffic { bytes: share.bytes.into(), ..std::mem::take(&mut rest) };
-                    let taken = u128::from(turn.taken) * u128::from(share.bytes.min(bytes))
+                    let taken = u128::from(whole) * u128::from(share.bytes.min(bytes))
                         / u128::from(bytes.max(1));
-                    let turn = Turn { taken: taken as Nanos, ..turn };
+                    let part = Usage { taken: taken as Nanos, ..std::mem::take(&mut usage) };
+                    let class = Class { origin: share.origin, ..class };
                     let payer = (selected && open.data.wanted).then_some(payer);
-                    self.charge(&request.given_to(share), disk, payer, traffic, turn);
+                    self.charge(
+                        &request.given_to(share),
+                        disk,
+                        payer,
+                        traffic,
+                        is_load.then_some((class, part)),
+                    );
                 }
             }
         }
@@ -263,22 +268,13 @@ impl Measure {
         disk: DeviceId,
         payer: Option<Option<ThreadId>>,
         traffic: Traffic,
-        mut turn: Turn,
+        load: Option<(Class, Usage)>,
     ) {
         // The layer above has counted these bytes, unless it is filtered out.
         let top = !self.is_lower(request);
         let payer = payer.filter(|_| top);
-        let (now, op, is_blind) = (self.now, request.op, self.is_blind());
-        let (pace, user) = match self.threads.user(request) {
-            Some(user) => {
-                let user = &mut **user;
-                (Some(&mut user.paces[(disk, op)]), (user.group, user.family))
-            }
-            None => (self.devices.get_mut(disk).map(|it| &mut it.pace.unowned[op]), (0, 0)),
-        };
-        if !is_blind {
-            pace.into_iter().for_each(|pace| pace.judge(now, &mut turn, op, traffic.bytes));
-            self.history.add(now, disk, request, user, (traffic.bytes, &turn));
+        if let Some((class, usage)) = load {
+            self.add_load(request, disk, class, Usage { bytes: traffic.bytes, ..usage });
         }
         if let Some(payer) = payer {
             self.threads.request_completed(request, payer, traffic);

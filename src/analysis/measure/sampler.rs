@@ -9,8 +9,10 @@ use crate::model::{Cause, Few, MILLISECOND, Nanos};
 /// What is passed over at a time is at most this, and this part of a thread's waits so far.
 const MOST: Nanos = 32 * MILLISECOND;
 const PART: Nanos = 128;
+/// While the machine is within its budget, only so much is passed over.
+const LEAST: Nanos = MILLISECOND;
 /// The machine aims at looking into no more than this many in this time.
-const BUDGET: (u32, Nanos) = (512, 100 * MILLISECOND);
+const BUDGET: (u32, Nanos) = (256, 100 * MILLISECOND);
 
 /// The time and the number of the waits that one stands for, itself included.
 #[derive(Clone, Copy, Default)]
@@ -60,7 +62,7 @@ impl OfMachine {
         cause: Cause,
         ns: Nanos,
     ) -> Option<Weight> {
-        let least = MOST.min(thread.total / PART);
+        let least = self.least.max(LEAST).min(thread.total / PART);
         thread.total += ns;
         let weight = thread.passed.sift(cause, Weight { ns, count: 1 }, least)?;
         let periods = (now - self.since) / BUDGET.1;

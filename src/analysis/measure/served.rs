@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use super::pace::{PAUSE, Turn};
 use crate::model::{DeviceId, FileId, IdMap, MILLISECOND, Nanos, Op, Origin, Request, ThreadId};
 
 /// Entries kept for each disk: with `--calls`, and without.
@@ -16,12 +15,7 @@ const BURST: (usize, Nanos) = (16, 25 * MILLISECOND);
 pub struct History {
     room: usize,
     disks: IdMap<DeviceId, VecDeque<Served>>,
-    /// The group that was served last, on any disk, and when another was.
-    last_group: (u32, Nanos),
 }
-
-/// The `group` and the `family` of the thread whose use of the disk a request was.
-pub type User = (u32, u32);
 
 #[derive(Clone, Copy)]
 pub struct Served {
@@ -34,16 +28,16 @@ pub struct Served {
     pub file: Option<FileId>,
     pub origin: Origin,
     pub op: Op,
-    pub family: u32,
-    pub count: u32,
+    /// As in the disk's windows.
+    pub program: u32,
     pub bytes: u64,
-    pub turn: Turn,
+    pub taken: Nanos,
 }
 
 impl History {
     pub fn new(calls: bool) -> Self {
         let room = if calls { ROOM.0 } else { ROOM.1 };
-        Self { room, disks: IdMap::default(), last_group: (0, 0) }
+        Self { room, disks: IdMap::default() }
     }
 
     #[inline]
@@ -52,13 +46,10 @@ impl History {
         now: Nanos,
         disk: DeviceId,
         request: &Request,
-        (group, family): User,
-        (bytes, turn): (u64, &Turn),
+        program: u32,
+        (bytes, taken): (u64, Nanos),
     ) {
         let Request { owner, flusher, file, origin, op, .. } = *request;
-        if group != 0 && group != self.last_group.0 {
-            self.last_group = (group, now);
-        }
         let history = match self.disks.get_mut(&disk) {
             Some(history) => history,
             None => self.disks.entry(disk).or_default(),
@@ -68,15 +59,15 @@ impl History {
         if let Some(served) = latest.find(|it| {
             (it.owner, it.flusher, it.file, it.origin, it.op) == (owner, flusher, file, origin, op)
         }) {
-            (served.to, served.count, served.bytes) = (now, served.count + 1, served.bytes + bytes);
-            served.turn.add(turn);
+            (served.to, served.bytes, served.taken) =
+                (now, served.bytes + bytes, served.taken + taken);
             return;
         }
         if history.len() == self.room {
             history.pop_front();
         }
         history.push_back(Served {
-            from: now - turn.taken - turn.excess,
+            from: now - taken,
             at: now,
             to: now,
             owner,
@@ -84,35 +75,27 @@ impl History {
             file,
             origin,
             op,
-            family,
-            count: 1,
+            program,
             bytes,
-            turn: *turn,
+            taken,
         });
     }
 
-    /// Between these times the disk had requests waiting, and took none. A driver that keeps to a
-    /// rate does so after a burst; for longer than that, the device has paused.
+    /// Until `to`, the disk had requests waiting for `taken`, and took none. A driver that keeps to
+    /// a rate does so after a burst.
     #[cold]
-    pub fn refused(&mut self, now: Nanos, disk: DeviceId, (from, to): (Nanos, Nanos)) {
+    pub fn refused(&mut self, now: Nanos, disk: DeviceId, to: Nanos, taken: Nanos) {
         let Some(history) = self.disks.get_mut(&disk) else { return };
-        let Some(&last) = history.back() else { return };
+        let from = to - taken;
         let burst = || history.iter().rev().take(BURST.0).take_while(|it| it.at + BURST.1 >= from);
         let bytes = |of: &&Served| -> u64 {
             burst().filter(|it| it.owner == of.owner).map(|it| it.bytes).sum()
         };
-        let most = burst().max_by_key(bytes).copied().filter(|_| to - from <= PAUSE);
-        // After a rest, a disk may just take a while to start.
-        if most.is_none() && to - from <= PAUSE {
-            return;
-        }
-        let (is_pause, most) = (most.is_none(), most.unwrap_or(last));
-        let (taken, excess) = if is_pause { (0, to - from) } else { (to - from, 0) };
-        let turn = Turn { taken, excess, dominates: most.turn.dominates, ..Turn::default() };
+        let Some(&most) = burst().max_by_key(bytes) else { return };
         if history.len() == self.room {
             history.pop_front();
         }
-        history.push_back(Served { from, at: now, to, count: 0, bytes: 0, turn, ..most });
+        history.push_back(Served { from, at: now, to, bytes: 0, taken, ..most });
     }
 
     pub fn forget(&mut self, disk: DeviceId) {
@@ -121,12 +104,6 @@ impl History {
 
     pub fn disks(&self) -> impl Iterator<Item = DeviceId> {
         self.disks.iter().map(|(&id, _)| id)
-    }
-
-    /// Whether a group other than this one may have been served since `began`.
-    #[inline]
-    pub fn is_shared(&self, group: u32, began: Nanos) -> bool {
-        self.last_group.0 != group || self.last_group.1 >= began
     }
 
     /// What a disk served between two times, latest first, and whether that is only the end of it.
@@ -147,15 +124,8 @@ impl History {
         let part = move |served: &Served| {
             let inside = served.to.min(to).checked_sub(served.from.max(from))?;
             let share = inside as f64 / (served.to - served.from).max(1) as f64;
-            let [taken, excess] =
-                [served.turn.taken, served.turn.excess].map(|it| (it as f64 * share) as Nanos);
-            let mut part = Served { turn: Turn { taken, excess, ..served.turn }, ..*served };
-            if served.at > to {
-                let dominates = served.turn.dominates;
-                (part.count, part.turn) = (0, Turn { taken, excess, dominates, ..Turn::default() });
-            }
-            part.bytes = if (from..=to).contains(&served.at) { served.bytes } else { 0 };
-            Some(part)
+            let bytes = if (from..=to).contains(&served.at) { served.bytes } else { 0 };
+            Some(Served { taken: (served.taken as f64 * share) as Nanos, bytes, ..*served })
         };
         Some((recent.filter_map(part), partial))
     }

@@ -184,7 +184,8 @@ impl Tracked<Account> {
             facts,
             is_scattered: false,
         };
-        let ((from, to), facts) = (held.during, Facts { targets: held.targets, ..facts });
+        let ((from, to), facts) =
+            (held.during, Facts { targets: held.targets, matters: cause == Cause::Lock, ..facts });
         [Stretch { from, to, ns, cause: Cause::Thread, facts, ..rest }, rest]
     }
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::course::Course;
-use super::pace::Paces;
 use super::processes::Processes;
 use super::sleeps::Sleep;
 use super::system::System;
@@ -17,11 +16,10 @@ pub struct Account {
     pub id: ThreadId,
     pub thread: Arc<Thread>,
     pub process: usize,
-    /// The same for the programs of one cgroup; 0 for a kernel thread, or where that is unknown.
-    pub group: u32,
-    /// The same for processes that work as one: of one name, cgroup and parent, and all selected or
-    /// none. 0 for a kernel thread.
-    pub family: u32,
+    /// The same for the processes of one service, and for those of one name in one cgroup. Both
+    /// also differ by what the filters select. A kernel thread's service is 0.
+    pub service: u64,
+    pub program: u32,
     pub course: Course,
     /// With `--why`, from its first plain sleep.
     pub sleep: Option<Box<Sleep>>,
@@ -37,7 +35,6 @@ pub struct Account {
     pub wait_items: Vec<WaitItem>,
     /// The disk of its latest request.
     pub disk: Option<DeviceId>,
-    pub paces: Paces,
     /// Only a selected thread has any.
     pub work: Option<Work>,
     /// Sleep in intervals in which it did nothing else, and so had no row. The summary gets it.
@@ -64,8 +61,8 @@ impl Account {
             id: thread.id,
             thread,
             process,
-            group: 0,
-            family: 0,
+            service: 0,
+            program: 0,
             is_offspring: false,
             course: Course::default(),
             sleep: None,
@@ -74,7 +71,6 @@ impl Account {
             involved: is_unfiltered,
             wait_items: Vec::new(),
             disk: None,
-            paces: Paces::default(),
             work: None,
             quiet_sleep: 0,
             in_call: InCall::default(),

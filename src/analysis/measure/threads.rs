@@ -6,8 +6,10 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 use super::book::Book;
+use super::cgroups::service;
 use super::filter::ThreadFilter;
 use super::ledger::{Entry, Ledger};
+use super::load::{Class, Key, UNOWNED};
 use super::processes::Processes;
 use super::spans::{Span, Spans};
 use super::system::System;
@@ -58,7 +60,10 @@ impl Threads {
             if self.book.why {
                 self.processes.list_thread(process, thread.id);
             }
-            Account::new(thread.clone(), process, self.is_unfiltered)
+            let mut state = Account::new(thread.clone(), process, self.is_unfiltered);
+            // One that is first heard of within the run has just been born or woken.
+            state.course.ran = (now > self.book.counted_from).then_some(0);
+            state
         });
         // What it did so far belongs to the old cgroup, and was selected by the old name.
         if state.selected != selected || state.thread.cgroup != thread.cgroup {
@@ -66,13 +71,11 @@ impl Threads {
             enter(state, &self.processes, &mut self.ledgers);
         }
         (state.thread, state.selected) = (thread.clone(), selected);
-        let cgroup = thread.cgroup.as_ref().filter(|_| !thread.kernel);
-        state.group = cgroup.map_or(0, |cgroup| FxBuildHasher.hash_one(cgroup) as u32 | 1);
-        let family = (&thread.cgroup, &thread.process_comm, thread.ancestors.first(), selected);
-        state.family = if thread.kernel { 0 } else { FxBuildHasher.hash_one(family) as u32 | 1 };
         state.is_offspring = !selected && self.filter.selects_with_children(thread);
-        if thread.own {
+        identify(state, self.own_cgroup.as_ref());
+        if thread.own && self.own_cgroup != thread.cgroup {
             self.own_cgroup.clone_from(&thread.cgroup);
+            self.states.iter_mut().for_each(|state| identify(state, thread.cgroup.as_ref()));
         }
     }
 
@@ -258,13 +261,27 @@ impl Threads {
         owner.is_some() || !self.filter.selects_all()
     }
 
-    /// The thread whose use of the disk a request is. A program that syncs another's pages is not
-    /// held up by that one: it asked for them.
+    /// Also returns the thread whose use of the disk a request is. A program that syncs another's
+    /// pages is not held up by that one: it asked for them.
     #[inline(always)]
-    pub fn user(&mut self, request: &Request) -> Option<&mut Tracked<Account>> {
-        let syncer =
-            request.flusher.filter(|&id| self.info(Some(id)).is_some_and(|thread| !thread.kernel));
-        self.states.get_mut(syncer.or(request.owner)?)
+    pub fn load_key(
+        &self,
+        request: &Request,
+        class: Class,
+        met_silence: bool,
+    ) -> (Key, Option<&Arc<Thread>>) {
+        let syncer = self.get(request.flusher).filter(|state| !state.thread.kernel);
+        let user = syncer.or_else(|| self.get(request.owner));
+        let is_kernels = user.is_none_or(|state| state.thread.kernel);
+        let is_bookkeeping = matches!(request.origin, Origin::Journal | Origin::Metadata);
+        let is_shared =
+            request.op == Op::Flush || is_kernels && (is_bookkeeping || request.via.is_some());
+        let (program, pid) = match user {
+            _ if is_shared => (0, None),
+            Some(state) => (state.program, state.thread.process.pid),
+            None => (UNOWNED, None),
+        };
+        (Key { program, pid, class, met_silence }, user.map(|state| &state.thread))
     }
 
     /// An unowned one has no `payer`.
@@ -321,8 +338,8 @@ impl Threads {
         if span == Span::Total {
             self.book.sampler = Default::default();
             for state in self.states.iter_mut() {
-                (state.quiet_sleep, state.paces) = Default::default();
-                (state.course.sampler, state.course.woke) = Default::default();
+                (state.quiet_sleep, state.course.sampler) = Default::default();
+                (state.course.woke, state.course.ran) = Default::default();
             }
         }
     }
@@ -336,6 +353,20 @@ impl Threads {
     pub fn fill(&self, span: Span, interval: u64, snapshot: &mut Snapshot) {
         self.ledgers.get(span).fill(snapshot, self.book.why, interval);
     }
+}
+
+/// Whatever was started by hand shares iowatch's `own_cgroup`, and has nothing else in common.
+fn identify(state: &mut Account, own_cgroup: Option<&Name>) {
+    let Thread { cgroup, process_comm, kernel, .. } = &*state.thread;
+    let chosen = (state.selected, state.is_offspring);
+    let program = FxBuildHasher.hash_one((cgroup, process_comm, chosen));
+    let unit = cgroup.as_ref().filter(|&it| Some(it) != own_cgroup).and_then(|it| service(it));
+    state.program = program as u32 | 1;
+    state.service = match unit {
+        _ if *kernel => 0,
+        Some(unit) => FxBuildHasher.hash_one((unit, chosen)),
+        None => program,
+    };
 }
 
 fn who(state: &Tracked<Account>, processes: &Processes) -> Who {

@@ -34,6 +34,9 @@ pub struct Root {
     pub pids: BTreeSet<u64>,
     /// By the victims' own clock. `None` where they failed, and did not wait.
     pub held_ns: Option<u64>,
+    /// That time, and what the work would have taken anyway. A run that holds nothing to compare
+    /// with cannot tell the two apart.
+    pub busy_ns: Option<u64>,
     pub is_io: bool,
     /// The run holds nothing to compare it with, or it is the program's own doing.
     pub may_be_steady: bool,
@@ -104,7 +107,8 @@ impl Truth {
                 same.partition(|finding| root.has_kind(finding) && root.allows_culprit(finding));
             let counts = |finding: &&Value| is_incident(finding) == is_incident(verdict);
             let told: f64 = ours.into_iter().filter(counts).map(time).sum();
-            if (told - held).abs() > held * TOLERANCE {
+            let most = root.busy_ns.filter(|_| root.may_be_steady).map_or(held, |busy| busy as f64);
+            if told < held * (1.0 - TOLERANCE) || told > most * (1.0 + TOLERANCE) {
                 return wrong(&format!("{:.2} times the time", told / held));
             }
             let is_rival = |other: &&Value| is_incident(other) && time(other) > held * TOLERANCE;
@@ -147,11 +151,11 @@ fn named(finding: &Value) -> impl Iterator<Item = &str> {
 }
 
 fn is_incident(finding: &Value) -> bool {
-    finding["steady"] == false
+    finding["severity"] == "incident"
 }
 
 fn time(finding: &Value) -> f64 {
-    finding["lost_ns"].as_f64().expect("a finding has its time")
+    finding["held_ns"].as_f64().expect("a finding has its time")
 }
 
 /// How many got each grade. It is shown in that order.

@@ -153,6 +153,11 @@ impl Scenario {
         }
 
         let trace = machine.run(seed);
+        // A hog's last requests outlast it.
+        let hogs = machine.programs.iter().zip(&trace.waits).filter(|(it, _)| it.name == "hog");
+        for (during, (_, waits)) in times.iter_mut().zip(hogs) {
+            during.end = waits.iter().map(|wait| wait.end).fold(during.end, Nanos::max);
+        }
         let meets_trouble = |wait: &&Range<Nanos>| {
             times.iter().any(|during| wait.start < during.end && wait.end > during.start)
         };
@@ -164,6 +169,7 @@ impl Scenario {
             involved: vec![disk_name(0)],
             pids: Default::default(),
             held_ns: Some(overdue(&troubled, usual as Nanos)),
+            busy_ns: Some(overdue(&troubled, 0)),
             is_io: true,
             may_be_steady: matches!(trouble, Slower | Cap) && times[0].start == 0,
         });

@@ -33,7 +33,7 @@ fn analyse(machine: &Machine, trace: &Trace) -> (Arc<Snapshot>, Vec<Value>) {
 
 /// Run it with `--nocapture` for the table, and for each seed that is wrong.
 #[test]
-fn a_thousand_scenarios_score_no_worse_than_they_have() {
+fn a_thousand_scenarios_are_mostly_right_and_hardly_ever_wrong() {
     let first = std::env::var("IOWATCH_TEST_SEED").map_or(1, |seed| seed.parse().unwrap()) * 1000;
     let (mut by_trouble, mut all) = (BTreeMap::<_, Score>::new(), Score::default());
     for seed in first..first + 1000 {
@@ -55,7 +55,8 @@ fn a_thousand_scenarios_score_no_worse_than_they_have() {
     println!("{:10}{}", "percent", all.percent());
     let counts = by_trouble.values().map(|it| it.right + it.undetermined + it.wrong);
     assert!(counts.filter(|&count| count >= 150).count() == 5, "too few bit: {by_trouble:?}");
-    assert!(all.percent().right >= 40 && all.percent().wrong <= 60, "{:?}", all.percent());
+    let total = all.right + all.undetermined + all.wrong;
+    assert!(all.right * 100 >= total * 85 && all.wrong * 100 < total, "{all:?}");
 }
 
 #[test]
@@ -126,7 +127,7 @@ fn disks_obey_their_servers_sizes_caches_caps_and_faults() {
 /// A true verdict on the trouble below, with these fields changed.
 fn finding(changes: Value) -> Value {
     let mut finding = json!({
-        "kind": "neighbour", "text": "", "lost_ns": 1000, "certain": true, "steady": false,
+        "kind": "neighbour", "text": "", "held_ns": 1000, "certain": true, "severity": "incident",
         "victim": { "cgroup": "/t/service" },
         "culprit": { "comm": "hog", "cgroup": "/t/hog", "device": "sda" },
     });
@@ -152,18 +153,19 @@ fn anything_false_about_a_trouble_is_wrong_however_unsure() {
         involved: vec!["sda".into()],
         pids: [7].into(),
         held_ns: Some(1000),
+        busy_ns: Some(2000),
         is_io: true,
         may_be_steady: false,
     };
-    let clear = json!({ "kind": "not_io_bound", "victim": null, "certain": false, "steady": true });
+    let clear = json!({ "kind": "not_io_bound", "victim": null, "certain": false, "severity": "bottleneck" });
     let cases = [
         ('R', json!([{}])),
-        ('R', json!([{ "lost_ns": 750, "certain": false }])),
-        ('R', json!([{ "lost_ns": 600 }, { "lost_ns": 600 }])),
+        ('R', json!([{ "held_ns": 750, "certain": false }])),
+        ('R', json!([{ "held_ns": 600 }, { "held_ns": 600 }])),
         ('R', json!([{ "kind": "cpu", "victim": { "cgroup": "/t2" } }, {}])),
         (
             'R',
-            json!([{}, { "kind": "cpu", "lost_ns": 250 }, { "kind": "journal", "steady": true }]),
+            json!([{}, { "kind": "cpu", "held_ns": 250 }, { "kind": "journal", "severity": "bottleneck" }]),
         ),
         ('R', json!([{ "culprit": { "comm": "hog", "pid": 7 } }])),
         ('W', json!([{ "culprit": { "comm": "hog", "pid": 8 } }])),
@@ -171,16 +173,16 @@ fn anything_false_about_a_trouble_is_wrong_however_unsure() {
         ('?', json!([{ "culprit": { "device": "sda" }, "certain": false }])),
         ('W', json!([])),
         ('W', json!([clear])),
-        ('W', json!([{ "lost_ns": 749, "certain": false }])),
-        ('W', json!([{ "lost_ns": 1251 }])),
+        ('W', json!([{ "held_ns": 749, "certain": false }])),
+        ('W', json!([{ "held_ns": 1251 }])),
         ('W', json!([{ "kind": "device", "certain": false }])),
         ('W', json!([{ "kind": "unknown" }])),
-        ('W', json!([{ "steady": true }])),
+        ('W', json!([{ "severity": "bottleneck" }])),
         ('W', json!([{ "victim": { "cgroup": "/t/standby" } }, {}])),
         ('W', json!([{ "culprit": { "device": "sda" } }])),
         ('W', json!([{ "culprit": { "cgroup": "/t/hog", "device": "sdb" } }])),
         ('W', json!([{ "culprit": { "comm": "kworker" }, "certain": false }])),
-        ('W', json!([{}, { "kind": "cpu", "lost_ns": 251 }])),
+        ('W', json!([{}, { "kind": "cpu", "held_ns": 251 }])),
     ];
     for (expected, changes) in cases {
         assert_eq!(grade(Some(root.clone()), changes.clone(), &[]), expected, "{changes}");
@@ -188,15 +190,23 @@ fn anything_false_about_a_trouble_is_wrong_however_unsure() {
     let no_io = || Some(Root { is_io: false, ..root.clone() });
     assert_eq!(grade(no_io(), json!([clear]), &[]), '?');
     assert_eq!(grade(no_io(), json!([{ "kind": "not_io_bound" }]), &[]), 'W');
+    let unchanged = || Some(Root { may_be_steady: true, ..root.clone() });
+    for (expected, held) in [('W', 749), ('R', 2000), ('W', 2501)] {
+        assert_eq!(
+            grade(unchanged(), json!([{ "severity": "bottleneck", "held_ns": held }]), &[]),
+            expected
+        );
+    }
     let own = Root { may_be_steady: true, held_ns: None, ..root };
-    assert_eq!(grade(Some(own), json!([{ "steady": true, "lost_ns": 0 }]), &[]), 'R');
+    assert_eq!(grade(Some(own), json!([{ "severity": "bottleneck", "held_ns": 0 }]), &[]), 'R');
 }
 
 #[test]
 fn an_incident_or_a_stall_is_wrong_while_healthy() {
-    let (steady, stall) = (json!({ "steady": true }), |cgroup| [json!({ "cgroup": cgroup })]);
+    let (steady, stall) =
+        (json!({ "severity": "bottleneck" }), |cgroup| [json!({ "cgroup": cgroup })]);
     assert_eq!(grade(None, json!([steady]), &stall("/t/standby")), 'R');
-    assert_eq!(grade(None, json!([{ "steady": true, "certain": false }]), &[]), '?');
+    assert_eq!(grade(None, json!([{ "severity": "bottleneck", "certain": false }]), &[]), '?');
     assert_eq!(grade(None, json!([steady]), &stall("/t/service")), 'W');
     assert_eq!(grade(None, json!([steady, { "victim": { "cgroup": "/t/standby" } }]), &[]), 'W');
 }

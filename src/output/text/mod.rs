@@ -203,9 +203,14 @@ impl Output for Text {
             Report::Start(_) => false,
             Report::Stall(stall) if stall.in_slow_call => false,
             _ if self.folds.takes(report) => false,
+            Report::Finding(finding) if finding.is_last_word => false,
             Report::Finding(finding) => {
                 self.begin_block(&mut page);
-                verdict::block(&mut page, "FOUND", finding, |at| self.time(&run, at, "%T%.3f"));
+                let clock = |at| self.time(&run, at, "%T%.3f");
+                match finding.open {
+                    true => verdict::block(&mut page, "INCIDENT", finding, clock),
+                    false => verdict::headline(&mut page, "ENDED", finding),
+                }
                 (self.above, self.idle) = (None, None);
                 false
             }

@@ -112,13 +112,13 @@ fn the_summary_ends_on_the_verdict_however_many_findings_there_are() {
     let doubtful = Finding { certain: false, ..finding("stock") };
     let findings = [finding("orders")].into_iter().chain(vec![doubtful; 15]).collect();
     let shown = summary(Snapshot { findings, ..busy("orders", 0) });
-    let (above, verdict) = shown.split_once("VERDICT  ").unwrap();
+    let (above, verdict) = shown.split_once("INCIDENT   ").unwrap();
     assert!(
-        verdict.starts_with("orders/4121 lost") && verdict.ends_with("from orders.\n"),
+        verdict.starts_with("orders/4121 was held up") && verdict.ends_with("from orders.\n"),
         "{shown}"
     );
     assert!(above.contains("Not certain: stock") && above.contains("12 more findings"), "{shown}");
-    assert!(summary(idle(0)).ends_with("VERDICT  Too little was seen to tell.\n"));
+    assert!(summary(idle(0)).ends_with("UNKNOWN    Too little was seen to tell.\n"));
 }
 
 #[test]

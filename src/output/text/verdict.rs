@@ -2,9 +2,9 @@
 
 use super::line::{Line, Page, Tone};
 use super::words::counted;
-use crate::model::{Finding, FindingKind, Nanos};
+use crate::model::{Finding, FindingKind, Kind, Nanos, Severity};
 
-const INDENT: usize = 9;
+const INDENT: usize = 11;
 const OTHERS: usize = 3;
 /// A finding fits a small terminal, with a prompt under it. Its evidence gives way for that.
 const EVIDENCE_LINES: usize = 10;
@@ -13,35 +13,46 @@ pub fn label(word: &str) -> String {
     format!("{word:INDENT$}")
 }
 
+/// The first word of a verdict.
+pub fn severity(finding: &Finding) -> String {
+    finding.severity.name().to_uppercase()
+}
+
+/// The all-clear says for itself how sure it is.
+fn sentence(finding: &Finding) -> String {
+    let doubt = match finding.kind {
+        _ if finding.certain => "",
+        FindingKind::NotIoBound => "",
+        FindingKind::Unknown => "Undetermined: ",
+        _ => "Not certain: ",
+    };
+    format!("{doubt}{}", finding.text)
+}
+
 /// `clock` words an offset as a time of day.
 pub fn write(page: &mut Page, findings: &[Finding], clock: impl Fn(Nanos) -> String) {
     page.gap();
     let Some((first, rest)) = findings.split_first() else {
-        return page.line(Tone::Strong.of(label("VERDICT") + "Too little was seen to tell."));
+        return page.line(Tone::Strong.of(label("UNKNOWN") + "Too little was seen to tell."));
     };
     // The all-clear goes with a verdict that finds no fault.
     let (clear, rest): (Vec<_>, Vec<_>) =
         rest.iter().cloned().partition(|it| it.kind == FindingKind::NotIoBound);
     others(page, &rest);
     page.gap();
-    block(page, "VERDICT", first, clock);
+    block(page, &severity(first), first, clock);
     for it in clear {
         page.prose(Line::spaces(INDENT), Tone::Plain, &format!("{} {}", it.text, it.evidence));
     }
 }
 
 pub fn headline(page: &mut Page, word: &str, finding: &Finding) {
-    let tone = match finding.kind {
-        FindingKind::NotIoBound => Tone::Good,
-        _ if finding.steady => Tone::Slow,
-        _ => Tone::Bad,
+    let tone = match finding.severity {
+        Severity::Normal if finding.kind == FindingKind::NotIoBound => Tone::Good,
+        Severity::Incident => Tone::Bad,
+        _ => Tone::Slow,
     };
-    let doubt = if finding.certain || finding.kind == FindingKind::NotIoBound {
-        ""
-    } else {
-        "Not certain: "
-    };
-    page.prose(tone.of(label(word)), Tone::Strong, &format!("{doubt}{}", finding.text));
+    page.prose(tone.of(label(word)), Tone::Strong, &sentence(finding));
 }
 
 pub fn block(page: &mut Page, word: &str, finding: &Finding, clock: impl Fn(Nanos) -> String) {
@@ -65,8 +76,7 @@ pub fn evidence(page: &mut Page, finding: &Finding, with_remedy: bool) {
 
 pub fn others(page: &mut Page, findings: &[Finding]) {
     for finding in findings.iter().take(OTHERS) {
-        let doubt = if finding.certain { "" } else { "Not certain: " };
-        page.prose(Tone::Faint.of(label("also")), Tone::Plain, &format!("{doubt}{}", finding.text));
+        page.prose(Tone::Faint.of(label(finding.severity.name())), Tone::Plain, &sentence(finding));
     }
     if let Some(more) = findings.len().checked_sub(OTHERS).filter(|&more| more > 0) {
         let more = counted(more as u64, "more finding");

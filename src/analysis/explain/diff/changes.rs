@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{FEW, NOISE, View};
+use super::{FEW, View};
 use crate::model::diff::{Change, Scope};
 use crate::model::{Cause, DeviceRow, Kind, Name, Op, OpRow};
 
@@ -108,8 +108,7 @@ fn pairs<'a>(views: [&View<'a>; 2]) -> Vec<[Option<&'a DeviceRow>; 2]> {
 pub(super) fn slower_devices(view: &View, other: &View) -> Vec<Name> {
     let is_slower = |here: &OpRow, there: &OpRow| {
         let (here, there) = (here.latency_ns.as_ref()?, there.latency_ns.as_ref()?);
-        let is_longer =
-            |here: u64, there: u64| here as f64 > (there as f64 * 1.5).max(there as f64 + NOISE);
+        let is_longer = |here: u64, there: u64| super::is_slower(here as f64, there as f64);
         Some(
             here.count.min(there.count) >= FEW
                 && is_longer(here.mean, there.mean)
@@ -163,6 +162,14 @@ pub(super) fn between<'a>(old: &'a View<'a>, new: &'a View<'a>) -> Vec<Change> {
         changes.work(Scope::Process, name, "", work);
         for change in changes.all[first..].iter_mut().filter(|it| it.figure == "latency_ns") {
             change.figure = "stalled_per_request_ns".into();
+        }
+    }
+    for (name, program) in &new.programs {
+        let [before, after] =
+            [old.programs.get(name).map_or((0, 0), |it| it.replies), program.replies];
+        let work = [before, after].map(|(count, time)| Work { count, time, bytes: 0 });
+        if before.0.min(after.0) > 0 {
+            changes.work(Scope::Process, name, "reply_", work);
         }
     }
     if views.iter().all(|view| view.summary.figures.calls.is_some()) {

@@ -7,17 +7,17 @@ mod course;
 use std::collections::BTreeMap;
 
 pub use self::course::add_moment;
+use super::rules::{FEW, LEAST_HARM, NOTABLE, SLIGHT, exceeds, share};
 use crate::analysis::measure::cgroups;
 use crate::model::diff::{Diff, Side, Trend};
 use crate::model::units::{duration, task};
 use crate::model::{
-    Activity, Blamed, Cause, Causes, Finding, FindingKind, Kind, MILLISECOND, Name, Nanos,
-    ProcessRow, Reason, Run, Snapshot, Victim,
+    Activity, Blamed, Cause, Causes, Detail, Finding, FindingKind, Kind, Name, Nanos, ProcessRow,
+    Reason, Run, Severity, Snapshot, Victim,
 };
 
-/// With fewer requests or waits than this, their mean says little.
-const FEW: u64 = 5;
-/// Less than this for each request is within what like runs differ by.
+/// Like runs differ by less than this factor, and by less than this for each request.
+const SLOWER: f64 = 1.5;
 const NOISE: f64 = 50_000.0;
 
 pub struct Summary<'a> {
@@ -34,6 +34,8 @@ struct Program<'a> {
     causes: Causes,
     requests: u64,
     bytes: u64,
+    /// How many, and their time.
+    replies: (u64, Nanos),
 }
 
 struct View<'a> {
@@ -42,10 +44,14 @@ struct View<'a> {
     programs: BTreeMap<String, Program<'a>>,
 }
 
-/// Time that a program lost in one run, beyond what it would have at its pace in the other.
-struct Excess {
-    lost: Nanos,
-    finding: Finding,
+/// What is the same for one root's incidents in any run.
+fn identity(finding: &Finding) -> impl PartialEq {
+    let culprit = finding.culprit.as_ref().map(|it| (&it.comm, &it.mount, &it.limit));
+    (finding.kind, finding.victim.as_ref().map(|victim| &victim.comm), culprit)
+}
+
+fn is_slower(time: f64, usual: f64) -> bool {
+    time >= (usual * SLOWER).max(usual + NOISE)
 }
 
 impl<'a> View<'a> {
@@ -77,6 +83,7 @@ impl<'a> View<'a> {
                 causes: Causes::default(),
                 requests: 0,
                 bytes: 0,
+                replies: (0, 0),
             };
             let program = programs.entry(name).or_insert(new);
             if row.activity.causes_ns.stalled() > program.first.activity.causes_ns.stalled() {
@@ -85,6 +92,9 @@ impl<'a> View<'a> {
             program.processes += 1;
             program.causes += comparable(&row.activity);
             program.requests += row.activity.traffic.requests;
+            if let Some(timed) = row.replies.as_ref().and_then(|it| it.latency_ns.as_ref()) {
+                program.replies = (program.replies.0 + timed.count, program.replies.1 + timed.sum);
+            }
             program.bytes += row.activity.traffic.bytes;
         }
         Self {
@@ -98,119 +108,169 @@ impl<'a> View<'a> {
         amount as f64 * 1e9 / self.observed as f64
     }
 
-    /// The finding that explains a program's time with this cause.
-    fn finding(&self, program: &Program, cause: Cause) -> Option<&'a Finding> {
-        use FindingKind::*;
+    fn findings(&self, program: &Program) -> impl Iterator<Item = &'a Finding> {
         let is_its = |it: &Victim| {
             it.comm == program.first.comm || (it.processes > 1 && it.cgroup == program.first.cgroup)
         };
-        let fits = |it: &Finding| match cause {
-            Cause::Thread | Cause::Lock | Cause::Other if !it.through.is_empty() => true,
-            _ if cause.is_on_device() => {
-                matches!(it.kind, Neighbour | Device | Journal | Queueing | Dirty)
-            }
-            Cause::Other => it.lost_ns > 0,
-            _ => it.kind == kind_of(cause),
-        };
-        let its = self
-            .summary
+        let all = self.summary.figures.findings.iter();
+        all.filter(move |finding| finding.victim.iter().chain(&finding.also).any(is_its))
+    }
+
+    fn incidents(&self) -> impl Iterator<Item = &'a Finding> + use<'a> {
+        self.summary
             .figures
             .findings
             .iter()
-            .filter(|it| it.victim.as_ref().is_some_and(is_its));
-        its.filter(|it| fits(it)).max_by_key(|it| it.lost_ns * if it.steady { 1 } else { 4 })
+            .filter(|it| !it.steady && it.kind != FindingKind::Errors)
     }
 
-    /// What its programs lost beyond their pace in the `other` run, most first.
-    fn excesses(&self, other: &Self, other_name: &str) -> Vec<Excess> {
-        let mut all = Vec::new();
+    /// What it has beyond the `other` run, most first: its incidents, and else a slower pace.
+    fn excesses(&self, other: &Self, other_name: &str) -> Vec<Finding> {
+        let held = |view: &Self, like: &Finding| {
+            let alike = view.incidents().filter(|it| identity(it) == identity(like));
+            view.rate(alike.map(|it| it.held_ns).sum())
+        };
+        let new =
+            Vec::from_iter(self.incidents().filter(|it| exceeds(held(self, it), held(other, it))));
+        let mut paces = Vec::new();
         for (name, program) in &self.programs {
-            for (cause, _) in program.causes.iter().filter(|(_, ns)| **ns > 0) {
-                all.extend(self.excess(
-                    program,
-                    cause,
-                    (other, other.programs.get(name)),
-                    other_name,
-                ));
-            }
+            let is_told = |finding: &Finding| new.iter().any(|it| it.id == finding.id);
+            // Blame runs one way.
+            let is_culprit = |it: &&Finding| {
+                it.culprit.as_ref().is_some_and(|it| it.comm.as_ref() == Some(&program.first.comm))
+            };
+            let twin = other.programs.get(name);
+            let Some(twin) = twin
+                .filter(|_| !self.findings(program).any(is_told) && !new.iter().any(is_culprit))
+            else {
+                continue;
+            };
+            let causes = program.causes.iter().filter(|(_, ns)| **ns > 0);
+            let slower = Vec::from_iter(causes.filter_map(|(cause, _)| {
+                self.slower_pace(program, cause, (other, twin), other_name)
+            }));
+            paces.extend(
+                slower.is_empty().then(|| self.slower_replies(program, twin, other_name)).flatten(),
+            );
+            paces.extend(slower);
         }
-        all.sort_by_key(|it| std::cmp::Reverse(it.lost));
-        all
+        paces.sort_by_key(|finding| std::cmp::Reverse(finding.held_ns));
+        new.into_iter().cloned().chain(paces).collect()
     }
 
-    fn excess(
+    fn span(&self) -> (Nanos, Nanos) {
+        let Snapshot { offset_ns, duration_ns, .. } = *self.summary.figures;
+        (offset_ns, offset_ns + duration_ns)
+    }
+
+    /// The program became slower than it was, by `lost` over its threads. By the clock that is the
+    /// same share of the time for which its `source` held it.
+    fn slower(
+        &self,
+        program: &Program,
+        lost: Nanos,
+        source: Option<&Finding>,
+        kind: FindingKind,
+    ) -> Finding {
+        let plain = || Finding {
+            victim: Some(self.victim(program)),
+            ..Finding::plain(kind, String::new(), String::new(), self.span())
+        };
+        let by_clock = source.map_or(1.0, |source| share(source.held_ns, source.lost_ns));
+        let held_ns = ((lost as f64 * by_clock) as Nanos).min(self.observed);
+        let mut finding =
+            Finding { held_ns, lost_ns: lost, ..source.cloned().unwrap_or_else(plain) };
+        finding.victim.iter_mut().for_each(|victim| victim.held_ns = held_ns);
+        finding.with_severity(Severity::Incident)
+    }
+
+    fn slower_pace(
         &self,
         program: &Program,
         cause: Cause,
-        (other, twin): (&Self, Option<&Program>),
+        (other, twin): (&Self, &Program),
         other_name: &str,
-    ) -> Option<Excess> {
-        let (ns, source) = (program.causes[cause], self.finding(program, cause));
-        // A program that is at work only in this run is not slower, unless something stalled it.
-        let was_idle = |twin: &Program| cause.is_on_device() && twin.requests == 0;
-        if twin.is_none_or(was_idle) && source.is_none_or(|it| it.steady) {
-            return None;
-        }
+    ) -> Option<Finding> {
+        let fits = |it: &&Finding| match cause {
+            _ if cause.is_on_device() => {
+                it.culprit.as_ref().is_some_and(|it| it.device.is_some() && it.limit.is_none())
+            }
+            _ => it.kind == FindingKind::of(cause),
+        };
+        let (ns, source) = (program.causes[cause], self.findings(program).find(fits));
         // One that waits all the time does so in both runs, and what differs is how much it gets done.
-        let done = twin.and_then(|twin| match cause {
+        let done = match cause {
+            _ if cause.is_on_device() && twin.requests == 0 => return None,
             _ if cause.is_on_device() || cause == Cause::IoLimit => {
                 Some((program.requests, twin.requests, "a request"))
             }
-            Cause::RemoteFs => Some((source?.count, other.finding(twin, cause)?.count, "a wait")),
+            Cause::RemoteFs => source
+                .zip(other.findings(twin).find(fits))
+                .map(|(here, there)| (here.count, there.count, "a wait")),
             _ => None,
+        };
+        let done = done.filter(|&(here, there, _)| {
+            here.min(there) >= FEW || exceeds(there as f64, here.max(FEW) as f64)
         });
-        let done = done.filter(|&(here, there, _)| here.min(there) >= FEW || here < there / 4);
         let (here, there, each) = match done {
             Some((here, there, each)) => (here.max(1) as f64, there as f64, each),
             None => (self.observed as f64 / 1e9, other.observed as f64 / 1e9, "a second"),
         };
-        let (pace, usual) =
-            (ns as f64 / here, twin.map_or(0, |it| it.causes[cause]) as f64 / there);
+        let (pace, usual) = (ns as f64 / here, twin.causes[cause] as f64 / there);
         let lost = ((pace - usual).max(0.0) * here) as Nanos;
-        // A machine's scheduling varies from run to run, as do a few requests.
-        let is_erratic = matches!(cause, Cause::CpuQueue | Cause::Thread | Cause::Other)
-            || (cause.is_on_device() && done.is_none());
-        let part = match pace / usual {
-            ..1.5 => return None,
-            _ if is_erratic && source.is_none() => return None,
-            3.0.. if !is_erratic => 100,
-            _ => 20,
-        };
-        if lost < (self.observed / part).max(20 * MILLISECOND) || pace - usual < NOISE {
+        // What is not counted for each request varies from run to run, unless it made a finding.
+        if !is_slower(pace, usual) || done.is_none() && source.is_none() || !self.is_harm(lost) {
             return None;
         }
-
-        let row = program.first;
-        let text = format!(
-            "{} lost {} more, {}.",
-            task(&row.comm, row.pid),
-            duration(lost),
-            cause.row().label
-        );
-        let [pace, usual] = [pace, usual].map(|it| duration(it as Nanos));
-        let evidence = format!("That took {pace} {each}, against {usual} {other_name}.");
-        let Snapshot { offset_ns, duration_ns, .. } = *self.summary.figures;
-        let span = (offset_ns, offset_ns + duration_ns);
-        let mut finding = source.cloned().unwrap_or_else(|| Finding {
-            victim: Some(self.victim(program)),
-            ..Finding::plain(kind_of(cause), String::new(), String::new(), span)
-        });
-        if finding.steady && cause.is_on_device() {
+        let mut finding = self.slower(program, lost, source, FindingKind::of(cause));
+        if cause.is_on_device() && source.is_none_or(|source| source.steady) {
             self.blame_device(&mut finding, other);
         }
-        let story =
-            source.filter(|it| !it.steady).map(|it| format!(" {} {}", it.text, it.evidence));
-        let evidence = evidence + &story.unwrap_or_default();
-        Some(Excess {
-            lost,
-            finding: Finding { text, evidence, lost_ns: lost, steady: false, ..finding },
+        let (who, held) = (task(&program.first.comm, program.first.pid), duration(finding.held_ns));
+        let [pace, usual] = [pace, usual].map(|it| duration(it as Nanos));
+        let text = format!("{who} spent {held} more {}.", cause.row().label);
+        Some(Finding {
+            text,
+            evidence: format!("That took {pace} {each}, against {usual} {other_name}."),
+            ..finding
+        })
+    }
+
+    fn is_harm(&self, lost: Nanos) -> bool {
+        lost >= LEAST_HARM && share(lost, self.observed) >= SLIGHT * NOTABLE
+    }
+
+    /// Where none of its waits became longer.
+    fn slower_replies(
+        &self,
+        program: &Program,
+        twin: &Program,
+        other_name: &str,
+    ) -> Option<Finding> {
+        let [(count, time), (usual_count, usual_time)] = [program.replies, twin.replies];
+        let (mean, usual) = (time.checked_div(count)?, usual_time.checked_div(usual_count)?);
+        let lost = mean.saturating_sub(usual) * count;
+        if count.min(usual_count) < FEW
+            || !is_slower(mean as f64, usual as f64)
+            || !self.is_harm(lost)
+        {
+            return None;
+        }
+        let (who, [mean, usual]) =
+            (task(&program.first.comm, program.first.pid), [mean, usual].map(duration));
+        Some(Finding {
+            text: format!("{who} answered in {mean} on average, against {usual} {other_name}."),
+            evidence: "None of its waits in the kernel became longer. Undetermined: whether it was asked for \
+                more, or does the same more slowly. Its own log would settle it.".into(),
+            certain: false,
+            ..self.slower(program, lost, None, FindingKind::Application)
         })
     }
 
     fn victim(&self, Program { first, processes, .. }: &Program) -> Victim {
         let threads = self.summary.figures.threads.iter().filter(|it| it.process == first.process);
         let (pid, comm, cgroup) = (first.pid, first.comm.clone(), first.cgroup.clone());
-        Victim { pid, comm, cgroup, threads: threads.count(), processes: *processes }
+        Victim { pid, comm, cgroup, threads: threads.count(), processes: *processes, held_ns: 0 }
     }
 
     /// What was steady in one run is the device's doing after all, if it was faster in the other.
@@ -225,7 +285,7 @@ impl<'a> View<'a> {
                 finding.remedy = Some(format!(
                     "Compare the requests' sizes and depth. If they are alike, {device} itself is slower: check its health (smartctl -a), its settings, and any quota on the volume."
                 ));
-                finding.kind = FindingKind::Device;
+                (finding.kind, finding.detail) = (FindingKind::Device, Some(Detail::Slower));
                 finding.culprit = Some(Blamed { device: Some(device), ..Blamed::default() });
             }
             None => finding.certain &= finding.culprit.is_some(),
@@ -233,32 +293,15 @@ impl<'a> View<'a> {
     }
 
     /// For runs that have no program in common.
-    fn slower_devices(&self, other: &Self) -> Vec<Excess> {
-        let Snapshot { offset_ns, duration_ns, .. } = *self.summary.figures;
-        let excess = |device: Name| {
+    fn slower_devices(&self, other: &Self) -> Vec<Finding> {
+        let finding = |device: Name| {
             let text = format!("Requests on {device} take longer.");
             let evidence = "No program is in both runs, so the work may differ too.".into();
-            let plain = Finding::plain(
-                FindingKind::Device,
-                text,
-                evidence,
-                (offset_ns, offset_ns + duration_ns),
-            );
+            let plain = Finding::plain(FindingKind::Device, text, evidence, self.span());
             let culprit = Some(Blamed { device: Some(device), ..Blamed::default() });
-            Excess {
-                lost: self.observed,
-                finding: Finding { culprit, certain: false, steady: false, ..plain },
-            }
+            Finding { culprit, certain: false, ..plain.with_severity(Severity::Incident) }
         };
-        changes::slower_devices(self, other).into_iter().map(excess).collect()
-    }
-}
-
-fn kind_of(cause: Cause) -> FindingKind {
-    match cause {
-        Cause::Disk | Cause::Async => FindingKind::Device,
-        Cause::CpuQueue => FindingKind::Cpu,
-        _ => FindingKind::from_name(cause.name()).unwrap_or(FindingKind::Unknown),
+        changes::slower_devices(self, other).into_iter().map(finding).collect()
     }
 }
 
@@ -271,17 +314,18 @@ pub fn compare(before: &Summary, after: &Summary) -> Diff {
     if worse.is_empty() && better.is_empty() && !new.programs.iter().any(works_in_both) {
         (worse, better) = (new.slower_devices(&old), old.slower_devices(&new));
     }
-    let share = |all: &[Excess], view: &View| view.rate(all.iter().map(|it| it.lost).sum());
+    let share =
+        |all: &[Finding], view: &View| view.rate(all.iter().map(|it| it.held_ns.max(1)).sum());
     let (verdict, found) = match (share(&worse, &new), share(&better, &old)) {
         (0.0, 0.0) => (Trend::Same, Vec::new()),
         (more, less) if more >= less => (Trend::Slower, worse),
         _ => (Trend::Faster, better),
     };
-    let mut findings = Vec::from_iter(found.into_iter().take(8).map(|it| it.finding));
+    let mut findings = Vec::from_iter(found.into_iter().take(8));
     let text = match (verdict, findings.first()) {
         (Trend::Slower, Some(first)) => format!("Slower. {}", first.text),
         (Trend::Faster, Some(first)) => format!("Faster. In the run before: {}", first.text),
-        _ => "The same. No program waits markedly longer or shorter for what it does.".into(),
+        _ => "The same. Neither run has an incident that the other lacks, and no program waits or answers markedly slower.".into(),
     };
     let is_error = |it: &&Finding| it.kind == FindingKind::Errors;
     if !before.figures.findings.iter().any(|it| is_error(&it)) {

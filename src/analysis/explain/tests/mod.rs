@@ -1,5 +1,6 @@
 //! Causes, chains and findings, on scripted events. Times are in milliseconds.
 
+mod incidents;
 mod replies;
 mod script;
 mod sleeps;
@@ -169,11 +170,23 @@ fn processes_of_one_name_that_take_turns_on_a_cpu_have_no_culprit() {
 
 #[test]
 fn the_all_clear_is_certain_only_if_nothing_was_missed() {
-    for (gap, certain) in [(vec![], true), (vec![Event::Gap], false)] {
+    use CallKind::{EpollWait, Futex, Sleep};
+    let reply = Event::Reply(Reply { thread: Some(ThreadId(1)), latency: MS, ..Reply::default() });
+    for (call, event, certain, words) in [
+        (Sleep, None, true, "No incident came from a CPU"),
+        (EpollWait, None, true, "No incident came from a CPU"),
+        (Sleep, Some(Event::Gap), false, "missing for 100 ms"),
+        (Futex, None, false, "1/1 for 999 ms in futex"),
+        (Futex, Some(reply), true, "The longest of 1 replies took 1.00 ms"),
+    ] {
         let script = &mut Script::new(1);
-        script.on_futex(1, 1, 7).at(400, gap).at(500, [Event::Resume]);
+        script.idles(1, 1, call).at(400, event).at(500, [Event::Resume]);
         let verdict = script.play(1000).1.pop().unwrap().findings[0].clone();
         assert_eq!((verdict.kind, verdict.certain), (FindingKind::NotIoBound, certain));
+        assert!(
+            verdict.severity == Severity::Normal && verdict.evidence.contains(words),
+            "{verdict:?}"
+        );
     }
 }
 

@@ -95,7 +95,7 @@ fn an_unanswered_request_is_told_once_and_counts_as_waiting_only_while_it_is_ope
     }
     assert_eq!(counted(script, 2000), ([0, 0, 3, 0], vec![(1000, true)]));
     let verdict = script.summary(2000).findings[0].clone();
-    assert_eq!((verdict.kind, verdict.certain), (FindingKind::NotIoBound, false));
+    assert_eq!((verdict.kind, verdict.certain), (FindingKind::Application, false));
     script.at(2100, [Event::Reply(reply(2100, true))]);
     assert_eq!(counted(script, 3000), ([1, 1, 0, 0], vec![(1000, true), (2100, false)]));
 }

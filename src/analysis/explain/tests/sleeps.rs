@@ -23,8 +23,8 @@ fn with_a_request_in_hand_the_part_in_which_the_waker_was_held_up_is_a_stall() {
         [Cause::Thread, Cause::Idle, Cause::Running].map(|it| script.time(1, it)),
         [550, 350, 4100]
     );
-    let blamed = &script.summary(5000).interference[0];
-    assert_eq!((&*blamed.cgroup, &*blamed.culprit, blamed.ns), ("/1", "/2", 550 * MS));
+    // The disk held both up.
+    assert_eq!(script.summary(5000).interference, []);
 }
 
 #[test]
@@ -114,9 +114,13 @@ fn a_queue_for_a_mutex_leads_to_the_owner_that_computes() {
     for id in 1..=3 {
         script.on_mutex(0, id, 7, 4).wakes(504 - Nanos::from(id), id, Some(id + 1));
     }
-    let said = |it: &Finding| (it.kind, it.culprit.as_ref().unwrap().pid, it.lost_ns / MS);
-    let findings = Vec::from_iter(script.summary(1000).findings.iter().map(said));
-    assert_eq!(findings, [503, 502, 501].map(|lost| (FindingKind::Lock, Some(4), lost)));
+    let summary = script.summary(1000);
+    let [finding] = &summary.findings[..] else { panic!("{:?}", summary.findings) };
+    let held = finding.victim.iter().chain(&finding.also).map(|victim| victim.held_ns / MS);
+    assert_eq!((finding.kind, finding.culprit.as_ref().unwrap().pid), (FindingKind::Lock, Some(4)));
+    assert_eq!(Vec::from_iter(held), [503, 502, 501]);
+    let blamed = summary.interference.iter().map(|it| (&*it.cgroup, &*it.culprit, it.ns / MS));
+    assert_eq!(Vec::from_iter(blamed), [("/1", "/4", 503), ("/2", "/4", 502), ("/3", "/4", 501)]);
     assert_eq!(script.chains(1), ["1:lock:503 4:running:501 running"]);
 }
 

@@ -22,8 +22,8 @@ export const findingSpan = ({ from_ns, to_ns }) => ({
 });
 
 /** @param {Finding} finding */
-export const findingInk = ({ kind, steady }) =>
-  kind === "not_io_bound" ? "good" : steady ? "steady" : "stall";
+export const findingInk = ({ severity, kind }) =>
+  kind === "not_io_bound" ? "good" : severity === "incident" ? "stall" : "steady";
 
 /** @param {number} index */
 export function openFinding(index) {
@@ -41,7 +41,9 @@ const when = (finding) => `${between(findingSpan(finding))}, from ${timeOfDay(fi
 
 /** @param {Finding} finding */
 const sentence = ({ certain, kind, text }) =>
-  certain || kind === "not_io_bound" ? text : `Not certain: ${text}`;
+  certain || kind === "not_io_bound"
+    ? text
+    : `${kind === "unknown" ? "Undetermined" : "Not certain"}: ${text}`;
 
 /** @param {Finding} finding */
 const remedyOf = ({ remedy, commands }) => [
@@ -56,7 +58,7 @@ function findingItem(finding, index) {
     ? action(`finding-${index}`, () => openFinding(index), sentence(finding))
     : sentence(finding);
   const time = leads && el("small", {}, when(finding));
-  const mark = el("span", { className: "mark" }, index === 0 ? "Verdict" : String(index + 1));
+  const mark = el("span", { className: "mark" }, finding.severity);
   const body =
     index === 0
       ? [
@@ -88,16 +90,17 @@ export function findingItems() {
 }
 
 /** @param {Finding} finding */
-const victimFacts = ({ victim, kind, lost_ns, count }) =>
+const victimFacts = ({ victim, also, kind, held_ns, count }) =>
   victim
     ? facts([
         ["Process", findLink("victim", victim)],
         ["With", victim.processes > 1 && `${exact(victim.processes - 1)} more of its service`],
         ["Cgroup", victim.cgroup],
         [
-          "Lost",
-          kind !== "errors" && `${duration(lost_ns)}, over ${plural(victim.threads, "thread")}`,
+          "Held up",
+          kind !== "errors" && `${duration(held_ns)}, with ${plural(victim.threads, "thread")}`,
         ],
+        ["Also", also.map(({ comm, held_ns }) => `${comm} (${duration(held_ns)})`).join(", ")],
         [kind === "errors" ? "Failed" : "Waits", count > 0 && exact(count)],
       ])
     : remark("None is known.");

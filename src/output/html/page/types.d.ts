@@ -191,22 +191,30 @@ export interface Stall extends Placed {
   stack: number;
 }
 
+export type Victim = Who & {
+  cgroup: string | null;
+  threads: number;
+  processes: number;
+  held_ns: number;
+};
+
 export interface Finding {
+  severity: "incident" | "bottleneck" | "normal";
   kind: string;
   text: string;
   evidence: string;
   remedy: string | null;
   commands: string[];
-  victim: (Who & { cgroup: string | null; threads: number; processes: number }) | null;
+  victim: Victim | null;
+  also: Victim[];
   culprit:
     | (Partial<Who> & Partial<Record<"cgroup" | "device" | "file" | "mount" | "limit", string>>)
     | null;
-  lost_ns: number;
+  held_ns: number;
   count: number;
   from_ns: number;
   to_ns: number;
   certain: boolean;
-  steady: boolean;
   /** Its longest wait. */
   example: Stall | null;
 }

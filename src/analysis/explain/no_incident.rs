@@ -1,12 +1,19 @@
-//! What can be said from totals alone: that programs were I/O-bound between them, that they were
-//! bound by CPU, or that nothing held them up.
+//! The verdict where there is no incident: what was ruled out, and what was not.
 
+use super::incidents::Story;
+use super::rules::{NOTABLE, SLIGHT, is_notable, share};
 use super::slow_requests;
+use crate::analysis::measure::Measure;
 use crate::model::units::{duration, task};
 use crate::model::{
-    Cause, Feature, Finding, FindingKind, Kind, Loss, Nanos, ProcessRow, Run, Snapshot, ThreadRow,
-    Victim, percent,
+    Cause, Feature, Finding, FindingKind, Kind, Loss, Nanos, ProcessRow, Run, Severity, Snapshot,
+    ThreadRow, Victim, percent,
 };
+
+/// The long sleeps that an all-clear lists.
+const SLEEPS: usize = 3;
+/// Without `--why`, a wait must fill this much of a program's time to be sure that it is the bound.
+const BINDING: f64 = 2.0 / 3.0;
 
 pub struct Totals<'a> {
     pub summary: &'a Snapshot,
@@ -32,7 +39,8 @@ impl Totals<'_> {
         let on_device = |row: &ProcessRow| -> Nanos {
             row.activity.causes_ns.iter().filter(|it| it.0.is_on_device()).map(|it| it.1).sum()
         };
-        self.programs().map(on_device).sum::<Nanos>() >= (self.observed().max(cpu) / 5).max(1)
+        self.programs().map(on_device).sum::<Nanos>() as f64
+            >= NOTABLE * self.observed().max(cpu).max(1) as f64
     }
 
     fn plain(&self, kind: FindingKind, text: &str, evidence: String) -> Finding {
@@ -40,8 +48,15 @@ impl Totals<'_> {
         Finding::plain(kind, text.into(), evidence, (offset_ns, offset_ns + duration_ns))
     }
 
-    /// Adds to the findings from waits. `forgotten` is the most that a case which found no room had lost.
-    pub fn complete(&self, findings: &mut Vec<Finding>, forgotten: Nanos) {
+    /// Adds to the findings of those stories. `forgotten` is the most that an incident which found no
+    /// room had cost.
+    pub fn complete(
+        &self,
+        findings: &mut Vec<Finding>,
+        stories: &[Story],
+        forgotten: Nanos,
+        measure: &Measure,
+    ) {
         if self.run.features.light {
             let blindness = "--light follows no waits, so it cannot tell who was held up, or why.";
             let remedy = "To learn that, run again without --light.";
@@ -59,7 +74,10 @@ impl Totals<'_> {
         if self.observed() == 0 || self.observed() < self.summary.gap_ns {
             return;
         }
-        let is_calm = findings.iter().all(|it| it.steady && it.kind == FindingKind::Cpu);
+        let is_standby = |story: &Story| story.victims[0].mostly(|path| path.may_be_harmless);
+        let is_calm = stories
+            .iter()
+            .all(|it| !it.is_incident && (it.root.kind == FindingKind::Cpu || is_standby(it)));
         if is_calm && self.run.missing.hides_waits() {
             return;
         }
@@ -73,8 +91,33 @@ impl Totals<'_> {
             if findings.is_empty() {
                 findings.extend(self.bound_by_cpu());
             }
-            findings.push(self.all_clear(findings.is_empty(), forgotten));
+            let place = findings.iter().position(|it| it.kind != FindingKind::Cpu);
+            findings.insert(place.unwrap_or(findings.len()), self.all_clear(forgotten, measure));
+        } else if stories.first().is_some_and(|first| self.may_hide_more(first))
+            && findings[0].kind != FindingKind::Cpu
+        {
+            let text = "No incident was seen among the waits for I/O, locks and limits.";
+            let evidence = "Undetermined: whether anyone waited for a CPU, a quota or another thread, or \
+                was slow to answer. --why would settle it.";
+            findings.insert(
+                0,
+                Finding {
+                    certain: false,
+                    ..self.plain(FindingKind::Unknown, text, evidence.into())
+                },
+            );
         }
+    }
+
+    /// Whether a bottleneck may be beside the point, since not all of a thread's time is known.
+    fn may_hide_more(&self, story: &Story) -> bool {
+        let (case, filter) = (&story.victims[0], &self.run.filter);
+        let is_asked_about = filter.selects_threads() || filter.selects_requests();
+        let binds = is_asked_about && share(case.held, case.during.1 - case.during.0) >= BINDING;
+        let is_slow =
+            case.disk.as_ref().is_some_and(|(_, it)| it.slowness >= 1.0 || it.doubt.is_some());
+        let features = self.run.features;
+        !(story.is_incident || features.why || features.reasons_only || binds || is_slow)
     }
 
     /// What is missing that waits may have gone unseen for.
@@ -102,7 +145,7 @@ impl Totals<'_> {
     fn short_of_cpu(&self) -> Option<Finding> {
         let (sched, waited) = (self.summary.total.sched?, self.waited());
         let delay = sched.runqueue_ns;
-        if delay < self.observed() / 5 || delay < sched.cpu_ns / 4 || delay <= waited {
+        if !is_notable(delay, self.observed().max(delay + sched.cpu_ns)) || delay <= waited {
             return None;
         }
         let delay_of = |row: &ProcessRow| row.activity.sched.map_or(0, |it| it.runqueue_ns);
@@ -116,12 +159,14 @@ impl Totals<'_> {
             format!("{} waited {} to run.", task(&top.comm, top.pid), duration(delay_of(top)));
         let threads = self.summary.threads.iter().filter(|it| it.process == top.process).count();
         let (pid, comm, cgroup) = (top.pid, top.comm.clone(), top.cgroup.clone());
+        let held_ns = delay_of(top) / threads.max(1) as Nanos;
         Some(Finding {
-            victim: Some(Victim { pid, comm, cgroup, threads, processes: 1 }),
+            victim: Some(Victim { pid, comm, cgroup, threads, processes: 1, held_ns }),
+            held_ns,
             lost_ns: delay_of(top),
             certain: false,
             remedy: Some("Run again with --why.".into()),
-            ..self.plain(FindingKind::Cpu, &text, evidence)
+            ..self.plain(FindingKind::Cpu, &text, evidence).with_severity(Severity::Bottleneck)
         })
     }
 
@@ -130,18 +175,23 @@ impl Totals<'_> {
         let running = |row: &ThreadRow| row.activity.sched.map_or(0, |sched| sched.cpu_ns);
         let threads = summary.threads.iter().filter(|row| row.who.tid.is_some());
         let evidence = match threads.max_by_key(|row| running(row)) {
-            Some(row) if running(row) >= observed / 5 * 4 && running(row) > 0 => format!(
+            Some(row) if share(running(row), observed) >= 1.0 - NOTABLE => format!(
                 "The thread {} ran for {:.0}% of the time.",
                 task(row.who.comm.as_deref().unwrap_or_default(), row.who.tid),
                 percent(running(row), observed)?,
             ),
             _ if filter.selects_threads() || filter.selects_requests() => return None,
             _ => {
-                let busy = summary.cpu_busy_percent().filter(|&busy| busy >= 90.0)?;
+                let busy = summary
+                    .cpu_busy_percent()
+                    .filter(|&busy| busy >= 100.0 * (1.0 - 2.0 * SLIGHT))?;
                 format!("The CPUs were busy {busy:.0}% of the time.")
             }
         };
-        Some(self.plain(FindingKind::Cpu, "Bound by CPU.", evidence))
+        Some(
+            self.plain(FindingKind::Cpu, "Bound by CPU.", evidence)
+                .with_severity(Severity::Bottleneck),
+        )
     }
 
     /// The server whose clients were most often kept waiting, if any were.
@@ -149,14 +199,14 @@ impl Totals<'_> {
         let late = |row: &&ProcessRow| row.replies.as_ref().map_or(0, |it| it.slow + it.overdue);
         let top = self.programs().max_by_key(late).filter(|top| late(top) > 0)?;
         Some(format!(
-            "But {} kept {} of its requests waiting for {} or more, which no wait in the kernel explains.",
+            "But {} kept {} of its requests waiting for {} or more.",
             task(&top.comm, top.pid),
             late(&top),
             duration(self.run.slow),
         ))
     }
 
-    fn all_clear(&self, is_alone: bool, forgotten: Nanos) -> Finding {
+    fn all_clear(&self, forgotten: Nanos, measure: &Measure) -> Finding {
         let (summary, run, observed) = (self.summary, self.run, duration(self.observed()));
         let top = self.programs().max_by_key(|row| row.activity.io_wait_ns);
         let mut evidence = match top.filter(|top| top.activity.io_wait_ns > 0) {
@@ -167,6 +217,12 @@ impl Totals<'_> {
             ),
             None => format!("No program waited for I/O in {observed}."),
         };
+        let replies = self.programs().filter_map(|row| row.replies.as_ref()?.latency_ns.as_ref());
+        let (count, longest) =
+            replies.fold((0, 0), |(count, most), it| (count + it.count, it.max.max(most)));
+        if count > 0 {
+            evidence += &format!(" The longest of {count} replies took {}.", duration(longest));
+        }
         let hidden = Cause::ALL.iter().any(|&it| it != Cause::Peer && run.missing.hides(it));
         let doubt = if let Some(loss) = self.loss() {
             Some(format!("{loss}, which may hide a stall."))
@@ -192,12 +248,32 @@ impl Totals<'_> {
                 "Waits for a CPU, a quota or another thread were not followed; --why does that."
                     .into(),
             )
+        } else if count == 0 || run.filter.selects_threads() {
+            unjudged_sleeps(measure)
         } else {
             None
         };
-        let text =
-            if doubt.is_none() && is_alone { "Nothing was held up." } else { "Not I/O-bound." };
+        let text = if doubt.is_none() { "Nobody was kept waiting." } else { "Not I/O-bound." };
+        let followed = if run.features.why { "a CPU, a quota, another thread, " } else { "" };
+        if self.loss().is_none() && !hidden {
+            evidence += &format!(
+                " No incident came from {followed}a disk, memory, a lock or an I/O limit."
+            );
+        }
         evidence.extend(doubt.iter().map(|doubt| format!(" {doubt}")));
         Finding { certain: doubt.is_none(), ..self.plain(FindingKind::NotIoBound, text, evidence) }
     }
+}
+
+/// A program that sends no replies may be asked for things in ways that iowatch does not see.
+fn unjudged_sleeps(measure: &Measure) -> Option<String> {
+    let sleeps = measure.threads.long_sleeps((measure.run.from, measure.now), measure.run.slow);
+    let listed = sleeps.iter().take(SLEEPS).map(|(ns, thread, call)| {
+        format!("{} for {} in {call}", task(&thread.comm, thread.tid), duration(*ns))
+    });
+    let list = Some(Vec::from_iter(listed).join("; ")).filter(|list| !list.is_empty())?;
+    Some(format!(
+        "Undetermined: whether these sleeps were idle, since their programs sent no replies: {list}. \
+         /proc/PID/stack and the program's own log would settle it."
+    ))
 }

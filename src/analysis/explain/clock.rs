@@ -1,0 +1,46 @@
+//! Time by the clock: stretches of it, of which those that overlap count once.
+
+use crate::model::Nanos;
+
+pub type During = (Nanos, Nanos);
+
+pub fn overlap(one: During, other: During) -> Nanos {
+    one.1.min(other.1).saturating_sub(one.0.max(other.0))
+}
+
+/// Disjoint stretches in order, each with the time in all those before it.
+#[derive(Default)]
+pub struct Clock(Vec<(During, Nanos)>);
+
+impl FromIterator<During> for Clock {
+    fn from_iter<I: IntoIterator<Item = During>>(stretches: I) -> Self {
+        let (mut all, mut clock) = (Vec::from_iter(stretches), Self::default());
+        all.sort_unstable();
+        for (from, to) in all {
+            match clock.0.last_mut() {
+                Some((last, _)) if from <= last.1 => last.1 = last.1.max(to),
+                _ => clock.0.push(((from, to), clock.total())),
+            }
+        }
+        clock
+    }
+}
+
+impl Clock {
+    pub fn total(&self) -> Nanos {
+        self.0.last().map_or(0, |&((from, to), before)| before + to - from)
+    }
+
+    /// From the start of the first to the end of the last.
+    pub fn span(&self) -> During {
+        self.0.first().zip(self.0.last()).map_or((0, 0), |(first, last)| (first.0.0, last.0.1))
+    }
+
+    pub fn within(&self, (from, to): During) -> Nanos {
+        let until = |time| {
+            let begun = &self.0[..self.0.partition_point(|(stretch, _)| stretch.0 < time)];
+            begun.last().map_or(0, |&((from, to), before)| before + to.min(time) - from)
+        };
+        until(to).saturating_sub(until(from))
+    }
+}

@@ -1,0 +1,358 @@
+//! Says whose doing a wait for one device was: the device's, a neighbour's, or the waiter's own.
+//!
+//! Three comparisons are tried in turn. The device fell silent; or the waiter's requests took longer
+//! than at another time; or they took longer than they would have without the others' load.
+
+use std::ops::Range;
+
+use super::clock::During;
+use super::load::{Baseline, Neighbour, Role, View};
+use super::rules::{
+    self, CACHE_HIT, CONTRAST, FEW, NOTABLE, SLIGHT, Sample, exceeds, is_most, share,
+};
+use crate::analysis::measure::load::{Order, Usage};
+use crate::model::{AwaitedRequests, Detail, DeviceId, FindingKind as Kind, Nanos, Op};
+
+/// What the evidence leaves open.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Doubt {
+    /// Whether the device slowed down, or the reads stopped hitting its cache.
+    Pattern,
+    /// Whether it slowed down, or the waiter asked more of it.
+    OwnLoad,
+    /// Whether it is slow, or the neighbour makes it so.
+    Neighbour,
+    /// Whether a flat rate is a cap.
+    Cap,
+    /// Why a layer keeps its requests.
+    Layer,
+}
+
+pub struct DiskCause {
+    pub kind: Kind,
+    pub is_incident: bool,
+    pub device: DeviceId,
+    pub detail: Option<Detail>,
+    pub requests: Option<AwaitedRequests>,
+    pub neighbour: Option<Neighbour>,
+    /// The requests a second, where the device completed them at a flat rate.
+    pub rate: Option<f64>,
+    /// For a slow member, its array; for a full pool, the device that waited.
+    pub above: Option<DeviceId>,
+    pub is_silent: bool,
+    /// For the waiter's own work: a request's time, as a multiple of the slowest that is healthy.
+    pub slowness: f64,
+    pub doubt: Option<Doubt>,
+}
+
+impl DiskCause {
+    pub fn new(kind: Kind, is_incident: bool, device: DeviceId) -> Self {
+        let (detail, requests, neighbour, rate, above, is_silent, slowness, doubt) =
+            Default::default();
+        Self {
+            kind,
+            is_incident,
+            device,
+            detail,
+            requests,
+            neighbour,
+            rate,
+            above,
+            is_silent,
+            slowness,
+            doubt,
+        }
+    }
+}
+
+/// A time in which `share` of each wait had this cause.
+pub struct Spell {
+    pub during: During,
+    pub share: f64,
+    pub cause: DiskCause,
+}
+
+/// The likeliest first; they may overlap.
+pub fn spells(view: &View) -> Vec<Spell> {
+    let each = |sample: &dyn Fn(Range<usize>) -> Sample| {
+        Vec::from_iter(view.all().map(|at| sample(at..at + 1)))
+    };
+    let telling = |range, role| view.cells(range, role).filter(|cell| view.is_telling(cell));
+    let overall = Baseline::of(telling(view.all(), Role::Awaited));
+    let calm = rules::calmest(&each(&|window| {
+        Sample::sum(telling(window, Role::Awaited).map(|it| overall.sample(it)))
+    }));
+    let roles = [Role::Awaited, Role::Background, Role::Foreign];
+    let usual = Baseline::of(roles.into_iter().flat_map(|role| telling(calm.clone(), role)));
+    let past = Past { view, calm, usual };
+    let samples = each(&|window| past.sample(window, Role::Awaited));
+    let late =
+        rules::late_stretches(&samples, Sample::sum(samples[past.calm.clone()].to_vec()).count);
+
+    let mut spells = past.silences();
+    spells.extend(late.iter().filter_map(|range| past.change(range.clone())));
+    spells.extend(crowded(view, &late).into_iter().filter_map(|range| behind_others(view, range)));
+    spells
+}
+
+/// A device's windows, with the stretch in which the waiter's requests were quickest.
+struct Past<'a> {
+    view: &'a View<'a>,
+    calm: Range<usize>,
+    usual: Baseline,
+}
+
+impl Past<'_> {
+    fn sample(&self, range: Range<usize>, role: Role) -> Sample {
+        Sample::sum(self.view.cells(range, role).map(|cell| self.usual.sample(cell)))
+    }
+
+    fn silences(&self) -> Vec<Spell> {
+        let (view, load) = (self.view, self.view.load);
+        let calm =
+            view.cells(self.calm.clone(), Role::Awaited).filter(|cell| view.is_telling(cell));
+        let Usage { latency, count, queued, .. } = calm.map(|cell| &cell.usage).sum();
+        let usual = latency.saturating_sub(queued) / count.max(1);
+        let all = load.silences.iter().chain(&load.open_silence);
+        let news = Vec::from_iter(all.filter(|it| rules::stands_out(it.to - it.from, usual)));
+        let mut spells = Vec::new();
+        for row in news.chunk_by(|one, next| next.from.saturating_sub(one.to) < one.to - one.from) {
+            let range = view.covering((row[0].to, row[row.len() - 1].to));
+            let ended: Usage = view.cells(range.clone(), Role::Awaited).map(|it| &it.usage).sum();
+            let is_each = row.len() > 2 && ended.count <= FEW * row.len() as u64;
+            let requests = view.requests(range, self.calm.clone()).filter(|_| is_each);
+            spells.extend(row.iter().map(|silence| Spell {
+                during: (silence.from, silence.to),
+                share: 1.0,
+                cause: DiskCause {
+                    detail: Some(if is_each { Detail::Slower } else { Detail::Paused }),
+                    requests,
+                    is_silent: silence.op.is_none() && !is_each,
+                    ..DiskCause::new(Kind::Device, true, view.device)
+                },
+            }));
+        }
+        spells
+    }
+
+    /// What else changed when the waiter's requests became late. `None` if that was its own load.
+    fn change(&self, range: Range<usize>) -> Option<Spell> {
+        let view = self.view;
+        let both = [range.clone(), self.calm.clone()];
+        let rates = |role, figure: fn(&Usage) -> u64| {
+            both.clone().map(|it| figure(&view.usage(it.clone(), role)) as f64 / view.seconds(it))
+        };
+        let rose =
+            |role, figure| matches!(rates(role, figure), [now, usual] if exceeds(now, usual));
+        let asked_more = |role| rose(role, |it| it.count) || rose(role, |it| it.bytes);
+        let (own, foreign) =
+            (view.usage(range.clone(), Role::Awaited), view.usage(range.clone(), Role::Foreign));
+        // These requests would not usually have kept the device as busy.
+        let was_slowed = |roles: &[Role]| {
+            let cells = || roles.iter().flat_map(|&role| view.cells(range.clone(), role));
+            let usual = cells().map(|cell| self.usual.expected(cell, |usage| usage.taken)).sum();
+            exceeds(cells().map(|cell| cell.usage.taken as f64).sum(), usual)
+        };
+        let gets_less_done = was_slowed(&[Role::Awaited, Role::Background, Role::Foreign]);
+
+        let during = view.during(range.clone(), Role::Awaited);
+        // A pause has a spell of its own.
+        let silent = if self.silences().is_empty() { 0 } else { own.silent };
+        let late = Sample {
+            time: own.latency.saturating_sub(silent) as f64,
+            ..self.sample(range.clone(), Role::Awaited)
+        };
+        let covered = share(own.latency, view.waiter.waited.within(during));
+        let requests = view.requests(range.clone(), self.calm.clone());
+        let cause = |kind| DiskCause { requests, ..DiskCause::new(kind, true, view.device) };
+        let (own_time, foreign_time) = view.division(range.clone());
+        if foreign_time > own_time {
+            let neighbour = view.neighbour(range.clone());
+            let by_load =
+                behind_others(view, range.clone()).filter(|spell| spell.cause.is_incident);
+            let is_new = asked_more(Role::Foreign);
+            if is_new && !was_slowed(&[Role::Foreign]) || by_load.is_some() && !gets_less_done {
+                let share =
+                    by_load.map_or(0.0, |it| it.share).max(1.0 - covered * (1.0 - late.excess()));
+                return Some(Spell {
+                    during,
+                    share,
+                    cause: DiskCause { neighbour, ..cause(Kind::Neighbour) },
+                });
+            }
+            if foreign.count >= FEW
+                && (is_new || rose(Role::Foreign, |it| it.latency) && !gets_less_done)
+            {
+                let cause =
+                    DiskCause { neighbour, doubt: Some(Doubt::Neighbour), ..cause(Kind::Unknown) };
+                return Some(Spell { during, share: late.excess() * covered, cause });
+            }
+        }
+        let asks_more = asked_more(Role::Awaited) || asked_more(Role::Background);
+        let keeps_more_in_flight =
+            exceeds(own.latency as f64, view.waiter.waited.within(during) as f64);
+        let takes_turns = takes_turns(&own.order) == Some(true) || is_most(own.queued, own.latency);
+        if !gets_less_done
+            && (asks_more || keeps_more_in_flight && (takes_turns || view.waiter.is_async))
+        {
+            return None;
+        }
+        let others = self.sample(range.clone(), Role::Foreign);
+        let is_confirmed = others.count >= FEW as f64 && exceeds(others.time, others.expected);
+        let may_have_hit =
+            |it: AwaitedRequests| it.op == Op::Read && it.usual_ns.is_none_or(|ns| ns < CACHE_HIT);
+        let is_flat = share(view.busy(range.clone()), (view.seconds(range.clone()) * 1e9) as Nanos)
+            >= 1.0 - SLIGHT
+            && self.is_flat(range.clone());
+        // A disk that gets slower serves as many at once as it did.
+        let is_capped = is_flat
+            && takes_turns
+            && self::takes_turns(&view.usage(self.calm.clone(), Role::Awaited).order) != Some(true);
+        let (detail, doubt) = match own.count {
+            ..FEW => (Detail::Paused, None),
+            _ if is_capped => (Detail::Cap, Some(Doubt::Cap)),
+            _ if asks_more => (Detail::Slower, Some(Doubt::OwnLoad)),
+            _ if requests.is_some_and(may_have_hit) && !is_confirmed => {
+                (Detail::Slower, Some(Doubt::Pattern))
+            }
+            _ => (Detail::Slower, None),
+        };
+        let rate =
+            is_flat.then(|| (own.count + foreign.count) as f64 / view.seconds(range.clone()));
+        let cause = DiskCause { detail: Some(detail), rate, doubt, ..cause(Kind::Device) };
+        Some(Spell { during, share: late.excess() * covered, cause })
+    }
+
+    /// Whether the device completed as many requests in each quarter of that time.
+    fn is_flat(&self, range: Range<usize>) -> bool {
+        let quarter = range.len().saturating_sub(2) / 4;
+        let rate = |index| {
+            let part = range.start + 1 + index * quarter..range.start + 1 + (index + 1) * quarter;
+            [Role::Awaited, Role::Foreign]
+                .map(|role| self.view.usage(part.clone(), role).count)
+                .iter()
+                .sum()
+        };
+        let rates: [u64; 4] = std::array::from_fn(rate);
+        let (least, most) = (rates.iter().min().unwrap_or(&0), rates.iter().max().unwrap_or(&0));
+        *least >= FEW && share(*least, *most) >= 1.0 - NOTABLE
+    }
+}
+
+/// The stretches in which others had the device more than the waiter, outside the `late` ones.
+fn crowded(view: &View, late: &[Range<usize>]) -> Vec<Range<usize>> {
+    let (mut found, mut is_open) = (Vec::<Range<usize>>::new(), false);
+    for at in view.covering(view.waiter.waited.span()).start..view.all().end {
+        let (own, foreign) = view.division(at..at + 1);
+        let is_crowded =
+            (foreign > own || is_open && own == 0) && !late.iter().any(|it| it.contains(&at));
+        match found.last_mut().filter(|_| is_open && is_crowded) {
+            Some(last) => last.end = at + 1,
+            None => found.extend(is_crowded.then_some(at..at + 1)),
+        }
+        is_open = is_crowded;
+    }
+    found
+}
+
+/// Whether requests end a steady time after the one before them, or a steady time after their own
+/// issue. `None` if neither is much steadier.
+fn takes_turns(order: &Order) -> Option<bool> {
+    let [taken, on_device] = [order.taken_change, order.device_time_change].map(|ns| ns as f64);
+    let is_material = share(order.device_time_change, order.device_time) >= SLIGHT / CONTRAST;
+    match order.count {
+        ..FEW => None,
+        _ if exceeds(taken, on_device) => Some(false),
+        _ if rules::is_notable(order.overtaken, order.count) => None,
+        _ => (exceeds(on_device, taken) && is_material).then_some(true),
+    }
+}
+
+/// The share of their latency that the waiter's requests would have needed without the others'.
+fn needed(view: &View, range: Range<usize>) -> Option<f64> {
+    let (own, ever) =
+        (view.usage(range.clone(), Role::Awaited), view.usage(view.all(), Role::Awaited));
+    let time = if view.is_slow { own.latency } else { own.latency.saturating_sub(own.silent) };
+    let unloaded = ever.unloaded_latency as f64 / ever.unloaded_count.max(1) as f64;
+    let count = own.count as f64;
+    let sample = Sample { count, time: time as f64, expected: count * unloaded };
+    if sample.is_late(ever.unloaded_count as f64) {
+        return Some(1.0 - sample.excess());
+    }
+    let all: Usage = [ever, view.usage(view.all(), Role::Foreign)].iter().sum();
+    let order = [&ever.order, &all.order].map(takes_turns);
+    match ever.unloaded_count {
+        FEW.. if sample.excess() < NOTABLE => Some(1.0),
+        FEW.. if !exceeds(sample.time, sample.expected) => None,
+        _ if order.contains(&Some(true)) || is_most(own.queued, time) => {
+            Some(share(own.taken, time))
+        }
+        _ => order.contains(&Some(false)).then_some(1.0),
+    }
+}
+
+/// `None` if the others held nothing up.
+fn behind_others(view: &View, range: Range<usize>) -> Option<Spell> {
+    let (during, own) =
+        (view.during(range.clone(), Role::Foreign), view.usage(range.clone(), Role::Awaited));
+    let (waiter, neighbour) = (view.waiter, view.neighbour(range.clone())?);
+    let (waited, (own_time, foreign_time)) =
+        (waiter.waited.within(during), view.division(range.clone()));
+    let foreign = view.usage(range.clone(), Role::Foreign);
+    // A few small requests that fill a device's time show that the device is slow.
+    let is_load = neighbour.class.op == Op::Discard
+        || foreign_time <= rules::most_time_for(foreign.count, foreign.bytes);
+    // Of two that use a device alike, either has more of it now and then.
+    let is_heavier = exceeds(foreign_time as f64, own_time as f64) && foreign.count >= FEW
+        || foreign.bytes > FEW * own.bytes;
+    if !rules::is_notable(foreign_time, waited.saturating_sub(own.silent))
+        || waited == 0
+        || !is_heavier
+        || !is_load
+    {
+        return None;
+    }
+    // A sync, a commit and a throttled writer also wait for data that is not their own.
+    let covered = match waiter.syncs && neighbour.class.op == Op::Write {
+        true if waiter.is_throttled => 0.0,
+        true => share(own.latency, waited).max(1.0 - share(foreign_time, waited)),
+        false if own.count == 0 => return None,
+        false => 1.0,
+    };
+    let (kind, share) = match needed(view, range.clone()) {
+        needed if exceeds(1.0, covered * needed.unwrap_or(1.0)) => {
+            (Kind::Neighbour, 1.0 - covered * needed.unwrap_or(1.0))
+        }
+        Some(_) => return None,
+        None => (Kind::Unknown, 1.0),
+    };
+    let cause = DiskCause {
+        requests: view.requests(range, 0..0).filter(|_| is_most(own.latency, waited)),
+        neighbour: Some(neighbour),
+        doubt: (kind == Kind::Unknown).then_some(Doubt::Neighbour),
+        ..DiskCause::new(kind, kind == Kind::Neighbour, view.device)
+    };
+    Some(Spell { during, share, cause })
+}
+
+/// For the time that no spell has: the waiter's own requests, at their usual pace.
+pub fn own_work(view: &View) -> DiskCause {
+    let range = view.covering(view.waiter.waited.span());
+    let main: Usage =
+        view.main_requests(range.clone()).into_iter().flat_map(|it| it.1).map(|it| &it.usage).sum();
+    let alone = main.unloaded_latency.checked_div(main.unloaded_count);
+    let alone = alone.or(main.taken.checked_div(main.count)).unwrap_or(0);
+    let slowness = alone as f64 / rules::slowest_healthy(main.bytes / main.count.max(1)) as f64;
+    let kind = if is_most(main.queued, main.latency) && slowness < 1.0 {
+        Kind::Queueing
+    } else {
+        Kind::Device
+    };
+    DiskCause {
+        requests: view
+            .requests(range, 0..0)
+            .filter(|_| rules::is_notable(main.latency, view.waiter.waited.total())),
+        slowness,
+        ..DiskCause::new(kind, false, view.device)
+    }
+}

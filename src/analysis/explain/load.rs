@@ -1,0 +1,299 @@
+//! One device's windows as one waiter sees them: which requests it waited for, which are others',
+//! and what each would usually take.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::clock::{Clock, During};
+use super::rules::{self, FEW, Sample, is_notable, share};
+use super::tally::Tally;
+use crate::analysis::measure::Measure;
+use crate::analysis::measure::load::{Cell, Class, DeviceLoad, Load, Usage};
+use crate::model::{AwaitedRequests, DeviceId, Name, Nanos, Op, Origin, Thread};
+
+/// The processes of one program that waited for a device.
+pub struct Waiter<'a> {
+    pub program: u32,
+    pub cgroup: Option<&'a Name>,
+    /// The processes of that program that are neighbours to these.
+    pub strangers: &'a [u32],
+    /// They waited for pages to be written, or for a commit.
+    pub syncs: bool,
+    /// They were throttled for dirtying pages, and so waited for no request.
+    pub is_throttled: bool,
+    /// They choose how many requests to keep in flight.
+    pub is_async: bool,
+    pub waited: &'a Clock,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Awaited,
+    /// The waiter's own, but nobody waits for it.
+    Background,
+    Foreign,
+}
+
+/// The program that had most of a device, of those that are not the waiter.
+pub struct Neighbour {
+    pub program: u32,
+    pub owner: Option<Arc<Thread>>,
+    pub processes: usize,
+    pub class: Class,
+    pub file: Option<Name>,
+    pub share: f64,
+    pub runner_up: Option<Name>,
+}
+
+/// The requests of a time that others are held against, by program and class.
+pub struct Baseline(FxHashMap<(u32, Class), Usage>);
+
+impl Baseline {
+    pub fn of<'a>(cells: impl Iterator<Item = &'a Cell>) -> Self {
+        let mut sums = FxHashMap::<_, Usage>::default();
+        for cell in cells.filter(|cell| cell.usage.count > 0) {
+            *sums.entry((cell.key.program, cell.key.class)).or_default() += &cell.usage;
+        }
+        Self(sums)
+    }
+
+    /// What a figure of the cell's would usually be. Where its own size is rare, the nearest that is
+    /// not stands in: a smaller request takes no longer, and a larger one at most as much longer as it
+    /// is larger.
+    pub fn expected(&self, Cell { key, usage, .. }: &Cell, figure: fn(&Usage) -> Nanos) -> f64 {
+        let known = |step: i8| {
+            let size = key.class.size.checked_add_signed(step)?;
+            Some((step, self.0.get(&(key.program, Class { size, ..key.class }))?))
+        };
+        let nearest = || [0, 1, -1, 2, -2, 3, -3, 4, -4].into_iter().filter_map(known);
+        let usual = nearest().find(|(_, usual)| usual.count >= FEW).or_else(|| nearest().next());
+        let actual = figure(usage) as f64;
+        usual.map_or(actual, |(step, usual)| {
+            let by_size = usage.bytes as f64 / usual.bytes.max(1) as f64;
+            let expected =
+                figure(usual) as f64 * by_size.max(usage.count as f64 / usual.count as f64);
+            if step == 0 { expected } else { expected.min(actual) }
+        })
+    }
+
+    pub fn sample(&self, cell: &Cell) -> Sample {
+        let expected = self.expected(cell, |usage| usage.latency);
+        Sample { count: cell.usage.count as f64, time: cell.usage.latency as f64, expected }
+    }
+}
+
+pub struct View<'a> {
+    pub device: DeviceId,
+    pub load: &'a DeviceLoad,
+    pub waiter: &'a Waiter<'a>,
+    /// The open requests come last.
+    windows: Vec<(During, &'a Load)>,
+    /// A filesystem's bookkeeping is done for whoever writes, and a layer's for all who use it.
+    awaits_shared: bool,
+    /// Some requests are known to be the waiter's.
+    has_own: bool,
+    /// The device has often been silent, and never for long without. So it is slow, and has not paused.
+    pub is_slow: bool,
+}
+
+impl<'a> View<'a> {
+    pub fn new(device: DeviceId, waiter: &'a Waiter<'a>, measure: &'a Measure) -> Option<Self> {
+        let load = &measure.devices.get(device)?.load;
+        let ended = load.windows.iter().map(|it| ((it.from, it.to.min(measure.now)), &it.sum));
+        let windows = ended.chain([((measure.now, measure.now), &load.open)]).collect();
+        let mut view = Self {
+            device,
+            load,
+            waiter,
+            windows,
+            awaits_shared: false,
+            has_own: false,
+            is_slow: false,
+        };
+        let own = || view.cells(view.all(), Role::Awaited);
+        let (has_own, writes) =
+            (own().next().is_some(), own().any(|it| it.key.class.op != Op::Read));
+        (view.awaits_shared, view.has_own) = (waiter.syncs || writes || !has_own, has_own);
+        view.is_slow = view.is_often_silent();
+        Some(view)
+    }
+
+    fn is_often_silent(&self) -> bool {
+        let (mut all, mut run, mut longest_run) = (0, 0, 0);
+        for (_, load) in &self.windows {
+            let count: u64 = load.cells.iter().map(|cell| cell.usage.count).sum();
+            run = if load.cells.iter().any(|cell| cell.usage.silent > 0) { 0 } else { run + count };
+            (all, longest_run) = (all + count, longest_run.max(run));
+        }
+        rules::is_habit(self.load.silences.len() as u64, all, longest_run)
+    }
+
+    /// Whether its times show the device's pace, and not a pause.
+    pub fn is_telling(&self, cell: &Cell) -> bool {
+        !cell.key.met_silence || self.is_slow && cell.usage.taken > 0
+    }
+
+    fn role(&self, Cell { key, owner, .. }: &Cell) -> Role {
+        let waiter = self.waiter;
+        // Pages that were dirtied before the run are known only by their cgroup.
+        let is_cgroups = |owner: &Arc<Thread>| {
+            owner.cgroup.as_ref() == waiter.cgroup
+                && owner.tid.is_none()
+                && key.class.origin == Origin::Writeback
+        };
+        let is_own = key.program == waiter.program
+            && !key.pid.is_some_and(|pid| waiter.strangers.contains(&pid))
+            || owner.as_ref().is_some_and(is_cgroups);
+        match key.program {
+            0 if self.awaits_shared => Role::Awaited,
+            _ if !is_own => Role::Foreign,
+            _ if key.class.origin == Origin::Writeback && !waiter.syncs => Role::Background,
+            _ => Role::Awaited,
+        }
+    }
+
+    pub fn all(&self) -> Range<usize> {
+        0..self.windows.len()
+    }
+
+    /// The windows that have the requests of that time.
+    pub fn covering(&self, (from, to): During) -> Range<usize> {
+        let start = self.windows.partition_point(|(during, _)| during.1 < from);
+        start..self.windows.partition_point(|(during, _)| during.0 <= to).max(start)
+    }
+
+    pub fn cells(&self, range: Range<usize>, role: Role) -> impl Iterator<Item = &'a Cell> {
+        let all = self.windows[range].iter().flat_map(|(_, load)| &load.cells);
+        all.filter(move |cell| self.role(cell) == role)
+    }
+
+    pub fn usage(&self, range: Range<usize>, role: Role) -> Usage {
+        self.cells(range, role).map(|cell| &cell.usage).sum()
+    }
+
+    /// From when the first request with that role was queued, to the end of the last window.
+    pub fn during(&self, range: Range<usize>, role: Role) -> During {
+        let to = self.windows[range.clone()].last().map_or(0, |(during, _)| during.1);
+        (self.cells(range, role).map(|cell| cell.since).min().unwrap_or(to), to)
+    }
+
+    pub fn seconds(&self, range: Range<usize>) -> f64 {
+        let ends = self.windows[range.clone()].first().zip(self.windows[range.clone()].last());
+        let from = ends.map_or(0, |(first, _)| first.0.0).min(self.during(range, Role::Awaited).0);
+        ends.map_or(0, |(_, last)| last.0.1 - from).max(1) as f64 / 1e9
+    }
+
+    /// The time of the device that each cell took. Flushes and a driver's refusals are caused by the
+    /// bytes that came before, so their time is divided by bytes.
+    fn taken(&self, range: Range<usize>) -> impl Iterator<Item = (&'a Cell, Nanos)> {
+        let loads = || self.windows[range.clone()].iter().map(|&(_, load)| load);
+        let cells = || loads().flat_map(|load| &load.cells);
+        let sum = |op: Op| -> Usage {
+            cells().filter(|it| it.key.class.op == op).map(|it| &it.usage).sum()
+        };
+        let (flushing, [read, written]) =
+            (sum(Op::Flush).taken, [Op::Read, Op::Write].map(|op| sum(op).bytes));
+        let refused: Nanos = loads().map(|load| load.refused).sum();
+        let all = self.windows[range.clone()].iter().flat_map(|(_, load)| &load.cells);
+        all.map(move |cell| {
+            let Usage { taken, bytes, silent, .. } = cell.usage;
+            let taken = if self.is_slow { taken } else { taken.saturating_sub(silent) };
+            let for_refusals = refused as f64 * share(bytes, read + written);
+            (
+                cell,
+                match cell.key.class.op {
+                    Op::Flush if written > 0 => 0,
+                    Op::Read => taken + for_refusals as Nanos,
+                    Op::Write => {
+                        taken + (for_refusals + flushing as f64 * share(bytes, written)) as Nanos
+                    }
+                    _ => taken,
+                },
+            )
+        })
+    }
+
+    /// The device's time that the waiter had, and that others had. What is done for both is neither's.
+    pub fn division(&self, range: Range<usize>) -> (Nanos, Nanos) {
+        self.taken(range).fold((0, 0), |(own, foreign), (cell, taken)| match self.role(cell) {
+            Role::Foreign => (own, foreign + taken),
+            _ if cell.key.program == 0 && self.has_own => (own, foreign),
+            _ => (own + taken, foreign),
+        })
+    }
+
+    /// For how long the device was busy.
+    pub fn busy(&self, range: Range<usize>) -> Nanos {
+        self.taken(range).map(|(_, taken)| taken).sum()
+    }
+
+    pub fn neighbour(&self, range: Range<usize>) -> Option<Neighbour> {
+        let all = self.busy(range.clone());
+        let foreign =
+            Vec::from_iter(self.taken(range).filter(|it| self.role(it.0) == Role::Foreign));
+        let programs =
+            Tally::from_iter(foreign.iter().map(|&(cell, ns)| (cell.key.program, ns))).ranked();
+        let &(program, taken) = programs.first()?;
+        let cells = |program| foreign.iter().copied().filter(move |it| it.0.key.program == program);
+        let pid = |cell: &Cell| cell.owner.as_ref().map(|owner| owner.process.pid);
+        let pids = Tally::from_iter(cells(program).map(|(cell, ns)| (pid(cell), ns)));
+        let files = Tally::from_iter(cells(program).map(|(cell, ns)| (cell.file.clone(), ns)));
+        let (top, next) = (pids.top()?, programs.get(1).filter(|it| is_notable(it.1, taken)));
+        Some(Neighbour {
+            program,
+            owner: cells(program).find(|(cell, _)| pid(cell) == top)?.0.owner.clone(),
+            processes: pids.notable(),
+            class: Tally::from_iter(cells(program).map(|(cell, ns)| (cell.key.class, ns))).top()?,
+            // Of many files, none is to blame.
+            file: files.top_above(taken / 2).flatten(),
+            share: share(taken, all),
+            runner_up: next.and_then(|next| {
+                Some(cells(next.0).next()?.0.owner.as_ref()?.process_comm.clone())
+            }),
+        })
+    }
+
+    /// Those of the operation that the waiter waited for most.
+    pub fn main_requests(
+        &self,
+        range: Range<usize>,
+    ) -> Option<(Op, impl Iterator<Item = &'a Cell>)> {
+        let times =
+            self.cells(range.clone(), Role::Awaited).map(|it| (it.key.class.op, it.usage.latency));
+        let op = Tally::from_iter(times).top()?;
+        Some((op, self.cells(range, Role::Awaited).filter(move |cell| cell.key.class.op == op)))
+    }
+
+    /// `calm` has the usual ones.
+    pub fn requests(&self, range: Range<usize>, calm: Range<usize>) -> Option<AwaitedRequests> {
+        let (op, cells) = self.main_requests(range)?;
+        let Usage { count, latency, .. } = cells.map(|cell| &cell.usage).sum();
+        let like = self
+            .cells(calm, Role::Awaited)
+            .filter(|it| it.key.class.op == op && self.is_telling(it));
+        let usual: Usage = like.map(|cell| &cell.usage).sum();
+        let (mean_ns, usual_ns) =
+            (latency.checked_div(count)?, usual.latency.checked_div(usual.count));
+        Some(AwaitedRequests { op, count, mean_ns, usual_ns })
+    }
+}
+
+/// The processes of a program that had the device far more than others of its name did, while those
+/// used it too.
+pub fn heavy_processes(program: u32, load: &DeviceLoad) -> Vec<u32> {
+    let mut taken = Tally::default();
+    for window in load.windows.iter() {
+        let cells = window.sum.cells.iter().filter(|cell| cell.key.program == program);
+        let processes = cells.filter_map(|cell| Some((cell.key.pid?, cell.usage.taken)));
+        let first = processes.clone().next().map(|(pid, _)| pid);
+        if processes.clone().any(|(pid, _)| Some(pid) != first) {
+            processes.for_each(|(pid, ns)| taken.add(pid, ns));
+        }
+    }
+    let ranked = taken.ranked();
+    let is_drop = |[more, less]: &[(u32, Nanos); 2]| !is_notable(less.1, more.1);
+    let heavy = &ranked[..ranked.array_windows().position(is_drop).map_or(0, |last| last + 1)];
+    heavy.iter().map(|&(pid, _)| pid).collect()
+}

@@ -1,0 +1,168 @@
+//! The comparisons that the verdict rests on, and all their constants. docs/diagnosis.md gives the
+//! rules in words.
+
+use std::ops::Range;
+
+use crate::analysis::measure::load::NANOS_A_BYTE;
+use crate::model::{MILLISECOND, Nanos, SECOND};
+
+/// The effect size: something has changed if it is this many times what it was.
+pub const CONTRAST: f64 = 2.0;
+/// The sample count: the logarithm of how much likelier the times must be with a change than
+/// without one. Times are taken to scatter as widely as exponential ones, which real ones seldom do.
+const EVIDENCE: f64 = 12.0;
+/// The change that the search for late stretches is tuned to.
+const SOUGHT: f64 = 3.0;
+/// Fewer requests or waits than this show no habit.
+pub const FEW: u64 = 5;
+
+/// Short waits are harm if they fill this part of a second, and come to that much of one in all.
+pub const NOTABLE: f64 = 0.2;
+/// Waits that are known to be longer than usual need fill only this part.
+pub const SLIGHT: f64 = 0.05;
+/// Nothing shorter is an incident, unless it is a tenth of the run.
+pub const LEAST_HARM: Nanos = 50 * MILLISECOND;
+/// An incident closes when nobody has been held up for this long.
+pub const CLOSING: Nanos = 5 * SECOND;
+/// A thread that has run for this long without a sleep takes all the CPU that it can get.
+pub const COMPUTING: Nanos = 200 * MILLISECOND;
+/// A read that is quicker than this may have come from a cache, since no platter is so quick.
+pub const CACHE_HIT: Nanos = 2 * MILLISECOND;
+
+/// The longest that a healthy disk of any kind takes for a request of this size, when it has no
+/// other: a seek, a turn of the platter, and 50 MB a second.
+pub fn slowest_healthy(bytes: u64) -> Nanos {
+    20 * MILLISECOND + bytes * 20
+}
+
+/// The longest that so many requests keep even a poor disk busy.
+pub fn most_time_for(count: u64, bytes: u64) -> Nanos {
+    count * slowest_healthy(0) * CONTRAST as u64 + bytes * NANOS_A_BYTE
+}
+
+pub fn share(part: u64, whole: u64) -> f64 {
+    (part as f64 / whole.max(1) as f64).min(1.0)
+}
+
+pub fn is_most(part: u64, whole: u64) -> bool {
+    part > 0 && part >= whole / 2
+}
+
+pub fn is_notable(part: u64, whole: u64) -> bool {
+    share(part, whole) >= NOTABLE
+}
+
+pub fn exceeds(amount: f64, usual: f64) -> bool {
+    amount > 0.0 && amount >= CONTRAST * usual
+}
+
+/// Whether something that happened `count` times in `all` is how things are: it is frequent, and
+/// chance explains the longest run without it.
+pub fn is_habit(count: u64, all: u64, longest_run: u64) -> bool {
+    let rate = share(count, all);
+    count > 2
+        && rate >= 2.0 * SLIGHT
+        && (1.0 - rate).powf(longest_run as f64) > (-EVIDENCE / 2.0).exp()
+}
+
+/// Whether one time is too long to be chance, among times with that mean.
+pub fn stands_out(time: Nanos, mean: Nanos) -> bool {
+    time as f64 >= EVIDENCE * mean as f64
+}
+
+/// Some requests, waits or replies: their time, and what that would be at some other pace.
+#[derive(Clone, Copy, Default)]
+pub struct Sample {
+    pub count: f64,
+    pub time: f64,
+    pub expected: f64,
+}
+
+impl Sample {
+    pub fn sum(samples: impl IntoIterator<Item = Self>) -> Self {
+        samples.into_iter().fold(Self::default(), |sum, next| Self {
+            count: sum.count + next.count,
+            time: sum.time + next.time,
+            expected: sum.expected + next.expected,
+        })
+    }
+
+    fn ratio(self) -> f64 {
+        if self.expected > 0.0 { self.time / self.expected } else { 1.0 }
+    }
+
+    /// The part of the time that is beyond what was expected.
+    pub fn excess(self) -> f64 {
+        (1.0 - 1.0 / self.ratio()).max(0.0)
+    }
+
+    /// Whether these took longer than the `known` ones from which the expectation comes.
+    pub fn is_late(self, known: f64) -> bool {
+        let (count, ratio) = (self.count, self.ratio());
+        let pooled = (known + count * ratio) / (known + count);
+        ratio >= CONTRAST && known * pooled.ln() + count * (pooled / ratio).ln() >= EVIDENCE
+    }
+}
+
+/// The stretch that is surest to be quick: its pace, plus what chance could hide, is the least.
+pub fn calmest(samples: &[Sample]) -> Range<usize> {
+    let mut sums = vec![Sample::default()];
+    samples.iter().for_each(|&next| sums.push(Sample::sum([sums[sums.len() - 1], next])));
+    let bound = |range: &Range<usize>| {
+        let (first, last) = (sums[range.start], sums[range.end]);
+        let (time, expected) = (last.time - first.time, last.expected - first.expected);
+        let count = last.count - first.count;
+        Sample { count, time, expected }.ratio() * (3.0 * EVIDENCE / count).sqrt().exp()
+    };
+    let lengths = std::iter::successors(Some(1), |length| Some(length * 2));
+    let lengths = lengths.take_while(|&length| length < samples.len()).chain([samples.len()]);
+    let ranges =
+        lengths.flat_map(|it| (0..=samples.len() - it).map(move |start| start..start + it));
+    let bounds = ranges.map(|range| (bound(&range), range));
+    bounds.min_by(|one, other| one.0.total_cmp(&other.0)).map_or(0..0, |(_, range)| range)
+}
+
+/// The stretches that are late, by a cumulative sum of each sample's evidence for that.
+pub fn late_stretches(samples: &[Sample], known: f64) -> Vec<Range<usize>> {
+    let (mut found, mut stretch, mut sum, mut peak) = (Vec::new(), 0..0, 0.0, 0.0);
+    for (index, sample) in samples.iter().enumerate().filter(|(_, sample)| sample.count > 0.0) {
+        if peak == 0.0 {
+            stretch = index..index;
+        }
+        sum += sample.count * (sample.ratio() * (1.0 - 1.0 / SOUGHT) - SOUGHT.ln());
+        if sum > peak {
+            (peak, stretch.end) = (sum, index + 1);
+        } else if sum <= 0.0 || peak - sum >= EVIDENCE {
+            found.push(std::mem::take(&mut stretch));
+            (sum, peak) = (0.0, 0.0);
+        }
+    }
+    found.push(stretch);
+    found.retain(|stretch| Sample::sum(samples[stretch.clone()].iter().copied()).is_late(known));
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Windows of ten exponential times each, which are `factor` times as long from 20 to 40.
+    fn late(factor: f64, seed: u64) -> Vec<Range<usize>> {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let mut samples = Vec::from_iter((0..60).map(|window| {
+            let time: f64 = (0..10).map(|_| -(1.0 - random.f64()).ln()).sum();
+            let time = time * if (20..40).contains(&window) { factor } else { 1.0 };
+            Sample { count: 10.0, time, expected: 10.0 }
+        }));
+        let calm = Sample::sum(samples[calmest(&samples)].iter().copied());
+        samples.iter_mut().for_each(|sample| sample.expected *= calm.ratio());
+        late_stretches(&samples, calm.count)
+    }
+
+    #[test]
+    fn chance_is_no_change_and_a_threefold_one_is_found_where_it_lies() {
+        let is_found = |&seed: &u64| matches!(&late(3.0, seed)[..], [it] if it.start.abs_diff(20) <= 4 && it.end.abs_diff(40) <= 4);
+        assert!((0..300).all(|seed| late(1.0, seed).is_empty()));
+        assert!((0..300).filter(is_found).count() >= 285);
+    }
+}

@@ -1,0 +1,89 @@
+//! Says what a server was doing while a request waited for its reply.
+
+use rustc_hash::FxHashSet;
+
+use super::chains::{self, Step};
+use super::clock::During;
+use super::rules::is_most;
+use super::tally::Tally;
+use crate::analysis::measure::Measure;
+use crate::analysis::measure::history::Stretch;
+use crate::analysis::measure::thread::Account;
+use crate::model::{Cause, Nanos, ThreadId};
+
+/// Wakers are followed this far, and a process's threads are looked at up to this many.
+const MOST_WAKERS: usize = 4096;
+const MOST_THREADS: usize = 256;
+
+pub enum Delay<'a> {
+    /// The kernel, a lock or another server held this thread up.
+    Held(Step),
+    Computing(&'a Account),
+    /// The thread that the request's own waited for in the end, and the client that this waited for.
+    Waiting(&'a Account, Option<&'a Account>),
+}
+
+fn stretches(thread: &Account, (from, to): During) -> impl Iterator<Item = Stretch> {
+    thread.course.between(from, to).map(|(stretch, _)| stretch)
+}
+
+fn time(thread: &Account, during: During, counts: fn(&Stretch) -> bool) -> Nanos {
+    stretches(thread, during).filter(counts).map(|stretch| stretch.ns).sum()
+}
+
+fn is_running(stretch: &Stretch) -> bool {
+    stretch.cause == Cause::Running
+}
+
+fn held(thread: &Account, during: During) -> Option<Delay<'_>> {
+    let waits = stretches(thread, during).filter(Stretch::holds_up);
+    let cause = waits.map(|wait| (wait.cause, wait.ns)).collect::<Tally<_>>().top()?;
+    chains::step_of(thread, during, cause).map(Delay::Held)
+}
+
+/// `first` read the request, or should have.
+pub fn delay(first: ThreadId, during: During, measure: &Measure) -> Option<Delay<'_>> {
+    let (threads, length) = (&measure.threads, during.1 - during.0);
+    let first: &Account = threads.get(Some(first))?;
+    let (mut thread, mut seen, mut client) = (first, FxHashSet::default(), None);
+    while seen.insert(thread.id) && seen.len() < MOST_WAKERS {
+        let [running, stalled] = [is_running, Stretch::holds_up].map(|it| time(thread, during, it));
+        if is_most(running + stalled, length) {
+            return if running > stalled {
+                Some(Delay::Computing(thread))
+            } else {
+                held(thread, during)
+            };
+        }
+        // A long sleep may be made of slices, of which only the last has a waker.
+        let sleeps = || stretches(thread, during).filter(|it| it.cause == Cause::Idle);
+        let woken = sleeps().filter(|sleep| sleep.facts.by.get(ThreadId).is_some());
+        let waker = woken.max_by_key(|sleep| sleep.ns).and_then(|it| it.facts.by.get(ThreadId));
+        let Some(waker) = threads.get(waker).filter(|waker| !waker.thread.kernel) else { break };
+        if waker.program != first.program {
+            let in_hand = time(first, during, |it| it.cause == Cause::Idle && it.facts.matters);
+            client = (thread.id != first.id && is_most(in_hand, length)).then_some(&**waker);
+            break;
+        }
+        thread = waker;
+    }
+    if client.is_some() {
+        return Some(Delay::Waiting(thread, client));
+    }
+    // The request may have passed to other threads without a wake-up that shows it.
+    let server = threads.processes.server(first.process);
+    let all = || server.threads.iter().take(MOST_THREADS).filter_map(|&id| threads.get(Some(id)));
+    let most = |counts: fn(&Stretch) -> bool| {
+        let times = Vec::from_iter(all().map(|it| (time(it, during, counts), &**it)));
+        let total = times.iter().map(|(ns, _)| ns).sum();
+        let top = times.into_iter().max_by_key(|(ns, thread)| (*ns, thread.id));
+        top.map(|(_, thread)| thread).filter(|_| is_most(total, length))
+    };
+    // A server that answers others meanwhile is busy with those.
+    let is_silent = server.prompt.covers(during.0, during.1);
+    match (most(is_running), most(Stretch::holds_up)) {
+        (Some(thread), _) if is_silent => Some(Delay::Computing(thread)),
+        (_, Some(thread)) if is_silent => held(thread, during),
+        _ => Some(Delay::Waiting(thread, None)),
+    }
+}

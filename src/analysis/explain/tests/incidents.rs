@@ -1,0 +1,200 @@
+//! Incidents: their roots, their victims, their time, and how sure they are.
+
+use std::sync::Arc;
+
+use super::script::{MS, Script};
+use crate::model::CallKind::{EpollWait, Futex, Poll, Syncfs};
+use crate::model::{Detail as D, FindingKind as K, *};
+
+/// Thread 1 writes back to back, each taking as many milliseconds as `latency` says for its start.
+fn writer(end: Nanos, latency: impl Fn(Nanos) -> Nanos) -> Script {
+    let (mut script, mut now) = (Script::new(1), 0);
+    while now < end {
+        script.writes([now, now + latency(now)], 1);
+        now += latency(now) + 1;
+    }
+    script.ticks(end);
+    script
+}
+
+fn incidents(script: &mut Script, end: Nanos) -> Vec<Finding> {
+    script.summary(end).findings.iter().filter(|it| !it.steady).cloned().collect()
+}
+
+fn reads(script: &mut Script) -> &mut Script {
+    for (_, event) in &mut script.0 {
+        if let Event::Queued(request) = event {
+            request.op = Op::Read;
+        }
+    }
+    script
+}
+
+#[test]
+fn a_disk_that_pauses_twice_makes_two_incidents_each_told_as_it_opens_and_closes() {
+    let script =
+        &mut writer(60_000, |now| if [5000, 45_000].contains(&(now / 10 * 10)) { 1499 } else { 9 });
+    let told = script.reports(60_000).into_iter().filter_map(|report| match report {
+        Report::Finding(it) => Some((it.id, it.open, it.from_ns / MS, it.detail)),
+        _ => None,
+    });
+    let expected = [(1, true, 5000), (1, false, 5000), (2, true, 45_000), (2, false, 45_000)];
+    assert_eq!(
+        Vec::from_iter(told),
+        expected.map(|(id, open, from)| (id, open, from, Some(D::Paused)))
+    );
+    let mut found = Vec::from_iter(
+        incidents(script, 60_000).iter().map(|it| (it.id, it.open, it.held_ns / MS)),
+    );
+    found.sort_unstable();
+    assert_eq!(found, [(1, false, 1499), (2, false, 1499)]);
+}
+
+#[test]
+fn an_incident_that_outlasts_what_is_recent_stays_one_and_is_counted_once() {
+    let script = &mut writer(100_000, |now| if (4000..94_000).contains(&now) { 35 } else { 10 });
+    let [slower] = &incidents(script, 100_000)[..] else { panic!("not one") };
+    assert_eq!((slower.kind, slower.detail, slower.certain), (K::Device, Some(D::Slower), true));
+    let AwaitedRequests { mean_ns, usual_ns, .. } = slower.requests.unwrap();
+    assert_eq!((mean_ns.div_ceil(MS), usual_ns), (35, Some(10 * MS)));
+    assert!(slower.held_ns.abs_diff(2500 * 25 * MS) < 1000 * MS, "{}", slower.text);
+
+    let script = &mut Script::new(2);
+    script.on_lock(0, 1, Some(2)).wakes(70_000, 1, Some(2)).ticks(80_000);
+    let [lock] = &incidents(script, 80_000)[..] else { panic!("not one") };
+    assert_eq!([lock.held_ns / MS, lock.lost_ns / MS, lock.count], [70_000, 70_000, 1]);
+}
+
+#[test]
+fn reads_that_may_have_left_a_cache_are_not_certainly_the_devices_doing() {
+    let script = &mut writer(4000, |now| if now < 2000 { 1 } else { 12 });
+    let verdict = incidents(reads(script), 4000).remove(0);
+    assert_eq!((verdict.kind, verdict.certain), (K::Device, false));
+    assert!(verdict.evidence.contains("pattern changed"), "{}", verdict.evidence);
+}
+
+#[test]
+fn a_disk_that_is_slow_throughout_is_named_at_its_latency() {
+    for latency in [30, 300] {
+        let verdict = writer(4000, |_| latency).summary(4000).findings[0].clone();
+        assert_eq!((verdict.severity, verdict.kind), (Severity::Bottleneck, K::Device));
+        assert!(verdict.text.contains("sda, which is slow"), "{}", verdict.text);
+        assert_eq!(verdict.requests.unwrap().mean_ns, latency * MS);
+    }
+}
+
+#[test]
+fn with_no_contrast_a_busy_neighbour_is_undetermined() {
+    let script = &mut Script::new(2);
+    for turn in 0..50 {
+        script
+            .request([turn * 40, turn * 40 + 40], 2, 1 << 20)
+            .writes([turn * 40 + 1, turn * 40 + 41], 1);
+    }
+    let verdict = script.summary(2001).findings[0].clone();
+    assert_eq!(
+        (verdict.kind, verdict.certain, verdict.culprit.unwrap().pid),
+        (K::Unknown, false, None)
+    );
+    assert!(verdict.evidence.contains("without that neighbour"), "{}", verdict.evidence);
+}
+
+#[test]
+fn a_sync_waits_for_whoever_dirtied_the_pages_unless_it_writes_them_itself() {
+    for (flusher, culprit) in [(None, Some(2)), (Some(ThreadId(1)), None)] {
+        let script = &mut Script::new(2);
+        (0..20).for_each(|turn| _ = script.request([turn * 50, turn * 50 + 50], 2, 1 << 20));
+        for (_, event) in &mut script.0 {
+            if let Event::Queued(request) = event {
+                (request.origin, request.flusher) = (Origin::Writeback, flusher);
+            }
+        }
+        let site = Site { call: Some(Syncfs), ..Site::default() };
+        script.sleeps(0, 1, site, Some(Reason::Other)).wakes(1000, 1, None);
+        let verdict = script.summary(1100).findings[0].clone();
+        assert_eq!((verdict.culprit.unwrap().pid, verdict.held_ns / MS), (culprit, 1000));
+    }
+}
+
+/// Threads 1 to `count` are one process, which has answered promptly.
+fn server(count: u32) -> Script {
+    let mut script = Script::new(0);
+    (1..=count).for_each(|id| _ = script.born(0, id, 1));
+    for (_, event) in &mut script.0 {
+        if let Event::Thread(thread) = event {
+            *thread = Arc::new(Thread { process_comm: "db".into(), ..Thread::clone(thread) });
+        }
+    }
+    (0..100).for_each(|at| _ = script.at(at * 10, [reply(1, 2)]));
+    script
+}
+
+fn reply(id: u32, milliseconds: Nanos) -> Event {
+    let (thread, latency) = (Some(ThreadId(id)), milliseconds * MS);
+    Event::Reply(Reply { thread, reader: thread, connection: id, latency, ..Reply::default() })
+}
+
+#[test]
+fn a_pool_behind_a_mutex_is_held_up_once_and_the_lock_stays_in_the_verdict() {
+    let script = &mut server(13);
+    script.writes([1000, 2700], 13);
+    for id in 1..=12 {
+        script.on_mutex(1000, id, 7, 13).wakes(2700, id, Some(13));
+    }
+    let [verdict] = &incidents(script, 3000)[..] else { panic!("not one") };
+    let told =
+        (verdict.held_ns / MS, verdict.lost_ns / MS, verdict.victim.as_ref().unwrap().threads);
+    assert_eq!(told, (1700, 13 * 1700, 13));
+    assert_eq!(verdict.lock.as_ref().unwrap().holder.as_ref().unwrap().comm, "13".into());
+}
+
+#[test]
+fn late_replies_lead_to_the_client_that_ended_the_waits() {
+    let (script, in_hand) = (&mut server(3), Evidence { in_hand: true, ..Evidence::default() });
+    script.born(0, 4, 4).idles(900, 3, Poll).wakes(7000, 3, Some(4));
+    for (id, waker) in [(1, 3), (2, 1)] {
+        let end = 7000 + Nanos::from(id);
+        script.in_call(1000, id, Futex, in_hand).wakes(end, id, Some(waker));
+        script.at(end, [reply(id, end - 1000)]);
+    }
+    let [verdict] = &incidents(script, 8000)[..] else { panic!("not one") };
+    assert_eq!(
+        (verdict.kind, verdict.detail, verdict.certain),
+        (K::Application, Some(D::Waiting), true)
+    );
+    assert_eq!(
+        verdict.text,
+        "db/1 answered in up to 6.00 s for 6.00 s, held up by its client 4/4; it usually takes 2.00 ms."
+    );
+}
+
+#[test]
+fn late_replies_lead_to_the_thread_that_was_computing() {
+    let script = &mut server(2);
+    let unread = Reply {
+        thread: Some(ThreadId(1)),
+        latency: 600 * MS,
+        unread: 600 * MS,
+        ..Reply::default()
+    };
+    script.idles(1000, 1, EpollWait).wakes(1600, 1, None).at(1600, [Event::Reply(unread)]);
+    let verdict = incidents(script, 2000).remove(0);
+    assert_eq!((verdict.kind, verdict.detail), (K::Application, Some(D::Computing)));
+    assert_eq!((verdict.culprit.unwrap().comm, verdict.held_ns / MS), (Some("2".into()), 598));
+}
+
+#[test]
+fn a_standby_is_no_incident_and_ranks_below_the_all_clear() {
+    let script = &mut Script::new(2);
+    let (call, cause, holder) = (Some(CallKind::Flock), Some(Cause::Lock), Some(ThreadId(2)));
+    script.idles(0, 2, CallKind::Sleep).sleeps(
+        0,
+        1,
+        Site { call, cause, holder, ..Site::default() },
+        None,
+    );
+    script.at(0, [Event::Since(ThreadId(1), None)]);
+    let said =
+        script.summary(5000).findings.iter().map(|it| (it.kind, it.severity)).collect::<Vec<_>>();
+    assert_eq!(said, [(K::NotIoBound, Severity::Normal), (K::Lock, Severity::Bottleneck)]);
+}

@@ -1,0 +1,188 @@
+//! The recent waits of each service, by what their chains ended at.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::clock::During;
+use crate::analysis::measure::thread::Account;
+use crate::analysis::measure::windows::{Timings, Windows};
+use crate::model::{
+    Between, CallKind, DeviceId, FindingKind, LockOnTheWay, Name, Nanos, Note, Op, Root, Stall,
+    Thread,
+};
+
+/// What waits have in common that have one root.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Source {
+    pub kind: FindingKind,
+    pub device: Option<DeviceId>,
+    pub note: Note,
+    /// The file that is locked.
+    pub file: Option<Name>,
+    /// The service whose doing it is, or 0.
+    pub party: u64,
+}
+
+impl Source {
+    pub fn new(kind: FindingKind) -> Self {
+        Self { kind, device: None, note: Note::default(), file: None, party: 0 }
+    }
+}
+
+/// A process or a thread that is named.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Party {
+    pub service: u64,
+    pub cgroup: Option<Name>,
+    pub who: Between,
+}
+
+impl Party {
+    pub fn process(service: u64, thread: &Thread) -> Self {
+        let who = Between { pid: thread.process.pid, tid: None, comm: thread.process_comm.clone() };
+        Self { service, cgroup: thread.cgroup.clone(), who }
+    }
+
+    pub fn thread(state: &Account) -> Self {
+        let Thread { process, tid, comm, cgroup, .. } = &*state.thread;
+        let who = Between { pid: process.pid, tid: *tid, comm: comm.clone() };
+        Self { service: state.service, cgroup: cgroup.clone(), who }
+    }
+}
+
+/// How a wait got from its victim to its root.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Path {
+    /// What the victim met. It can be narrower than the source's kind.
+    pub kind: FindingKind,
+    pub end: Root,
+    pub through: Vec<Between>,
+    pub lock: Option<LockOnTheWay>,
+    /// What the last thread that waited was doing, and the names that go with its cause.
+    pub call: Option<CallKind>,
+    pub file: Option<Name>,
+    pub subject: Option<Name>,
+    pub device: Option<DeviceId>,
+    pub note: Note,
+    pub culprit: Option<Party>,
+    /// Of a failed request: its error and its operation.
+    pub failure: Option<(Name, Op)>,
+    /// That thread is of the victim's own service.
+    pub is_direct: bool,
+    /// That thread is another one of that service, and its own wait is entered too.
+    pub is_follower: bool,
+    /// It is how the victim works, however long it takes.
+    pub is_routine: bool,
+    /// The victim may be content to wait, as a standby is.
+    pub may_be_harmless: bool,
+    pub is_doubtful: bool,
+    /// A remote filesystem answered nobody meanwhile.
+    pub is_unanswered: bool,
+}
+
+impl Path {
+    pub fn new(kind: FindingKind, end: Root) -> Self {
+        let (through, lock, call, file, subject, device, note, culprit, failure) =
+            Default::default();
+        Self {
+            kind,
+            end,
+            through,
+            lock,
+            call,
+            file,
+            subject,
+            device,
+            note,
+            culprit,
+            failure,
+            is_direct: true,
+            is_follower: false,
+            is_routine: false,
+            may_be_harmless: false,
+            is_doubtful: false,
+            is_unanswered: false,
+        }
+    }
+}
+
+/// A long wait, or a short one that stands for the `count` that its thread had lately.
+#[derive(Clone)]
+pub struct Wait {
+    /// Unknown for some failed requests.
+    pub victim: Option<Arc<Thread>>,
+    /// The program and the thread of the chain's last link.
+    pub waiter: Option<(u32, Arc<Thread>)>,
+    pub during: During,
+    pub count: u64,
+    pub longest: Nanos,
+    pub lasts: bool,
+    /// The share of it in which the culprit had the CPU.
+    pub taken: f64,
+    pub path: Arc<Path>,
+    pub example: Option<Arc<Stall>>,
+}
+
+pub struct KeptWaiting {
+    pub during: During,
+    pub lasts: bool,
+    /// The program whose waits did that.
+    pub program: u32,
+}
+
+#[derive(Default)]
+pub struct Series {
+    pub waits: Vec<Wait>,
+    /// When such waits kept a client, or a thread behind a lock, waiting for `--slow`.
+    pub kept_waiting: Vec<KeptWaiting>,
+    /// Of the short waits in each call, for the sources whose waits are held against their usual length.
+    pub timings: BTreeMap<Option<CallKind>, Windows<Timings>>,
+    /// The length and the end of the latest wait that was given an example.
+    pub example: (Nanos, Nanos),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Service {
+    /// `--pid` selects only an ancestor of it.
+    pub is_offspring: bool,
+    pub id: u64,
+}
+
+impl Service {
+    pub fn of(state: &Account) -> Self {
+        Self { is_offspring: !state.selected, id: state.service }
+    }
+}
+
+#[derive(Default)]
+pub struct Waits(pub BTreeMap<(Service, Source), Series>);
+
+impl Waits {
+    /// The devices that a service has waited for lately.
+    pub fn devices(&self, service: Service) -> impl Iterator<Item = DeviceId> {
+        let sources =
+            self.0.range((service, Source::new(FindingKind::Device))..).map(|(key, _)| key);
+        let its =
+            sources.take_while(move |(of, it)| *of == service && it.kind == FindingKind::Device);
+        its.filter_map(|(_, source)| source.device)
+    }
+
+    /// Those are entered anew each time, since their ends may tell more.
+    pub fn forget_unfinished(&mut self) {
+        for series in self.0.values_mut() {
+            series.waits.retain(|wait| !wait.lasts);
+            series.kept_waiting.retain(|kept| !kept.lasts);
+        }
+    }
+
+    pub fn forget_before(&mut self, time: Nanos) {
+        self.0.retain(|_, series| {
+            series.waits.retain(|wait| wait.during.1 > time);
+            series.waits.iter_mut().for_each(|wait| wait.during.0 = wait.during.0.max(time));
+            series.kept_waiting.retain(|kept| kept.during.1 > time);
+            series.timings.values_mut().for_each(|windows| windows.coarsen(time));
+            series.timings.retain(|_, windows| !windows.is_empty());
+            !(series.waits.is_empty() && series.timings.is_empty())
+        });
+    }
+}

@@ -1,0 +1,322 @@
+//! What each whole device was asked to do, window by window: by owner, operation and size.
+//!
+//! A request *took* the device's time from the completion before it, or from its own issue if that
+//! is later. Those times add up to the time for which the device was busy.
+
+use std::collections::VecDeque;
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::windows::{Sum, Windows};
+use crate::model::{MILLISECOND, Name, Nanos, Op, Origin, PerOp, Thread};
+
+/// A working device answers within this time, and this much more for each byte: 2 MB a second.
+pub const SILENCE: Nanos = 100 * MILLISECOND;
+pub const NANOS_A_BYTE: Nanos = 500;
+/// The latest silences that are kept.
+const SILENCES: usize = 256;
+/// Past so many cells in a window, processes are not told apart; and then programs.
+const CELLS: (usize, usize) = (48, 192);
+/// The program of the requests that have no known owner, or no room. Real ones have odd numbers.
+pub const UNOWNED: u32 = 2;
+/// Up to 4 KiB, and then in steps of four times.
+const SIZES: usize = 5;
+
+/// Requests that should take about as long as each other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Class {
+    pub op: Op,
+    pub origin: Origin,
+    pub size: u8,
+}
+
+impl Class {
+    #[inline]
+    pub fn new(op: Op, origin: Origin, bytes: u32) -> Self {
+        let size = (bytes.saturating_sub(1) >> 12).checked_ilog2().map_or(0, |log| log / 2 + 1);
+        Self { op, origin, size: size.min(SIZES as u32 - 1) as u8 }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    /// As in a thread's account. 0 for what a filesystem or a layer does for everyone.
+    pub program: u32,
+    pub pid: Option<u32>,
+    pub class: Class,
+    /// They were open during a silence.
+    pub met_silence: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub count: u64,
+    pub bytes: u64,
+    pub latency: Nanos,
+    /// Two parts of the latency: before the first issue, and during silences.
+    pub queued: Nanos,
+    pub silent: Nanos,
+    pub taken: Nanos,
+    /// Of those that found the device empty.
+    pub unloaded_count: u64,
+    pub unloaded_latency: Nanos,
+    pub order: Order,
+}
+
+/// Of the requests that were on the device when another completed. Each is held against the last
+/// like one.
+#[derive(Clone, Copy, Default)]
+pub struct Order {
+    pub count: u64,
+    /// That other one was issued later.
+    pub overtaken: u64,
+    pub device_time: Nanos,
+    /// By how much these two differed from the last one's.
+    pub device_time_change: Nanos,
+    pub taken_change: Nanos,
+}
+
+impl AddAssign<&Self> for Usage {
+    #[inline]
+    fn add_assign(&mut self, other: &Self) {
+        self.count += other.count;
+        self.bytes += other.bytes;
+        self.latency += other.latency;
+        self.queued += other.queued;
+        self.silent += other.silent;
+        self.taken += other.taken;
+        self.unloaded_count += other.unloaded_count;
+        self.unloaded_latency += other.unloaded_latency;
+        self.order.count += other.order.count;
+        self.order.overtaken += other.order.overtaken;
+        self.order.device_time += other.order.device_time;
+        self.order.device_time_change += other.order.device_time_change;
+        self.order.taken_change += other.order.taken_change;
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Self> for Usage {
+    fn sum<I: Iterator<Item = &'a Self>>(all: I) -> Self {
+        let mut sum = Self::default();
+        all.for_each(|usage| sum += usage);
+        sum
+    }
+}
+
+pub struct Cell {
+    pub key: Key,
+    /// Those of its first request.
+    pub owner: Option<Arc<Thread>>,
+    pub file: Option<Name>,
+    /// When the earliest was queued.
+    pub since: Nanos,
+    pub usage: Usage,
+}
+
+#[derive(Default)]
+pub struct Load {
+    pub cells: Vec<Cell>,
+    /// The time in which the driver had requests waiting, and took none.
+    pub refused: Nanos,
+}
+
+type Places = FxHashMap<Key, usize>;
+/// The owner and the file of a new cell.
+pub type Names = (Option<Arc<Thread>>, Option<Name>);
+
+impl Load {
+    #[inline]
+    fn add(
+        &mut self,
+        places: &mut Places,
+        now: Nanos,
+        mut key: Key,
+        usage: &Usage,
+        names: impl FnOnce() -> Names,
+    ) {
+        let (count, since) = (self.cells.len(), now.saturating_sub(usage.latency));
+        let mut place = places.get(&key).copied();
+        if place.is_none() && count >= CELLS.0 {
+            key.pid = None;
+            place = places.get(&key).copied();
+        }
+        if place.is_none() && count >= CELLS.1 {
+            key.program = UNOWNED;
+            place = places.get(&key).copied();
+        }
+        match place.and_then(|place| self.cells.get_mut(place)) {
+            Some(cell) => {
+                cell.since = cell.since.min(since);
+                cell.usage += usage;
+            }
+            None => {
+                let (owner, file) = if key.program == UNOWNED { (None, None) } else { names() };
+                places.insert(key, count);
+                self.cells.push(Cell { key, owner, file, since, usage: *usage });
+            }
+        }
+    }
+}
+
+impl Sum for Load {
+    fn absorb(&mut self, later: Self) {
+        self.refused += later.refused;
+        let (earlier, places) = (std::mem::take(&mut self.cells), &mut Places::default());
+        for Cell { key, owner, file, since, usage } in earlier.into_iter().chain(later.cells) {
+            let (key, ended) = (Key { pid: None, ..key }, since.saturating_add(usage.latency));
+            self.add(places, ended, key, &usage, || (owner, file));
+        }
+    }
+}
+
+/// A time in which the device had requests, and answered none.
+#[derive(Clone, Copy)]
+pub struct Silence {
+    pub from: Nanos,
+    pub to: Nanos,
+    /// That of the request that ended it. `None` while it lasts.
+    pub op: Option<Op>,
+}
+
+/// The times of a request that has just completed.
+pub struct Completion {
+    pub queued: Nanos,
+    pub issued: Nanos,
+    /// Its time in the queue before its first issue.
+    pub turn_wait: Nanos,
+    pub found_empty: bool,
+    /// When the device completed the one before, and when it last got a request while it had none.
+    pub last_done: Nanos,
+    pub busy_since: Nanos,
+}
+
+#[derive(Default)]
+pub struct DeviceLoad {
+    pub windows: Windows<Load>,
+    pub silences: VecDeque<Silence>,
+    /// The requests that have been open for long, as if they had just completed, and the silence
+    /// that goes on. Both are as they were when last listed.
+    pub open: Load,
+    pub open_silence: Option<Silence>,
+    /// Where the latest window has each key, and where `open` does.
+    places: Places,
+    open_places: Places,
+    /// Of the latest request, when it was issued; and of the latest that overlapped, by size, its
+    /// time on the device and the time that it took.
+    last_issued: Nanos,
+    last: PerOp<[(Nanos, Nanos); SIZES]>,
+    /// What a flush may have to write.
+    unflushed: u64,
+}
+
+impl DeviceLoad {
+    /// How long a working device may take for a request.
+    #[inline]
+    fn patience(&self, op: Op, bytes: u64) -> Nanos {
+        let bytes = if op == Op::Flush { self.unflushed } else { bytes };
+        SILENCE.saturating_add(bytes.saturating_mul(NANOS_A_BYTE))
+    }
+
+    /// Returns the request's usage, without its bytes, and the time for which the driver refused it.
+    #[inline]
+    pub fn time(
+        &mut self,
+        now: Nanos,
+        class: Class,
+        bytes: u32,
+        it: &Completion,
+    ) -> (Usage, Nanos) {
+        let (began, latency) = (it.issued.max(it.last_done), now - it.queued);
+        let mut usage = Usage {
+            count: 1,
+            latency,
+            queued: it.turn_wait,
+            taken: now - began,
+            ..Usage::default()
+        };
+        let waiting_since = it.queued.max(it.last_done);
+        let mut refused = it.issued.min(it.busy_since).saturating_sub(waiting_since);
+        if refused > SILENCE {
+            self.note_silence(
+                waiting_since,
+                waiting_since + std::mem::take(&mut refused),
+                class.op,
+            );
+        }
+        if usage.taken > self.patience(class.op, bytes.into()) && class.op != Op::Discard {
+            self.note_silence(began, now, class.op);
+        }
+        let silences = self.silences.iter().rev().take_while(|silence| silence.to > it.queued);
+        usage.silent = silences.map(|silence| silence.to - silence.from.max(it.queued)).sum();
+        match class.op {
+            Op::Flush => self.unflushed = 0,
+            Op::Write => self.unflushed += u64::from(bytes),
+            _ => {}
+        }
+        let is_overtaken = std::mem::replace(&mut self.last_issued, it.issued) > it.issued;
+        if usage.silent == 0 && it.found_empty {
+            (usage.unloaded_count, usage.unloaded_latency) =
+                (1, latency - it.turn_wait.min(latency));
+        } else if usage.silent == 0 && it.issued < it.last_done {
+            let times = (now - it.issued, usage.taken);
+            let last = std::mem::replace(&mut self.last[class.op][usize::from(class.size)], times);
+            let last = if last.0 == 0 { times } else { last };
+            usage.order = Order {
+                count: 1,
+                overtaken: is_overtaken.into(),
+                device_time: times.0,
+                device_time_change: times.0.abs_diff(last.0),
+                taken_change: times.1.abs_diff(last.1),
+            };
+        }
+        // A driver takes a moment to start in any case.
+        let refused = if refused >= MILLISECOND { refused } else { 0 };
+        self.current(now).refused += refused;
+        (usage, refused)
+    }
+
+    #[cold]
+    fn note_silence(&mut self, from: Nanos, to: Nanos, op: Op) {
+        if self.silences.len() == SILENCES {
+            self.silences.pop_front();
+        }
+        self.silences.push_back(Silence { from, to, op: Some(op) });
+    }
+
+    #[inline]
+    fn current(&mut self, now: Nanos) -> &mut Load {
+        if !self.windows.is_current(now) {
+            self.places.clear();
+        }
+        self.windows.at(now)
+    }
+
+    #[inline]
+    pub fn add(&mut self, now: Nanos, key: Key, usage: &Usage, names: impl FnOnce() -> Names) {
+        self.current(now);
+        self.windows.at(now).add(&mut self.places, now, key, usage, names);
+    }
+
+    pub fn clear_open(&mut self) {
+        (self.open, self.open_silence, self.open_places) = Default::default();
+    }
+
+    /// A request that is still open `now`.
+    pub fn add_open(
+        &mut self,
+        (last_done, now): (Nanos, Nanos),
+        key: Key,
+        mut usage: Usage,
+        names: impl FnOnce() -> Names,
+    ) {
+        let (from, op) = (last_done.max(now - usage.latency), key.class.op);
+        if now - from > self.patience(op, usage.bytes) && op != Op::Discard {
+            usage.silent = now - from;
+            let from = self.open_silence.map_or(from, |known| known.from.min(from));
+            self.open_silence = Some(Silence { from, to: now, op: None });
+        }
+        self.open.add(&mut self.open_places, now, key, &usage, names);
+    }
+}

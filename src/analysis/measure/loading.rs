@@ -1,0 +1,76 @@
+//! Enters requests in their devices' windows and histories.
+
+use super::Measure;
+use super::load::{Class, Completion, SILENCE, Usage};
+use super::requests::Open;
+use crate::model::{DeviceId, Nanos, Request};
+
+impl Measure {
+    /// A request is done with its device. `times` are when it was queued and issued, if that is known.
+    /// Returns the whole device.
+    #[inline(always)]
+    pub(super) fn depart(
+        &mut self,
+        open: &Open,
+        bytes: u32,
+        times: Option<(Nanos, Nanos)>,
+    ) -> (DeviceId, Class, Usage) {
+        let (now, request) = (self.now, &open.request);
+        let class = Class::new(request.op, request.origin, bytes);
+        let (mut disk, mut usage, mut refused) = (request.device, Usage::default(), (0, 0));
+        self.devices.update(request.device, |device| {
+            let last_done = std::mem::replace(&mut device.last_done, now);
+            disk = device.device.id;
+            let is_timed = device.device.disk.is_none() && !open.data.is_blind;
+            let Some((queued, issued)) = times.filter(|_| is_timed) else { return };
+            let found_empty = open.data.depth <= 1 && open.retries == 0 && last_done <= queued;
+            let turn_wait = open.data.turn_wait.unwrap_or(0).min(issued.saturating_sub(queued));
+            let busy_since = device.busy_since;
+            let times =
+                Completion { queued, issued, turn_wait, found_empty, last_done, busy_since };
+            (usage, refused.1) = device.load.time(now, class, bytes, &times);
+            refused.0 = issued.min(busy_since);
+        });
+        if refused.1 > 0 {
+            self.history.refused(now, disk, refused.0, refused.1);
+        }
+        (disk, class, usage)
+    }
+
+    #[inline(always)]
+    pub(super) fn add_load(
+        &mut self,
+        request: &Request,
+        disk: DeviceId,
+        class: Class,
+        usage: Usage,
+    ) {
+        if self.is_blind() {
+            return;
+        }
+        let (key, user) = self.threads.load_key(request, class, usage.silent > 0);
+        if let Some(device) = self.devices.get_mut(disk) {
+            device
+                .load
+                .add(self.now, key, &usage, || (user.cloned(), self.files.path(request.file)));
+        }
+        let taken = usage.taken.saturating_sub(usage.silent);
+        self.history.add(self.now, disk, request, key.program, (usage.bytes, taken));
+    }
+
+    /// Gives each device the list of its requests that have been open for long.
+    pub fn list_open_requests(&mut self) {
+        let now = self.now;
+        for open in self.requests.iter().filter(|open| open.age(now) >= SILENCE) {
+            let (request, latency) = (&open.request, open.age(now).min(now));
+            let disk = self.devices.whole(request.device);
+            let Some(device) = self.devices.get_mut(disk) else { continue };
+            let (queued, bytes) = (open.data.turn_wait.unwrap_or(latency), request.bytes.into());
+            let usage = Usage { count: 1, bytes, latency, queued, ..Usage::default() };
+            let class = Class::new(request.op, request.origin, request.bytes);
+            let (key, user) = self.threads.load_key(request, class, true);
+            let names = || (user.cloned(), self.files.path(request.file));
+            device.load.add_open((device.last_done, now), key, usage, names);
+        }
+    }
+}
