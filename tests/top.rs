@@ -104,13 +104,13 @@ fn live_it_shows_stalls_and_ends_with_the_summary() {
     };
     terminal
         .until(|screen| counts(screen, &format!("› {} ", disk.name)) && counts(screen, &requests));
-    terminal.shows(&["VERDICT  orders/", "Time lost", &format!("Latency of {}", disk.name)]);
+    terminal.shows(&["INCIDENT   orders/", "Time lost", &format!("Latency of {}", disk.name)]);
     terminal.press("Enter");
     terminal.shows(&["STALL", "orders/", &format!("waiting for {}", disk.name)]);
     terminal.press("q Down Enter");
     terminal.shows(&["SLOW", "direct", "Longest 1 of 3"]);
     terminal.press("t v");
-    terminal.shows(&["VERDICT", "Esc back"]);
+    terminal.shows(&["INCIDENT", "Esc back"]);
     terminal.press("q ?");
     terminal.shows(&["Keys and symbols"]);
     terminal.press("q / n o b o d y Enter");
@@ -118,7 +118,7 @@ fn live_it_shows_stalls_and_ends_with_the_summary() {
     terminal.press("Space");
     terminal.shows(&["LIVE"]);
     terminal.press("q");
-    assert!(terminal.assert_restored(0).contains("VERDICT  "));
+    assert!(terminal.assert_restored(0).contains("VERDICT"));
 }
 
 #[test]

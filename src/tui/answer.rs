@@ -21,7 +21,7 @@ pub fn write(page: &mut Page, view: &View, snapshot: &Snapshot, rows: usize) {
     let mut lines = Page::new(page.width.saturating_sub(2));
     match snapshot.findings.first() {
         None => {
-            lines.line(Tone::Strong.of(verdict::label("UNKNOWN") + "Too little was seen to tell."))
+            lines.line(Tone::Strong.of(verdict::label("VERDICT") + "Too little was seen to tell."))
         }
         Some(first) => {
             verdict::headline(&mut lines, &verdict::severity(first), first);

@@ -86,7 +86,7 @@ fn runs_are_compared_across_restarts_lengths_and_ranges() {
         assert_within(scope, change["after"].float() - change["before"].float(), 8e6, 20.0);
     }
     let text = Process::spawn(&mut iowatch(&format!("diff {monday} {night}"))).succeed().stdout;
-    assert!(text.contains("VERDICT  Slower. orders/") && text.contains("Limit backup"), "{text}");
+    assert!(text.contains("VERDICT    Slower. orders/") && text.contains("Limit backup"), "{text}");
 }
 
 #[test]

@@ -35,7 +35,9 @@ incidents! {
     an_inode_held_across_a_pause, failing_reads;
     a_device_that_never_answers, a_busy_loop_under_a_quota, a_service_beside_a_busy_loop,
     a_service_beside_a_build, a_mutex_held_while_computing, a_file_lock_held_while_computing,
-    ones_own_reads_of_a_slow_disk, small_synced_appends, writing_faster_than_the_disk
+    ones_own_reads_of_a_slow_disk, small_synced_appends, writing_faster_than_the_disk,
+    a_disk_that_slows_under_short_lived_processes, a_volume_that_is_capped, two_hogs_of_the_victims_name,
+    a_sync_behind_anothers_copy
 }
 
 #[test]
@@ -48,12 +50,11 @@ fn pairs_are_both_found() {
         let findings = stage.findings("");
         for (scene, beside) in [(0, 1), (1, 0)].map(|it| (&stage.scenes[it.0], &stage.scenes[it.1]))
         {
-            let its = findings.iter().find(|it| it["victim"]["cgroup"] == scene.service.path);
-            assert!(its.is_some_and(|it| scene.is_found(it)), "{:#}", json!(findings));
+            let its = findings.iter().find(|it| scene.as_victim(it).is_some());
+            assert!(its.is_some_and(|it| scene.is_among(it)), "{:#}", json!(findings));
             let theirs =
-                &findings.iter().find(|it| beside.is_found(it)).unwrap_or(&findings[0])["culprit"];
-            for finding in findings.iter().filter(|it| it["victim"]["cgroup"] == scene.service.path)
-            {
+                &findings.iter().find(|it| beside.is_among(it)).unwrap_or(&findings[0])["culprit"];
+            for finding in findings.iter().filter(|it| scene.as_victim(it).is_some()) {
                 let is_theirs =
                     |name| !theirs[name].is_null() && finding["culprit"][name] == theirs[name];
                 assert!(
@@ -148,6 +149,43 @@ fn a_device_that_slows_down_for_all(scene: &mut Scene) {
     scene.at(450, move || disk.faults().add_first(Rule::delay(ms(30))));
     scene.at(1650, move || recovered.faults().remove_first());
     scene.narrow();
+}
+
+fn a_disk_that_slows_under_short_lived_processes(scene: &mut Scene) {
+    let (disk, open) = disk(scene, Disk::serial, 1);
+    scene.victim(&open, "repeat 45; fork; write 0 4096; end; join; sleep 10; end");
+    scene.expect("device", json!({ "device": disk.name }));
+    scene.expect_also("detail", json!("slower"));
+    scene.at(400, move || disk.faults().add_first(Rule::delay(ms(60))));
+    scene.with_children();
+}
+
+fn a_volume_that_is_capped(scene: &mut Scene) {
+    let (disk, open) = disk(scene, Disk::parallel, 2);
+    scene.victim(&open, &"thread; read 0 4096 250; end;".repeat(4));
+    scene.expect("device", json!({ "device": disk.name }));
+    scene.expect_also("detail", json!("cap"));
+    scene.expect_also("certain", json!(false));
+    scene.at(350, move || disk.faults().limit(300 * 4096));
+}
+
+fn two_hogs_of_the_victims_name(scene: &mut Scene) {
+    let (disk, open) = disk(scene, Disk::serial, 1);
+    disk.faults().limit(16 * MIB);
+    let (before, hog) = (format!("{} {open}", scene.service.enter()), format!("read {MIB} {MIB}"));
+    (0..2).for_each(|_| _ = scene.busy("victim", &before, scene.either(&hog, "sleep 50")));
+    scene.victim(&open, &service(10));
+    scene.expect("neighbour", json!({ "comm": "victim", "device": disk.name }));
+}
+
+fn a_sync_behind_anothers_copy(scene: &mut Scene) {
+    let (disk, _) = disk(scene, Disk::serial, 0);
+    let fs = scene.keep(Mount::new(&disk.path, Fs::Ext4, ""));
+    let copy = format!("write 0 {} 12", scene.either(MIB, 4096));
+    scene.other("copier", &format!("open {}", fs.file("copy")), &copy);
+    scene.victim(&format!("open {}", fs.file("note")), "sleep 200; syncfs");
+    disk.faults().limit(16 * MIB);
+    scene.expect("neighbour", json!({ "comm": "copier", "file": fs.file("copy") }));
 }
 
 fn a_device_that_never_answers(scene: &mut Scene) {
@@ -382,6 +420,7 @@ fn failing_reads(scene: &mut Scene) {
 fn expect_steady(scene: &mut Scene, kind: &str, disk: &Disk) {
     scene.expect(kind, json!({ "device": disk.name, "pid": null }));
     scene.expect_also("steady", json!(true));
+    scene.expect_also("severity", json!("bottleneck"));
     scene.lost(|reports| sum(reports, "io_sleep_ns"));
 }
 

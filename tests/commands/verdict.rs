@@ -77,6 +77,7 @@ fn tar_is_the_neighbour_of_all_of_postgresqls_backends_through_the_one_that_flus
     // Each of the eight clients waits for all of the 2.5 s, of which commits would take a little anyway.
     assert!(verdict["victim"]["processes"].int() >= 8, "{verdict:#}");
     assert!((10_000 * MS..25_000 * MS).contains(&verdict["lost_ns"].int()), "{verdict:#}");
+    assert!((1500 * MS..2700 * MS).contains(&verdict["held_ns"].int()), "{verdict:#}");
     let before = report("--to 1400ms");
     assert!(!before.findings().contains(&"neighbour"), "{:#}", before.summary["findings"]);
 }
@@ -108,7 +109,7 @@ fn text_tells_a_finding_as_it_arises_folds_its_stalls_and_ends_on_it() {
     let mut reader = Load::paused(&setup, "read 0 4096 1000");
     let mut watch = Watch::spawn(&mut iowatch(&format!("--slow 30ms --pid {}", reader.pid())));
     reader.open_gate();
-    let found = watch.0.stdout.find(|line| line.starts_with("FOUND")).expect("a finding");
+    let found = watch.0.stdout.find(|line| line.starts_with("INCIDENT")).expect("a finding");
     watch.0.signal(Signal::INT);
     let text = watch.0.succeed().stdout;
 
@@ -116,7 +117,7 @@ fn text_tells_a_finding_as_it_arises_folds_its_stalls_and_ends_on_it() {
     assert!(text.matches("STALL ").count() <= 3 && text.contains("more as above"), "{text}");
     let (_, verdict) = text.split_once("VERDICT").unwrap();
     let words = Vec::from_iter(verdict.split_whitespace()).join(" ");
-    for part in ["to its cgroup's I/O limit.", &cgroup.path, "IOReadIOPSMax"] {
+    for part in ["by its cgroup's I/O limit.", &cgroup.path, "IOReadIOPSMax"] {
         assert!(words.contains(part) && verdict.lines().count() < 24, "no {part} in {text}");
     }
 }

@@ -105,6 +105,11 @@ impl Scene {
         self.is_narrow = true;
     }
 
+    /// The victim's work is done by processes that it forks.
+    pub fn with_children(&mut self) {
+        self.pids.clear();
+    }
+
     /// The time lost, from the reports of the victim's threads.
     pub fn lost(&mut self, truth: impl Fn(&[Value]) -> f64 + 'static) {
         self.truth = Some(Box::new(truth));
@@ -120,11 +125,25 @@ impl Scene {
         self.reports.extend(self.victims.drain(..).flat_map(Load::finish));
     }
 
+    /// The victim, wherever a finding lists it.
+    pub fn as_victim<'a>(&self, finding: &'a Value) -> Option<&'a Value> {
+        let mut all = [&finding["victim"]].into_iter().chain(finding["also"].list());
+        all.find(|victim| victim["cgroup"] == self.service.path)
+    }
+
+    /// As [`Self::is_found`], though another that suffers as much may be named first.
+    pub fn is_among(&self, finding: &Value) -> bool {
+        let mut seen = finding.clone();
+        seen["victim"] = self.as_victim(finding).cloned().unwrap_or_default();
+        self.is_found(&seen)
+    }
+
     /// Whether a finding has the expected kind, victim and culprit.
     pub fn is_found(&self, finding: &Value) -> bool {
         let victim = &finding["victim"];
         holds(finding, &self.expected)
-            && self.pids.iter().any(|&pid| victim["pid"] == pid)
+            && (self.pids.iter().any(|&pid| victim["pid"] == pid)
+                || self.pids.is_empty() && victim["comm"] == "victim")
             && victim["cgroup"] == self.service.path
     }
 }
@@ -183,7 +202,7 @@ impl Stage {
                 cues: Vec::new(),
                 epilogue: Vec::new(),
                 props: Vec::new(),
-                expected: json!({ "certain": true, "steady": false }),
+                expected: json!({ "certain": true, "steady": false, "severity": "incident" }),
                 truth: None,
                 needs_why: false,
                 is_narrow: false,
@@ -247,6 +266,8 @@ impl Stage {
             let figure = if verdict["kind"] == "errors" { "count" } else { "lost_ns" };
             let told = verdict[figure].float();
             println!("  {:.2} times the truth: {}", told / truth, verdict["text"]);
+            let span = verdict["to_ns"].int() - verdict["from_ns"].int();
+            assert!(verdict["held_ns"].int() <= span.min(verdict["lost_ns"].int()), "{verdict:#}");
             if in_guest() {
                 assert!(told > 0.0 && told <= sum(&sick.reports, "life_ns"), "{told}");
             } else {

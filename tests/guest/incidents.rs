@@ -28,6 +28,16 @@ fn a_raid_check_is_the_verdict() {
     Stage::check(&[a_raid_check]);
 }
 
+#[test]
+fn the_layer_or_the_member_of_a_stack_is_the_verdict() {
+    Stage::check(&[a_slow_member_of_a_mirror, a_full_thin_pool, small_writes_to_parity_raid]);
+}
+
+#[test]
+fn the_limit_that_holds_up_a_commit_is_the_verdict() {
+    Stage::check(&[a_commit_behind_anothers_limit]);
+}
+
 /// A command for when the scene is over.
 struct Undo(String);
 
@@ -150,4 +160,63 @@ fn a_raid_check(scene: &mut Scene) {
     scene.at(0, move || set(&format!("{folder}/sync_action"), "check"));
     scene.expect("neighbour", json!({ "comm": format!("({name} resync)") }));
     scene.expect_also("remedy", json!(format!("Lower {name}'s sync_speed_min (now 1000000)*")));
+}
+
+fn array(scene: &mut Scene, level: u32, delays: &[u64]) -> (Rc<Raid>, Vec<Rc<Null>>) {
+    let disks = Vec::from_iter(delays.iter().map(|&delay| disk(scene, delay, &[])));
+    let names = Vec::from_iter(disks.iter().map(|disk| &*disk.name));
+    (scene.keep(Raid::new(&format!("md{}", number()), level, &names)), disks)
+}
+
+fn a_slow_member_of_a_mirror(scene: &mut Scene) {
+    let (array, disks) = array(scene, 1, &[1, scene.either(80, 1)]);
+    scene.victim(&format!("direct /dev/{}", array.name), "write 0 4096 20");
+    scene.expect("device", json!({ "device": disks[1].name }));
+    scene.expect_also("detail", json!("member"));
+}
+
+fn small_writes_to_parity_raid(scene: &mut Scene) {
+    let (array, _) = array(scene, 5, &[15; 3]);
+    scene.victim(
+        &format!("direct /dev/{}", array.name),
+        scene.either("write 0 4096 40", "sleep 50"),
+    );
+    scene.expect("device", json!({ "device": array.name }));
+    scene.expect_also("detail", json!("amplified"));
+    scene.expect_also("steady", json!(true));
+    scene.expect_also("severity", json!("bottleneck"));
+}
+
+fn a_full_thin_pool(scene: &mut Scene) {
+    modprobe("dm_thin_pool");
+    let ([metadata, data], label) =
+        ([(); 2].map(|()| disk(scene, 1, &[])), format!("pool{}", number()));
+    let table =
+        format!("thin-pool /dev/{} /dev/{} 128 0 1 skip_block_zeroing", metadata.name, data.name);
+    let pool = scene.keep(Mapper::new(&label, scene.either(1, 8), &table));
+    let mut create = command(&format!("dmsetup message {label} 0"));
+    Process::spawn(create.arg("create_thin 0")).succeed();
+    let volume =
+        scene.keep(Mapper::new(&format!("{label}thin"), 8, &format!("thin /dev/{} 0", pool.name)));
+    scene.victim(&format!("direct /dev/{}", volume.name), "write 0 65536 24");
+    scene.at(3000, || {});
+    scene.afterwards(move || {
+        let mut grow = command(&format!("dmsetup reload {label} --table"));
+        Process::spawn(grow.arg(format!("0 {} {table}", 8 * 2048))).succeed();
+        run(&format!("dmsetup --noudevsync resume {label}"));
+    });
+    scene.expect("device", json!({ "device": pool.name }));
+    scene.expect_also("detail", json!("full"));
+}
+
+/// With `dioread_lock`, a commit waits for the data of every file that has grown.
+fn a_commit_behind_anothers_limit(scene: &mut Scene) {
+    let disk = disk(scene, 1, &[]);
+    let fs = scene.keep(Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "dioread_lock"));
+    let number = std::fs::read_to_string(format!("/sys/block/{}/dev", disk.name)).unwrap();
+    scene.outside.set("io.max", &format!("{} wbps={}", number.trim(), scene.either(1, 2000) * MIB));
+    scene.other("backup", &format!("open {}", fs.file("archive")), "write 0 65536 48; fsync");
+    scene.victim(&format!("open {}", fs.file("log")), "sleep 700; commit 0 4096 3");
+    scene.expect("io_limit", json!({ "cgroup": scene.outside.path, "limit": "io.max wbps=*" }));
+    scene.narrow();
 }

@@ -37,7 +37,8 @@ fn far_more_requests_than_the_disk_takes_are_bound_by_queueing() {
 fn small_synced_appends_are_bound_by_the_journal() {
     let disk = Disk::serial(64);
     let fs = disk.mount(Fs::Ext4);
-    disk.faults().add(Rule::delay(ms(stretched(5))));
+    // Any slower, and the disk itself is the finding.
+    disk.faults().add(Rule::delay(ms(stretched(5).min(12))));
     let load = Load::paused(&format!("open {}", fs.file("log")), "commit 0 4096 20");
     assert_finds(&Watch::follow("", load).0, "journal", &["device"]);
 }

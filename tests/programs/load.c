@@ -14,7 +14,7 @@
  *				io_uring; a load from a mapping; a store to a mapping
  * try, trim OFFSET BYTES [COUNT [STRIDE]]
  *				a pread that may fail, and then counts as slow; a discard
- * fsync, fdatasync
+ * fsync, fdatasync, syncfs
  * slow MS			from now on, count the transfers that take at least that long
  * uncache, random		drop the file's clean pages; turn readahead off
  * sleep MS, spin MS		sleep; use that much CPU time
@@ -272,6 +272,8 @@ static void timed_io(struct worker *self, const struct step *step)
 
 	if (is(step, "fsync"))
 		must(fsync(self->file), "fsync");
+	else if (is(step, "syncfs"))
+		must(syncfs(self->file), "syncfs");
 	else if (is(step, "fdatasync"))
 		must(fdatasync(self->file), "fdatasync");
 	else if (!meet(self, step) && !talk(self, step) && !do_chore(self, step))

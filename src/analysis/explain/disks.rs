@@ -82,16 +82,37 @@ pub fn spells(view: &View) -> Vec<Spell> {
     let calm = rules::calmest(&each(&|window| {
         Sample::sum(telling(window, Role::Awaited).map(|it| overall.sample(it)))
     }));
-    let roles = [Role::Awaited, Role::Background, Role::Foreign];
-    let usual = Baseline::of(roles.into_iter().flat_map(|role| telling(calm.clone(), role)));
-    let past = Past { view, calm, usual };
+    let mut past = Past::new(view, calm);
     let samples = each(&|window| past.sample(window, Role::Awaited));
-    let late =
-        rules::late_stretches(&samples, Sample::sum(samples[past.calm.clone()].to_vec()).count);
+    let known = Sample::sum(samples[past.calm.clone()].to_vec()).count;
+    // A stretch begins when its first request did, and what others did from then on is not usual.
+    let from_start = |it: Range<usize>| {
+        view.covering(view.during(it.clone(), Role::Awaited)).start.min(it.start)..it.end
+    };
+    let late = Vec::from_iter(rules::late_stretches(&samples, known).into_iter().map(from_start));
+    for stretch in &late {
+        let Range { start, end } = past.calm;
+        let pieces = [start..end.min(stretch.start).max(start), stretch.end.clamp(start, end)..end];
+        let count = |piece: &Range<usize>| view.usage(piece.clone(), Role::Awaited).count;
+        if let Some(calm) =
+            pieces.into_iter().max_by_key(count).filter(|it| count(it) > 0 && *it != past.calm)
+        {
+            past = Past::new(view, calm);
+        }
+    }
 
     let mut spells = past.silences();
     spells.extend(late.iter().filter_map(|range| past.change(range.clone())));
-    spells.extend(crowded(view, &late).into_iter().filter_map(|range| behind_others(view, range)));
+    let crowded = crowded(view, &late);
+    let is_apart = |at: &usize| !crowded.iter().chain(&late).any(|range| range.contains(at));
+    let apart = Sample::sum(view.all().filter(is_apart).map(|at| samples[at]));
+    // Requests that are no quicker without the others were not waiting behind those.
+    let differs = |range: &Range<usize>| {
+        let beside = Sample::sum(samples[range.clone()].to_vec());
+        apart.count < FEW as f64 || view.waiter.syncs || exceeds(beside.ratio(), apart.ratio())
+    };
+    let crowded = crowded.iter().filter(|range| differs(range));
+    spells.extend(crowded.filter_map(|range| behind_others(view, range.clone())));
     spells
 }
 
@@ -102,7 +123,13 @@ struct Past<'a> {
     usual: Baseline,
 }
 
-impl Past<'_> {
+impl<'a> Past<'a> {
+    fn new(view: &'a View<'a>, calm: Range<usize>) -> Self {
+        let roles = [Role::Awaited, Role::Background, Role::Foreign].into_iter();
+        let cells = roles.flat_map(|role| view.cells(calm.clone(), role));
+        Self { view, usual: Baseline::of(cells.filter(|cell| view.is_telling(cell))), calm }
+    }
+
     fn sample(&self, range: Range<usize>, role: Role) -> Sample {
         Sample::sum(self.view.cells(range, role).map(|cell| self.usual.sample(cell)))
     }
@@ -205,9 +232,11 @@ impl Past<'_> {
             >= 1.0 - SLIGHT
             && self.is_flat(range.clone());
         // A disk that gets slower serves as many at once as it did.
-        let is_capped = is_flat
-            && takes_turns
-            && self::takes_turns(&view.usage(self.calm.clone(), Role::Awaited).order) != Some(true);
+        let before = view.usage(self.calm.clone(), Role::Awaited);
+        let was_parallel = is_most(before.order.count, before.count)
+            && !is_evenly_spaced(&before.order)
+            && self::takes_turns(&before.order) != Some(true);
+        let is_capped = is_flat && was_parallel && is_evenly_spaced(&own.order);
         let (detail, doubt) = match own.count {
             ..FEW => (Detail::Paused, None),
             _ if is_capped => (Detail::Cap, Some(Doubt::Cap)),
@@ -255,6 +284,13 @@ fn crowded(view: &View, late: &[Range<usize>]) -> Vec<Range<usize>> {
     found
 }
 
+/// Whether requests end in order, each the same time after the one before.
+fn is_evenly_spaced(order: &Order) -> bool {
+    order.count >= FEW
+        && !rules::is_notable(order.overtaken, order.count)
+        && share(order.taken_change, order.taken) < 1.0 / CONTRAST
+}
+
 /// Whether requests end a steady time after the one before them, or a steady time after their own
 /// issue. `None` if neither is much steadier.
 fn takes_turns(order: &Order) -> Option<bool> {
@@ -279,8 +315,13 @@ fn needed(view: &View, range: Range<usize>) -> Option<f64> {
     if sample.is_late(ever.unloaded_count as f64) {
         return Some(1.0 - sample.excess());
     }
-    let all: Usage = [ever, view.usage(view.all(), Role::Foreign)].iter().sum();
-    let order = [&ever.order, &all.order].map(takes_turns);
+    let foreign = view.usage(view.all(), Role::Foreign);
+    let all: Usage = [ever, foreign].iter().sum();
+    // Requests of one length can keep in step by themselves. Those of two lengths cannot.
+    let [one, other] = [ever, foreign].map(|usage| usage.latency / usage.count.max(1));
+    let keeps_step =
+        is_evenly_spaced(&ever.order) && rules::is_notable(one.abs_diff(other), one.max(other));
+    let order = [takes_turns(&ever.order), takes_turns(&all.order), keeps_step.then_some(true)];
     match ever.unloaded_count {
         FEW.. if sample.excess() < NOTABLE => Some(1.0),
         FEW.. if !exceeds(sample.time, sample.expected) => None,

@@ -150,14 +150,21 @@ impl Stack<'_> {
         ))
     }
 
-    /// Whether a disk below got several requests for each of the layer's own. Pieces of a large one
-    /// are no more bytes.
+    /// Whether the devices right below got several requests for each of the layer's own. Pieces of a
+    /// large one are no more bytes, and a mirror's copies take no longer.
     fn amplifies(&self, layer: &View, during: During) -> bool {
-        let own = awaited(layer, during);
-        let mut below = self.below(layer.device).map(|view| awaited(view, during));
-        let is_more = |more: u64, own: u64| exceeds(more as f64 + rules::FEW as f64, own as f64);
-        own.count > rules::FEW * 2
-            && below.any(|it| is_more(it.count, own.count) && it.bytes > own.bytes)
+        let devices = &self.measure.devices;
+        let lower = devices.get(layer.device).into_iter().flat_map(|state| &state.device.below);
+        let lower = Vec::from_iter(lower.map(|&id| devices.whole(id)));
+        let views = self.views.iter().filter(|view| lower.contains(&view.device));
+        let (own, below): (_, Usage) = (
+            awaited(layer, during),
+            Vec::from_iter(views.map(|it| awaited(it, during))).iter().sum(),
+        );
+        own.count >= rules::FEW
+            && exceeds(below.count as f64, own.count as f64)
+            && exceeds(below.bytes as f64, own.bytes as f64)
+            && !self.is_a(layer.device, &["raid1", "mirror"])
     }
 
     /// Adds what the layers' types and states say of a device's trouble.

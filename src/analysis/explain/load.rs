@@ -1,6 +1,7 @@
 //! One device's windows as one waiter sees them: which requests it waited for, which are others',
 //! and what each would usually take.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -283,17 +284,22 @@ impl<'a> View<'a> {
 /// The processes of a program that had the device far more than others of its name did, while those
 /// used it too.
 pub fn heavy_processes(program: u32, load: &DeviceLoad) -> Vec<u32> {
-    let mut taken = Tally::default();
+    let mut used = FxHashMap::<u32, Usage>::default();
     for window in load.windows.iter() {
         let cells = window.sum.cells.iter().filter(|cell| cell.key.program == program);
-        let processes = cells.filter_map(|cell| Some((cell.key.pid?, cell.usage.taken)));
+        let processes = cells.filter_map(|cell| Some((cell.key.pid?, &cell.usage)));
         let first = processes.clone().next().map(|(pid, _)| pid);
         if processes.clone().any(|(pid, _)| Some(pid) != first) {
-            processes.for_each(|(pid, ns)| taken.add(pid, ns));
+            processes.for_each(|(pid, usage)| *used.entry(pid).or_default() += usage);
         }
     }
-    let ranked = taken.ranked();
-    let is_drop = |[more, less]: &[(u32, Nanos); 2]| !is_notable(less.1, more.1);
-    let heavy = &ranked[..ranked.array_windows().position(is_drop).map_or(0, |last| last + 1)];
-    heavy.iter().map(|&(pid, _)| pid).collect()
+    let mut ranked = Vec::from_iter(used);
+    ranked.sort_by_key(|(pid, usage)| (Reverse(usage.taken), *pid));
+    let is_drop = |[(_, more), (_, less)]: &[(u32, Usage); 2]| {
+        !is_notable(less.taken, more.taken)
+            && !is_notable(less.bytes, more.bytes)
+            && more.count >= FEW
+    };
+    let heavy = ranked.array_windows().position(is_drop).map_or(0, |last| last + 1);
+    ranked[..heavy].iter().map(|&(pid, _)| pid).collect()
 }

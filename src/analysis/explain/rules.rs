@@ -87,7 +87,7 @@ impl Sample {
         })
     }
 
-    fn ratio(self) -> f64 {
+    pub fn ratio(self) -> f64 {
         if self.expected > 0.0 { self.time / self.expected } else { 1.0 }
     }
 

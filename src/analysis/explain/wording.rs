@@ -368,8 +368,12 @@ impl Words<'_> {
                 ],
             );
         }
-        let rate =
-            cause.rate.map(|rate| format!("It completed a flat {} requests a second", count(rate)));
+        let rate = cause.rate.map(|rate| {
+            format!(
+                "It completed a flat {} requests a second, as it would under a cap",
+                count(rate)
+            )
+        });
         let alone = Some("No other program's load rose with that".to_owned());
         match (kind, cause.detail) {
             (_, Some(Detail::Full)) => (

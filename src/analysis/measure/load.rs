@@ -73,7 +73,8 @@ pub struct Order {
     /// That other one was issued later.
     pub overtaken: u64,
     pub device_time: Nanos,
-    /// By how much these two differed from the last one's.
+    pub taken: Nanos,
+    /// By how much those two differed from the last one's. One long request does not dominate.
     pub device_time_change: Nanos,
     pub taken_change: Nanos,
 }
@@ -92,6 +93,7 @@ impl AddAssign<&Self> for Usage {
         self.order.count += other.order.count;
         self.order.overtaken += other.order.overtaken;
         self.order.device_time += other.order.device_time;
+        self.order.taken += other.order.taken;
         self.order.device_time_change += other.order.device_time_change;
         self.order.taken_change += other.order.taken_change;
     }
@@ -267,7 +269,8 @@ impl DeviceLoad {
                 count: 1,
                 overtaken: is_overtaken.into(),
                 device_time: times.0,
-                device_time_change: times.0.abs_diff(last.0),
+                taken: times.1,
+                device_time_change: times.0.abs_diff(last.0).min(times.0.min(last.0)),
                 taken_change: times.1.abs_diff(last.1),
             };
         }

@@ -118,7 +118,7 @@ fn the_summary_ends_on_the_verdict_however_many_findings_there_are() {
         "{shown}"
     );
     assert!(above.contains("Not certain: stock") && above.contains("12 more findings"), "{shown}");
-    assert!(summary(idle(0)).ends_with("UNKNOWN    Too little was seen to tell.\n"));
+    assert!(summary(idle(0)).ends_with("VERDICT    Too little was seen to tell.\n"));
 }
 
 #[test]

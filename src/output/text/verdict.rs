@@ -33,13 +33,14 @@ fn sentence(finding: &Finding) -> String {
 pub fn write(page: &mut Page, findings: &[Finding], clock: impl Fn(Nanos) -> String) {
     page.gap();
     let Some((first, rest)) = findings.split_first() else {
-        return page.line(Tone::Strong.of(label("UNKNOWN") + "Too little was seen to tell."));
+        return page.line(Tone::Strong.of(label("VERDICT") + "Too little was seen to tell."));
     };
     // The all-clear goes with a verdict that finds no fault.
     let (clear, rest): (Vec<_>, Vec<_>) =
         rest.iter().cloned().partition(|it| it.kind == FindingKind::NotIoBound);
     others(page, &rest);
     page.gap();
+    page.line(Tone::Faint.of("VERDICT"));
     block(page, &severity(first), first, clock);
     for it in clear {
         page.prose(Line::spaces(INDENT), Tone::Plain, &format!("{} {}", it.text, it.evidence));
