@@ -37,7 +37,8 @@ incidents! {
     a_service_beside_a_build, a_mutex_held_while_computing, a_file_lock_held_while_computing,
     ones_own_reads_of_a_slow_disk, small_synced_appends, writing_faster_than_the_disk,
     a_disk_that_slows_under_short_lived_processes, a_volume_that_is_capped, two_hogs_of_the_victims_name,
-    a_sync_behind_anothers_copy
+    a_sync_behind_anothers_copy,
+    a_slow_sync_under_a_mutex_beside_busy_loops
 }
 
 #[test]
@@ -371,6 +372,22 @@ fn a_mutex_held_behind_a_neighbour(scene: &mut Scene) {
     behind_a_mutex(scene, &open, "read 0 4096 10");
     expect_neighbour(scene, &disk, "hog");
     scene.expect_also("through", json!([{ "comm": "holder" }]));
+}
+
+fn a_slow_sync_under_a_mutex_beside_busy_loops(scene: &mut Scene) {
+    let (disk, _) = disk(scene, Disk::serial, 0);
+    let (fs, pin) =
+        (scene.keep(Mount::new(&disk.path, Fs::Ext4, "")), format!("pin {}", scene.cpu));
+    (0..2).for_each(|_| _ = scene.busy("loop", &pin, scene.either("spin 1000", "sleep 50")));
+    let open = format!("{pin}; direct {}; write 0 4096; fsync", fs.file("log"));
+    scene.victim(
+        &open,
+        &"thread; repeat 3; lock; commit 0 4096; unlock; spin 5; end; end;".repeat(6),
+    );
+    disk.faults().add_first(Rule::delay(ms(scene.either(60, 0))).op(Op::Write));
+    scene.needs_why = true;
+    scene.expect("device", json!({ "device": disk.name }));
+    scene.expect_also("lock", json!({ "lock": "futex" }));
 }
 
 fn a_mutex_held_across_fuse(scene: &mut Scene) {

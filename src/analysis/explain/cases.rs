@@ -1,5 +1,6 @@
 //! Decides which of the recent waits were trouble, and adds those up by root and by victim.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use super::tally::Tally;
 use super::waits::{Party, Path, Series, Service, Source, Wait, Waits};
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::windows::{Sum, Timings, WINDOW, Windows};
-use crate::model::{
-    CallKind, DeviceId, FindingKind as Kind, LONG_WAIT, Nanos, SECOND, Stall, ThreadId,
-};
+use crate::model::{DeviceId, FindingKind as Kind, LONG_WAIT, Nanos, SECOND, Stall, ThreadId};
+
+/// Of the programs that waited for a device lately, only so many are judged: those that waited most.
+const MOST_WAITERS: usize = 48;
 
 /// The time for which one root held up one service.
 #[derive(Clone)]
@@ -471,26 +473,17 @@ fn by_waiter<'a>(
         let is_heavy = thread.process.pid.is_some_and(|pid| heavy.contains(&pid));
         groups.entry((*program, is_heavy, wait.path.kind == Kind::Dirty)).or_default().push(wait);
     }
-    let judge = |((program, is_heavy, is_throttled), waits): ((u32, bool, bool), Vec<&'a Wait>)| {
-        let syncs = |wait: &&Wait| {
-            wait.path.kind != Kind::Device || wait.path.call.is_some_and(CallKind::awaits_writeback)
-        };
-        let waiter = Waiter {
-            program,
-            cgroup: waits[0].waiter.as_ref().and_then(|(_, thread)| thread.cgroup.as_ref()),
-            strangers: if is_heavy { &[] } else { &heavy[&program] },
-            syncs: waits.iter().any(syncs),
-            is_throttled,
-            is_async: waits.iter().any(|wait| {
-                matches!(
-                    wait.path.call,
-                    Some(CallKind::IoSubmit | CallKind::IoGetevents | CallKind::IoUringEnter)
-                )
-            }),
-            waited: &waits.iter().map(|wait| wait.during).collect(),
-        };
+    let mut groups = Vec::from_iter(groups.into_values());
+    groups.sort_by_cached_key(|waits| {
+        Reverse(waits.iter().map(|it| it.during.1 - it.during.0).sum::<Nanos>())
+    });
+    let judge = |waits: Vec<&'a Wait>| {
+        let ((program, thread), waited) =
+            (waits[0].waiter.as_ref()?, waits.iter().map(|it| it.during).collect());
+        let manners = waits.iter().map(|wait| (wait.path.kind, wait.path.call));
+        let waiter = Waiter::new((*program, thread), manners, &heavy[program], &waited);
         let causes = layers::causes(device, &waiter, measure);
-        (waits, causes)
+        Some((waits, causes))
     };
-    groups.into_iter().map(judge).collect()
+    groups.into_iter().take(MOST_WAITERS).filter_map(judge).collect()
 }

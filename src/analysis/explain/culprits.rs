@@ -13,15 +13,15 @@ use crate::analysis::measure::served::Served;
 use crate::analysis::measure::thread::Account;
 use crate::analysis::measure::windows::WINDOW;
 use crate::model::{
-    CallKind, Cause, Culprit, DeviceId, FileId, Kind, Nanos, Origin, Per, PerOp, PerOrigin,
-    Process, Rival, ThreadId,
+    CallKind, Cause, Culprit, DeviceId, FileId, FindingKind, Kind, Nanos, Origin, Per, PerOp,
+    PerOrigin, Process, Rival, ThreadId,
 };
 
 const CULPRIT_LIMIT: usize = 8;
 /// A program with more processes and files than this has one entry for all of them.
 const APART: usize = 3;
 /// A device's windows are compared for so many stalls in each window. Later ones share the result.
-const COMPARISONS: usize = 16;
+const COMPARISONS: usize = 8;
 
 /// A wait for a device.
 #[derive(Clone, Copy)]
@@ -54,27 +54,46 @@ pub struct Judged {
     window: Nanos,
     made: usize,
     causes: FxHashMap<(DeviceId, u32), Causes>,
+    heavy: FxHashMap<(DeviceId, u32), Vec<u32>>,
 }
 
 impl Judged {
-    /// By the same comparisons as the verdict. True too where those leave it open.
-    fn may_be_behind(&mut self, question: &Question, strangers: &[u32], measure: &Measure) -> bool {
-        let Question { device, during, waiter, call, cause, .. } = *question;
+    /// The processes of the waiter's program that are neighbours to it.
+    fn strangers(
+        &mut self,
+        Question { device, waiter, .. }: &Question,
+        measure: &Measure,
+    ) -> Vec<u32> {
         if self.window != measure.now / WINDOW {
             *self = Self { window: measure.now / WINDOW, ..Self::default() };
         }
+        let device = measure.devices.whole(*device);
+        let heavy = || {
+            measure.devices.get(device).map(|it| load::heavy_processes(waiter.program, &it.load))
+        };
+        let heavy = self
+            .heavy
+            .entry((device, waiter.program))
+            .or_insert_with(|| heavy().unwrap_or_default());
+        if waiter.thread.process.pid.is_some_and(|pid| heavy.contains(&pid)) {
+            Vec::new()
+        } else {
+            heavy.clone()
+        }
+    }
+
+    /// By the same comparisons as the verdict. True too where those leave it open.
+    fn may_be_behind(&mut self, question: &Question, strangers: &[u32], measure: &Measure) -> bool {
+        let Question { device, during, waiter, call, cause, .. } = *question;
         let key = (measure.devices.whole(device), waiter.program);
         if self.made < COMPARISONS {
-            let waiter = Waiter {
-                program: waiter.program,
-                cgroup: waiter.thread.cgroup.as_ref(),
+            let (manner, waited) = ((FindingKind::of(cause), call), Clock::from_iter([during]));
+            let waiter = Waiter::new(
+                (waiter.program, &waiter.thread),
+                [manner].into_iter(),
                 strangers,
-                syncs: matches!(cause, Cause::Journal | Cause::Dirty)
-                    || call.is_some_and(CallKind::awaits_writeback),
-                is_throttled: cause == Cause::Dirty,
-                is_async: cause == Cause::Async,
-                waited: &Clock::from_iter([during]),
-            };
+                &waited,
+            );
             self.made += 1;
             self.causes.insert(key, layers::causes(key.0, &waiter, measure));
         }
@@ -102,12 +121,7 @@ fn largest<K: Kind, const N: usize>(table: &Per<K, u64, N>) -> K {
 pub fn on_disk(question: &Question, judged: &mut Judged, measure: &Measure) -> Answer {
     let Question { device, during: (from, to), waiter, file, .. } = *question;
     let process = |id| measure.threads.info(id).map(|thread| thread.process);
-    let whole = measure.devices.get(measure.devices.whole(device));
-    let mut strangers =
-        whole.map_or(Vec::new(), |it| load::heavy_processes(waiter.program, &it.load));
-    if waiter.thread.process.pid.is_some_and(|pid| strangers.contains(&pid)) {
-        strangers.clear();
-    }
+    let strangers = judged.strangers(question, measure);
     let (mut answer, mut users, mut since) = (Answer::default(), Users::default(), from);
     let bottom = measure.devices.bottom(device);
     let histories = bottom.into_iter().filter_map(|disk| measure.history.between(disk, (from, to)));

@@ -384,7 +384,7 @@ pub fn own_work(view: &View) -> DiskCause {
     let alone = main.unloaded_latency.checked_div(main.unloaded_count);
     let alone = alone.or(main.taken.checked_div(main.count)).unwrap_or(0);
     let slowness = alone as f64 / rules::slowest_healthy(main.bytes / main.count.max(1)) as f64;
-    let kind = if is_most(main.queued, main.latency) && slowness < 1.0 {
+    let kind = if is_most(main.queued, main.latency) && (slowness < 1.0 || view.waiter.is_async) {
         Kind::Queueing
     } else {
         Kind::Device

@@ -11,8 +11,10 @@ use super::clock::{Clock, During};
 use super::rules::{self, FEW, Sample, is_notable, share};
 use super::tally::Tally;
 use crate::analysis::measure::Measure;
-use crate::analysis::measure::load::{Cell, Class, DeviceLoad, Load, Usage};
-use crate::model::{AwaitedRequests, DeviceId, Name, Nanos, Op, Origin, Thread};
+use crate::analysis::measure::load::{Cell, Class, DeviceLoad, Load, UNOWNED, Usage};
+use crate::model::{
+    AwaitedRequests, CallKind, DeviceId, FindingKind, Name, Nanos, Op, Origin, Thread,
+};
 
 /// The processes of one program that waited for a device.
 pub struct Waiter<'a> {
@@ -22,11 +24,40 @@ pub struct Waiter<'a> {
     pub strangers: &'a [u32],
     /// They waited for pages to be written, or for a commit.
     pub syncs: bool,
+    /// They waited for all of a filesystem's pages, and so for those of no known owner too.
+    pub syncs_all: bool,
     /// They were throttled for dirtying pages, and so waited for no request.
     pub is_throttled: bool,
     /// They choose how many requests to keep in flight.
     pub is_async: bool,
     pub waited: &'a Clock,
+}
+
+impl<'a> Waiter<'a> {
+    /// `manners` are the kind and the call of each wait.
+    pub fn new(
+        (program, thread): (u32, &'a Thread),
+        manners: impl Iterator<Item = (FindingKind, Option<CallKind>)> + Clone,
+        strangers: &'a [u32],
+        waited: &'a Clock,
+    ) -> Self {
+        use CallKind::{IoGetevents, IoSubmit, IoUringEnter, Sync, Syncfs, Umount};
+        let meets = |kind| manners.clone().any(|(met, _)| met == kind);
+        let calls = || manners.clone().filter_map(|(_, call)| call);
+        let is_heavy = thread.process.pid.is_some_and(|pid| strangers.contains(&pid));
+        Self {
+            program,
+            cgroup: thread.cgroup.as_ref(),
+            strangers: if is_heavy { &[] } else { strangers },
+            syncs: meets(FindingKind::Journal)
+                || meets(FindingKind::Dirty)
+                || calls().any(CallKind::awaits_writeback),
+            syncs_all: calls().any(|call| matches!(call, Sync | Syncfs | Umount)),
+            is_throttled: meets(FindingKind::Dirty),
+            is_async: calls().any(|call| matches!(call, IoSubmit | IoGetevents | IoUringEnter)),
+            waited,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -146,7 +177,8 @@ impl<'a> View<'a> {
         };
         let is_own = key.program == waiter.program
             && !key.pid.is_some_and(|pid| waiter.strangers.contains(&pid))
-            || owner.as_ref().is_some_and(is_cgroups);
+            || owner.as_ref().is_some_and(is_cgroups)
+            || waiter.syncs_all && key.program == UNOWNED && key.class.origin == Origin::Writeback;
         match key.program {
             0 if self.awaits_shared => Role::Awaited,
             _ if !is_own => Role::Foreign,

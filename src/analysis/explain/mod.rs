@@ -57,7 +57,7 @@ impl Explain {
             roots::enter_failure(&mut verdict.waits, failure, measure);
         }
         for reply in std::mem::take(&mut measure.late_replies) {
-            verdict.enter_reply(&reply, measure);
+            verdict.replied_late(&reply, measure);
         }
         let (mut ended, counting) =
             (std::mem::take(&mut measure.threads.book.ended), measure.counting);

@@ -233,7 +233,7 @@ impl Followed<'_> {
         }
         let is_client = trail.steps[0].stretch.cause == Cause::Peer && !path.is_routine;
         if longest >= measure.run.slow && (is_client || path.lock.is_some()) {
-            series.kept_waiting.push(KeptWaiting {
+            series.add_kept(KeptWaiting {
                 during,
                 lasts: episode.ongoing,
                 program: waiter.program,
@@ -244,7 +244,7 @@ impl Followed<'_> {
             series.example = (longest, to);
         }
         let known = series.waits.iter().rev().take(4).find(|wait| *wait.path == path);
-        series.waits.push(Wait {
+        series.add(Wait {
             victim: Some(victim.thread.clone()),
             waiter: Some((waiter.program, waiter.thread.clone())),
             during,
@@ -283,7 +283,7 @@ pub fn enter_reply(
                 lasts: is_open,
                 program: waiter.program,
             })?;
-            series(waits, server, source).kept_waiting.push(kept);
+            series(waits, server, source).add_kept(kept);
             return None;
         }
         Delay::Computing(agent) => (Root::Running, agent, None),
@@ -300,7 +300,7 @@ pub fn enter_reply(
     };
     let source = Source { party: server.service, ..Source::new(Kind::Application) };
     let wait = plain_wait(Some(server), during, is_open, path);
-    series(waits, server, source).waits.push(Wait { longest: to - from, ..wait });
+    series(waits, server, source).add(Wait { longest: to - from, ..wait });
     None
 }
 
@@ -325,6 +325,6 @@ pub fn enter_failure(waits: &mut Waits, failure: Failure, measure: &Measure) {
         .filter(|last| *last.path == path && last.during.1 + MILLISECOND >= during.0)
     {
         Some(last) => (last.count, last.during.1) = (last.count + 1, during.1),
-        None => series.waits.push(plain_wait(owner.map(|it| &**it), during, false, path)),
+        None => series.add(plain_wait(owner.map(|it| &**it), during, false, path)),
     }
 }

@@ -12,7 +12,7 @@ use crate::analysis::measure::thread::Account;
 use crate::model::{Cause, Nanos, ThreadId};
 
 /// Wakers are followed this far, and a process's threads are looked at up to this many.
-const MOST_WAKERS: usize = 4096;
+const MOST_WAKERS: usize = 256;
 const MOST_THREADS: usize = 256;
 
 pub enum Delay<'a> {

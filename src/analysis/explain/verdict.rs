@@ -14,7 +14,7 @@ use super::stalls;
 use super::waits::Waits;
 use crate::analysis::measure::windows::WINDOW;
 use crate::analysis::measure::{LateReply, Measure};
-use crate::model::{DeviceId, Finding, Nanos, SECOND, Snapshot, ThreadId};
+use crate::model::{DeviceId, Finding, LONG_WAIT, Nanos, SECOND, Snapshot, ThreadId};
 
 /// How often a run looks for incidents that have opened or closed.
 const ROUND: Nanos = 2 * SECOND;
@@ -22,7 +22,8 @@ const ROUND: Nanos = 2 * SECOND;
 const HINDSIGHT: Nanos = 10 * SECOND;
 /// `top`'s findings are worked out at most so often.
 const FRESH: Nanos = SECOND / 5;
-/// The findings that are given, and the open requests that are looked into.
+/// The findings that are given; and the late replies in a window, or the open requests, that are
+/// looked into.
 const MOST_FINDINGS: usize = 16;
 const MOST_REQUESTS: usize = 256;
 
@@ -36,6 +37,8 @@ pub struct Verdict {
     settled_to: Nanos,
     /// The waits that went on then, by their threads and their starts.
     carried: FxHashSet<(ThreadId, Nanos)>,
+    /// The latest window that had late replies, and how many.
+    late_replies: (Nanos, usize),
     next_round: Nanos,
     /// The findings that are current, and when they were found.
     current: Option<(Nanos, Vec<Finding>)>,
@@ -54,7 +57,15 @@ impl Verdict {
         wait.enter(&mut self.waits, since, example, measure)
     }
 
-    pub fn enter_reply(&mut self, reply: &LateReply, measure: &Measure) {
+    pub fn replied_late(&mut self, reply: &LateReply, measure: &Measure) {
+        let (window, (latest, count)) = (measure.now / WINDOW, self.late_replies);
+        self.late_replies = (window, if window == latest { count + 1 } else { 1 });
+        if self.late_replies.1 <= MOST_REQUESTS {
+            self.enter_reply(reply, measure);
+        }
+    }
+
+    fn enter_reply(&mut self, reply: &LateReply, measure: &Measure) {
         let since = self.since((reply.thread, reply.during.0), measure);
         roots::enter_reply(&mut self.waits, reply, since, measure);
     }
@@ -68,8 +79,10 @@ impl Verdict {
         measure: &mut Measure,
     ) -> FxHashSet<(ThreadId, Nanos)> {
         measure.list_open_requests();
-        let (episodes, mut unfinished) =
-            (measure.threads.unfinished(measure.now, 0), FxHashSet::default());
+        let (episodes, mut unfinished) = (
+            measure.threads.unfinished(measure.now, if whole { 0 } else { LONG_WAIT }),
+            FxHashSet::default(),
+        );
         for wait in episodes.iter().filter_map(|episode| stalls::follow(episode, measure)) {
             self.enter(&wait, measure);
             unfinished.insert((wait.episode.thread, wait.episode.began));

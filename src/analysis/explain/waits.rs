@@ -5,11 +5,15 @@ use std::sync::Arc;
 
 use super::clock::During;
 use crate::analysis::measure::thread::Account;
-use crate::analysis::measure::windows::{Timings, Windows};
+use crate::analysis::measure::windows::{Timings, WINDOW, Windows};
 use crate::model::{
-    Between, CallKind, DeviceId, FindingKind, LockOnTheWay, Name, Nanos, Note, Op, Root, Stall,
-    Thread,
+    Between, CallKind, DeviceId, FindingKind, LockOnTheWay, Name, Nanos, Note, Op, Root, SECOND,
+    Stall, Thread,
 };
+
+/// Past so many waits in a series, they are summed. Past so many series, those that are over go.
+const ROOM: usize = 1 << 16;
+const SERIES: usize = 4096;
 
 /// What waits have in common that have one root.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -133,12 +137,55 @@ pub struct KeptWaiting {
 #[derive(Default)]
 pub struct Series {
     pub waits: Vec<Wait>,
+    /// How many were left when they were last summed.
+    summed: usize,
     /// When such waits kept a client, or a thread behind a lock, waiting for `--slow`.
     pub kept_waiting: Vec<KeptWaiting>,
     /// Of the short waits in each call, for the sources whose waits are held against their usual length.
     pub timings: BTreeMap<Option<CallKind>, Windows<Timings>>,
     /// The length and the end of the latest wait that was given an example.
     pub example: (Nanos, Nanos),
+}
+
+impl Series {
+    pub fn add(&mut self, wait: Wait) {
+        self.waits.push(wait);
+        if self.waits.len() >= ROOM.max(2 * self.summed) {
+            self.sum();
+        }
+    }
+
+    pub fn add_kept(&mut self, kept: KeptWaiting) {
+        let is_known = |last: &KeptWaiting| {
+            (last.program, last.lasts) == (kept.program, kept.lasts)
+                && last.during.0 <= kept.during.0
+                && kept.during.1 <= last.during.1 + WINDOW
+        };
+        if !self.kept_waiting.last().is_some_and(is_known) {
+            self.kept_waiting.push(kept);
+        }
+    }
+
+    /// Makes one of each thread's like waits in each second.
+    #[cold]
+    fn sum(&mut self) {
+        let key = |it: &Wait| {
+            (it.during.1 / SECOND, it.victim.as_ref().map(|it| it.id), it.lasts, it.path.clone())
+        };
+        self.waits.sort_by_cached_key(key);
+        self.waits.dedup_by(|later, sum| {
+            let is_like = key(later) == key(sum);
+            if is_like {
+                let (length, to) = (sum.during.1 - sum.during.0, later.during.1.max(sum.during.1));
+                sum.during = (to.saturating_sub(length + later.during.1 - later.during.0), to);
+                (sum.count, sum.longest) =
+                    (sum.count + later.count, sum.longest.max(later.longest));
+                sum.example = later.example.take().or(sum.example.take());
+            }
+            is_like
+        });
+        self.summed = self.waits.len();
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -176,13 +223,15 @@ impl Waits {
     }
 
     pub fn forget_before(&mut self, time: Nanos) {
+        let is_full = self.0.len() > SERIES;
         self.0.retain(|_, series| {
             series.waits.retain(|wait| wait.during.1 > time);
             series.waits.iter_mut().for_each(|wait| wait.during.0 = wait.during.0.max(time));
             series.kept_waiting.retain(|kept| kept.during.1 > time);
             series.timings.values_mut().for_each(|windows| windows.coarsen(time));
             series.timings.retain(|_, windows| !windows.is_empty());
-            !(series.waits.is_empty() && series.timings.is_empty())
+            series.summed = 0;
+            !(series.waits.is_empty() && (series.timings.is_empty() || is_full))
         });
     }
 }
