@@ -140,6 +140,7 @@ pub fn judge(
     for ((service, source), series) in &waits.0 {
         judge.divide(*service, source, series);
     }
+    judge.doubt_neighbours();
     judge.name_roots();
     judge.pass_on_blame();
     let mut cases = Vec::new();
@@ -287,6 +288,25 @@ impl<'a> Judge<'a> {
             }) {
                 let root = root_of(source, like[0].disk.as_deref());
                 all.entry((service, root)).or_default().extend_from_slice(like);
+            }
+        }
+    }
+
+    /// A neighbour that is proven for only some of the time beside it is undetermined for all of it.
+    fn doubt_neighbours(&mut self) {
+        for (service, root) in
+            Vec::from_iter(self.trouble.keys().filter(|it| it.1.kind == Kind::Neighbour).cloned())
+        {
+            let (proven, open) =
+                ((service, root.clone()), (service, Source { kind: Kind::Unknown, ..root }));
+            let times = [self.routine.get(&open), self.trouble.get(&proven)]
+                .map(|it| it.map_or(0, |it| clock(it).total()));
+            if rules::is_notable(times[0], times[0] + times[1]) {
+                let mut parts = self.routine.remove(&open).unwrap_or_default();
+                let disk = parts[0].disk.clone();
+                let rest = self.trouble.remove(&proven).into_iter().flatten();
+                parts.extend(rest.map(|part| Part { disk: disk.clone(), ..part }));
+                self.trouble.entry(open).or_default().extend(parts);
             }
         }
     }

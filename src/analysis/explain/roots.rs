@@ -127,10 +127,23 @@ fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<E
     Some(Ending { source, path, waiter, taken })
 }
 
-/// The last lock that a thread waited for before the last of these steps.
+/// The last lock that a thread waited for before the last of these steps. A runtime's own lock is
+/// known by its threads taking turns at one call on one file.
 fn lock_on_the_way(steps: &[Step], measure: &Measure) -> Option<LockOnTheWay> {
-    let [waiter, holder] =
-        steps.array_windows().rfind(|[waiter, _]| waiter.stretch.is_for_lock())?;
+    let work = |stretch: &Stretch| (stretch.facts.call, stretch.facts.file.get(FileId));
+    let takes_turns = |waiter: &Step, holder: &Step| {
+        let history = measure
+            .threads
+            .get(Some(waiter.thread))
+            .into_iter()
+            .flat_map(|it| it.course.history.after(0));
+        let mut earlier = history.filter(|it| it.cause.is_on_device() && work(it).1.is_some());
+        waiter.stretch.facts.call == Some(CallKind::Futex)
+            && earlier.any(|it| work(&it) == work(&holder.stretch))
+    };
+    let is_lock =
+        |[waiter, holder]: &&[Step; 2]| waiter.stretch.is_for_lock() || takes_turns(waiter, holder);
+    let [waiter, holder] = steps.array_windows().rfind(is_lock)?;
     let (facts, note) = (waiter.stretch.facts, chains::note_of(&waiter.stretch, measure));
     Some(LockOnTheWay {
         lock: note.lock,
