@@ -208,6 +208,10 @@ pub fn device_of(stretch: &Stretch, measure: &Measure) -> Option<DeviceId> {
     match cause {
         Cause::Swap => latest(),
         Cause::Memory => files[0].and_then(|file| file.device),
+        // The journal's own thread ends a wait for a commit.
+        Cause::Journal => {
+            of_file().or_else(|| measure.threads.get(facts.by.get(ThreadId))?.disk).or_else(latest)
+        }
         _ if cause.is_on_device() || cause == Cause::IoLimit => of_file().or_else(latest),
         _ => named,
     }

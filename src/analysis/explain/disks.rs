@@ -107,9 +107,11 @@ pub fn spells(view: &View) -> Vec<Spell> {
     let is_apart = |at: &usize| !crowded.iter().chain(&late).any(|range| range.contains(at));
     let apart = Sample::sum(view.all().filter(is_apart).map(|at| samples[at]));
     // Requests that are no quicker without the others were not waiting behind those.
+    let (own, foreign) = view.division(view.covering(view.waiter.waited.span()));
+    let is_crowded_throughout = apart.count < FEW as f64 || exceeds(foreign as f64, own as f64);
     let differs = |range: &Range<usize>| {
         let beside = Sample::sum(samples[range.clone()].to_vec());
-        apart.count < FEW as f64 || view.waiter.syncs || exceeds(beside.ratio(), apart.ratio())
+        is_crowded_throughout || view.waiter.syncs || exceeds(beside.ratio(), apart.ratio())
     };
     let crowded = crowded.iter().filter(|range| differs(range));
     spells.extend(crowded.filter_map(|range| behind_others(view, range.clone())));
@@ -249,6 +251,14 @@ impl<'a> Past<'a> {
         let rate =
             is_flat.then(|| (own.count + foreign.count) as f64 / view.seconds(range.clone()));
         let cause = DiskCause { detail: Some(detail), rate, doubt, ..cause(Kind::Device) };
+        // Where the best stretch is far from healthy too, none of the time was needed anyway.
+        let [latency, bytes] = [before.latency, before.bytes].map(|sum| sum / before.count.max(1));
+        if exceeds(latency as f64, rules::slowest_healthy(bytes) as f64)
+            && detail != Detail::Paused
+            && !view.waiter.is_async
+        {
+            return Some(Spell { during: view.waiter.waited.span(), share: 1.0, cause });
+        }
         Some(Spell { during, share: late.excess() * covered, cause })
     }
 

@@ -7,7 +7,7 @@ use super::clock::During;
 use super::rules::{self, CLOSING, CONTRAST, LEAST_HARM, NOTABLE, is_notable, share};
 use super::waits::{Path, Source};
 use crate::analysis::measure::Measure;
-use crate::model::{FindingKind as Kind, Nanos, Op, SECOND};
+use crate::model::{DeviceId, FindingKind as Kind, Nanos, Op, SECOND};
 
 /// Past this many, the lighter half is forgotten.
 const ROOM: usize = 1024;
@@ -34,6 +34,10 @@ impl Story {
         all.reduce(|one, next| (one.0.min(next.0), one.1.max(next.1))).unwrap_or_default()
     }
 
+    pub fn full_pool(&self, measure: &Measure) -> Option<DeviceId> {
+        measure.devices.full_pool(self.root.device?, self.during())
+    }
+
     pub fn is_near(&self, (from, to): During) -> bool {
         let own = self.during();
         from < own.1 + CLOSING && own.0 < to + CLOSING
@@ -45,7 +49,11 @@ impl Story {
         let case = &self.victims[0];
         let weight = match (self.root.kind, &case.disk) {
             (Kind::Errors, _) => {
-                return self.victims.iter().map(|it| it.held + it.count * slow).sum();
+                return self
+                    .victims
+                    .iter()
+                    .map(|it| it.count.saturating_mul(slow).max(it.held))
+                    .fold(0, Nanos::saturating_add);
             }
             _ if case.has_late_replies() => CONTRAST,
             (Kind::Stopped, _) => 1.0 / CONTRAST,
@@ -157,6 +165,8 @@ impl Stories {
                     case.held,
                 ))
             });
+            story.is_incident &=
+                victims.iter().any(|case| !merely_yields(&story.root, case, measure));
             story.victims = victims;
             // A layer passes on the failures of the disks under it.
             let passes_on = |top| {
@@ -171,6 +181,13 @@ impl Stories {
         self.all.sort_by_cached_key(|story| Reverse(story.rank(measure.run.slow)));
         self.all
     }
+}
+
+/// A job that nobody asks about gives way to others now and then: that is what a scheduler is for.
+fn merely_yields(root: &Source, case: &Case, measure: &Measure) -> bool {
+    let is_starved = rules::is_most(case.held, SECOND.max(case.during.1 - case.during.0));
+    root.kind == Kind::Cpu
+        && !(is_starved || case.replies.count > 0 || measure.run.filter.selects_threads())
 }
 
 fn matters(story: &Story, case: &Case, measure: &Measure) -> bool {

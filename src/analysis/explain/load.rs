@@ -316,22 +316,27 @@ impl<'a> View<'a> {
 /// The processes of a program that had the device far more than others of its name did, while those
 /// used it too.
 pub fn heavy_processes(program: u32, load: &DeviceLoad) -> Vec<u32> {
-    let mut used = FxHashMap::<u32, Usage>::default();
+    // Each process's usage, the windows that it was in, and the latest of those.
+    let mut used = FxHashMap::<u32, (Usage, u64, Nanos)>::default();
     for window in load.windows.iter() {
         let cells = window.sum.cells.iter().filter(|cell| cell.key.program == program);
         let processes = cells.filter_map(|cell| Some((cell.key.pid?, &cell.usage)));
         let first = processes.clone().next().map(|(pid, _)| pid);
-        if processes.clone().any(|(pid, _)| Some(pid) != first) {
-            processes.for_each(|(pid, usage)| *used.entry(pid).or_default() += usage);
+        let is_shared = processes.clone().any(|(pid, _)| Some(pid) != first);
+        for (pid, usage) in processes.filter(|_| is_shared) {
+            let (sum, windows, latest) = used.entry(pid).or_default();
+            *windows += u64::from(std::mem::replace(latest, window.to) != window.to);
+            *sum += usage;
         }
     }
-    let mut ranked = Vec::from_iter(used);
-    ranked.sort_by_key(|(pid, usage)| (Reverse(usage.taken), *pid));
-    let is_drop = |[(_, more), (_, less)]: &[(u32, Usage); 2]| {
-        !is_notable(less.taken, more.taken)
-            && !is_notable(less.bytes, more.bytes)
-            && more.count >= FEW
+    let rates = |(pid, (sum, windows, _)): (u32, (Usage, u64, Nanos))| {
+        (sum.taken / windows, sum.bytes / windows, sum.count, pid)
+    };
+    let mut ranked = Vec::from_iter(used.into_iter().map(rates));
+    ranked.sort_by_key(|&rates| Reverse(rates));
+    let is_drop = |[(taken, bytes, count, _), less]: &[(Nanos, u64, u64, u32); 2]| {
+        !is_notable(less.0, *taken) && !is_notable(less.1, *bytes) && *count >= FEW
     };
     let heavy = ranked.array_windows().position(is_drop).map_or(0, |last| last + 1);
-    ranked[..heavy].iter().map(|&(pid, _)| pid).collect()
+    ranked[..heavy].iter().map(|&(.., pid)| pid).collect()
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::clock::overlap;
+use super::findings;
 use super::incidents::Story;
 use super::rules::CLOSING;
 use super::waits::{Service, Source};
-use super::wording;
 use crate::analysis::measure::spans::Spans;
 use crate::analysis::measure::table::{Row, Table};
 use crate::analysis::measure::windows::WINDOW;
@@ -58,7 +58,7 @@ impl News {
     ) -> Finding {
         let id = self.find(story, stories).map_or(0, |at| self.told[at].finding.id);
         let open = story.during().1 + if end { 2 * WINDOW } else { CLOSING } > measure.now;
-        Finding { id, open, is_last_word: end, ..wording::finding(story, measure) }
+        Finding { id, open, is_last_word: end, ..findings::finding(story, measure) }
     }
 
     pub fn next_id(&mut self) -> u64 {
@@ -86,10 +86,10 @@ impl News {
                 self.told.len() - 1
             });
             let told = &mut self.told[at];
-            if told.finding.open && !finding.open {
+            // A wait that is known only at its end can show that an incident had not closed after all.
+            if told.finding.open != finding.open {
                 measure.reports.push(Report::Finding(finding.clone().into()));
             }
-            finding.open &= told.finding.open;
             (told.root, told.victim, told.finding) = (root, victim, finding);
             self.count(at, story);
             seen.push(at);

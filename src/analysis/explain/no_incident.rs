@@ -92,7 +92,8 @@ impl Totals<'_> {
                 findings.extend(self.bound_by_cpu());
             }
             let place = findings.iter().position(|it| it.kind != FindingKind::Cpu);
-            findings.insert(place.unwrap_or(findings.len()), self.all_clear(forgotten, measure));
+            let clear = self.all_clear(place == Some(0) || findings.is_empty(), forgotten, measure);
+            findings.insert(place.unwrap_or(findings.len()), clear);
         } else if stories.first().is_some_and(|first| self.may_hide_more(first))
             && findings[0].kind != FindingKind::Cpu
         {
@@ -206,7 +207,7 @@ impl Totals<'_> {
         ))
     }
 
-    fn all_clear(&self, forgotten: Nanos, measure: &Measure) -> Finding {
+    fn all_clear(&self, is_first: bool, forgotten: Nanos, measure: &Measure) -> Finding {
         let (summary, run, observed) = (self.summary, self.run, duration(self.observed()));
         let top = self.programs().max_by_key(|row| row.activity.io_wait_ns);
         let mut evidence = match top.filter(|top| top.activity.io_wait_ns > 0) {
@@ -253,7 +254,8 @@ impl Totals<'_> {
         } else {
             None
         };
-        let text = if doubt.is_none() { "Nobody was kept waiting." } else { "Not I/O-bound." };
+        let text =
+            if doubt.is_none() && is_first { "Nobody was kept waiting." } else { "Not I/O-bound." };
         let followed = if run.features.why { "a CPU, a quota, another thread, " } else { "" };
         if self.loss().is_none() && !hidden {
             evidence += &format!(

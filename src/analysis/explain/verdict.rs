@@ -132,7 +132,8 @@ impl Verdict {
 
     /// Tells of the incidents that have opened or closed.
     pub fn tell(&mut self, end: bool, measure: &mut Measure) {
-        let stories = self.stories(self.settled_to.saturating_sub(CLOSING), None, measure);
+        let mut stories = self.stories(self.settled_to.saturating_sub(CLOSING), None, measure);
+        stories.retain(|story| story.is_incident);
         self.news.tell(&stories, end, measure);
     }
 

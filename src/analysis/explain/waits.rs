@@ -188,7 +188,7 @@ impl Series {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Service {
     /// `--pid` selects only an ancestor of it.
     pub is_offspring: bool,

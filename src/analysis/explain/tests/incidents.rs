@@ -198,3 +198,27 @@ fn a_standby_is_no_incident_and_ranks_below_the_all_clear() {
         script.summary(5000).findings.iter().map(|it| (it.kind, it.severity)).collect::<Vec<_>>();
     assert_eq!(said, [(K::NotIoBound, Severity::Normal), (K::Lock, Severity::Bottleneck)]);
 }
+
+#[test]
+fn a_job_that_gives_way_now_and_then_is_no_incident_and_one_that_is_starved_is() {
+    for (wait, is_incident) in [(15, false), (45, true)] {
+        let (script, [job, rival]) = (&mut Script::new(2), [1, 2].map(ThreadId));
+        for at in (0..3000).step_by(50) {
+            script
+                .at(at, [Event::OffCpu { thread: rival, runnable: false }])
+                .idles(at, 1, EpollWait);
+            script
+                .at(at + 1, [Event::Wake { thread: job }, Event::OnCpu { thread: rival, cpu: 1 }]);
+            script.at(
+                at + 1 + wait,
+                [
+                    Event::OffCpu { thread: rival, runnable: false },
+                    Event::OnCpu { thread: job, cpu: 1 },
+                ],
+            );
+        }
+        let verdict = script.summary(3000).findings[0].clone();
+        assert_eq!((verdict.kind, !verdict.steady), (K::Cpu, is_incident));
+        assert_eq!(verdict.culprit.unwrap().pid, Some(2));
+    }
+}

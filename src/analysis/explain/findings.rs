@@ -1,0 +1,178 @@
+//! Makes a story's finding: its kind, its victims, its culprit and its figures.
+
+use super::cases::Case;
+use super::disks::DiskCause;
+use super::incidents::Story;
+use super::rules::{exceeds, is_notable, share};
+use super::waits::{Party, Path};
+use super::{remedies, wording};
+use crate::analysis::measure::Measure;
+use crate::model::{
+    Blamed, Detail, Finding, FindingKind as Kind, Note, Op, Root, Severity, Victim, VictimReplies,
+};
+
+/// The threads between, and the further victims, that are listed.
+const THROUGH: usize = 8;
+const ALSO: usize = 32;
+/// The name of a culprit that is the filesystem, trimming what was deleted.
+const DISCARDS: &str = "(discards)";
+
+pub fn finding(story: &Story, measure: &Measure) -> Finding {
+    let (case, (from_ns, to_ns)) = (&story.victims[0], story.during());
+    // A victim at the far end of a chain has no evidence of its own on the device.
+    let disk = story.victims.iter().find_map(|case| case.disk.as_ref()).map(|(_, disk)| &**disk);
+    let kind = kind(story, disk);
+    let paths = case.paths.by(|path| (path.kind == kind || disk.is_some()).then(|| path.clone()));
+    let path =
+        &paths.top().or(case.paths.top()).unwrap_or_else(|| Path::new(kind, Root::Unknown).into());
+    let through = case.paths.by(|path| path.through.clone()).ranked().into_iter().take(THROUGH);
+    let usual_ns = case
+        .usual_reply
+        .filter(|&usual| !story.is_incident || exceeds(case.replies.longest as f64, usual as f64));
+    let (count, slow) = (case.replies.count, case.replies.slow);
+    let worst_ns =
+        case.replies.longest.max(if kind == Kind::Application { case.longest } else { 0 });
+    let finding = Finding {
+        detail: match (kind, path.end) {
+            (Kind::RemoteFs, _) if case.mostly(|path| path.is_unanswered) => Some(Detail::Paused),
+            (Kind::RemoteFs, _) => Some(Detail::Slower),
+            (Kind::Application, Root::Running) => Some(Detail::Computing),
+            (Kind::Application, _) => Some(Detail::Waiting),
+            (Kind::Errors, _) => story.full_pool(measure).map(|_| Detail::Full),
+            _ => disk.and_then(|disk| disk.detail),
+        },
+        victim: victim(case),
+        also: story.victims[1..].iter().filter_map(victim).take(ALSO).collect(),
+        culprit: Some(blamed(story, kind, path, disk, measure))
+            .filter(|it| *it != Blamed::default()),
+        replies: (worst_ns > 0).then_some(VictimReplies { count, slow, usual_ns, worst_ns }),
+        requests: disk.and_then(|disk| disk.requests),
+        lock: case
+            .paths
+            .by(|path| path.lock.clone())
+            .top()
+            .filter(|_| is_notable(case.paths.sum(|path| path.lock.is_some()), case.lost)),
+        through: through
+            .filter(|_| is_notable(2 * case.paths.sum(|it| !it.through.is_empty()), case.lost))
+            .map(|it| it.0)
+            .collect(),
+        held_ns: case.held,
+        lost_ns: case.lost,
+        count: if kind == Kind::Errors {
+            story.victims.iter().map(|it| it.count).sum()
+        } else {
+            case.count.max(1)
+        },
+        example: case.example.as_ref().map(|(_, example)| example.clone()),
+        ..Finding::plain(kind, String::new(), String::new(), (from_ns, to_ns))
+    };
+    let finding = finding.with_severity(if story.is_incident {
+        Severity::Incident
+    } else {
+        Severity::Bottleneck
+    });
+    let (text, evidence, certain) = wording::say(story, path, disk, &finding, measure);
+    let (remedy, commands) =
+        (Some(remedies::remedy(&finding, path, disk, &measure.run)), remedies::commands(&finding));
+    Finding { text, evidence, certain, remedy, commands, ..finding }
+}
+
+fn kind(story: &Story, disk: Option<&DiskCause>) -> Kind {
+    let (case, met) =
+        (&story.victims[0], |kind| story.victims[0].paths.sum(|path| path.kind == kind));
+    let is_own_work =
+        |disk: &DiskCause| !disk.is_incident && disk.detail.is_none() && disk.kind != Kind::Unknown;
+    match disk {
+        Some(disk)
+            if (is_own_work(disk) || disk.kind == Kind::Neighbour)
+                && case.mostly(|it| it.kind == Kind::Dirty) =>
+        {
+            Kind::Dirty
+        }
+        // A journal's commit is only part of a sync.
+        Some(disk)
+            if is_own_work(disk) && disk.slowness < 1.0 && met(Kind::Journal) > case.lost / 3 =>
+        {
+            Kind::Journal
+        }
+        Some(disk) => disk.kind,
+        None => case.paths.by(|path| Some(path.kind)).top().unwrap_or(story.root.kind),
+    }
+}
+
+fn victim(case: &Case) -> Option<Victim> {
+    let Party { who, cgroup, .. } = case.processes.top()?;
+    let (threads, processes) = (case.threads.notable(), case.processes.notable());
+    Some(Victim { pid: who.pid, comm: who.comm, cgroup, threads, processes, held_ns: case.held })
+}
+
+fn blamed(
+    story: &Story,
+    kind: Kind,
+    path: &Path,
+    disk: Option<&DiskCause>,
+    measure: &Measure,
+) -> Blamed {
+    let case = &story.victims[0];
+    let is_named = |note: &Note| note.mount.is_some() || note.cgroup.is_some();
+    let note = case
+        .paths
+        .by(|it| Some(it.note.clone()).filter(is_named))
+        .top()
+        .unwrap_or(path.note.clone());
+    let percent = |share: f64| Some((share * 100.0) as u8);
+    if let Some(DiskCause { device, neighbour, .. }) = disk {
+        let on_device = Blamed { device: measure.devices.name(Some(*device)), ..Blamed::default() };
+        let Some(neighbour) = neighbour.as_ref().filter(|_| kind != Kind::Unknown) else {
+            return on_device;
+        };
+        let owner = neighbour.owner.as_ref();
+        let (program, kernels) = (owner.filter(|it| !it.kernel), owner.filter(|it| it.kernel));
+        return Blamed {
+            pid: program.and_then(|owner| owner.process.pid),
+            comm: match kernels {
+                Some(_) if neighbour.class.op == Op::Discard => Some(DISCARDS.into()),
+                // A worker of the kernel's does another's work.
+                _ => {
+                    owner.map(|it| it.process_comm.clone()).filter(|it| !it.starts_with("kworker/"))
+                }
+            },
+            cgroup: program.and_then(|owner| owner.cgroup.clone()),
+            file: neighbour.file.clone(),
+            percent: percent(neighbour.share),
+            ..on_device
+        };
+    }
+    // Of the threads that take turns at a lock, the stranger has made them wait.
+    let party = story.root.party;
+    let is_alike = |other: &Path| kind != Kind::Application || other.end == path.end;
+    let culprits = case.paths.by(|path| {
+        path.culprit
+            .clone()
+            .filter(|it| is_alike(path) && (kind != Kind::Cpu || party == 0 || it.service == party))
+    });
+    let stranger = culprits
+        .by(|it| (it.service != case.service.id).then(|| it.clone()))
+        .top_above(culprits.sum(|_| true) / 20);
+    let culprit = stranger
+        .or(culprits.top())
+        .filter(|_| kind != Kind::Cpu || case.mostly(|it| it.culprit.is_some()));
+    let files = case.paths.by(|path| path.subject.clone());
+    let pool = story.full_pool(measure).filter(|_| kind == Kind::Errors);
+    Blamed {
+        pid: culprit.as_ref().and_then(|it| it.who.pid),
+        tid: culprit.as_ref().and_then(|it| it.who.tid),
+        comm: culprit.as_ref().map(|it| it.who.comm.clone()),
+        percent: percent(share(case.taken, case.lost))
+            .filter(|_| kind == Kind::Cpu && culprit.is_some()),
+        cgroup: note
+            .cgroup
+            .clone()
+            .or(culprit.and_then(|it| it.cgroup).filter(|_| kind != Kind::Stopped)),
+        device: measure.devices.name(pool.or(case.paths.by(|path| path.device).top())),
+        file: story.root.file.clone().or(files.top_above(case.paths.sum(|_| true) / 4)),
+        mount: note.mount.clone(),
+        limit: note.limit.clone(),
+        address: note.address.clone(),
+    }
+}

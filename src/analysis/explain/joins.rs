@@ -1,0 +1,106 @@
+//! Joins the parts that were sorted under two roots, and have one.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::clock::Clock;
+use super::parts::{Part, Parts, Sorted, clock};
+use super::rules::{self, NOTABLE, share};
+use super::waits::{Path, Service, Source};
+use crate::model::{FindingKind as Kind, Root};
+
+impl Sorted<'_> {
+    pub fn join(&mut self) {
+        self.doubt_neighbours();
+        self.name_roots();
+        self.pass_on_blame();
+    }
+
+    /// A neighbour that is proven for only some of the time beside it is undetermined for all of it.
+    fn doubt_neighbours(&mut self) {
+        for (service, root) in
+            Vec::from_iter(self.trouble.keys().filter(|it| it.1.kind == Kind::Neighbour).cloned())
+        {
+            let (proven, open) =
+                ((service, root.clone()), (service, Source { kind: Kind::Unknown, ..root }));
+            let times = [self.routine.get(&open), self.trouble.get(&proven)]
+                .map(|it| it.map_or(0, |it| clock(it).total()));
+            if rules::is_notable(times[0], times[0] + times[1]) {
+                let mut parts = self.routine.remove(&open).unwrap_or_default();
+                let disk = parts[0].disk.clone();
+                let rest = self.trouble.remove(&proven).into_iter().flatten();
+                parts.extend(rest.map(|part| Part { disk: disk.clone(), ..part }));
+                self.trouble.entry(open).or_default().extend(parts);
+            }
+        }
+    }
+
+    /// Some waits lack the name of their mount or their limit. If others of the service's have one,
+    /// and no two differ, it is theirs too.
+    fn name_roots(&mut self) {
+        let is_named = |root: &Source| root.note.mount.is_some() || root.note.cgroup.is_some();
+        let unnamed = |(_, root): &&(Service, Source)| {
+            matches!(root.kind, Kind::RemoteFs | Kind::Memory) && !is_named(root)
+        };
+        for key in Vec::from_iter(self.trouble.keys().filter(unnamed).cloned()) {
+            let is_like = |(service, root): &&(Service, Source)| {
+                let is_of_type = key.1.note.filesystem.iter().all(|it| {
+                    root.note.filesystem.as_ref().is_some_and(|own| own.starts_with(&**it))
+                });
+                (*service, root.kind) == (key.0, key.1.kind) && is_named(root) && is_of_type
+            };
+            let named = BTreeSet::from_iter(
+                self.trouble.keys().chain(self.routine.keys()).filter(is_like).cloned(),
+            );
+            if let Some(named) = named.first().filter(|_| named.len() == 1) {
+                let parts = self.trouble.remove(&key).unwrap_or_default();
+                self.trouble.entry(named.clone()).or_default().extend(parts);
+            }
+        }
+    }
+
+    /// Where a chain breaks off at a program that was itself held up meanwhile, that is the root.
+    fn pass_on_blame(&mut self) {
+        let is_open_ended = |root: &Source| {
+            matches!(root.kind, Kind::Lock | Kind::Application | Kind::Unknown)
+                && root.device.is_none()
+        };
+        let clocks = |parts: &Parts| {
+            let definite = parts.iter().filter(|((_, root), _)| !is_open_ended(root));
+            Vec::from_iter(definite.map(|((service, root), parts)| {
+                (service.id, root.clone(), clock(parts), parts[0].wait.path.clone())
+            }))
+        };
+        if !self.trouble.keys().any(|(_, root)| is_open_ended(root)) {
+            return;
+        }
+        let (troubles, routines, mut moved) =
+            (clocks(&self.trouble), clocks(&self.routine), Vec::new());
+        for ((service, root), parts) in
+            self.trouble.iter_mut().filter(|((_, root), _)| is_open_ended(root))
+        {
+            parts.retain(|part @ Part { wait, during, .. }| {
+                let holder =
+                    wait.path.culprit.as_ref().map_or(service.id, |culprit| culprit.service);
+                let party = if root.party != 0 { root.party } else { holder };
+                // A thread that seems to compute can be spinning on a lock.
+                let may_spin =
+                    (wait.path.kind, wait.path.end) == (Kind::Application, Root::Running);
+                let least = if may_spin { 1.0 - NOTABLE } else { 0.5 };
+                let covers = |(id, _, clock, _): &&(u64, Source, Clock, Arc<Path>)| {
+                    *id == party && share(clock.within(*during), during.1 - during.0) >= least
+                };
+                let is_thin = wait.path.is_doubtful || wait.path.kind == Kind::Peer || may_spin;
+                let trouble = troubles.iter().find(covers).filter(|_| is_thin);
+                moved.extend(trouble.filter(|_| party != service.id).map(|(_, root, _, path)| {
+                    let further = Some(Path { is_direct: false, ..Path::clone(path) }.into());
+                    ((*service, root.clone()), Part { further, ..part.clone() })
+                }));
+                let is_own_work =
+                    is_thin && party == service.id && wait.path.kind != Kind::Application;
+                trouble.is_none() && !(is_own_work && routines.iter().any(|it| covers(&it)))
+            });
+        }
+        moved.into_iter().for_each(|(key, part)| self.trouble.entry(key).or_default().push(part));
+    }
+}

@@ -1,0 +1,82 @@
+//! The words for what the evidence leaves open.
+
+use super::super::disks::Doubt;
+use super::Words;
+use crate::model::{Feature, FindingKind as Kind};
+
+impl Words<'_> {
+    /// What is open, and what would settle it.
+    pub(super) fn doubt(&self) -> Option<String> {
+        let (kind, run, is_thin) =
+            (self.finding.kind, &self.measure.run, self.case.mostly(|it| it.is_doubtful));
+        let (open, settles) = match (kind, self.disk.and_then(|disk| disk.doubt)) {
+            (_, Some(Doubt::Neighbour)) => (
+                "whether the device is slow, or the neighbour makes it so",
+                "A second without that neighbour would settle it",
+            ),
+            (_, Some(Doubt::Pattern)) => (
+                "whether the device slowed down, or the program's pattern changed and its reads now miss a cache",
+                "Timing a read of the earlier blocks would settle it",
+            ),
+            (_, Some(Doubt::OwnLoad)) => (
+                "whether the device slowed down, or the program asked more of it",
+                "A time at the earlier load would settle it",
+            ),
+            (_, Some(Doubt::Cap)) => (
+                "whether that is a cap, with which it is consistent",
+                "The volume's provisioned rate and burst credit would settle it",
+            ),
+            (_, Some(Doubt::Layer)) => (
+                "why that layer kept its requests from the disks below, as a full pool does",
+                "`dmsetup status` or /proc/mdstat would settle it",
+            ),
+            (Kind::Unknown, _) if run.features.reasons_only => {
+                ("the cause, which this recording lacks", "A new recording would have it")
+            }
+            (Kind::Unknown, _) if !run.features.why => {
+                ("the cause", "--why and --stacks would say more")
+            }
+            (Kind::Unknown, _) => ("the cause", "--stacks would show where it waits"),
+            (Kind::Lock, _) if self.case.mostly(|it| it.may_be_harmless && it.is_routine) => (
+                "whether it is a standby, since it has waited from before the run",
+                "--pid for it would count the wait as an incident",
+            ),
+            (Kind::Lock, _) if is_thin && !run.features.why => {
+                ("what the holder was doing", "--why would show that")
+            }
+            (Kind::Lock, _) if is_thin => {
+                ("what held the holder up", "--stacks would show the lock")
+            }
+            (Kind::Application, _) if is_thin => (
+                "what those threads waited for",
+                "The end of the wait, or the server's own log, would show that",
+            ),
+            (Kind::Peer, _) if is_thin => (
+                "whether that server was slow, or this is a long poll",
+                "iowatch on its machine would settle it",
+            ),
+            (Kind::RemoteFs, _) if self.culprit.mount.is_none() => {
+                ("which mount it is", "`findmnt --target` with the file's path would show that")
+            }
+            (Kind::Backpressure, _) if is_thin => {
+                ("who should read it", "`ss -p` or `lsof` would show that")
+            }
+            (Kind::Cpu, _) if is_thin => (
+                "who had the CPU; it may be interrupts, or a hypervisor",
+                "`mpstat -P ALL 1` would show those",
+            ),
+            (Kind::Neighbour, _) if self.culprit.comm.is_none() => (
+                "who dirtied those pages, before the run",
+                "A longer --duration would name the writer",
+            ),
+            (Kind::Neighbour, _) if run.missing.contains(Feature::Writeback) => {
+                ("who dirtied pages, which this kernel hides", "`iowatch doctor` says why")
+            }
+            (Kind::Device | Kind::Journal | Kind::Dirty, _) if is_thin => {
+                ("the wait's device", "--calls would name its file")
+            }
+            _ => return None,
+        };
+        Some(format!("Undetermined: {open}. {settles}"))
+    }
+}

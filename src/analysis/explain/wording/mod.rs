@@ -1,0 +1,217 @@
+//! Puts a finding into words: who was held up for how long by what, and the figures for it.
+
+mod devices;
+mod doubts;
+mod others;
+
+use super::cases::Case;
+use super::disks::DiskCause;
+use super::incidents::Story;
+use super::waits::Path;
+use crate::analysis::measure::{Measure, cgroups};
+use crate::model::units::{duration, task};
+use crate::model::{
+    Between, Blamed, DeviceId, Finding, FindingKind as Kind, LockOnTheWay, Name, Op, Victim,
+    VictimReplies,
+};
+
+/// Its text, its evidence, and whether that leaves nothing open. Most of the time took `path`.
+pub fn say(
+    story: &Story,
+    path: &Path,
+    disk: Option<&DiskCause>,
+    finding: &Finding,
+    measure: &Measure,
+) -> (String, String, bool) {
+    let (case, kind) = (&story.victims[0], finding.kind);
+    let culprit = &finding.culprit.clone().unwrap_or_default();
+    let words = Words { story, case, path, disk, finding, culprit, measure };
+    let ((root, mut evidence), doubt) = (words.root(), words.doubt());
+    evidence.extend([words.waits(), words.lock(), words.others()].into_iter().flatten());
+    if let gap @ 1.. = measure.gap_so_far()
+        && kind != Kind::Errors
+    {
+        evidence.push(format!("Events are missing for {}, which is not counted", duration(gap)));
+    }
+    if case.service.is_offspring {
+        evidence.push(
+            "It descends from the process that --pid selects; --children adds its figures".into(),
+        );
+    }
+    evidence.extend(doubt.clone());
+    (words.headline(&root), evidence.join(". ") + ".", doubt.is_none())
+}
+
+/// `api/812`, or `db.service (postgres/812 and 7 more)`.
+fn name(victim: &Victim) -> String {
+    let first = task(&victim.comm, victim.pid);
+    let service = victim.cgroup.as_deref().filter(|it| cgroups::service(it).is_some());
+    let service = service.and_then(|it| cgroups::container(it).or(cgroups::unit(it)));
+    match (victim.processes - 1, service) {
+        (0, _) => first,
+        (more, Some(service)) => format!("{service} ({first} and {more} more)"),
+        (more, None) => format!("{first} (and {more} more)"),
+    }
+}
+
+fn with(before: &str, name: &Option<Name>) -> String {
+    name.as_ref().map(|name| format!("{before}{name}")).unwrap_or_default()
+}
+
+fn plural(op: Op) -> String {
+    if op == Op::Flush { "flushes".into() } else { format!("{op}s") }
+}
+
+fn thread(Between { pid, tid, comm }: &Between) -> String {
+    task(comm, tid.or(*pid))
+}
+
+fn lock(kind: Option<&str>, place: &str, holder: Option<String>) -> String {
+    let lock = match kind {
+        Some("flock" | "fcntl" | "file") => format!("a file lock{place}"),
+        Some("inode") => format!("the inode lock{place}"),
+        Some("address space") => "the lock on its address space".into(),
+        Some("futex") => "a mutex".into(),
+        Some(kind) => format!("a {kind} of the kernel's"),
+        None => "a lock".into(),
+    };
+    lock + &holder.map(|holder| format!(", held by {holder}")).unwrap_or_default()
+}
+
+struct Words<'a> {
+    story: &'a Story,
+    case: &'a Case,
+    /// The one that most of the time took.
+    path: &'a Path,
+    disk: Option<&'a DiskCause>,
+    finding: &'a Finding,
+    culprit: &'a Blamed,
+    measure: &'a Measure,
+}
+
+/// What held the victim up, and the sentences that show it.
+type Said = (String, Vec<Option<String>>);
+
+impl Words<'_> {
+    fn headline(&self, root: &str) -> String {
+        let (finding, held) = (self.finding, duration(self.case.held));
+        let who = finding.victim.as_ref().map(name);
+        if finding.kind == Kind::Errors {
+            return format!("{root}{}.", who.map(|who| format!(", for {who}")).unwrap_or_default());
+        }
+        let (who, run) = (who.unwrap_or_default(), &self.measure.run);
+        match finding
+            .replies
+            .as_ref()
+            .filter(|_| self.case.has_late_replies() || finding.kind == Kind::Application)
+        {
+            _ if finding.steady => {
+                let observed =
+                    (self.measure.now - run.from).saturating_sub(self.measure.gap_so_far());
+                format!("{who} spent {held} of {} on {root}.", duration(observed))
+            }
+            Some(VictimReplies { worst_ns, usual_ns, .. }) => {
+                let usual = usual_ns.map(|ns| format!("; it usually takes {}", duration(ns)));
+                let worst = duration(*worst_ns);
+                format!(
+                    "{who} answered in up to {worst} for {held}, held up by {root}{}.",
+                    usual.unwrap_or_default()
+                )
+            }
+            None => format!("{who} was held up for {held} by {root}."),
+        }
+    }
+
+    /// `tar/3501`, or `fio/12 (and 15 more)`.
+    fn who(&self) -> Option<String> {
+        let Blamed { pid, tid, comm, .. } = self.culprit;
+        let (first, comm) = (task(comm.as_deref()?, tid.or(*pid)), comm.as_ref()?);
+        let named = self
+            .case
+            .paths
+            .by(|it| it.culprit.clone().filter(|it| it.who.comm == *comm).map(|it| it.who.pid));
+        Some(
+            match self
+                .disk
+                .and_then(|it| it.neighbour.as_ref())
+                .map_or(named.notable(), |it| it.processes)
+            {
+                0 | 1 => first,
+                count => format!("{first} (and {} more)", count - 1),
+            },
+        )
+    }
+
+    /// `dm-3 (vg-pool, thin-pool)`.
+    fn device(&self, id: Option<DeviceId>) -> String {
+        let Some(state) = id.and_then(|id| self.measure.devices.get(id)) else {
+            return "a device that was not seen".into();
+        };
+        let more = [state.device.mapper.as_deref(), state.layer.as_ref().map(|it| &*it.kind)];
+        match Vec::from_iter(more.into_iter().flatten()).join(", ") {
+            none if none.is_empty() => state.device.name.to_string(),
+            more => format!("{} ({more})", state.device.name),
+        }
+    }
+
+    fn root(&self) -> (String, Vec<String>) {
+        let (root, sentences) =
+            self.disk.map_or_else(|| self.off_device(), |it| self.on_device(it));
+        (root, sentences.into_iter().flatten().collect())
+    }
+
+    fn waits(&self) -> Option<String> {
+        let Finding { kind, count, through, lock, victim, replies, steady, .. } = self.finding;
+        let (case, noun) = (
+            self.case,
+            if *kind == Kind::Application { ["reply", "replies"] } else { ["wait", "waits"] },
+        );
+        let mut text = match (kind, count) {
+            (Kind::Errors, _) => return None,
+            (_, ..=1) => format!("It was one {} of {}", noun[0], duration(case.longest)),
+            _ => format!("It was {count} {} of up to {}", noun[1], duration(case.longest)),
+        };
+        if let Some(threads @ 2..) = victim.as_ref().map(|victim| victim.threads) {
+            text += &format!(", by {threads} threads");
+        }
+        if let Some(first) =
+            through.first().filter(|_| lock.is_none() && *kind != Kind::Application)
+        {
+            text += &format!(
+                ", through {}{}",
+                thread(first),
+                if through.len() > 1 { " and others" } else { "" }
+            );
+        }
+        if let Some(call) = case.paths.by(|path| path.call).top() {
+            let files = case.paths.by(|path| path.file.clone().filter(|_| path.call == Some(call)));
+            text += &files.top().map_or(format!(", in {call}"), |file| {
+                format!(
+                    ", in {call}({file}{})",
+                    if files.notable() > 1 { " and others" } else { "" }
+                )
+            });
+        }
+        text += if case.lasts { ", and it goes on" } else { "" };
+        if let Some(VictimReplies { usual_ns: Some(usual), slow: 0, .. }) =
+            replies.as_ref().filter(|_| *steady)
+        {
+            text += &format!(". It answers in {}, and no reply was slow", duration(*usual));
+        }
+        Some(text)
+    }
+
+    fn lock(&self) -> Option<String> {
+        let LockOnTheWay { lock: kind, file, holder } = self.finding.lock.as_ref()?;
+        Some(format!(
+            "That was under {}",
+            lock(kind.as_deref(), &with(" on ", file), holder.as_ref().map(thread))
+        ))
+    }
+
+    fn others(&self) -> Option<String> {
+        let (first, more) = (self.finding.also.first()?, self.story.victims.len() - 2);
+        let more = if more > 0 { format!(", and {more} more") } else { String::new() };
+        Some(format!("It also held up {} for {}{more}", name(first), duration(first.held_ns)))
+    }
+}
