@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::clock::{Clock, During, overlap};
-use super::layers::{self, Causes};
-use super::load::{self, Waiter};
-use super::rules::is_most;
+use super::load::{self, View, Waiter};
+use super::rules::{is_most, is_notable};
+use super::{disks, layers};
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::served::Served;
 use crate::analysis::measure::thread::Account;
@@ -53,7 +53,7 @@ pub struct Answer {
 pub struct Judged {
     window: Nanos,
     made: usize,
-    causes: FxHashMap<(DeviceId, u32), Causes>,
+    behind: FxHashMap<(DeviceId, u32), bool>,
     heavy: FxHashMap<(DeviceId, u32), Vec<u32>>,
 }
 
@@ -82,10 +82,10 @@ impl Judged {
         }
     }
 
-    /// By the same comparisons as the verdict. True too where those leave it open.
+    /// False if the wait was the device's doing, or no longer than it would have been alone.
     fn may_be_behind(&mut self, question: &Question, strangers: &[u32], measure: &Measure) -> bool {
         let Question { device, during, waiter, call, cause, .. } = *question;
-        let key = (measure.devices.whole(device), waiter.program);
+        let (device, length) = (measure.devices.whole(device), during.1 - during.0);
         if self.made < COMPARISONS {
             let (manner, waited) = ((FindingKind::of(cause), call), Clock::from_iter([during]));
             let waiter = Waiter::new(
@@ -94,13 +94,22 @@ impl Judged {
                 strangers,
                 &waited,
             );
+            let spells = layers::causes(device, &waiter, measure).spells;
+            let is_mostly = |behind: bool| {
+                let like = spells.iter().filter(|(.., cause)| cause.neighbour.is_some() == behind);
+                is_most(like.map(|(spell, ..)| overlap(*spell, during)).sum(), length)
+            };
+            let mut views = measure
+                .devices
+                .bottom(device)
+                .into_iter()
+                .filter_map(|it| View::new(it, &waiter, measure));
+            let is_behind = is_mostly(true)
+                || !is_mostly(false) && views.any(|it| disks::may_have_queued(&it, length));
             self.made += 1;
-            self.causes.insert(key, layers::causes(key.0, &waiter, measure));
+            self.behind.insert((device, waiter.program), is_behind);
         }
-        self.causes.get(&key).is_none_or(|causes| {
-            let behind = causes.spells.iter().filter(|(.., cause)| cause.neighbour.is_some());
-            is_most(behind.map(|(spell, ..)| overlap(*spell, during)).sum(), during.1 - during.0)
-        })
+        self.behind.get(&(device, waiter.program)).is_none_or(|&is_behind| is_behind)
     }
 }
 
@@ -154,7 +163,8 @@ pub fn on_disk(question: &Question, judged: &mut Judged, measure: &Measure) -> A
         }
     }
     (answer.partial, answer.ns) = (since > from, answer.ns.max(to - since));
-    if !users.is_empty() && judged.may_be_behind(question, &strangers, measure) {
+    let others = users.values().map(|user| user.time.total()).sum();
+    if is_notable(others, answer.ns) && judged.may_be_behind(question, &strangers, measure) {
         answer.culprits = culprits(users, measure);
     }
     answer

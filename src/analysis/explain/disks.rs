@@ -386,6 +386,16 @@ fn behind_others(view: &View, range: Range<usize>) -> Option<Spell> {
     Some(Spell { during, share, cause })
 }
 
+/// Whether a wait of this length can have been behind others, where no comparison has shown that yet.
+pub fn may_have_queued(view: &View, length: Nanos) -> bool {
+    let own = view.usage(view.all(), Role::Awaited);
+    let all: Usage = [own, view.usage(view.all(), Role::Foreign)].iter().sum();
+    match own.unloaded_latency.checked_div(own.unloaded_count) {
+        Some(unloaded) => share(unloaded, length) < 1.0 - NOTABLE,
+        None => takes_turns(&all.order) != Some(false),
+    }
+}
+
 /// For the time that no spell has: the waiter's own requests, at their usual pace.
 pub fn own_work(view: &View) -> DiskCause {
     let range = view.covering(view.waiter.waited.span());
