@@ -53,7 +53,8 @@ pub fn read(name: &str) -> Option<Stacking> {
         answer: [0; _],
     };
     let control = File::open("/dev/mapper/control").ok()?;
-    // SAFETY: `Request` begins as the kernel's struct does, and the kernel writes at most `size` bytes.
+    // SAFETY: `Request` begins as the kernel's struct does, and the kernel writes at most `size`
+    // bytes.
     unsafe { ioctl(&control, Updater::<DM_TABLE_STATUS, _>::new(&mut request)) }.ok()?;
     let first = request.answer.get((request.start as usize).checked_sub(HEADER)?..)?;
     let text = |bytes| std::ffi::CStr::from_bytes_until_nul(bytes).ok()?.to_str().ok();

@@ -1,4 +1,5 @@
-//! Who was held up for how long by what, and what to do about it. Field names are those of the JSON.
+//! Who was held up for how long by what, and what to do about it. Field names are those of the
+//! JSON.
 
 use std::sync::Arc;
 

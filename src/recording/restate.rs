@@ -13,8 +13,8 @@ use crate::track::Tracker;
 
 struct Definition {
     event: Event,
-    /// What has been said of it since, the latest of each kind: a device's stacking and removal, and a thread's
-    /// site, title and exit.
+    /// What has been said of it since, the latest of each kind: a device's stacking and removal,
+    /// and a thread's site, title and exit.
     later: Vec<Event>,
     /// The latest batch that can be read without restating it once more.
     batch: u64,

@@ -1,7 +1,7 @@
 //! Says whose doing a wait for one device was: the device's, a neighbour's, or the waiter's own.
 //!
-//! Three comparisons are tried in turn. The device fell silent; or the waiter's requests took longer
-//! than at another time; or they took longer than they would have without the others' load.
+//! Three comparisons are tried in turn. The device fell silent; or the waiter's requests took
+//! longer than at another time; or they took longer than they would have without the others' load.
 
 use std::ops::Range;
 
@@ -102,12 +102,14 @@ pub fn spells(view: &View) -> Vec<Spell> {
     }
 
     let mut spells = past.silences();
-    spells.extend(late.iter().filter_map(|range| past.change(range.clone())));
+    let recent = view.covering(view.waiter.waited.span());
+    let current = late.iter().filter(|range| range.end > recent.start);
+    spells.extend(current.filter_map(|range| past.change(range.clone())));
     let crowded = crowded(view, &late);
     let is_apart = |at: &usize| !crowded.iter().chain(&late).any(|range| range.contains(at));
     let apart = Sample::sum(view.all().filter(is_apart).map(|at| samples[at]));
     // Requests that are no quicker without the others were not waiting behind those.
-    let (own, foreign) = view.division(view.covering(view.waiter.waited.span()));
+    let (own, foreign) = view.division(recent);
     let is_crowded_throughout = apart.count < FEW as f64 || exceeds(foreign as f64, own as f64);
     let differs = |range: &Range<usize>| {
         let beside = Sample::sum(samples[range.clone()].to_vec());
@@ -386,7 +388,8 @@ fn behind_others(view: &View, range: Range<usize>) -> Option<Spell> {
     Some(Spell { during, share, cause })
 }
 
-/// Whether a wait of this length can have been behind others, where no comparison has shown that yet.
+/// Whether a wait of this length can have been behind others, where no comparison has shown that
+/// yet.
 pub fn may_have_queued(view: &View, length: Nanos) -> bool {
     let own = view.usage(view.all(), Role::Awaited);
     let all: Usage = [own, view.usage(view.all(), Role::Foreign)].iter().sum();

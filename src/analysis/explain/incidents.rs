@@ -43,8 +43,8 @@ impl Story {
         from < own.1 + CLOSING && own.0 < to + CLOSING
     }
 
-    /// A failed request is as bad as a slow one. A late reply has kept a client waiting too, while a
-    /// program that was stopped may have had nothing to do.
+    /// A failed request is as bad as a slow one. A late reply has kept a client waiting too, while
+    /// a program that was stopped may have had nothing to do.
     fn harm(&self, slow: Nanos) -> Nanos {
         let case = &self.victims[0];
         let weight = match (self.root.kind, &case.disk) {
@@ -136,8 +136,9 @@ impl Stories {
         }
     }
 
-    /// Those that matter, the worst first, each with its victims in that order too. With `is_io_bound`,
-    /// programs waited for long between them, so the one that waited most is given in any case.
+    /// Those that matter, the worst first, each with its victims in that order too. With
+    /// `is_io_bound`, programs waited for long between them, so the one that waited most is given
+    /// in any case.
     pub fn ranked(mut self, is_io_bound: bool, measure: &Measure) -> Vec<Story> {
         let on_device =
             self.all.iter().filter(|story| story.root.kind == Kind::Device && !story.is_incident);

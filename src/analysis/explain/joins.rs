@@ -16,7 +16,8 @@ impl Sorted<'_> {
         self.pass_on_blame();
     }
 
-    /// A neighbour that is proven for only some of the time beside it is undetermined for all of it.
+    /// A neighbour that is proven for only some of the time beside it is undetermined for all of
+    /// it.
     fn doubt_neighbours(&mut self) {
         for (service, root) in
             Vec::from_iter(self.trouble.keys().filter(|it| it.1.kind == Kind::Neighbour).cloned())

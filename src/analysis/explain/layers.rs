@@ -150,8 +150,8 @@ impl Stack<'_> {
         ))
     }
 
-    /// Whether the devices right below got several requests for each of the layer's own. Pieces of a
-    /// large one are no more bytes, and a mirror's copies take no longer.
+    /// Whether the devices right below got several requests for each of the layer's own. Pieces of
+    /// a large one are no more bytes, and a mirror's copies take no longer.
     fn amplifies(&self, layer: &View, during: During) -> bool {
         let devices = &self.measure.devices;
         let lower = devices.get(layer.device).into_iter().flat_map(|state| &state.device.below);

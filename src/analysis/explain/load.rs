@@ -91,9 +91,9 @@ impl Baseline {
         Self(sums)
     }
 
-    /// What a figure of the cell's would usually be. Where its own size is rare, the nearest that is
-    /// not stands in: a smaller request takes no longer, and a larger one at most as much longer as it
-    /// is larger.
+    /// What a figure of the cell's would usually be. Where its own size is rare, the nearest that
+    /// is not stands in: a smaller request takes no longer, and a larger one at most as much longer
+    /// as it is larger.
     pub fn expected(&self, Cell { key, usage, .. }: &Cell, figure: fn(&Usage) -> Nanos) -> f64 {
         let known = |step: i8| {
             let size = key.class.size.checked_add_signed(step)?;
@@ -126,7 +126,8 @@ pub struct View<'a> {
     awaits_shared: bool,
     /// Some requests are known to be the waiter's.
     has_own: bool,
-    /// The device has often been silent, and never for long without. So it is slow, and has not paused.
+    /// The device has often been silent, and never for long without. So it is slow, and has not
+    /// paused.
     pub is_slow: bool,
 }
 
@@ -218,8 +219,8 @@ impl<'a> View<'a> {
         ends.map_or(0, |(_, last)| last.0.1 - from).max(1) as f64 / 1e9
     }
 
-    /// The time of the device that each cell took. Flushes and a driver's refusals are caused by the
-    /// bytes that came before, so their time is divided by bytes.
+    /// The time of the device that each cell took. Flushes and a driver's refusals are caused by
+    /// the bytes that came before, so their time is divided by bytes.
     fn taken(&self, range: Range<usize>) -> impl Iterator<Item = (&'a Cell, Nanos)> {
         let loads = || self.windows[range.clone()].iter().map(|&(_, load)| load);
         let cells = || loads().flat_map(|load| &load.cells);
@@ -248,7 +249,8 @@ impl<'a> View<'a> {
         })
     }
 
-    /// The device's time that the waiter had, and that others had. What is done for both is neither's.
+    /// The device's time that the waiter had, and that others had. What is done for both is
+    /// neither's.
     pub fn division(&self, range: Range<usize>) -> (Nanos, Nanos) {
         self.taken(range).fold((0, 0), |(own, foreign), (cell, taken)| match self.role(cell) {
             Role::Foreign => (own, foreign + taken),

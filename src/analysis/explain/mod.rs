@@ -51,8 +51,8 @@ pub struct Explain {
 }
 
 impl Explain {
-    /// Takes the episodes that have ended or have been found to last, the late replies and the failed
-    /// requests.
+    /// Takes the episodes that have ended or have been found to last, the late replies and the
+    /// failed requests.
     #[inline(never)]
     pub fn episodes(&mut self, measure: &mut Measure) {
         let verdict = &mut self.verdict;

@@ -1,4 +1,5 @@
-//! Tells of each incident when it opens and when it closes, and counts what cgroups cost each other.
+//! Tells of each incident when it opens and when it closes, and counts what cgroups cost each
+//! other.
 
 use std::collections::BTreeMap;
 
@@ -86,7 +87,8 @@ impl News {
                 self.told.len() - 1
             });
             let told = &mut self.told[at];
-            // A wait that is known only at its end can show that an incident had not closed after all.
+            // A wait that is known only at its end can show that an incident had not closed after
+            // all.
             if told.finding.open != finding.open {
                 measure.reports.push(Report::Finding(finding.clone().into()));
             }

@@ -48,8 +48,8 @@ impl Totals<'_> {
         Finding::plain(kind, text.into(), evidence, (offset_ns, offset_ns + duration_ns))
     }
 
-    /// Adds to the findings of those stories. `forgotten` is the most that an incident which found no
-    /// room had cost.
+    /// Adds to the findings of those stories. `forgotten` is the most that an incident which found
+    /// no room had cost.
     pub fn complete(
         &self,
         findings: &mut Vec<Finding>,

@@ -15,7 +15,8 @@ use crate::analysis::measure::Measure;
 use crate::analysis::measure::windows::{Timings, Windows};
 use crate::model::{DeviceId, FindingKind as Kind, LONG_WAIT, Nanos};
 
-/// Of the programs that waited for a device lately, only so many are judged: those that waited most.
+/// Of the programs that waited for a device lately, only so many are judged: those that waited
+/// most.
 const MOST_WAITERS: usize = 48;
 
 /// Some of a wait.

@@ -9,7 +9,8 @@ use crate::model::{MILLISECOND, Nanos, SECOND};
 /// The effect size: something has changed if it is this many times what it was.
 pub const CONTRAST: f64 = 2.0;
 /// The sample count: the logarithm of how much likelier the times must be with a change than
-/// without one. Times are taken to scatter as widely as exponential ones, which real ones seldom do.
+/// without one. Times are taken to scatter as widely as exponential ones, which real ones seldom
+/// do.
 const EVIDENCE: f64 = 12.0;
 /// The change that the search for late stretches is tuned to.
 const SOUGHT: f64 = 3.0;

@@ -19,7 +19,8 @@ pub enum Delay<'a> {
     /// The kernel, a lock or another server held this thread up.
     Held(Step),
     Computing(&'a Account),
-    /// The thread that the request's own waited for in the end, and the client that this waited for.
+    /// The thread that the request's own waited for in the end, and the client that this waited
+    /// for.
     Waiting(&'a Account, Option<&'a Account>),
 }
 

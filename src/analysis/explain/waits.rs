@@ -141,7 +141,8 @@ pub struct Series {
     summed: usize,
     /// When such waits kept a client, or a thread behind a lock, waiting for `--slow`.
     pub kept_waiting: Vec<KeptWaiting>,
-    /// Of the short waits in each call, for the sources whose waits are held against their usual length.
+    /// Of the short waits in each call, for the sources whose waits are held against their usual
+    /// length.
     pub timings: BTreeMap<Option<CallKind>, Windows<Timings>>,
     /// The length and the end of the latest wait that was given an example.
     pub example: (Nanos, Nanos),

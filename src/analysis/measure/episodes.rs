@@ -74,8 +74,8 @@ impl Threads {
         all
     }
 
-    /// Of each selected process that sends no replies, the longest sleep that may have been a wait for
-    /// another thread, if that was `slow`; the longest first.
+    /// Of each selected process that sends no replies, the longest sleep that may have been a wait
+    /// for another thread, if that was `slow`; the longest first.
     pub fn long_sleeps(
         &self,
         (from, to): (Nanos, Nanos),

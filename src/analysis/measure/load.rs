@@ -221,7 +221,8 @@ impl DeviceLoad {
         SILENCE.saturating_add(bytes.saturating_mul(NANOS_A_BYTE))
     }
 
-    /// Returns the request's usage, without its bytes, and the time for which the driver refused it.
+    /// Returns the request's usage, without its bytes, and the time for which the driver refused
+    /// it.
     #[inline]
     pub fn time(
         &mut self,

@@ -6,7 +6,8 @@ use super::requests::Open;
 use crate::model::{DeviceId, Nanos, Request};
 
 impl Measure {
-    /// A request is done with its device. `times` are when it was queued and issued, if that is known.
+    /// A request is done with its device. `times` are when it was queued and issued, if that is
+    /// known.
     /// Returns the whole device.
     #[inline(always)]
     pub(super) fn depart(
