@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::clock::{Clock, During};
 use super::disks::DiskCause;
-use super::parts::{self, Part, Sorted, clock};
+use super::parts::{Part, Sorted, clock};
 use super::rules::{CLOSING, NOTABLE, SLIGHT, exceeds, is_most, share};
 use super::tally::Tally;
+use super::usual::UsualReplies;
 use super::waits::{Party, Path, Service, Source, Waits};
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::windows::{Sum, Timings, WINDOW, Windows};
@@ -58,6 +59,10 @@ impl Case {
     /// Whether that is so of most of its time.
     pub fn mostly(&self, holds: impl Fn(&Path) -> bool) -> bool {
         is_most(self.paths.sum(|path| holds(path)), self.paths.sum(|_| true))
+    }
+
+    pub fn may_be_idle(&self) -> bool {
+        self.mostly(|path| path.may_be_harmless) && !self.has_late_replies()
     }
 
     pub fn has_late_replies(&self) -> bool {
@@ -131,7 +136,8 @@ fn add_up(
     let leaders: Clock =
         parts.iter().filter(|it| !it.wait.path.is_follower).map(|it| it.during).collect();
     let held = if leaders.total() > 0 { leaders } else { clock(parts) };
-    let (during, usual_reply) = (held.span(), parts::usual_reply(service, measure));
+    let (during, usual_reply) =
+        (held.span(), UsualReplies::of(service.id, measure).map(|usual| usual.mean));
     let mut case = Case { service, during, held: held.total(), usual_reply, ..Case::default() };
     // A reply comes a moment after the wait that delayed it.
     let meanwhile = during.0.max(range.0) / WINDOW * WINDOW..(during.1 + WINDOW).min(range.1);

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::clock::During;
 use super::culprits::{self, Judged, Question};
-use super::rules::{NOTABLE, is_most, share};
+use super::rules::{NOTABLE, is_most, is_notable, share};
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::history::{Facts, Stretch};
 use crate::analysis::measure::thread::Account;
@@ -140,7 +140,8 @@ fn next(
     let (held, is_program) = (causes.stalled(), !other.thread.kernel);
     let at_ease = [Cause::Idle, Cause::Running].into_iter().max_by_key(|&it| causes[it]);
     let chosen = match cause {
-        Cause::Thread => causes.worst(),
+        // A moment's wait does not explain a long one, whatever has become of the rest.
+        Cause::Thread => causes.worst().filter(|_| is_notable(held, ns)),
         // That a commit waits for its own device is no news.
         Cause::Journal => causes
             .worst()

@@ -79,10 +79,9 @@ pub fn spells(view: &View) -> Vec<Spell> {
     };
     let telling = |range, role| view.cells(range, role).filter(|cell| view.is_telling(cell));
     let overall = Baseline::of(telling(view.all(), Role::Awaited));
-    let calm = rules::calmest(&each(&|window| {
-        Sample::sum(telling(window, Role::Awaited).map(|it| overall.sample(it)))
-    }));
-    let mut past = Past::new(view, calm);
+    let paces =
+        each(&|window| Sample::sum(telling(window, Role::Awaited).map(|it| overall.sample(it))));
+    let mut past = Past::new(view, rules::calmest(&paces, 1));
     let samples = each(&|window| past.sample(window, Role::Awaited));
     let known = Sample::sum(samples[past.calm.clone()].to_vec()).count;
     // A stretch begins when its first request did, and what others did from then on is not usual.

@@ -3,7 +3,7 @@
 use super::cases::Case;
 use super::disks::DiskCause;
 use super::incidents::Story;
-use super::rules::{exceeds, is_notable, share};
+use super::rules::{exceeds, is_notable, share, slowest_healthy};
 use super::waits::{Party, Path};
 use super::{remedies, wording};
 use crate::analysis::measure::Measure;
@@ -82,6 +82,9 @@ fn kind(story: &Story, disk: Option<&DiskCause>) -> Kind {
         (&story.victims[0], |kind| story.victims[0].paths.sum(|path| path.kind == kind));
     let is_own_work =
         |disk: &DiskCause| !disk.is_incident && disk.detail.is_none() && disk.kind != Kind::Unknown;
+    let is_quick = |disk: &DiskCause| {
+        disk.slowness < 1.0 && disk.requests.is_none_or(|it| it.mean_ns < slowest_healthy(0))
+    };
     match disk {
         Some(disk)
             if (is_own_work(disk) || disk.kind == Kind::Neighbour)
@@ -90,9 +93,7 @@ fn kind(story: &Story, disk: Option<&DiskCause>) -> Kind {
             Kind::Dirty
         }
         // A journal's commit is only part of a sync.
-        Some(disk)
-            if is_own_work(disk) && disk.slowness < 1.0 && met(Kind::Journal) > case.lost / 3 =>
-        {
+        Some(disk) if is_own_work(disk) && is_quick(disk) && met(Kind::Journal) > case.lost / 3 => {
             Kind::Journal
         }
         Some(disk) => disk.kind,

@@ -67,26 +67,32 @@ impl Story {
         (case.held as f64 * weight) as Nanos
     }
 
+    /// Whether this is a bottleneck that makes a service's replies slow, and takes more of that
+    /// service's time than any of its incidents does while it lasts.
+    fn outweighs_incidents(&self, all: &[Story]) -> bool {
+        let (own, pace) = (&self.victims[0], |it: &Case| share(it.held, it.during.1 - it.during.0));
+        let incidents = all.iter().filter(|story| story.is_incident).flat_map(|it| &it.victims);
+        let paces = incidents.filter(|case| case.service == own.service).map(pace);
+        !self.is_incident
+            && rules::is_most(own.replies.slow, own.replies.count)
+            && paces.reduce(f64::max).is_some_and(|most| rules::exceeds(pace(own), most))
+    }
+
     /// The more, the sooner it is told.
-    fn rank(&self, slow: Nanos) -> impl Ord + use<> {
+    fn rank(&self, all: &[Story], slow: Nanos) -> impl Ord + use<> {
+        let is_urgent = self.is_incident || self.outweighs_incidents(all);
         let case = &self.victims[0];
-        let is_idle = case.mostly(|path| path.may_be_harmless) && !case.has_late_replies();
+        let is_idle = case.may_be_idle() && !self.victims.iter().any(|it| it.service.is_offspring);
         let is_greedy = !self.is_incident && self.root.kind == Kind::Cpu;
         let is_direct = case.mostly(|path| path.is_direct);
-        let serves = !self.is_incident && case.replies.count > 0;
-        let class = (
-            !case.service.is_offspring,
-            !is_idle,
-            !is_greedy,
-            self.is_incident || is_direct,
-            serves,
-        );
+        let serves = !is_urgent && case.replies.count > 0;
+        let class =
+            (!case.service.is_offspring, !is_idle, !is_greedy, is_urgent || is_direct, serves);
         // A write that fails has lost data.
         let is_write = |path: &Path| path.failure.as_ref().is_some_and(|(_, op)| *op != Op::Read);
         let is_loss = self.victims.iter().any(|case| case.mostly(is_write));
-        let is_open =
-            !self.is_incident && self.root.kind == Kind::Unknown && self.root.device.is_some();
-        (self.is_incident, is_loss, is_open && !case.service.is_offspring, class, self.harm(slow))
+        let is_open = !is_urgent && self.root.kind == Kind::Unknown && self.root.device.is_some();
+        (is_urgent, is_loss, is_open && !case.service.is_offspring, class, self.harm(slow))
     }
 }
 
@@ -153,6 +159,9 @@ impl Stories {
         self.all.retain_mut(|story| {
             let mut victims = std::mem::take(&mut story.victims);
             victims.retain(|case| matters(story, case, measure));
+            if victims.iter().any(|case| !case.service.is_offspring && !case.may_be_idle()) {
+                victims.retain(|case| !case.may_be_idle());
+            }
             victims.sort_by_key(|case| {
                 let is_named = case.processes.top().is_some();
                 let is_direct = case.mostly(|path| path.is_direct && !path.may_be_harmless);
@@ -179,8 +188,10 @@ impl Stories {
         if self.all.iter().all(|story| story.root.device.is_none()) {
             self.all.extend(fallback);
         }
-        self.all.sort_by_cached_key(|story| Reverse(story.rank(measure.run.slow)));
-        self.all
+        let ranks = Vec::from_iter(self.all.iter().map(|it| it.rank(&self.all, measure.run.slow)));
+        let mut ranked = Vec::from_iter(ranks.into_iter().zip(self.all));
+        ranked.sort_by(|(one, _), (other, _)| other.cmp(one));
+        ranked.into_iter().map(|(_, story)| story).collect()
     }
 }
 

@@ -124,6 +124,8 @@ pub struct View<'a> {
     windows: Vec<(During, &'a Load)>,
     /// A filesystem's bookkeeping is done for whoever writes, and a layer's for all who use it.
     awaits_shared: bool,
+    /// The pages of no known owner are taken to be the waiter's.
+    awaits_unowned: bool,
     /// Some requests are known to be the waiter's.
     has_own: bool,
     /// The device has often been silent, and never for long without. So it is slow, and has not
@@ -142,6 +144,7 @@ impl<'a> View<'a> {
             waiter,
             windows,
             awaits_shared: false,
+            awaits_unowned: waiter.syncs_all,
             has_own: false,
             is_slow: false,
         };
@@ -150,7 +153,16 @@ impl<'a> View<'a> {
             (own().next().is_some(), own().any(|it| it.key.class.op != Op::Read));
         (view.awaits_shared, view.has_own) = (waiter.syncs || writes || !has_own, has_own);
         view.is_slow = view.is_often_silent();
+        // Whoever has dirtied as much since the run began is the likeliest to have dirtied the rest.
+        view.awaits_unowned |= view.written_back(waiter.program) >= view.written_back(UNOWNED);
         Some(view)
+    }
+
+    fn written_back(&self, program: u32) -> u64 {
+        let cells = self.windows.iter().flat_map(|(_, load)| &load.cells);
+        let is_pages =
+            |cell: &&Cell| matches!(cell.key.class.origin, Origin::Writeback | Origin::Sync);
+        cells.filter(is_pages).filter(|it| it.key.program == program).map(|it| it.usage.bytes).sum()
     }
 
     fn is_often_silent(&self) -> bool {
@@ -179,7 +191,9 @@ impl<'a> View<'a> {
         let is_own = key.program == waiter.program
             && !key.pid.is_some_and(|pid| waiter.strangers.contains(&pid))
             || owner.as_ref().is_some_and(is_cgroups)
-            || waiter.syncs_all && key.program == UNOWNED && key.class.origin == Origin::Writeback;
+            || self.awaits_unowned
+                && key.program == UNOWNED
+                && key.class.origin == Origin::Writeback;
         match key.program {
             0 if self.awaits_shared => Role::Awaited,
             _ if !is_own => Role::Foreign,

@@ -24,6 +24,7 @@ mod stalls;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod usual;
 mod verdict;
 mod waits;
 mod wording;

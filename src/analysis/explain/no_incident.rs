@@ -74,7 +74,7 @@ impl Totals<'_> {
         if self.observed() == 0 || self.observed() < self.summary.gap_ns {
             return;
         }
-        let is_standby = |story: &Story| story.victims[0].mostly(|path| path.may_be_harmless);
+        let is_standby = |story: &Story| story.victims[0].may_be_idle();
         let is_calm = stories
             .iter()
             .all(|it| !it.is_incident && (it.root.kind == FindingKind::Cpu || is_standby(it)));

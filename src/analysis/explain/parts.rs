@@ -2,17 +2,16 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::clock::{Clock, During};
 use super::disks::DiskCause;
 use super::layers;
 use super::load::{self, Waiter};
-use super::rules::{self, FEW, NOTABLE, Sample, exceeds, is_most, share};
-use super::waits::{Path, Series, Service, Source, Wait};
+use super::rules::{NOTABLE, exceeds, is_most, share};
+use super::usual::{UsualReplies, late_stretches};
+use super::waits::{KeptWaiting, Path, Series, Service, Source, Wait};
 use crate::analysis::measure::Measure;
-use crate::analysis::measure::windows::{Timings, Windows};
 use crate::model::{DeviceId, FindingKind as Kind, LONG_WAIT, Nanos};
 
 /// Of the programs that waited for a device lately, only so many are judged: those that waited
@@ -31,6 +30,16 @@ pub struct Part<'a> {
     pub is_late: bool,
 }
 
+impl Part<'_> {
+    /// Its own requests to a healthy disk or to a server, or its turn among its own threads.
+    fn is_plain_work(&self) -> bool {
+        let is_healthy = |disk: &DiskCause| disk.slowness < 1.0 && disk.doubt.is_none();
+        self.disk
+            .as_deref()
+            .map_or(matches!(self.wait.path.kind, Kind::Cpu | Kind::Peer), is_healthy)
+    }
+}
+
 pub type Parts<'a> = BTreeMap<(Service, Source), Vec<Part<'a>>>;
 
 #[derive(Default)]
@@ -43,39 +52,16 @@ pub fn clock(parts: &[Part]) -> Clock {
     parts.iter().map(|part| part.during).collect()
 }
 
-/// The calmest stretch's mean and count, and each window against that mean.
-fn against_usual(windows: &Windows<Timings>) -> (f64, f64, Vec<Sample>) {
-    let at_pace = |mean: f64| {
-        let sample = |it: Timings| Sample {
-            count: it.count as f64,
-            time: it.time as f64,
-            expected: it.count as f64 * mean,
-        };
-        Vec::from_iter(windows.iter().map(|window| sample(window.sum)))
-    };
-    let samples = at_pace(1.0);
-    let calm = Sample::sum(samples[rules::calmest(&samples)].to_vec());
-    let mean = calm.time / calm.count.max(1.0);
-    (mean, calm.count, at_pace(mean))
-}
-
-/// Each with the share of its time that is beyond the usual.
-fn late_stretches(timings: &Windows<Timings>) -> Vec<(Range<Nanos>, f64)> {
-    let ((_, known, samples), windows) = (against_usual(timings), Vec::from_iter(timings.iter()));
-    let stretch = |range: Range<usize>| {
-        (
-            windows[range.start].from..windows[range.end - 1].to,
-            Sample::sum(samples[range].to_vec()).excess(),
-        )
-    };
-    // A call's waits differ in size, which is not known here, so it takes a larger change.
-    let late = rules::late_stretches(&samples, known).into_iter().map(stretch);
-    late.filter(|(_, excess)| *excess >= 1.0 - NOTABLE).collect()
-}
-
-pub fn usual_reply(service: Service, measure: &Measure) -> Option<Nanos> {
-    let (mean, count, _) = against_usual(measure.reply_windows.get(&service.id)?);
-    (count >= FEW as f64).then_some(mean as Nanos)
+/// The share of a reply, or of a wait for one, that is beyond the usual.
+fn reply_excess(wait: &Wait, usual: Option<&UsualReplies>) -> f64 {
+    let Some(usual) = usual else { return 1.0 };
+    let (path, to) = (&wait.path, wait.during.1);
+    let is_its_own_work = path.kind == Kind::Peer || path.through.is_empty();
+    let is_heavy = || usual.is_heavy_request((to.saturating_sub(wait.longest), to));
+    if !exceeds(wait.longest as f64, usual.mean as f64) || is_its_own_work && is_heavy() {
+        return 0.0;
+    }
+    1.0 - share(usual.mean, wait.longest)
 }
 
 /// Whatever a program does to those who wait for it has one root.
@@ -96,7 +82,6 @@ fn root_of(source: &Source, disk: Option<&DiskCause>) -> Source {
 /// The parts of one series, up to `until`.
 struct Division<'a> {
     until: Nanos,
-    usual_reply: Option<Nanos>,
     trouble: Vec<Part<'a>>,
     routine: Vec<Part<'a>>,
 }
@@ -109,15 +94,18 @@ impl<'a> Sorted<'a> {
         until: Nanos,
         measure: &Measure,
     ) {
-        let is_asked = source.kind == Kind::Application || !series.kept_waiting.is_empty();
-        let usual_reply = is_asked.then(|| usual_reply(*service, measure)).flatten();
-        let mut division =
-            Division { until, usual_reply, trouble: Vec::new(), routine: Vec::new() };
+        let mut division = Division { until, trouble: Vec::new(), routine: Vec::new() };
         match source.device.filter(|_| source.kind == Kind::Device) {
             Some(device) => division.on_device(series, device, measure),
-            None => division.off_device(series, source.kind, measure.run.slow),
+            None => {
+                // A wait for a server on another machine shows in the waiter's own replies.
+                let server = if source.party == 0 { service.id } else { source.party };
+                let is_reply = matches!(source.kind, Kind::Application | Kind::Peer);
+                let usual = is_reply.then(|| UsualReplies::of(server, measure)).flatten();
+                division.off_device(series, source.kind, usual.as_ref(), measure.run.slow);
+            }
         }
-        division.add_what_kept_others_waiting(series);
+        division.add_what_kept_others_waiting(series, measure);
         let cause = |part: &Part| part.disk.as_ref().map(Arc::as_ptr);
         for (parts, all) in
             [(division.trouble, &mut self.trouble), (division.routine, &mut self.routine)]
@@ -131,10 +119,6 @@ impl<'a> Sorted<'a> {
 }
 
 impl<'a> Division<'a> {
-    fn is_late_reply(&self, length: Nanos) -> bool {
-        self.usual_reply.is_none_or(|usual| exceeds(length as f64, usual as f64))
-    }
-
     /// Adds the part that lies within `during`. A failed request may have taken no time.
     fn add(&mut self, is_trouble: bool, part: Part<'a>) {
         let (from, to) =
@@ -179,22 +163,29 @@ impl<'a> Division<'a> {
         }
     }
 
-    fn off_device(&mut self, series: &'a Series, kind: Kind, slow: Nanos) {
+    fn off_device(
+        &mut self,
+        series: &'a Series,
+        kind: Kind,
+        usual: Option<&UsualReplies>,
+        slow: Nanos,
+    ) {
         let late =
             BTreeMap::from_iter(series.timings.iter().map(|(call, it)| (call, late_stretches(it))));
         for wait in &series.waits {
             let mut stretches = late.get(&wait.path.call).into_iter().flatten();
             let late = stretches
                 .find(|(stretch, _)| stretch.contains(&wait.during.1))
-                .map(|(_, excess)| *excess);
+                .map(|(_, excess)| *excess)
+                // A call's waits differ in size, so it takes a larger change.
+                .filter(|&excess| excess >= 1.0 - NOTABLE);
             let excess = match kind {
                 _ if wait.path.is_routine => 0.0,
                 Kind::Lock | Kind::RemoteFs if wait.longest < LONG_WAIT => late.unwrap_or(0.0),
-                Kind::Application if self.is_late_reply(wait.longest) => {
-                    1.0 - share(self.usual_reply.unwrap_or(0), wait.longest)
-                }
-                Kind::Application if wait.path.is_doubtful => continue,
-                Kind::Application => 0.0,
+                Kind::Application | Kind::Peer => match reply_excess(wait, usual) {
+                    0.0 if kind == Kind::Application && wait.path.is_doubtful => continue,
+                    excess => excess,
+                },
                 Kind::Device | Kind::Unknown if wait.longest < slow => 0.0,
                 _ => 1.0,
             };
@@ -205,24 +196,31 @@ impl<'a> Division<'a> {
         }
     }
 
-    /// A program's own work is trouble too if it keeps others waiting: all of it, or while it does.
-    fn add_what_kept_others_waiting(&mut self, series: &Series) {
-        for program in BTreeSet::from_iter(series.kept_waiting.iter().map(|kept| kept.program)) {
+    /// A program's routine waits are trouble too while they keep others waiting for unusually long.
+    /// Where they do so all the time, all but its plain work is trouble.
+    fn add_what_kept_others_waiting(&mut self, series: &Series, measure: &Measure) {
+        let key = |kept: &KeptWaiting| (kept.program, kept.server);
+        for (program, server) in BTreeSet::from_iter(series.kept_waiting.iter().map(key)) {
             let is_own_work = |part: &Part| {
                 !part.is_late && part.wait.waiter.as_ref().is_some_and(|(id, _)| *id == program)
             };
             let work: Clock =
                 self.routine.iter().filter(|it| is_own_work(it)).map(|it| it.during).collect();
-            let kept =
-                series.kept_waiting.iter().filter(|it| it.program == program).map(|it| it.during);
-            let kept = Vec::from_iter(
+            let kept = series
+                .kept_waiting
+                .iter()
+                .filter(|it| key(it) == (program, server))
+                .map(|it| it.during);
+            let mut kept = Vec::from_iter(
                 kept.filter(|&(from, to)| is_most(work.within((from, to)), to - from)),
             );
             let is_all = is_most(Clock::from_iter(kept.clone()).within(work.span()), work.total());
-            let unusual: Clock =
-                kept.into_iter().filter(|(from, to)| self.is_late_reply(to - from)).collect();
-            let keeps_waiting =
-                |it: &mut Part| is_own_work(it) && (is_all || unusual.within(it.during) > 0);
+            UsualReplies::of(server, measure).inspect(|usual| usual.retain_unusual(&mut kept));
+            let unusual = Clock::from_iter(kept);
+            let keeps_waiting = |part: &mut Part| {
+                is_own_work(part)
+                    && (is_all && !part.is_plain_work() || unusual.within(part.during) > 0)
+            };
             self.trouble.extend(self.routine.extract_if(.., keeps_waiting));
         }
     }
@@ -255,7 +253,8 @@ fn by_waiter<'a>(
         let ((program, thread), waited) =
             (waits[0].waiter.as_ref()?, waits.iter().map(|it| it.during).collect());
         let manners = waits.iter().map(|wait| (wait.path.kind, wait.path.call));
-        let waiter = Waiter::new((*program, thread), manners, &heavy[program], &waited);
+        let mut waiter = Waiter::new((*program, thread), manners, &heavy[program], &waited);
+        waiter.syncs |= waits.iter().any(|wait| wait.path.awaits_flusher);
         let causes = layers::causes(device, &waiter, measure);
         Some((waits, causes))
     };

@@ -51,8 +51,12 @@ fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<E
     };
     let at = at.or(matches!(trail.root, Root::Unknown | Root::Cycle).then_some(steps.len() - 1))?;
     let (step, Stretch { cause, facts, .. }) = (&steps[at], steps[at].stretch);
-    let (waiter, note) = (threads.get(Some(step.thread))?, chains::note_of(&step.stretch, measure));
     let program = |id| threads.get(id).filter(|state| !state.thread.kernel);
+    // A kernel thread waits for a device on behalf of the program that waits for that thread.
+    let for_whom = steps[..=at].iter().rposition(|step| program(Some(step.thread)).is_some());
+    let caller = for_whom.filter(|_| cause.is_on_device()).unwrap_or(at);
+    let (waiter, work) = (threads.get(Some(steps[caller].thread))?, steps[caller].stretch.facts);
+    let note = chains::note_of(&step.stretch, measure);
     let (other, flushed) = (program(facts.by.get(ThreadId)), chains::flushed(step, measure));
     let kind = match cause {
         _ if flushed.is_some() => Kind::Device,
@@ -63,13 +67,15 @@ fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<E
     let mut path = Path {
         through: steps[1..=at].iter().filter_map(between).collect(),
         lock: lock_on_the_way(&steps[..=at], measure),
-        call: facts.call.filter(|&call| call != CallKind::Other),
-        file: measure.files.path(facts.file.get(FileId)),
+        call: work.call.filter(|&call| call != CallKind::Other),
+        file: measure.files.path(work.file.get(FileId)),
+        awaits_flusher: caller < at || flushed.is_some(),
         subject: measure.files.path(facts.subject.get(FileId)),
         device: flushed.map(|(device, _)| device).or(device_of(&step.stretch, measure)),
         note: Note { function: note.function.clone().filter(|_| kind == Kind::Unknown), ..note },
         is_direct: waiter.service == victim.service || waiter.thread.kernel,
         is_follower: waiter.service == victim.service && waiter.id != victim.id,
+        may_be_harmless: steps[..at].iter().any(|step| is_supervising(step, waiter, measure)),
         ..Path::new(kind, trail.root)
     };
     let (mut source, mut taken) =
@@ -125,6 +131,15 @@ fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<E
         _ => {}
     }
     Some(Ending { source, path, waiter, taken })
+}
+
+/// Whether this is an event loop that another service has woken, and that may have been waiting for
+/// anything.
+fn is_supervising(step: &Step, woken_by: &Account, measure: &Measure) -> bool {
+    let Stretch { cause, facts, .. } = step.stretch;
+    cause == Cause::Thread
+        && matches!(facts.call, Some(CallKind::Poll | CallKind::Select | CallKind::EpollWait))
+        && measure.threads.get(Some(step.thread)).is_some_and(|it| it.service != woken_by.service)
 }
 
 /// The last lock that a thread waited for before the last of these steps. A runtime's own lock is
@@ -246,10 +261,12 @@ impl Followed<'_> {
         }
         let is_client = trail.steps[0].stretch.cause == Cause::Peer && !path.is_routine;
         if longest >= measure.run.slow && (is_client || path.lock.is_some()) {
+            let asked = trail.steps[0].stretch.facts.by.get(ThreadId).filter(|_| is_client);
             series.add_kept(KeptWaiting {
                 during,
                 lasts: episode.ongoing,
                 program: waiter.program,
+                server: measure.threads.get(asked).map_or(victim.service, |it| it.service),
             });
         }
         let is_example = longest >= series.example.0 || to > series.example.1 + SECOND;
@@ -295,6 +312,7 @@ pub fn enter_reply(
                 during,
                 lasts: is_open,
                 program: waiter.program,
+                server: server.service,
             })?;
             series(waits, server, source).add_kept(kept);
             return None;

@@ -105,8 +105,9 @@ impl Sample {
     }
 }
 
-/// The stretch that is surest to be quick: its pace, plus what chance could hide, is the least.
-pub fn calmest(samples: &[Sample]) -> Range<usize> {
+/// The stretch that is surest to be quick: its pace, plus what chance could hide, is the least. It
+/// has at least `shortest` samples.
+pub fn calmest(samples: &[Sample], shortest: usize) -> Range<usize> {
     let mut sums = vec![Sample::default()];
     samples.iter().for_each(|&next| sums.push(Sample::sum([sums[sums.len() - 1], next])));
     let bound = |range: &Range<usize>| {
@@ -115,7 +116,7 @@ pub fn calmest(samples: &[Sample]) -> Range<usize> {
         let count = last.count - first.count;
         Sample { count, time, expected }.ratio() * (3.0 * EVIDENCE / count).sqrt().exp()
     };
-    let lengths = std::iter::successors(Some(1), |length| Some(length * 2));
+    let lengths = std::iter::successors(Some(shortest.max(1)), |length| Some(length * 2));
     let lengths = lengths.take_while(|&length| length < samples.len()).chain([samples.len()]);
     let ranges =
         lengths.flat_map(|it| (0..=samples.len() - it).map(move |start| start..start + it));
@@ -155,7 +156,7 @@ mod tests {
             let time = time * if (20..40).contains(&window) { factor } else { 1.0 };
             Sample { count: 10.0, time, expected: 10.0 }
         }));
-        let calm = Sample::sum(samples[calmest(&samples)].iter().copied());
+        let calm = Sample::sum(samples[calmest(&samples, 1)].iter().copied());
         samples.iter_mut().for_each(|sample| sample.expected *= calm.ratio());
         late_stretches(&samples, calm.count)
     }

@@ -58,7 +58,9 @@ pub fn delay(first: ThreadId, during: During, measure: &Measure) -> Option<Delay
         }
         // A long sleep may be made of slices, of which only the last has a waker.
         let sleeps = || stretches(thread, during).filter(|it| it.cause == Cause::Idle);
-        let woken = sleeps().filter(|sleep| sleep.facts.by.get(ThreadId).is_some());
+        let call = sleeps().map(|it| (it.facts.call, it.ns)).collect::<Tally<_>>().top().flatten();
+        let woken =
+            sleeps().filter(|it| it.facts.call == call && it.facts.by.get(ThreadId).is_some());
         let waker = woken.max_by_key(|sleep| sleep.ns).and_then(|it| it.facts.by.get(ThreadId));
         let Some(waker) = threads.get(waker).filter(|waker| !waker.thread.kernel) else { break };
         if waker.program != first.program {

@@ -71,13 +71,15 @@ pub struct Path {
     pub culprit: Option<Party>,
     /// Of a failed request: its error and its operation.
     pub failure: Option<(Name, Op)>,
+    /// It waited for a kernel thread to write pages.
+    pub awaits_flusher: bool,
     /// That thread is of the victim's own service.
     pub is_direct: bool,
     /// That thread is another one of that service, and its own wait is entered too.
     pub is_follower: bool,
     /// It is how the victim works, however long it takes.
     pub is_routine: bool,
-    /// The victim may be content to wait, as a standby is.
+    /// The victim may be content to wait, as a standby or a supervisor is.
     pub may_be_harmless: bool,
     pub is_doubtful: bool,
     /// A remote filesystem answered nobody meanwhile.
@@ -100,6 +102,7 @@ impl Path {
             note,
             culprit,
             failure,
+            awaits_flusher: false,
             is_direct: true,
             is_follower: false,
             is_routine: false,
@@ -132,6 +135,8 @@ pub struct KeptWaiting {
     pub lasts: bool,
     /// The program whose waits did that.
     pub program: u32,
+    /// The service whose replies show how long such a wait usually is.
+    pub server: u64,
 }
 
 #[derive(Default)]
@@ -158,7 +163,7 @@ impl Series {
 
     pub fn add_kept(&mut self, kept: KeptWaiting) {
         let is_known = |last: &KeptWaiting| {
-            (last.program, last.lasts) == (kept.program, kept.lasts)
+            (last.program, last.server, last.lasts) == (kept.program, kept.server, kept.lasts)
                 && last.during.0 <= kept.during.0
                 && kept.during.1 <= last.during.1 + WINDOW
         };

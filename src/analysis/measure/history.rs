@@ -156,19 +156,20 @@ impl History {
         let length = self.stretches.len();
         if length < ROOM {
             self.stretches.reserve_exact((length + 4).min(ROOM - length));
-        } else {
-            self.reduce(AFTER_SUMMING, now, fence);
+        } else if let excess @ 1.. = self.sum(AFTER_SUMMING, now, fence) {
+            self.kept_from = self.stretches.drain(..excess).next_back().map_or(0, |it| it.to);
         }
     }
 
-    /// For a thread that has exited.
+    /// For a thread that has exited. Nothing is dropped, since its exit may end others' long waits.
     pub fn shrink(&mut self, now: Nanos) {
-        self.reduce(AFTER_EXIT, now, 0);
+        self.sum(AFTER_EXIT, now, 0);
         self.stretches.shrink_to_fit();
     }
 
-    /// Each pass allows more doubt for a stretch's age, and begins with the oldest.
-    fn reduce(&mut self, target: usize, now: Nanos, fence: Nanos) {
+    /// Each pass allows more doubt for a stretch's age, and begins with the oldest. Returns how many
+    /// more than `target` are left.
+    fn sum(&mut self, target: usize, now: Nanos, fence: Nanos) -> usize {
         // A thirty-second of it, an eighth, a half.
         for (pass, shift) in [5, 3, 1].into_iter().enumerate() {
             let mut excess = self.stretches.len().saturating_sub(target);
@@ -197,11 +198,10 @@ impl History {
             }
             self.stretches.retain(|stretch| stretch.ns > 0);
             if excess == 0 {
-                return;
+                break;
             }
         }
-        let excess = self.stretches.len() - target;
-        self.kept_from = self.stretches.drain(..excess).next_back().map_or(0, |it| it.to);
+        self.stretches.len().saturating_sub(target)
     }
 
     /// Those that end after `from`, latest first.
@@ -216,6 +216,19 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn an_exit_keeps_the_long_wait_that_came_before_its_flurry() {
+        let (mut history, mut now) = (History::default(), 0);
+        let flurry = (0..60).map(|at| (Cause::ALL[at % 12], 2 * MILLISECOND));
+        for (cause, ns) in [(Cause::Thread, 5000 * MILLISECOND)].into_iter().chain(flurry) {
+            let (from, to, facts) = (now, now + ns, Facts::default());
+            history.push(Stretch { from, to, ns, cause, facts, is_scattered: false }, 0);
+            now = to;
+        }
+        history.shrink(now);
+        assert_eq!(history.after(0).map(|stretch| stretch.ns).sum::<Nanos>(), now);
+    }
 
     proptest! {
         #![proptest_config(crate::model::seeded(40))]

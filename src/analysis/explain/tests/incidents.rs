@@ -222,3 +222,65 @@ fn a_job_that_gives_way_now_and_then_is_no_incident_and_one_that_is_starved_is()
         assert_eq!(verdict.culprit.unwrap().pid, Some(2));
     }
 }
+
+#[test]
+fn a_supervisor_that_a_stalled_job_wakes_is_no_victim_and_a_reader_of_a_pipe_is() {
+    for (call, also) in [(EpollWait, 0), (CallKind::Read, 1)] {
+        let script = &mut writer(1000, |_| 9);
+        script.born(0, 2, 2).idles(1000, 2, call).writes([1000, 3000], 1).wakes(3000, 2, Some(1));
+        let [verdict] = &incidents(script, 3100)[..] else { panic!("not one") };
+        assert_eq!((verdict.victim.as_ref().unwrap().pid, verdict.also.len()), (Some(1), also));
+    }
+}
+
+/// Thread 1 waits so many milliseconds for each of a reply's 30 writes.
+fn answer_after_writes(script: &mut Script, mut now: Nanos, latency: Nanos) -> Nanos {
+    for _ in 0..30 {
+        script.writes([now, now + latency], 1);
+        now += latency;
+    }
+    script.at(now, [reply(1, 30 * latency)]);
+    now
+}
+
+#[test]
+fn replies_that_are_always_slow_are_an_incident_only_if_the_disk_is_slow() {
+    for (latency, severity) in [(5, Severity::Bottleneck), (40, Severity::Incident)] {
+        let script = &mut Script::new(1);
+        let end = (0..20).fold(0, |now, _| answer_after_writes(script, now, latency));
+        let verdict = script.summary(end + 1).findings[0].clone();
+        assert_eq!((verdict.kind, verdict.severity), (K::Device, severity), "{}", verdict.text);
+    }
+}
+
+#[test]
+fn a_writer_that_waits_for_the_flusher_is_not_its_own_neighbour() {
+    let script = &mut Script::new(2);
+    (0..20).for_each(|turn| _ = script.request([turn * 50, turn * 50 + 50], 1, 4 << 20));
+    for (_, event) in &mut script.0 {
+        match event {
+            Event::Queued(request) => request.origin = Origin::Writeback,
+            Event::Thread(thread) if thread.id == ThreadId(2) => {
+                *thread = Arc::new(Thread { kernel: true, ..Thread::clone(thread) });
+            }
+            _ => {}
+        }
+    }
+    let site = Site { call: Some(CallKind::Write), ..Site::default() };
+    script.sleeps(0, 1, site, Some(Reason::Other)).writes([0, 1000], 2).wakes(1000, 1, Some(2));
+    let verdict = script.summary(1100).findings[0].clone();
+    assert_eq!((verdict.kind, verdict.severity), (K::Device, Severity::Bottleneck));
+    assert!(verdict.evidence.contains("in write"), "{}", verdict.evidence);
+}
+
+#[test]
+fn long_requests_that_come_all_along_beside_quick_ones_are_no_incident() {
+    for (every, severity) in [(500, Severity::Bottleneck), (50_000, Severity::Incident)] {
+        let script = &mut server(2);
+        (100..1000).for_each(|at| _ = script.at(at * 10, [reply(1, 2)]));
+        script.idles(0, 1, EpollWait);
+        (400..10_000).step_by(every).for_each(|at| _ = script.at(at, [reply(2, 350)]));
+        let verdict = script.summary(10_000).findings[0].clone();
+        assert_eq!((verdict.kind, verdict.severity), (K::Application, severity), "{every}");
+    }
+}
