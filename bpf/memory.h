@@ -9,6 +9,10 @@ static __always_inline int begin_reclaim(bool for_cgroup)
 	struct task_struct *task = (void *)bpf_get_current_task();
 	u64 state = for_cgroup ? full_cgroup((u64)task) : 0;
 
+	/* At no limit of its own, it has asked to shrink a cgroup: by memory.reclaim, or a lower
+	 * limit. */
+	if (for_cgroup && !state && settings.with.memory)
+		return 0;
 	introduce_by_address(task);
 	return report_hold(FETCH(task, pid), HOLD_RECLAIM, state ? introduce_cgroup(state) : 0);
 }

@@ -104,8 +104,8 @@ fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
     set("/sys/fs/cgroup/cgroup.subtree_control", "+memory +io");
     let parent = Cgroup::new();
     parent.set("cgroup.subtree_control", "+memory +io");
-    let [roomy, tight, high, swapping, priced] =
-        ["roomy", "tight", "high", "swapping", "priced"].map(|name| parent.child(name));
+    let [roomy, tight, high, swapping, priced, trimming] =
+        ["roomy", "tight", "high", "swapping", "priced", "trimming"].map(|name| parent.child(name));
     [&tight, &swapping].iter().for_each(|it| it.set("memory.max", "8M"));
     high.set("memory.high", "4M");
     let watch = Watch::start(&format!("--slow 1ms --cgroup {}", parent.path));
@@ -113,7 +113,14 @@ fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
     let start =
         |cgroup: &Cgroup, steps: &str| load(&format!("{PINNED}; {} {steps}", cgroup.enter()));
     let read = format!("open {file}; read 0 65536 384");
-    let cold = start(&roomy, &format!("{read}; uncache"));
+    let cold = start(&roomy, &read);
+    let trim = format!(
+        "{} echo 16M >/sys/fs/cgroup{}/memory.reclaim",
+        trimming.enter_in_shell(),
+        roomy.path
+    );
+    Process::spawn(command("sh -c").arg(trim)).succeed();
+    load(&format!("open {file}; uncache"));
     let first = start(&tight, &read);
     let again = start(&tight, &format!("{read}; read 0 65536 384; uncache"));
     // With nothing to reclaim, it serves a penalty.
@@ -143,6 +150,9 @@ fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
     };
     assert_eq!(run.cause(&cold, "memory"), 0.0);
     assert_waits_for(&cold, &["disk"]);
+    let threads = run.summary["threads"].list().iter();
+    let trimmer = Vec::from_iter(threads.filter(|thread| thread["comm"] == "sh"));
+    assert!(matches!(trimmer[..], [sh] if sh["causes_ns"]["memory"] == 0), "{trimmer:?}");
 
     // The first pass only reclaims, and the kernel's count says that the others read all of it back.
     assert!(run.cause(&first, "disk") > 0.0);

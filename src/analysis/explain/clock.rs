@@ -27,6 +27,10 @@ impl FromIterator<During> for Clock {
 }
 
 impl Clock {
+    pub fn stretches(&self) -> Vec<During> {
+        self.0.iter().map(|&(stretch, _)| stretch).collect()
+    }
+
     pub fn total(&self) -> Nanos {
         self.0.last().map_or(0, |&((from, to), before)| before + to - from)
     }

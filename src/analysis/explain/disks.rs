@@ -116,6 +116,11 @@ pub fn spells(view: &View) -> Vec<Spell> {
     };
     let crowded = crowded.iter().filter(|range| differs(range));
     spells.extend(crowded.filter_map(|range| behind_others(view, range.clone())));
+    // A commit can be caught behind another's data once, beside a load that is otherwise harmless.
+    for &during in view.waiter.long_syncs {
+        let spell = behind_others(view, view.covering(during)).filter(|it| it.cause.is_incident);
+        spells.extend(spell.map(|spell| Spell { during, ..spell }));
+    }
     spells
 }
 

@@ -31,6 +31,8 @@ pub struct Waiter<'a> {
     /// They choose how many requests to keep in flight.
     pub is_async: bool,
     pub waited: &'a Clock,
+    /// The times in which one of them was in a slow wait for pages or a commit.
+    pub long_syncs: &'a [During],
 }
 
 impl<'a> Waiter<'a> {
@@ -56,6 +58,7 @@ impl<'a> Waiter<'a> {
             is_throttled: meets(FindingKind::Dirty),
             is_async: calls().any(|call| matches!(call, IoSubmit | IoGetevents | IoUringEnter)),
             waited,
+            long_syncs: &[],
         }
     }
 }

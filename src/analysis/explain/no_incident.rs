@@ -224,6 +224,10 @@ impl Totals<'_> {
         if count > 0 {
             evidence += &format!(" The longest of {count} replies took {}.", duration(longest));
         }
+        let parked = self.programs().filter_map(|row| Some(row.replies.as_ref()?.parked));
+        if let parked @ 1.. = parked.sum::<u64>() {
+            evidence += &format!(" Servers put off {parked} more, as for a long poll or a timer.");
+        }
         let hidden = Cause::ALL.iter().any(|&it| it != Cause::Peer && run.missing.hides(it));
         let doubt = if let Some(loss) = self.loss() {
             Some(format!("{loss}, which may hide a stall."))

@@ -12,7 +12,7 @@ use super::rules::{NOTABLE, exceeds, is_most, share};
 use super::usual::{UsualReplies, late_stretches};
 use super::waits::{KeptWaiting, Path, Series, Service, Source, Wait};
 use crate::analysis::measure::Measure;
-use crate::model::{DeviceId, FindingKind as Kind, LONG_WAIT, Nanos};
+use crate::model::{DeviceId, FindingKind as Kind, LONG_WAIT, Nanos, SECOND};
 
 /// Of the programs that waited for a device lately, only so many are judged: those that waited
 /// most.
@@ -105,6 +105,9 @@ impl<'a> Sorted<'a> {
                 division.off_device(series, source.kind, usual.as_ref(), measure.run.slow);
             }
         }
+        if source.kind == Kind::Cpu {
+            division.excuse_lesser_rivals(measure.run.slow);
+        }
         division.add_what_kept_others_waiting(series, measure);
         let cause = |part: &Part| part.disk.as_ref().map(Arc::as_ptr);
         for (parts, all) in
@@ -196,6 +199,16 @@ impl<'a> Division<'a> {
         }
     }
 
+    /// A service that mostly waits for a CPU behind its own work would have waited anyway.
+    fn excuse_lesser_rivals(&mut self, slow: Nanos) {
+        let (rivals, own) = (clock(&self.trouble), clock(&self.routine));
+        let is_lesser = |Part { wait, during: (from, to), .. }: &mut Part| {
+            let around = (from.saturating_sub(SECOND / 2), *to + SECOND / 2);
+            wait.longest < slow && rivals.within(around) < own.within(around)
+        };
+        self.routine.extend(self.trouble.extract_if(.., is_lesser));
+    }
+
     /// A program's routine waits are trouble too while they keep others waiting for unusually long.
     /// Where they do so all the time, all but its plain work is trouble.
     fn add_what_kept_others_waiting(&mut self, series: &Series, measure: &Measure) {
@@ -255,7 +268,11 @@ fn by_waiter<'a>(
         let manners = waits.iter().map(|wait| (wait.path.kind, wait.path.call));
         let mut waiter = Waiter::new((*program, thread), manners, &heavy[program], &waited);
         waiter.syncs |= waits.iter().any(|wait| wait.path.awaits_flusher);
-        let causes = layers::causes(device, &waiter, measure);
+        let long = waits
+            .iter()
+            .filter(|wait| waiter.syncs && wait.longest >= measure.run.slow.max(LONG_WAIT));
+        let long_syncs = &Clock::from_iter(long.map(|wait| wait.during)).stretches();
+        let causes = layers::causes(device, &Waiter { long_syncs, ..waiter }, measure);
         Some((waits, causes))
     };
     groups.into_iter().take(MOST_WAITERS).filter_map(judge).collect()

@@ -18,6 +18,9 @@ use crate::model::{
     Nanos, Note, Root, SECOND, Stall, ThreadId,
 };
 
+/// So many of a thread's latest stretches show whom it works with.
+const LATEST_STRETCHES: usize = 16;
+
 /// Where a chain ends, as the verdict needs it.
 struct Ending<'a> {
     source: Source,
@@ -167,6 +170,16 @@ fn lock_on_the_way(steps: &[Step], measure: &Measure) -> Option<LockOnTheWay> {
     })
 }
 
+/// Whether one has just woken the other, as a client and its server do, or the ends of a pipe.
+fn works_with(one: &Account, other: &Account, measure: &Measure) -> bool {
+    let was_woken = |sleeper: &Account, by: &Account| {
+        let sleeps = sleeper.course.history.after(0).take(LATEST_STRETCHES);
+        let mut wakers = sleeps.filter_map(|it| measure.threads.get(it.facts.by.get(ThreadId)));
+        wakers.any(|waker| waker.program == by.program)
+    };
+    was_woken(one, other) || was_woken(other, one)
+}
+
 /// Returns the share of the wait in which the culprit had the CPU.
 fn blame_rival(step: &Step, waiter: &Account, path: &mut Path, measure: &Measure) -> f64 {
     let Stretch { from, to, ns, facts, .. } = step.stretch;
@@ -186,7 +199,9 @@ fn blame_rival(step: &Step, waiter: &Account, path: &mut Path, measure: &Measure
     let is_greedy = waiter.course.ran.is_none_or(|ran| ran >= COMPUTING)
         && !measure.threads.processes.server(waiter.process).has_replied;
     path.is_routine = top.is_none_or(|top| {
-        top.service == waiter.service || is_greedy && (top.selected || !waiter.selected)
+        top.service == waiter.service
+            || is_greedy && (top.selected || !waiter.selected)
+            || works_with(waiter, top, measure)
     });
     top.map_or(0.0, |top| share(time(&|rival| rival.program == top.program), ns))
 }

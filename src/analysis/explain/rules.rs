@@ -58,12 +58,14 @@ pub fn exceeds(amount: f64, usual: f64) -> bool {
 }
 
 /// Whether something that happened `count` times in `all` is how things are: it is frequent, and
-/// chance explains the longest run without it.
+/// has not let up.
 pub fn is_habit(count: u64, all: u64, longest_run: u64) -> bool {
-    let rate = share(count, all);
-    count > 2
-        && rate >= 2.0 * SLIGHT
-        && (1.0 - rate).powf(longest_run as f64) > (-EVIDENCE / 2.0).exp()
+    count > 2 && share(count, all) >= 2.0 * SLIGHT && is_unbroken(count, all, longest_run)
+}
+
+/// Whether chance explains the longest run without it.
+pub fn is_unbroken(count: u64, all: u64, longest_run: u64) -> bool {
+    (1.0 - share(count, all)).powf(longest_run as f64) > (-EVIDENCE / 2.0).exp()
 }
 
 /// Whether one time is too long to be chance, among times with that mean.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::clock::During;
-use super::rules::{self, FEW, SLIGHT, Sample, exceeds};
+use super::rules::{self, FEW, SLIGHT, Sample, exceeds, is_most};
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::windows::{Timings, WINDOW, Windows};
 use crate::model::Nanos;
@@ -69,7 +69,7 @@ impl<'a> UsualReplies<'a> {
             run = if has_one { 0 } else { run + 1 };
             (count, all, longest_run) = (count + u64::from(has_one), all + 1, longest_run.max(run));
         }
-        rules::is_habit(count, all, longest_run)
+        count >= FEW && !is_most(longest_run, all) && rules::is_unbroken(count, all, longest_run)
     }
 
     /// Whether this is one of the long requests that the service always has, and it is not seen to

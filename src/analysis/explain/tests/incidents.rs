@@ -200,14 +200,16 @@ fn a_standby_is_no_incident_and_ranks_below_the_all_clear() {
 }
 
 #[test]
-fn a_job_that_gives_way_now_and_then_is_no_incident_and_one_that_is_starved_is() {
-    for (wait, is_incident) in [(15, false), (45, true)] {
+fn a_job_is_an_incident_only_if_it_is_starved_and_by_a_stranger() {
+    for (wait, waker, is_incident) in [(15, None, false), (45, None, true), (45, Some(2), false)] {
         let (script, [job, rival]) = (&mut Script::new(2), [1, 2].map(ThreadId));
         for at in (0..3000).step_by(50) {
             script
                 .at(at, [Event::OffCpu { thread: rival, runnable: false }])
                 .idles(at, 1, EpollWait);
+            let woken = |by| Event::Woken { thread: job, by: ThreadId(by), how: WakeKind::Plain };
             script
+                .at(at + 1, waker.map(woken))
                 .at(at + 1, [Event::Wake { thread: job }, Event::OnCpu { thread: rival, cpu: 1 }]);
             script.at(
                 at + 1 + wait,
@@ -282,5 +284,38 @@ fn long_requests_that_come_all_along_beside_quick_ones_are_no_incident() {
         (400..10_000).step_by(every).for_each(|at| _ = script.at(at, [reply(2, 350)]));
         let verdict = script.summary(10_000).findings[0].clone();
         assert_eq!((verdict.kind, verdict.severity), (K::Application, severity), "{every}");
+    }
+}
+
+#[test]
+fn one_commit_behind_a_neighbours_data_stays_an_incident_though_later_ones_are_quick() {
+    let script = &mut Script::new(2);
+    (50..400).for_each(|turn| _ = script.request([turn * 20, turn * 20 + 20], 2, 1 << 20));
+    let site = Site { call: Some(CallKind::Fsync), ..Site::default() };
+    for at in (0..8000).step_by(50).filter(|at| !(1001..1400).contains(at)) {
+        let end = if at == 1000 { 1390 } else { at + 10 };
+        script.request([end - 10, end], 1, 4096);
+        script.sleeps(at, 1, site, Some(Reason::Disk)).wakes(end, 1, None);
+    }
+    let [verdict] = &incidents(script, 8000)[..] else { panic!("not one") };
+    assert_eq!((verdict.kind, verdict.culprit.as_ref().unwrap().pid), (K::Neighbour, Some(2)));
+    assert!((330..=390).contains(&(verdict.held_ns / MS)), "{}", verdict.text);
+}
+
+#[test]
+fn a_rival_is_no_incident_to_a_server_that_mostly_waits_behind_its_own_threads() {
+    for (own_turns, is_incident) in [(3, false), (0, true)] {
+        let script = &mut server(2);
+        script.born(0, 3, 3).idles(0, 2, EpollWait).idles(0, 3, EpollWait);
+        for turn in 100..400 {
+            let rival = ThreadId(if turn % 4 < own_turns { 2 } else { 3 });
+            let off = |thread, runnable| Event::OffCpu { thread, runnable };
+            let on = |thread| Event::OnCpu { thread, cpu: 1 };
+            let wake = Event::Wake { thread: rival };
+            script.at(turn * 10, [wake, off(ThreadId(1), true), on(rival)]);
+            script.at(turn * 10 + 9, [off(rival, false), on(ThreadId(1))]);
+        }
+        let verdict = script.summary(4000).findings[0].clone();
+        assert_eq!((verdict.kind, !verdict.steady), (K::Cpu, is_incident), "{}", verdict.text);
     }
 }
