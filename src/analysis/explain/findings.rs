@@ -82,8 +82,11 @@ fn kind(story: &Story, disk: Option<&DiskCause>) -> Kind {
         (&story.victims[0], |kind| story.victims[0].paths.sum(|path| path.kind == kind));
     let is_own_work =
         |disk: &DiskCause| !disk.is_incident && disk.detail.is_none() && disk.kind != Kind::Unknown;
+    // To name the journal is to clear the disk, which nothing does once replies are slow.
     let is_quick = |disk: &DiskCause| {
-        disk.slowness < 1.0 && disk.requests.is_none_or(|it| it.mean_ns < slowest_healthy(0))
+        case.replies.slow == 0
+            && disk.slowness < 1.0
+            && disk.requests.is_none_or(|it| it.mean_ns < slowest_healthy(0))
     };
     match disk {
         Some(disk)

@@ -4,7 +4,7 @@ use super::disks::{DiskCause, Doubt};
 use super::waits::Path;
 use crate::analysis::measure::cgroups;
 use crate::model::units::shell_word;
-use crate::model::{Detail, Finding, FindingKind, Op, Origin, Root, Run};
+use crate::model::{CallKind, Detail, Finding, FindingKind, Op, Origin, Root, Run};
 
 /// Words in a limit, and the property by which systemd sets each.
 const PROPERTIES: [(&[&str], &str); 9] = [
@@ -116,6 +116,9 @@ pub fn remedy(finding: &Finding, path: &Path, cause: Option<&DiskCause>, run: &R
             Some(Detail::Member) => format!("Check {disk} (dmesg, smartctl -a), and replace it or fail it out of its array."),
             Some(Detail::Amplified) => "Write in the layer's own chunk size, or do without that layer or snapshot.".into(),
             Some(Detail::Cap) => format!("Compare that rate with what {disk} is provisioned for, and raise that or ask less of it."),
+            None if cause.is_some_and(|it| it.slowness < 1.0) && path.call.is_some_and(CallKind::is_sync) => {
+                format!("If that is too slow, sync less often, or use a device that syncs faster.{unlock}")
+            }
             None if cause.is_none_or(|it| it.slowness < 1.0) => {
                 format!("If that is too slow, make fewer or larger requests, more of them at once, or use a faster device.{unlock}")
             }

@@ -198,8 +198,12 @@ fn blame_rival(step: &Step, waiter: &Account, path: &mut Path, measure: &Measure
     // Whoever takes all the CPU that there is must share it. A filter may still ask about that one.
     let is_greedy = waiter.course.ran.is_none_or(|ran| ran >= COMPUTING)
         && !measure.threads.processes.server(waiter.process).has_replied;
+    // What watching costs is told, but it is not the trouble that is being looked for.
+    let is_observer =
+        |top: &Account| rivals.iter().any(|(it, _)| it.thread.own && it.program == top.program);
     path.is_routine = top.is_none_or(|top| {
         top.service == waiter.service
+            || is_observer(top)
             || is_greedy && (top.selected || !waiter.selected)
             || works_with(waiter, top, measure)
     });

@@ -252,6 +252,7 @@ fn replies_that_are_always_slow_are_an_incident_only_if_the_disk_is_slow() {
         let end = (0..20).fold(0, |now, _| answer_after_writes(script, now, latency));
         let verdict = script.summary(end + 1).findings[0].clone();
         assert_eq!((verdict.kind, verdict.severity), (K::Device, severity), "{}", verdict.text);
+        assert_eq!(verdict.certain, severity == Severity::Incident, "{}", verdict.evidence);
     }
 }
 

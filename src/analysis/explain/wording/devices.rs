@@ -1,11 +1,19 @@
 //! The words for a root on a device.
 
 use super::super::disks::DiskCause;
+use super::super::rules::{is_notable, share};
 use super::{Said, Words, plural, with};
 use crate::model::units::{count, duration, task};
 use crate::model::{AwaitedRequests, Detail, FindingKind as Kind, Op, Origin};
 
 impl Words<'_> {
+    fn commits(&self) -> Option<String> {
+        let time = self.case.paths.sum(|path| path.kind == Kind::Journal);
+        let percent = (share(time, self.case.lost) * 100.0) as u8;
+        is_notable(time, self.case.lost)
+            .then(|| format!("{percent}% of the wait was for commits of the filesystem's journal"))
+    }
+
     pub(super) fn on_device(&self, cause: &DiskCause) -> Said {
         let (disk, above, kind) =
             (self.device(Some(cause.device)), self.device(cause.above), self.finding.kind);
@@ -111,7 +119,7 @@ impl Words<'_> {
                     "{} I/O on {disk}",
                     if self.path.is_direct { "its own" } else { "another program's" }
                 ),
-                vec![latency],
+                vec![latency, self.commits()],
             ),
         }
     }

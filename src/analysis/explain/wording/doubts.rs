@@ -75,6 +75,18 @@ impl Words<'_> {
             (Kind::Device | Kind::Journal | Kind::Dirty, _) if is_thin => {
                 ("the wait's device", "--calls would name its file")
             }
+            (Kind::Device, _)
+                if self.finding.steady
+                    && self.case.replies.slow > 0
+                    && self
+                        .disk
+                        .is_some_and(|disk| disk.slowness < 1.0 && disk.detail.is_none()) =>
+            {
+                (
+                    "whether the disk has always taken that long, since some replies were slow",
+                    "`iowatch diff` with a recording of a good time would settle it",
+                )
+            }
             _ => return None,
         };
         Some(format!("Undetermined: {open}. {settles}"))
