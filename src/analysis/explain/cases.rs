@@ -152,7 +152,9 @@ fn add_up(
         let weight = if root.kind == Kind::Errors { wait.count } else { ns };
         case.count += if is_counted { wait.count } else { 0 };
         (case.lost, case.taken) = (case.lost + ns, case.taken + (ns as f64 * wait.taken) as Nanos);
-        (case.longest, case.lasts) = (case.longest.max(wait.longest), case.lasts || wait.lasts);
+        let is_reply_among_waits = further.is_some() && wait.path.kind == Kind::Application;
+        case.longest = case.longest.max(if is_reply_among_waits { 0 } else { wait.longest });
+        case.lasts |= wait.lasts;
         if let Some(victim) = &wait.victim {
             case.threads.add(victim.id, weight);
             case.processes.add(Party::process(service.id, victim), weight);

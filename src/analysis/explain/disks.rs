@@ -409,7 +409,15 @@ pub fn own_work(view: &View) -> DiskCause {
     let main: Usage =
         view.main_requests(range.clone()).into_iter().flat_map(|it| it.1).map(|it| &it.usage).sum();
     let alone = main.unloaded_latency.checked_div(main.unloaded_count);
-    let alone = alone.or(main.taken.checked_div(main.count)).unwrap_or(0);
+    let taken = main.taken.checked_div(main.count).unwrap_or(0);
+    // That leaves out the requests that took so long that the device fell silent. They count if they
+    // are how it works.
+    let (from, to) = view.waiter.waited.span();
+    let silences = view.load.silences.iter().filter(|it| it.to > from && it.from < to);
+    let lengths = Vec::from_iter(silences.map(|it| it.to - it.from));
+    let is_habit =
+        lengths.len() as u64 >= FEW && lengths.iter().all(|&it| !rules::stands_out(it, taken));
+    let alone = alone.filter(|&alone| alone > taken || !is_habit).unwrap_or(taken);
     let slowness = alone as f64 / rules::slowest_healthy(main.bytes / main.count.max(1)) as f64;
     let kind = if is_most(main.queued, main.latency) && (slowness < 1.0 || view.waiter.is_async) {
         Kind::Queueing

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::clock::Clock;
+use super::disks::DiskCause;
 use super::parts::{Part, Parts, Sorted, clock};
 use super::rules::{self, NOTABLE, share};
 use super::waits::{Path, Service, Source};
@@ -13,6 +14,7 @@ impl Sorted<'_> {
     pub fn join(&mut self) {
         self.doubt_neighbours();
         self.name_roots();
+        self.blame_throttles();
         self.pass_on_blame();
     }
 
@@ -60,6 +62,50 @@ impl Sorted<'_> {
         }
     }
 
+    /// A throttle shows only in the bios that it holds as a sleep begins. A wait for a device that
+    /// had none of the waiter's requests, while its program was throttled, was for that throttle.
+    fn blame_throttles(&mut self) {
+        let program = |part: &Part| part.wait.waiter.as_ref().map(|(program, _)| *program);
+        let throttles = self.trouble.iter().filter(|((_, root), _)| root.kind == Kind::IoLimit);
+        let throttles = Vec::from_iter(throttles.map(|((_, root), parts)| {
+            (
+                root.clone(),
+                BTreeSet::from_iter(parts.iter().map(program)),
+                clock(parts),
+                parts[0].wait.path.clone(),
+            )
+        }));
+        let mut moved = Vec::new();
+        for (root, programs, held, like) in &throttles {
+            let is_throttled = |part: &mut Part| {
+                let is_idle = |it: &DiskCause| {
+                    !it.is_incident && it.requests.is_none() && like.device == Some(it.device)
+                };
+                part.disk.as_deref().is_some_and(is_idle)
+                    && programs.contains(&program(part))
+                    && rules::is_most(held.within(part.during), part.during.1 - part.during.0)
+            };
+            for ((service, _), parts) in self.trouble.iter_mut().chain(&mut self.routine) {
+                moved.extend(parts.extract_if(.., is_throttled).map(|part| {
+                    let path = Path {
+                        kind: like.kind,
+                        end: like.end,
+                        note: like.note.clone(),
+                        ..Path::clone(&part.wait.path)
+                    };
+                    (
+                        (*service, root.clone()),
+                        Part { disk: None, further: Some(path.into()), ..part },
+                    )
+                }));
+            }
+        }
+        moved.into_iter().for_each(|(key, part)| self.trouble.entry(key).or_default().push(part));
+        for all in [&mut self.trouble, &mut self.routine] {
+            all.retain(|_, parts| !parts.is_empty());
+        }
+    }
+
     /// Where a chain breaks off at a program that was itself held up meanwhile, that is the root.
     fn pass_on_blame(&mut self) {
         let is_open_ended = |root: &Source| {
@@ -84,17 +130,27 @@ impl Sorted<'_> {
                 let holder =
                     wait.path.culprit.as_ref().map_or(service.id, |culprit| culprit.service);
                 let party = if root.party != 0 { root.party } else { holder };
-                // A thread that seems to compute can be spinning on a lock.
+                // A thread that seems to compute can be spinning on a lock, or faulting in the pages
+                // that it has had to reclaim.
                 let may_spin =
                     (wait.path.kind, wait.path.end) == (Kind::Application, Root::Running);
-                let least = if may_spin { 1.0 - NOTABLE } else { 0.5 };
-                let covers = |(id, _, clock, _): &&(u64, Source, Clock, Arc<Path>)| {
+                let may_thrash =
+                    |root: &Source| wait.path.end == Root::Running && root.kind == Kind::Memory;
+                let covers = |(id, root, clock, _): &&(u64, Source, Clock, Arc<Path>)| {
+                    let least = match may_spin {
+                        _ if may_thrash(root) => NOTABLE,
+                        true => 1.0 - NOTABLE,
+                        false => 0.5,
+                    };
                     *id == party && share(clock.within(*during), during.1 - during.0) >= least
                 };
                 let is_thin = wait.path.is_doubtful || wait.path.kind == Kind::Peer || may_spin;
                 let trouble = troubles.iter().find(covers).filter(|_| is_thin);
-                moved.extend(trouble.filter(|_| party != service.id).map(|(_, root, _, path)| {
-                    let further = Some(Path { is_direct: false, ..Path::clone(path) }.into());
+                let adds_to =
+                    trouble.filter(|(_, root, ..)| party != service.id || may_thrash(root));
+                moved.extend(adds_to.map(|(_, root, _, path)| {
+                    let is_direct = party == service.id && path.is_direct;
+                    let further = Some(Path { is_direct, ..Path::clone(path) }.into());
                     ((*service, root.clone()), Part { further, ..part.clone() })
                 }));
                 let is_own_work =

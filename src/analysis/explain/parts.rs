@@ -106,6 +106,7 @@ impl<'a> Sorted<'a> {
             }
         }
         if source.kind == Kind::Cpu {
+            division.judge_by_like_waits(measure.run.slow);
             division.excuse_lesser_rivals(measure.run.slow);
         }
         division.add_what_kept_others_waiting(series, measure);
@@ -197,6 +198,21 @@ impl<'a> Division<'a> {
             self.add(false, part((wait.during.0, cut), excess > 0.0));
             self.add(true, part((cut, wait.during.1), late.is_some()));
         }
+    }
+
+    /// Where a service's long waits for a CPU are trouble, so are those that the start or the end of
+    /// the run has cut off.
+    fn judge_by_like_waits(&mut self, slow: Nanos) {
+        let long = self.trouble.iter().filter(|part| part.wait.longest >= slow);
+        let Some(like) = long.max_by_key(|part| part.wait.longest).map(|it| it.wait.path.clone())
+        else {
+            return;
+        };
+        let is_like = |part: &mut Part| part.wait.path.is_unjudged && part.wait.longest >= slow;
+        self.trouble.extend(self.routine.extract_if(.., is_like).map(|part| Part {
+            further: part.wait.path.culprit.is_none().then(|| like.clone()),
+            ..part
+        }));
     }
 
     /// A service that mostly waits for a CPU behind its own work would have waited anyway.

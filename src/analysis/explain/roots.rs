@@ -201,12 +201,12 @@ fn blame_rival(step: &Step, waiter: &Account, path: &mut Path, measure: &Measure
     // What watching costs is told, but it is not the trouble that is being looked for.
     let is_observer =
         |top: &Account| rivals.iter().any(|(it, _)| it.thread.own && it.program == top.program);
-    path.is_routine = top.is_none_or(|top| {
-        top.service == waiter.service
-            || is_observer(top)
-            || is_greedy && (top.selected || !waiter.selected)
-            || works_with(waiter, top, measure)
+    let rival = top.filter(|top| {
+        top.service != waiter.service && !is_observer(top) && !works_with(waiter, top, measure)
     });
+    path.is_routine = rival.is_none_or(|rival| is_greedy && (rival.selected || !waiter.selected));
+    path.is_unjudged =
+        path.is_routine && (cpu.is_none() || rival.is_some() && waiter.course.ran.is_none());
     top.map_or(0.0, |top| share(time(&|rival| rival.program == top.program), ns))
 }
 

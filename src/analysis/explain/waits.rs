@@ -79,6 +79,8 @@ pub struct Path {
     pub is_follower: bool,
     /// It is how the victim works, however long it takes.
     pub is_routine: bool,
+    /// It is routine only because too little was seen: of the thread's past, or of its CPU.
+    pub is_unjudged: bool,
     /// The victim may be content to wait, as a standby or a supervisor is.
     pub may_be_harmless: bool,
     pub is_doubtful: bool,
@@ -106,6 +108,7 @@ impl Path {
             is_direct: true,
             is_follower: false,
             is_routine: false,
+            is_unjudged: false,
             may_be_harmless: false,
             is_doubtful: false,
             is_unanswered: false,

@@ -320,3 +320,68 @@ fn a_rival_is_no_incident_to_a_server_that_mostly_waits_behind_its_own_threads()
         assert_eq!((verdict.kind, !verdict.steady), (K::Cpu, is_incident), "{}", verdict.text);
     }
 }
+
+fn held(id: u32, cause: Option<Cause>) -> [Event; 1] {
+    [Event::Held(ThreadId(id), cause.map(|cause| Hold { cause, note: None }))]
+}
+
+#[test]
+fn a_server_that_computes_between_reclaims_is_short_of_memory() {
+    for (reclaim, kind) in [(4, K::Memory), (0, K::Application)] {
+        let script = &mut server(1);
+        for at in (1000..3000).step_by(10).filter(|_| reclaim > 0) {
+            script.at(at, held(1, Some(Cause::Memory))).at(at + reclaim, held(1, None));
+        }
+        let [verdict] = &incidents(script.at(3000, [reply(1, 2000)]), 3100)[..] else {
+            panic!("not one")
+        };
+        assert_eq!(
+            (verdict.kind, verdict.held_ns / MS / 100),
+            (kind, 19 + reclaim / 4),
+            "{}",
+            verdict.text
+        );
+    }
+}
+
+#[test]
+fn a_wait_for_an_idle_disk_belongs_to_the_throttle_that_holds_the_service() {
+    let script = &mut server(2);
+    for id in [1, 2] {
+        script.writes([900, 901], id).request([1000, 1001], id, 4096);
+        script.sleeps(1000, id, Site::default(), Some(Reason::Disk)).wakes(2000, id, None);
+    }
+    script
+        .at(1000, held(1, Some(Cause::IoLimit)))
+        .at(2000, held(1, None))
+        .at(2000, [reply(2, 1000)]);
+    let found =
+        incidents(script, 2100).iter().map(|it| (it.kind, it.lost_ns / MS)).collect::<Vec<_>>();
+    assert_eq!(found, [(K::IoLimit, 2000)]);
+}
+
+#[test]
+fn a_starved_job_loses_the_waits_at_both_ends_of_the_run_too() {
+    let (script, [job, rival]) = (&mut Script::new(2), [1, 2].map(ThreadId));
+    let off = |thread, runnable| Event::OffCpu { thread, runnable };
+    let on = |thread| Event::OnCpu { thread, cpu: 1 };
+    script.at(0, [off(job, true), off(rival, true), on(rival)]);
+    for at in [1000, 2000] {
+        script.at(at, [off(rival, true), on(job)]).idles(at + 1, 1, CallKind::Sleep);
+        script.at(at + 1, [on(rival)]).at(at + 2, [Event::Wake { thread: job }]);
+    }
+    let [verdict] = &incidents(script, 3000)[..] else { panic!("not one") };
+    assert_eq!((verdict.kind, verdict.culprit.as_ref().unwrap().pid), (K::Cpu, Some(2)));
+    assert_eq!(verdict.held_ns / MS, 2996);
+}
+
+#[test]
+fn a_disk_is_slow_if_every_third_write_takes_very_long() {
+    let (script, mut now) = (&mut Script::new(1), 0);
+    for latency in [150, 1, 1].repeat(20) {
+        script.writes([now, now + latency], 1);
+        now += latency;
+    }
+    let verdict = script.summary(now + 1).findings[0].clone();
+    assert!(verdict.text.contains("which is slow"), "{}", verdict.text);
+}
