@@ -81,7 +81,12 @@ fn replies_are_counted_and_timed_on_every_kind_of_connection() {
     let by_interval = run.all("interval").into_iter().flat_map(|it| it["cgroups"].list());
     assert_eq!(by_interval.filter_map(|it| it["replies"]["count"].as_u64()).sum::<u64>(), 4 * 301);
     // Eight processes can also be short of CPUs.
-    assert_eq!(run.findings().into_iter().find(|&kind| kind != "cpu"), Some("peer"));
+    let verdict = run.summary["findings"].list().iter().find(|it| it["kind"] != "cpu").unwrap();
+    assert_eq!(
+        json!([verdict["kind"], verdict["victim"]["comm"], verdict["victim"]["processes"]]),
+        json!(["application", "server", 4]),
+        "{verdict:#}"
+    );
 
     let replay = |format| {
         Process::spawn(&mut iowatch(&format!("report {recording} --format {format}"))).succeed()

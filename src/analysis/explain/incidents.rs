@@ -88,11 +88,12 @@ impl Story {
         let serves = !is_urgent && case.replies.count > 0;
         let class =
             (!case.service.is_offspring, !is_idle, !is_greedy, is_urgent || is_direct, serves);
-        // A write that fails has lost data.
+        // A write that fails has lost data, and a program's says whose.
         let is_write = |path: &Path| path.failure.as_ref().is_some_and(|(_, op)| *op != Op::Read);
         let is_loss = self.victims.iter().any(|case| case.mostly(is_write));
         let is_open = !is_urgent && self.root.kind == Kind::Unknown && self.root.device.is_some();
-        (is_urgent, is_loss, is_open && !case.service.is_offspring, class, self.harm(slow))
+        let loss = (is_loss, is_loss && case.processes.top().is_some());
+        (is_urgent, loss, is_open && !case.service.is_offspring, class, self.harm(slow))
     }
 }
 

@@ -8,13 +8,15 @@ use super::disks::DiskCause;
 use super::parts::{Part, Parts, Sorted, clock};
 use super::rules::{self, NOTABLE, share};
 use super::waits::{Path, Service, Source};
-use crate::model::{FindingKind as Kind, Root};
+use crate::model::{CallKind, FindingKind as Kind, Root};
 
 impl Sorted<'_> {
     pub fn join(&mut self) {
         self.doubt_neighbours();
         self.name_roots();
+        self.count_replies_once();
         self.blame_throttles();
+        self.blame_reclaim();
         self.pass_on_blame();
     }
 
@@ -62,6 +64,19 @@ impl Sorted<'_> {
         }
     }
 
+    /// Where a service is its own client, a late reply and the wait for that reply are one delay.
+    fn count_replies_once(&mut self) {
+        let own = self.trouble.iter_mut().filter(|((service, root), _)| root.party == service.id);
+        for (_, parts) in own {
+            let replies = parts.iter().filter(|it| it.wait.path.kind == Kind::Application);
+            let replies = Clock::from_iter(replies.map(|it| it.during));
+            parts.retain(|Part { wait, during, .. }| {
+                wait.path.kind != Kind::Peer
+                    || !rules::is_most(replies.within(*during), during.1 - during.0)
+            });
+        }
+    }
+
     /// A throttle shows only in the bios that it holds as a sleep begins. A wait for a device that
     /// had none of the waiter's requests, while its program was throttled, was for that throttle.
     fn blame_throttles(&mut self) {
@@ -104,6 +119,28 @@ impl Sorted<'_> {
         for all in [&mut self.trouble, &mut self.routine] {
             all.retain(|_, parts| !parts.is_empty());
         }
+    }
+
+    /// A service that is short of memory faults its own pages back in, wherever they are stored.
+    fn blame_reclaim(&mut self) {
+        let keys = self.trouble.keys().filter(|(_, root)| root.kind == Kind::Memory);
+        for key in Vec::from_iter(keys.cloned()) {
+            let (held, like) =
+                (clock(&self.trouble[&key]), self.trouble[&key][0].wait.path.clone());
+            let is_refault = |Part { wait, during, .. }: &mut Part| {
+                wait.path.call == Some(CallKind::PageFault)
+                    && rules::is_most(held.within(*during), during.1 - during.0)
+            };
+            let remote = self
+                .trouble
+                .iter_mut()
+                .filter(|((service, root), _)| *service == key.0 && root.kind == Kind::RemoteFs);
+            let faults = remote.flat_map(|(_, parts)| parts.extract_if(.., is_refault));
+            let faults =
+                Vec::from_iter(faults.map(|part| Part { further: Some(like.clone()), ..part }));
+            self.trouble.entry(key).or_default().extend(faults);
+        }
+        self.trouble.retain(|_, parts| !parts.is_empty());
     }
 
     /// Where a chain breaks off at a program that was itself held up meanwhile, that is the root.

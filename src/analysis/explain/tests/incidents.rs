@@ -385,3 +385,48 @@ fn a_disk_is_slow_if_every_third_write_takes_very_long() {
     let verdict = script.summary(now + 1).findings[0].clone();
     assert!(verdict.text.contains("which is slow"), "{}", verdict.text);
 }
+
+#[test]
+fn a_fault_on_a_remote_file_belongs_to_the_shortage_of_memory_around_it() {
+    for (call, kinds) in
+        [(CallKind::PageFault, &[K::Memory][..]), (CallKind::Read, &[K::Memory, K::RemoteFs])]
+    {
+        let script = &mut server(2);
+        let site = Site { call: Some(call), cause: Some(Cause::RemoteFs), ..Site::default() };
+        script.at(1000, held(1, Some(Cause::Memory))).at(4000, held(1, None));
+        script.sleeps(1500, 2, site, None).wakes(3500, 2, None);
+        assert_eq!(Vec::from_iter(incidents(script, 4100).iter().map(|it| it.kind)), kinds);
+    }
+}
+
+#[test]
+fn a_thread_that_was_never_seen_to_run_is_not_surely_a_job_that_gives_way() {
+    let (script, [thread, rival]) = (&mut Script::new(2), [1, 2].map(ThreadId));
+    let (off, on) = (
+        |thread| Event::OffCpu { thread, runnable: true },
+        |thread| Event::OnCpu { thread, cpu: 1 },
+    );
+    script.at(0, [off(thread), off(rival), on(rival)]).at(2900, [off(rival), on(thread)]);
+    let verdict = script.summary(2901).findings[0].clone();
+    assert_eq!((verdict.kind, verdict.certain), (K::Cpu, false), "{}", verdict.evidence);
+}
+
+#[test]
+fn a_programs_failed_write_comes_before_those_that_are_nobodys() {
+    let script = &mut Script::new(1);
+    for at in [1000, 9000, 9010, 9020] {
+        script.request([at, at + 1], 1, 4096);
+    }
+    for (at, event) in &mut script.0 {
+        match event {
+            Event::Queued(request) if *at > 1000 * MS => request.owner = None,
+            Event::Completed { errno, .. } => *errno = 5,
+            _ => {}
+        }
+    }
+    let found = incidents(script, 9100);
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|it| (it.count, it.victim.is_some()))),
+        [(1, true), (3, false)]
+    );
+}

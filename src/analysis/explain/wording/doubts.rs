@@ -65,6 +65,10 @@ impl Words<'_> {
                 "who had the CPU; it may be interrupts, or a hypervisor",
                 "`mpstat -P ALL 1` would show those",
             ),
+            (Kind::Cpu, _) if self.finding.steady && self.case.mostly(|it| it.is_unjudged) => (
+                "whether it is a job that gives way, since it has hardly been seen to run",
+                "--pid for it would count the wait as an incident",
+            ),
             (Kind::Neighbour, _) if self.culprit.comm.is_none() => (
                 "who dirtied those pages, before the run",
                 "A longer --duration would name the writer",
