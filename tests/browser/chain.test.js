@@ -8,10 +8,10 @@ import { range, rows, table, text, visitor } from "./browser.js";
 const chain = visitor("chain.html");
 after(closeBrowser);
 
-const openApi = (page) =>
+const openVerdict = (page) =>
   page
     .locator("#findings")
-    .getByRole("button", { name: /^api\// })
+    .getByRole("button", { name: /^indexer\/.* by a neighbour/ })
     .click();
 const names = (list) => list.map((name) => name.replace(/\/\d+.*|(?<=loop)\d+/, ""));
 const threadLanes = async (page) => {
@@ -25,18 +25,14 @@ test("one click on a finding shows its victim, its chain and its culprit", () =>
       await text(page, ".verdict"),
       /neighbour on loop\d+, backup.* s to .*Remedy: Limit backup/s,
     );
-    await openApi(page);
+    await openVerdict(page);
     const [from, to] = await range(page);
     assert.ok(from > 0.5 && from < 1.1 && to > 2.5, `${from} to ${to}`);
     const sides = await page.locator(".sides > div").allInnerTexts();
-    assert.match(sides[0], /^Victim.*api\/\d+.*api\.service/s);
-    assert.match(
-      sides[1],
-      /api\/\d+ in futex.*indexer\/\d+ in pread\(.*index\.db\).*behind backup/s,
-    );
+    assert.match(sides[0], /^Victim.*indexer\/\d+.*indexer\.service.*Also.*api\/\d+ for /s);
+    assert.match(sides[1], /indexer\/\d+ in pread\(.*index\.db\).*behind backup/s);
     assert.match(sides[2], /^Culprit.*backup\/\d+.*backup\.tar/s);
     assert.deepEqual(names(await page.locator(".hop b").allTextContents()), [
-      "api",
       "indexer",
       "loop",
       "backup",
@@ -44,6 +40,14 @@ test("one click on a finding shows its victim, its chain and its culprit", () =>
     assert.ok(await isInView(page, "#case"));
     assert.ok((await page.locator(".hop").last().boundingBox()).y < 900);
 
+    await page.click("#also-0");
+    await page.click("#next");
+    assert.deepEqual(names(await page.locator(".hop b").allTextContents()), [
+      "api",
+      "indexer",
+      "loop",
+      "backup",
+    ]);
     await page.click("#details-link-1");
     const [start, end] = await range(page);
     assert.ok(start > from && end - start < 0.6);
@@ -141,7 +145,7 @@ test("Back undoes each choice in turn, and the URL holds them all", () =>
     ];
     const states = [];
     for (const step of [
-      () => openApi(page),
+      () => openVerdict(page),
       () => page.selectOption("#op", "read"),
       async () => {
         await page.locator("#find").pressSequentially("indexer");

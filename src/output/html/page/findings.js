@@ -10,7 +10,7 @@ import { notNarrowed } from "./selection.js";
 import { between, duration, exact, plural } from "./units.js";
 import { around, choose, isEverything, reset } from "./view.js";
 
-/** @import { Finding, View } from "./types.d.ts" */
+/** @import { Finding, Victim, View } from "./types.d.ts" */
 
 /** Those after these are folded away. */
 const SHOWN_FINDINGS = 3;
@@ -89,6 +89,10 @@ export function findingItems() {
   ];
 }
 
+/** @param {Victim} victim @param {number} index */
+const otherVictim = (victim, index) =>
+  el("div", {}, findLink(`also-${index}`, victim), ` for ${duration(victim.held_ns)}`);
+
 /** @param {Finding} finding */
 const victimFacts = ({ victim, also, kind, held_ns, count }) =>
   victim
@@ -100,7 +104,7 @@ const victimFacts = ({ victim, also, kind, held_ns, count }) =>
           "Held up",
           kind !== "errors" && `${duration(held_ns)}, with ${plural(victim.threads, "thread")}`,
         ],
-        ["Also", also.map(({ comm, held_ns }) => `${comm} (${duration(held_ns)})`).join(", ")],
+        ["Also", also.length > 0 && el("div", {}, ...also.map(otherVictim))],
         [kind === "errors" ? "Failed" : "Waits", count > 0 && exact(count)],
       ])
     : remark("None is known.");
