@@ -259,7 +259,9 @@ fn a_quota_is_told_from_a_rival_and_all_time_is_accounted_for() {
 
     for report in [&held, &queued] {
         let row = run.thread(report["tid"].int());
-        let sum: u64 = row["causes_ns"].as_object().unwrap().values().map(Value::int).sum();
+        // A cause that this kernel cannot show is null.
+        let sum: u64 =
+            row["causes_ns"].as_object().unwrap().values().filter_map(Value::as_u64).sum();
         assert_eq!(row["causes_ns"]["running"], row["sched"]["cpu_ns"]);
         // A slice whose end the kernel withheld is left out, and a quota may stop it as it exits.
         let (unseen, life) = (run.summary["cpu_unseen_ns"].int(), report["life_ns"].int());

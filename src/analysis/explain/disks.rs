@@ -154,7 +154,12 @@ impl<'a> Past<'a> {
         for row in news.chunk_by(|one, next| next.from.saturating_sub(one.to) < one.to - one.from) {
             let range = view.covering((row[0].to, row[row.len() - 1].to));
             let ended: Usage = view.cells(range.clone(), Role::Awaited).map(|it| &it.usage).sum();
-            let is_each = row.len() > 2 && ended.count <= FEW * row.len() as u64;
+            // Between pauses, many quick requests end. On a slow disk, each takes a whole silence.
+            let (silences, silent) =
+                (row.len() as u64, row.iter().map(|it| it.to - it.from).sum::<Nanos>());
+            let each = ended.latency.saturating_sub(ended.queued) / ended.count.max(1);
+            let is_each =
+                silences > 2 && (ended.count <= FEW * silences || is_most(each, silent / silences));
             let requests = view.requests(range, self.calm.clone()).filter(|_| is_each);
             spells.extend(row.iter().map(|silence| Spell {
                 during: (silence.from, silence.to),

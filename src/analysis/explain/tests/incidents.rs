@@ -430,3 +430,15 @@ fn a_programs_failed_write_comes_before_those_that_are_nobodys() {
         [(1, true), (3, false)]
     );
 }
+
+#[test]
+fn a_disk_that_takes_very_long_over_each_of_many_requests_has_not_paused() {
+    let script = &mut Script::new(32);
+    for (at, id) in (0..10).flat_map(|round| (1..=32).map(move |id| (round * 351, id))) {
+        script.writes([at, at + 350], id);
+    }
+    let verdict = script.summary(3510).findings[0].clone();
+    assert_eq!(verdict.kind, K::Device, "{}", verdict.text);
+    assert_ne!(verdict.detail, Some(D::Paused), "{}", verdict.text);
+    assert_eq!(verdict.requests.unwrap().mean_ns, 350 * MS);
+}
