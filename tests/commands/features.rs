@@ -83,7 +83,7 @@ fn assert_only_these_go(btf: &Btf, expected: &str) -> BTreeSet<String> {
     let dirtied = processes
         .iter()
         .find(|row| row["pid"] == dirtier["pid"])
-        .map_or(0, |row| row["bytes"].int());
+        .map_or(0, |row| bytes_by(row, "writeback sync"));
     assert_eq!(dirtied, if has("writeback") { 8192 } else { 0 }, "without {expected}");
     assert!(
         has("writeback") || run.summary["unowned"]["bytes"].int() >= 8192,
