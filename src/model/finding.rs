@@ -109,6 +109,8 @@ pub struct Finding {
     pub remedy: Option<String>,
     /// Lines of shell that apply it. Outputs never wrap or shorten one.
     pub commands: Vec<String>,
+    /// Those that take it back.
+    pub undo: Vec<String>,
     /// The longest of those waits, however short, if the page or `top` asks.
     #[serde(skip)]
     pub example: Option<Arc<Stall>>,
@@ -144,6 +146,7 @@ impl Finding {
             steady: true,
             remedy: None,
             commands: Vec::new(),
+            undo: Vec::new(),
             example: None,
             is_last_word: false,
         }

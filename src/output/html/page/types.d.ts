@@ -205,6 +205,7 @@ export interface Finding {
   evidence: string;
   remedy: string | null;
   commands: string[];
+  undo: string[];
   victim: Victim | null;
   also: Victim[];
   culprit:
