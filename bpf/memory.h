@@ -4,7 +4,10 @@
 
 #include "limits.h"
 
-static __always_inline int begin_reclaim(bool for_cgroup)
+/* The kernel's PAGE_ALLOC_COSTLY_ORDER. Above it, pages are sought because they must lie together. */
+#define COSTLY_ORDER 3
+
+static __always_inline int begin_reclaim(enum hold_kind hold, bool for_cgroup)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
 	u64 state = for_cgroup ? full_cgroup((u64)task) : 0;
@@ -14,7 +17,7 @@ static __always_inline int begin_reclaim(bool for_cgroup)
 	if (for_cgroup && !state && settings.with.memory)
 		return 0;
 	introduce_by_address(task);
-	return report_hold(FETCH(task, pid), HOLD_RECLAIM, state ? introduce_cgroup(state) : 0);
+	return report_hold(FETCH(task, pid), hold, state ? introduce_cgroup(state) : 0);
 }
 
 static __always_inline int end_reclaim(void)
@@ -32,7 +35,7 @@ int reclaim_end(u64 *ctx)
 SEC("tp_btf/mm_vmscan_direct_reclaim_begin")
 int reclaim_begin(u64 *ctx)
 {
-	return begin_reclaim(false);
+	return begin_reclaim((int)ctx[0] > COSTLY_ORDER ? HOLD_COMPACTION : HOLD_RECLAIM, false);
 }
 
 SEC("tp_btf/mm_vmscan_memcg_reclaim_end")
@@ -44,7 +47,7 @@ int cgroup_reclaim_end(u64 *ctx)
 SEC("tp_btf/mm_vmscan_memcg_reclaim_begin")
 int cgroup_reclaim_begin(u64 *ctx)
 {
-	return begin_reclaim(true);
+	return begin_reclaim(HOLD_RECLAIM, true);
 }
 
 SEC("tp_btf/mm_compaction_end")
@@ -56,5 +59,5 @@ int compaction_end(u64 *ctx)
 SEC("tp_btf/mm_compaction_begin")
 int compaction_begin(u64 *ctx)
 {
-	return begin_reclaim(false);
+	return begin_reclaim(HOLD_COMPACTION, false);
 }

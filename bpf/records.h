@@ -162,7 +162,9 @@ enum reply_flag {
 enum hold_kind {
 	HOLD_NONE,
 	HOLD_RECLAIM,
-	HOLD_QUOTA
+	HOLD_QUOTA,
+	/* Compaction, or reclaim for a large run of pages. */
+	HOLD_COMPACTION
 };
 
 enum complete_flag {

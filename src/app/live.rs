@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow, bail};
 
 use super::args::{DEFAULT_INTERVAL, DEFAULT_SLOW, LiveArgs};
 use super::command::{self, Spawned};
+use super::controls::Controls;
 use super::relay::relay;
 use super::signals::{self, catch_signals, interrupted};
 use super::stacking::Stackings;
@@ -48,6 +49,7 @@ pub struct Live {
     readings: Readings,
     titles: Option<Titles>,
     stackings: Stackings,
+    controls: Controls,
     lost: PerLoss,
     /// Why capture has stopped.
     failure: Option<anyhow::Error>,
@@ -141,6 +143,7 @@ impl Attached {
             analysis,
             titles: Titles::start(&run.filter),
             stackings: Stackings::default(),
+            controls: Controls::start(run.features.sched),
             run,
             child,
             watched,
@@ -294,10 +297,12 @@ impl Live {
         let backlog = self.capture.backlog();
         let pump = |mut emit: &mut Sink| {
             self.stackings.pass_on(self.reached, &mut emit);
+            self.controls.refresh(self.reached, &mut emit);
             self.titles.iter_mut().for_each(|titles| titles.refresh(self.reached, &mut emit));
             self.capture.pump(until, &mut |at, event| {
                 emit(at, event);
                 self.stackings.see(event);
+                self.controls.see(at, event);
                 self.titles.iter_mut().for_each(|titles| titles.see(at, event, &mut emit));
             })
         };

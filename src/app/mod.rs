@@ -4,6 +4,7 @@ mod args;
 #[cfg(feature = "bench")]
 mod bench;
 mod command;
+mod controls;
 mod diff;
 mod doctor;
 mod environment;

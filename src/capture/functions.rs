@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::wire::{function_role, settings};
-use crate::model::Cause;
+use crate::model::{COMPACTION, Cause};
 
 struct Function<Role> {
     role: Role,
@@ -123,7 +123,8 @@ const SLEEPERS: &[Function<Sign>] = &[
 /// Families of functions, by how their names start.
 const FAMILIES: &[(Sign, &[&str])] = &[
     (Sign::Of(Cause::Swap, ""), &["swap_read", "swap_write", "swapin_", "shmem_swapin"]),
-    (Sign::Of(Cause::Memory, ""), &["migration_entry_wait", "compact_zone", "try_to_free_"]),
+    (Sign::Of(Cause::Memory, COMPACTION), &[COMPACTION]),
+    (Sign::Of(Cause::Memory, ""), &["migration_entry_wait", "try_to_free_"]),
     (
         Sign::Of(Cause::Lock, "semaphore"),
         &["rwsem_down_", "percpu_rwsem_", "percpu_down_", "down_common"],

@@ -15,6 +15,15 @@ pub fn is_root(mount: &Path) -> bool {
     fs::metadata(mount).is_ok_and(|folder| folder.ino() == 1) && mount.join("cgroup.procs").exists()
 }
 
+/// Where a hierarchy of version 1 is mounted, or with `None` that of version 2.
+pub fn mount(hierarchy: Option<&str>) -> Option<PathBuf> {
+    let is_unified = |mount: &Path| mount.join("cgroup.controllers").exists();
+    let folders = hierarchy.map_or(vec!["/sys/fs/cgroup".into(), MOUNTS[0].into()], |name| {
+        vec![Path::new("/sys/fs/cgroup").join(name)]
+    });
+    folders.into_iter().find(|mount| is_root(mount) && is_unified(mount) == hierarchy.is_none())
+}
+
 fn roots() -> impl Iterator<Item = &'static Path> {
     MOUNTS.into_iter().map(Path::new).filter(|mount| is_root(mount))
 }

@@ -1,6 +1,7 @@
 //! Reads procfs, sysfs and perf counters.
 
 pub mod cgroups;
+pub mod controls;
 pub mod counters;
 pub mod cpus;
 pub mod device_names;

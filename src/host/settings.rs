@@ -1,12 +1,23 @@
-//! Reads the machine's settings that a remedy may name.
+//! Reads the machine's settings that a remedy may name or needs to know.
 
 use std::collections::BTreeMap;
 use std::fs;
 
+use procfs::{Current, Meminfo};
+
+use super::cgroups;
+
 const SYSCTLS: [&str; 4] =
-    ["vm.dirty_bytes", "vm.dirty_ratio", "vm.swappiness", "dev.raid.speed_limit_max"];
-/// Each name, and its file in a disk's folder.
-const OF_DISKS: [(&str, &str); 5] = [
+    ["vm.dirty_bytes", "vm.dirty_ratio", "vm.swappiness", "vm.compaction_proactiveness"];
+/// Each name, and its file.
+const OTHERS: [(&str, &str); 3] = [
+    ("init", "/proc/1/comm"),
+    ("hugepages.enabled", "/sys/kernel/mm/transparent_hugepage/enabled"),
+    ("hugepages.defrag", "/sys/kernel/mm/transparent_hugepage/defrag"),
+];
+/// The same in a disk's folder.
+const OF_DISKS: [(&str, &str); 6] = [
+    ("dev", "dev"),
     ("scheduler", "queue/scheduler"),
     ("nr_requests", "queue/nr_requests"),
     ("discard_max_bytes", "queue/discard_max_bytes"),
@@ -17,16 +28,53 @@ const MOST_DISKS: usize = 256;
 
 pub fn read() -> BTreeMap<String, String> {
     let sysctls = SYSCTLS.map(|it| (it.to_owned(), format!("/proc/sys/{}", it.replace('.', "/"))));
-    let disks = fs::read_dir("/sys/block").into_iter().flatten().flatten().take(MOST_DISKS);
-    let of_disks = disks.flat_map(|disk| {
-        let disk = disk.file_name().to_string_lossy().into_owned();
+    let others = OTHERS.map(|(name, path)| (name.to_owned(), path.to_owned()));
+    let of_disks = names_in("/sys/block").flat_map(|disk| {
         OF_DISKS.map(|(name, file)| (format!("{disk}/{name}"), format!("/sys/block/{disk}/{file}")))
     });
     let read = |(name, path)| Some((name, value(&fs::read_to_string(path).ok()?)?.to_owned()));
-    sysctls.into_iter().chain(of_disks).filter_map(read).collect()
+    let files = sysctls.into_iter().chain(others).chain(of_disks).filter_map(read);
+    files.chain(hierarchies()).chain(memory()).chain(committing_data()).collect()
 }
 
-/// The choice in brackets, or else the first word.
+fn names_in(folder: &str) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten().take(MOST_DISKS);
+    entries.map(|entry| entry.file_name().to_string_lossy().into_owned())
+}
+
+/// The choice in brackets, or else the first word. An array's speed can be the system's.
 fn value(text: &str) -> Option<&str> {
-    text.split(['[', ']']).nth(1).or(text.split_whitespace().next())
+    let inherited = text.contains("(system)").then_some("system");
+    inherited.or(text.split(['[', ']']).nth(1)).or(text.split_whitespace().next())
+}
+
+/// Where each controller is mounted, as `cgroup1/blkio` or `cgroup2/io`. `cgroup2/core` stands for
+/// what version 2 does without one.
+fn hierarchies() -> Vec<(String, String)> {
+    let legacy =
+        ["blkio", "cpu", "memory"].map(|it| (format!("cgroup1/{it}"), cgroups::mount(Some(it))));
+    let mount = cgroups::mount(None);
+    let listed =
+        mount.as_ref().and_then(|it| fs::read_to_string(it.join("cgroup.controllers")).ok());
+    let controllers = listed.iter().flat_map(|it| it.split_whitespace()).chain(["core"]);
+    let unified = controllers.map(|it| (format!("cgroup2/{it}"), mount.clone()));
+    let all = legacy.into_iter().chain(unified);
+    all.filter_map(|(name, mount)| Some((name, mount?.to_string_lossy().into_owned()))).collect()
+}
+
+fn memory() -> impl Iterator<Item = (String, String)> {
+    let figures = Meminfo::current().into_iter().flat_map(|it| {
+        [("memory.total", it.mem_total), ("memory.available", it.mem_available.unwrap_or(0))]
+    });
+    figures.map(|(name, bytes)| (name.into(), bytes.to_string()))
+}
+
+/// The devices whose ext4 commits wait for everyone's new data, as `sda1/commits_data`.
+fn committing_data() -> impl Iterator<Item = (String, String)> {
+    names_in("/proc/fs/ext4").filter_map(|device| {
+        let options = fs::read_to_string(format!("/proc/fs/ext4/{device}/options")).ok()?;
+        let has = |option| options.lines().any(|line| line == option);
+        let does = has("data=journal") || has("data=ordered") && !has("dioread_nolock");
+        does.then(|| (format!("{device}/commits_data"), "1".into()))
+    })
 }

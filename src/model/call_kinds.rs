@@ -103,6 +103,11 @@ impl CallKind {
         self.is_sync() || self == Self::Umount
     }
 
+    /// The caller chooses how many requests to keep in flight.
+    pub fn is_async(self) -> bool {
+        matches!(self, Self::IoSubmit | Self::IoGetevents | Self::IoUringEnter)
+    }
+
     pub fn is_metadata(self) -> bool {
         (Self::Stat..=Self::Umount).contains(&self)
     }

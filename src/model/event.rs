@@ -9,8 +9,9 @@
 use std::sync::Arc;
 
 use super::{
-    Audit, CallKind, Device, DeviceId, File, FileId, Hold, Loss, Name, Nanos, Note, NoteId, Op,
-    Origin, Reading, Reason, Reply, ReplySums, Site, Stack, StackId, Stacking, Thread, ThreadId,
+    Audit, CallKind, CgroupSettings, Device, DeviceId, File, FileId, Hold, Loss, Name, Nanos, Note,
+    NoteId, Op, Origin, Reading, Reason, Reply, ReplySums, Scheduling, Site, Stack, StackId,
+    Stacking, Thread, ThreadId,
 };
 
 /// Names a request while it is open. Slots are small numbers, and are reused.
@@ -54,6 +55,10 @@ pub enum Event {
     Title(ThreadId, Option<Name>),
     /// Where the thread's sleeps are, from its next one on.
     Site(ThreadId, Site),
+    /// They are new, or have changed.
+    Settings(Arc<CgroupSettings>),
+    /// With `--sched`. It comes again each second while the thread competes for a CPU.
+    Scheduling(Arc<Scheduling>),
 
     /// A request entered the block layer.
     Queued(Request),

@@ -66,6 +66,8 @@ kinds! {
         Cap = "cap",
         Computing = "computing",
         Waiting = "waiting",
+        Compaction = "compaction",
+        Realtime = "realtime",
     }
 }
 

@@ -61,6 +61,9 @@ pub struct Hold {
     pub note: Option<NoteId>,
 }
 
+/// The `function` of a wait for memory that is for pages that lie together.
+pub const COMPACTION: &str = "compact_zone";
+
 /// What a cause names. Field names are those of the JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Note {

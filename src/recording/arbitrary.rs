@@ -154,6 +154,12 @@ fn event() -> impl Strategy<Value = Event> {
             (thread(), of(Just(Name::from("nginx: worker")))).prop_map(|(id, title)| Event::Title(id, title)),
             (thread(), of(time())).prop_map(|(id, since)| Event::Since(id, since)),
             time().prop_map(Event::CallEnded),
+            (name(), of(proptest::collection::btree_map(name(), name(), 0..3)))
+                .prop_map(|(path, files)| Event::Settings(Arc::new(CgroupSettings { path, files }))),
+            ([small(u32::MAX), small(u32::MAX), small(99)], kind(), of(name()), of((small(u32::MAX), -20..20))).prop_map(
+                |([pid, tid, priority], policy, cgroup, autogroup)| {
+                    Event::Scheduling(Arc::new(Scheduling { pid, tid, policy, priority, cgroup, autogroup }))
+                }),
         ],
         1 => (thread(), of(kind()), [of(file()), of(file())], of(kind()), of(note()), of(thread()), small(u32::MAX), evidence()).prop_map(
             |(id, call, [file, subject], cause, note, holder, object, evidence)| {

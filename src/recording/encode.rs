@@ -142,6 +142,8 @@ impl Encoder {
             | Event::OneWay(_)
             | Event::Unanswered(_)
             | Event::Stacking(..)
+            | Event::Settings(_)
+            | Event::Scheduling(_)
             | Event::CallEnded(_) => self.in_tail(event),
         };
     }

@@ -8,7 +8,7 @@ use std::mem::discriminant;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{DeviceId, Event, FileId, NOTES, Nanos, NoteId, Reply, Request, ThreadId};
+use crate::model::{DeviceId, Event, FileId, NOTES, Name, Nanos, NoteId, Reply, Request, ThreadId};
 use crate::track::Tracker;
 
 struct Definition {
@@ -27,6 +27,8 @@ pub struct Restater {
     files: FxHashMap<FileId, Definition>,
     /// By their ids modulo [`NOTES`].
     notes: FxHashMap<u32, Definition>,
+    /// The settings of each cgroup that is still there.
+    cgroups: FxHashMap<Name, Definition>,
     batch: u64,
     /// The definitions that the current batch uses but does not hold, as they were at its start.
     used: Vec<Event>,
@@ -34,8 +36,17 @@ pub struct Restater {
 
 impl Restater {
     pub fn new(sched: bool) -> Self {
-        let (devices, threads, files, notes, used) = Default::default();
-        Self { tracker: Tracker::new(sched), devices, threads, files, notes, batch: 0, used }
+        let (devices, threads, files, notes, cgroups, used) = Default::default();
+        Self {
+            tracker: Tracker::new(sched),
+            devices,
+            threads,
+            files,
+            notes,
+            cgroups,
+            batch: 0,
+            used,
+        }
     }
 
     /// Starts a batch, and returns what is open at `now`.
@@ -52,11 +63,16 @@ impl Restater {
         sorted_keys(&self.threads).into_iter().for_each(|id| self.use_thread(id));
         sorted_keys(&self.files).into_iter().for_each(|id| self.use_file(id));
         sorted_keys(&self.notes).into_iter().for_each(|id| self.use_note(NoteId(id)));
+        sorted_keys(&self.cgroups).iter().for_each(|path| self.use_cgroup(path));
         self.used.extend(self.tracker.restate_placement());
     }
 
     pub fn definitions(&self) -> usize {
-        self.devices.len() + self.threads.len() + self.files.len() + self.notes.len()
+        self.devices.len()
+            + self.threads.len()
+            + self.files.len()
+            + self.notes.len()
+            + self.cgroups.len()
     }
 
     /// Ends a batch, and returns the earlier definitions that it used.
@@ -73,6 +89,8 @@ impl Restater {
             Event::Thread(ref thread) => define(&mut self.threads, thread.id, event, batch),
             Event::File(ref file) => define(&mut self.files, file.id, event, batch),
             Event::Note(id, _) => define(&mut self.notes, id.0 % NOTES, event, batch),
+            Event::Settings(ref it) if it.files.is_none() => drop(self.cgroups.remove(&it.path)),
+            Event::Settings(ref it) => define(&mut self.cgroups, it.path.clone(), event, batch),
             Event::DeviceGone(id) | Event::Stacking(id, _) => {
                 amend(self.devices.get_mut(&id), event)
             }
@@ -92,7 +110,11 @@ impl Restater {
             }
             Event::File(ref file) => file.device.into_iter().for_each(|id| self.use_device(id)),
             // A reader that lacks its earlier definition would lack what was said of that.
-            Event::Thread(ref thread) => self.use_thread(thread.id),
+            Event::Thread(ref thread) => {
+                self.use_thread(thread.id);
+                thread.cgroup.iter().for_each(|path| self.use_cgroup(path));
+            }
+            Event::Scheduling(ref it) => it.cgroup.iter().for_each(|path| self.use_cgroup(path)),
             Event::DeviceGone(device)
             | Event::Stacking(device, _)
             | Event::Totals { device, .. } => self.use_device(device),
@@ -175,6 +197,15 @@ impl Restater {
         }
     }
 
+    /// And those above it.
+    fn use_cgroup(&mut self, path: &str) {
+        for end in path.match_indices('/').map(|(at, _)| at).chain([path.len()]) {
+            self.used.extend(
+                first_use(self.cgroups.get_mut(&path[..end]), self.batch).unwrap_or_default(),
+            );
+        }
+    }
+
     fn restate(&mut self, events: Vec<Event>) {
         for event in events {
             self.note_uses(&event);
@@ -216,8 +247,8 @@ pub fn remove_switches(restated: &mut Vec<(Nanos, Event)>) {
     });
 }
 
-fn sorted_keys<K: Copy + Ord, V>(table: &FxHashMap<K, V>) -> Vec<K> {
-    let mut keys: Vec<K> = table.keys().copied().collect();
+fn sorted_keys<K: Clone + Ord, V>(table: &FxHashMap<K, V>) -> Vec<K> {
+    let mut keys: Vec<K> = table.keys().cloned().collect();
     keys.sort_unstable();
     keys
 }

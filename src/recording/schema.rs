@@ -72,6 +72,8 @@ pub mod tag {
     pub const ONE_WAY: u8 = 49;
     pub const UNANSWERED: u8 = 50;
     pub const STACKING: u8 = 51;
+    pub const SETTINGS: u8 = 52;
+    pub const SCHEDULING: u8 = 53;
     /// Added to a tag when the event has the time of the one before, which is then not stored.
     pub const SAME_TIME: u8 = 64;
 }

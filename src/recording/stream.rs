@@ -262,5 +262,6 @@ fn is_definition(event: &Event) -> bool {
             | Note(..)
             | Title(..)
             | Site(..)
+            | Event::Settings(_)
     )
 }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use super::columns::{Malformed, Parsed, narrow, require};
 use super::schema::{Kinds, MAX_TIME, listed, tag};
 use crate::model::{
-    Awaits, DeviceId, Event, Evidence, FileId, Hold, Kind, MAX_SLOTS, Name, Nanos, Note, NoteId,
-    Reply, ReplySums, Share, Site, Slot, Stacking, Sums, ThreadId, WakeKind, role_in,
+    Awaits, CgroupSettings, DeviceId, Event, Evidence, FileId, Hold, Kind, MAX_SLOTS, Name, Nanos,
+    Note, NoteId, Policy, Reply, ReplySums, Scheduling, Share, Site, Slot, Stacking, Sums,
+    ThreadId, WakeKind, role_in,
 };
 
 /// Each is stored as its place in its list.
@@ -81,6 +82,22 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
             fields.extend([id.0.into(), bits([layer.is_full])]);
             put_text(fields, &Some(layer.kind.clone()));
             Some(tag::STACKING)
+        }
+        Event::Settings(ref settings) => {
+            put_text(fields, &Some(settings.path.clone()));
+            fields.push(optional(settings.files.as_ref().map(|files| files.len() as u64)));
+            for (file, text) in settings.files.iter().flatten() {
+                [file, text].into_iter().for_each(|it| put_text(fields, &Some(it.clone())));
+            }
+            Some(tag::SETTINGS)
+        }
+        Event::Scheduling(ref thread) => {
+            let Scheduling { pid, tid, policy, priority, ref cgroup, autogroup } = **thread;
+            let (group, nice) = autogroup.unzip();
+            fields.extend([pid.into(), tid.into(), policy.index() as u64, priority.into()]);
+            fields.extend([optional(group), nice.unwrap_or(0).cast_unsigned().into()]);
+            put_text(fields, cgroup);
+            Some(tag::SCHEDULING)
         }
         Event::Title(id, ref title) => {
             fields.push(id.0.into());
@@ -276,6 +293,20 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
             let (id, [is_full]) = (DeviceId(it.number()?), it.flags()?);
             Event::Stacking(id, Arc::new(Stacking { kind: it.text()?.ok_or(Malformed)?, is_full }))
         }
+        tag::SETTINGS => {
+            let (path, count) = (it.text()?.ok_or(Malformed)?, it.optional::<u32>()?);
+            let mut file = |_| it.text()?.zip(it.text()?).ok_or(Malformed);
+            let files = count.map(|count| (0..count).map(&mut file).collect()).transpose()?;
+            Event::Settings(Arc::new(CgroupSettings { path, files }))
+        }
+        tag::SCHEDULING => Event::Scheduling(Arc::new(Scheduling {
+            pid: it.number()?,
+            tid: it.number()?,
+            policy: listed(Policy::ALL, it.number()?)?,
+            priority: it.number()?,
+            autogroup: it.optional()?.zip(Some(it.number::<u32>()?.cast_signed())),
+            cgroup: it.text()?,
+        })),
         // The first recorders kept free text.
         tag::TITLE => {
             Event::Title(it.thread()?, it.text()?.and_then(|text| role_in(&text)).map(Name::from))

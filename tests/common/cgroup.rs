@@ -1,10 +1,11 @@
 //! Cgroups of a test's own, with the same path in the v2 hierarchy and in v1's blkio and cpu.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::{in_guest, wait_until};
+use super::{Process, command, in_guest, wait_until};
 
 pub struct Cgroup {
     /// From the root of the hierarchy.
@@ -127,6 +128,26 @@ impl Cgroup {
         let texts = self.folders.iter().flat_map(|folder| fs::read_to_string(folder.join(file)));
         let text = String::from_iter(texts);
         text.split([' ', '=', '\n']).skip_while(|it| *it != word).nth(1)?.parse().ok()
+    }
+
+    /// Each limit and weight, in it and below it, with its file.
+    pub fn settings(&self) -> BTreeSet<String> {
+        let names = "io.max|blkio.throttle.*(bps|iops)_device|cpu.(weight|shares|max|idle|cfs_quota_us)|memory.(low|high|max)|cgroup.(freeze|subtree_control)";
+        let mut find = command("find");
+        find.args(&self.folders).args(["-regextype", "egrep", "-regex", &format!(".*/({names})")]);
+        let files = Process::spawn(&mut find).succeed().stdout;
+        files.lines().map(|file| format!("{file}: {}", fs::read_to_string(file).unwrap())).collect()
+    }
+
+    /// Runs a remedy's lines. Outside a guest, each must be for this cgroup or one below it.
+    pub fn run_lines(&self, lines: &[impl AsRef<str>]) -> Result<(), String> {
+        lines.iter().map(AsRef::as_ref).try_for_each(|line| {
+            if !in_guest() && !line.contains(&format!("{}/", self.path)) {
+                return Err(format!("`{line}` reaches outside {}", self.path));
+            }
+            let ended = Process::spawn(command("bash -c").arg(line)).wait();
+            if ended.status.success() { Ok(()) } else { Err(format!("`{line}`: {}", ended.stderr)) }
+        })
     }
 
     /// The commands that move a shell into it.

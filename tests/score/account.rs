@@ -43,6 +43,8 @@ pub struct Account {
     pub rounds: Vec<Round>,
     /// When the disk failed a request.
     pub failures: Vec<f64>,
+    /// Tried once the run was over.
+    pub cure: Option<Cure>,
 }
 
 /// What a run should have seen.
@@ -89,5 +91,49 @@ impl Account {
             }),
         };
         Ok(Outcome { truth: Truth { root, ..self.staged.clone() }, contrast })
+    }
+}
+
+/// A remedy, as it was tried.
+#[derive(Serialize, Deserialize)]
+pub struct Cure {
+    pub commands: Vec<String>,
+    /// When the program was healthy, in trouble, and in trouble with the remedy.
+    pub spans: [Span; 3],
+    /// What went wrong with a command, or with its undoing.
+    pub fault: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+pub enum Effect {
+    /// The clients won back at least half of the rounds that they had lost.
+    Cured,
+    Weak,
+    Worse,
+    /// A line failed, or a setting was not put back.
+    Faulty,
+    /// The trouble did not bite again, and the remedy did no harm.
+    Untried,
+}
+
+impl Cure {
+    /// With the figures in words.
+    pub fn effect(&self, rounds: &[Round]) -> (Effect, String) {
+        let rate = |span: &Span| {
+            let done: f64 = rounds.iter().filter(|it| !it.failed).map(|it| it.share_in(span)).sum();
+            done / (span.end - span.start)
+        };
+        let [healthy, sick, treated] = self.spans.each_ref().map(rate);
+        let effect = match &self.fault {
+            Some(fault) => return (Effect::Faulty, fault.clone()),
+            None if treated < sick * (1.0 - TOLERANCE) => Effect::Worse,
+            None if sick * BITE > healthy => Effect::Untried,
+            None if treated - sick >= (healthy - sick) / 2.0 => Effect::Cured,
+            None => Effect::Weak,
+        };
+        (
+            effect,
+            format!("{healthy:.1} rounds a second fell to {sick:.1}, and came to {treated:.1}"),
+        )
     }
 }

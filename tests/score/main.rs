@@ -9,6 +9,7 @@ mod common;
 mod grade;
 
 mod account;
+mod cure;
 mod evidence;
 mod noise;
 mod plan;
@@ -26,6 +27,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use clap::{Parser, ValueEnum};
 
+use account::Effect;
 use common::{IOWATCH, Process, Scratch, command};
 use grade::Grade;
 use plan::Plan;
@@ -208,6 +210,9 @@ fn main() -> ExitCode {
             Ok(grades) => {
                 table::print_trial(plan, &grades);
                 table.add(plan, &grades);
+                let effect = table.add_cure(plan, &options.folder(plan));
+                failed +=
+                    usize::from(options.fixed && effect.is_some_and(|it| it != Effect::Cured));
                 let (outcome, grade) = grades.last().unwrap();
                 let is_as_planned = outcome.truth.root.is_none() == plan.trouble.kinds.is_empty();
                 failed += usize::from(options.fixed && !(is_as_planned && *grade == Grade::Right));

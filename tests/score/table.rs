@@ -7,7 +7,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::account::{Account, Outcome};
+use crate::account::{Account, Effect, Outcome};
 use crate::common::*;
 use crate::grade::{Grade, Score};
 use crate::plan::Plan;
@@ -19,9 +19,12 @@ const MODES: [&str; 4] = ["no options", "a filter", "--why", "--why, a filter"];
 /// In the order of [`MODES`]. The error says why the trial cannot be graded.
 pub type Graded = Result<Vec<(Outcome, Grade)>, String>;
 
+fn account(folder: &Path) -> Account {
+    serde_json::from_slice(&fs::read(folder.join(ACCOUNT)).unwrap()).unwrap()
+}
+
 pub fn grade(folder: &Path) -> Graded {
-    let account = fs::read(folder.join(ACCOUNT)).unwrap();
-    let account: Account = serde_json::from_slice(&account).unwrap();
+    let account = account(folder);
     let filters = [String::new(), format!("--cgroup {}", account.staged.victims[0])];
     let reports = RECORDINGS.map(|(recording, _)| {
         filters.each_ref().map(|filter| {
@@ -70,6 +73,8 @@ pub struct Table {
     troubles: BTreeMap<&'static str, Row>,
     programs: BTreeMap<&'static str, Row>,
     all: Row,
+    /// By trouble.
+    cures: BTreeMap<&'static str, BTreeMap<Effect, usize>>,
 }
 
 impl Table {
@@ -81,6 +86,20 @@ impl Table {
             self.programs.entry(plan.program.name).or_default()[mode].add(grade);
             self.all[mode].add(grade);
         }
+    }
+
+    /// Prints what the trial's commands did, if it had any.
+    pub fn add_cure(&mut self, plan: &Plan, folder: &Path) -> Option<Effect> {
+        let Account { cure, rounds, .. } = account(folder);
+        let (effect, figures) = cure.as_ref()?.effect(&rounds);
+        println!("        {:16} {figures}", format!("{effect:?}").to_lowercase());
+        for command in cure?.commands.iter().filter(|_| effect != Effect::Cured) {
+            println!("{:25}{command}", "");
+        }
+        for row in [plan.trouble.name, "(all)"] {
+            *self.cures.entry(row).or_default().entry(effect).or_default() += 1;
+        }
+        Some(effect)
     }
 
     pub fn print(&self) {
@@ -97,5 +116,11 @@ impl Table {
         }
         print_row("all", &self.all);
         print_row("percent", &self.all.map(Score::percent));
+        println!("\nremedies");
+        for (trouble, effects) in self.cures.iter().rev() {
+            let counts =
+                effects.iter().map(|(effect, count)| format!("{count} {effect:?}").to_lowercase());
+            println!("{trouble:12}{}", Vec::from_iter(counts).join(", "));
+        }
     }
 }

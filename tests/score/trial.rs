@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::account::{Account, Round, Span, now};
 use crate::common::*;
+use crate::cure;
 use crate::grade::{Root, Truth};
 use crate::plan::{Onset, Plan};
 use crate::rig::Rig;
@@ -58,7 +59,9 @@ fn measure_health(plan: &Plan, rig: &Rig) -> Dose {
     let count = (after.0 - before.0).div_duration_f64(round);
     let requests: u64 = (after.1 - before.1).ops().iter().map(|(_, op)| op.count).sum();
     let cpu = Duration::from_micros(after.2.unwrap() - before.2.unwrap()).div_f64(count);
-    Dose { strength: plan.strength, round, cpu, requests: (requests as f64 / count).max(1.0) }
+    let memory = read_number(&format!("/sys/fs/cgroup{}/memory.current", rig.service.path));
+    let requests = (requests as f64 / count).max(1.0);
+    Dose { strength: plan.strength, round, cpu, requests, memory }
 }
 
 /// Keeps up the trouble while `lasts` says so, and notes the culprit's processes in `root`.
@@ -165,6 +168,8 @@ pub fn stage(plan: &Plan, built: &Path, folder: &Path) -> Account {
     }
     troubled.retain(|_| !plan.trouble.kinds.is_empty());
 
+    let cure = cure::attempt(plan, rig, dose, beat, &folder.join(RECORDINGS[1].0));
+
     // The round that is under way may have waited for all of the run.
     std::fs::write(rig.folder.file("stop"), "").unwrap();
     rig.disk.faults().clear();
@@ -174,5 +179,5 @@ pub fn stage(plan: &Plan, built: &Path, folder: &Path) -> Account {
     let staged = Truth { scope: rig.scope.path.clone(), victims, root: Some(root) };
     let failed = rig.disk.faults().take_served().into_iter().filter(|request| request.failed);
     let failures = failed.map(|request| now() - request.arrived.elapsed().as_secs_f64()).collect();
-    Account { staged, usual, troubled, rounds: rounds(rig), failures }
+    Account { staged, usual, troubled, rounds: rounds(rig), failures, cure }
 }

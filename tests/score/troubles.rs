@@ -47,6 +47,8 @@ pub struct Dose {
     pub round: Duration,
     pub cpu: Duration,
     pub requests: f64,
+    /// The bytes that the service has, where the controller tells.
+    pub memory: Option<u64>,
 }
 
 impl Dose {
@@ -94,8 +96,7 @@ fn offender<'a>(rig: &'a Rig, script: &str) -> Undo<'a> {
 }
 
 fn squeeze<'a>(rig: &'a Rig, dose: &Dose) -> Undo<'a> {
-    let used = read_number(&format!("/sys/fs/cgroup{}/memory.current", rig.service.path));
-    let high = used.expect("the memory controller") as f64 / dose.strength.sqrt();
+    let high = dose.memory.expect("the memory controller") as f64 / dose.strength.sqrt();
     rig.service.set("memory.high", &(high as u64).to_string());
     undo(|| rig.service.set("memory.high", "max"))
 }

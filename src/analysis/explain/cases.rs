@@ -1,17 +1,19 @@
 //! Adds up the recent waits by root and by victim.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::clock::{Clock, During};
+use super::demand;
 use super::disks::DiskCause;
 use super::parts::{Part, Sorted, clock};
-use super::rules::{CLOSING, NOTABLE, SLIGHT, exceeds, is_most, share};
+use super::rules::{CLOSING, FEW, LARGE_REQUEST, NOTABLE, SLIGHT, exceeds, is_most, share};
 use super::tally::Tally;
 use super::usual::UsualReplies;
 use super::waits::{Party, Path, Service, Source, Waits};
 use crate::analysis::measure::Measure;
 use crate::analysis::measure::windows::{Sum, Timings, WINDOW, Windows};
-use crate::model::{FindingKind as Kind, Nanos, SECOND, Stall, ThreadId};
+use crate::model::{CallKind, FindingKind as Kind, Nanos, Op, SECOND, Stall, ThreadId};
 
 /// The time for which one root held up one service.
 #[derive(Clone, Default)]
@@ -34,6 +36,8 @@ pub struct Case {
     /// Those that the service sent meanwhile, and what one usually takes.
     pub replies: Timings,
     pub usual_reply: Option<Nanos>,
+    /// Under a shortage of memory, the bytes that it read meanwhile.
+    pub reread: u64,
 }
 
 fn keep_larger<T: Clone>(kept: &mut Option<(Nanos, T)>, other: Option<(Nanos, T)>) {
@@ -46,7 +50,7 @@ impl Case {
         self.held = (self.held + later.held).min(self.during.1 - self.during.0);
         (self.lost, self.count) = (self.lost + later.lost, self.count + later.count);
         (self.longest, self.lasts) = (self.longest.max(later.longest), later.lasts);
-        self.taken += later.taken;
+        (self.taken, self.reread) = (self.taken + later.taken, self.reread + later.reread);
         self.threads.absorb(&later.threads);
         self.processes.absorb(&later.processes);
         self.paths.absorb(&later.paths);
@@ -87,7 +91,8 @@ pub fn judge(
             let case = add_up(service, &root, &stretch, range, measure);
             let rival = || case.paths.by(|path| Some(path.culprit.as_ref()?.service)).top();
             let party = if root.kind == Kind::Cpu { rival().unwrap_or(0) } else { root.party };
-            cases.push((Source { party, ..root.clone() }, true, case));
+            let is_trouble = !is_limited_bulk_work(&case, &root, &stretch, measure);
+            cases.push((Source { party, ..root.clone() }, is_trouble, case));
         }
     }
     for ((service, root), parts) in sorted.routine.into_iter().filter(|_| with_routine) {
@@ -95,6 +100,37 @@ pub fn judge(
         cases.push((root, false, case));
     }
     cases
+}
+
+fn programs(parts: &[Part]) -> BTreeSet<u32> {
+    parts.iter().filter_map(|part| Some(part.wait.waiter.as_ref()?.0)).collect()
+}
+
+/// Whether a limit does what it was set for: it holds work that serves nobody, and that would take
+/// all of the disk or the CPU. Such work never pauses, or moves large blocks, or many at once.
+fn is_limited_bulk_work(case: &Case, root: &Source, parts: &[Part], measure: &Measure) -> bool {
+    let limited =
+        root.note.cgroup.as_deref().filter(|_| matches!(root.kind, Kind::IoLimit | Kind::CpuLimit));
+    let own = case.processes.top().and_then(|process| process.cgroup);
+    let is_within = limited
+        .zip(own)
+        .is_some_and(|(limited, own)| std::path::Path::new(&*own).starts_with(limited));
+    let serves = measure.reply_windows.contains_key(&case.service.id);
+    if !is_within
+        || serves
+        || !case.mostly(|path| path.is_direct)
+        || !is_most(case.held, case.during.1 - case.during.0)
+    {
+        return false;
+    }
+    if root.kind == Kind::CpuLimit {
+        return case.mostly(|path| path.is_greedy);
+    }
+    let moved = demand::of_programs(&programs(parts), |op| op != Op::Flush, case.during, measure);
+    let is_large = moved.count > 0 && moved.bytes >= moved.count * LARGE_REQUEST;
+    let is_deep = case.lost >= FEW * case.held
+        || case.mostly(|path| path.call.is_some_and(CallKind::is_async));
+    is_large || is_deep && !case.mostly(|path| path.call.is_some_and(CallKind::is_sync))
 }
 
 /// Leaves out the short waits that are far apart, and divides the rest where they pause.
@@ -169,6 +205,10 @@ fn add_up(
         keep_larger(&mut case.example, wait.example.clone().map(|it| (wait.longest, it)));
     }
     case.disk = disks.into_iter().max_by_key(|(ns, _)| *ns);
+    if root.kind == Kind::Memory {
+        case.reread =
+            demand::of_programs(&programs(parts), |op| op == Op::Read, during, measure).bytes;
+    }
     // A stop takes idle threads too, and they have lost nothing.
     case.lost = if root.kind == Kind::Stopped { case.held } else { case.lost };
     case

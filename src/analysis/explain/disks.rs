@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::clock::During;
+use super::demand::Rival;
 use super::load::{Baseline, Neighbour, Role, View};
 use super::rules::{
     self, CACHE_HIT, CONTRAST, FEW, NOTABLE, SLIGHT, Sample, exceeds, is_most, share,
@@ -35,6 +36,8 @@ pub struct DiskCause {
     pub detail: Option<Detail>,
     pub requests: Option<AwaitedRequests>,
     pub neighbour: Option<Neighbour>,
+    /// With a neighbour: who would have to be limited.
+    pub rivals: Vec<Rival>,
     /// The requests a second, where the device completed them at a flat rate.
     pub rate: Option<f64>,
     /// For a slow member, its array; for a full pool, the device that waited.
@@ -56,6 +59,7 @@ impl DiskCause {
             detail,
             requests,
             neighbour,
+            rivals: Vec::new(),
             rate,
             above,
             is_silent,
@@ -214,8 +218,10 @@ impl<'a> Past<'a> {
             if is_new && !was_slowed(&[Role::Foreign]) || by_load.is_some() && !gets_less_done {
                 let share =
                     by_load.map_or(0.0, |it| it.share).max(1.0 - covered * (1.0 - late.excess()));
+                // A neighbour has held up nothing before its first request.
+                let came = view.during(range.clone(), Role::Foreign).0;
                 return Some(Spell {
-                    during,
+                    during: (during.0.max(came), during.1),
                     share,
                     cause: DiskCause { neighbour, ..cause(Kind::Neighbour) },
                 });
@@ -325,6 +331,17 @@ fn takes_turns(order: &Order) -> Option<bool> {
     }
 }
 
+/// Whether requests end right after the others', where by chance they would end anywhere between two
+/// of those. `drift` is by how much the two kinds differ in length. One late completion upsets the
+/// steadiness of the spacing, but not this mean.
+fn follows_at_once(own: &Order, others: &Usage, drift: Nanos) -> bool {
+    let (after, between) = (own.taken / own.count.max(1), others.taken / others.count.max(1));
+    own.count >= FEW
+        && [own, &others.order].iter().all(|it| !rules::is_notable(it.overtaken, it.count))
+        && share(after, between) < NOTABLE / CONTRAST
+        && exceeds(drift as f64, after as f64)
+}
+
 /// The share of their latency that the waiter's requests would have needed without the others'.
 fn needed(view: &View, range: Range<usize>) -> Option<f64> {
     let (own, ever) =
@@ -340,8 +357,9 @@ fn needed(view: &View, range: Range<usize>) -> Option<f64> {
     let all: Usage = [ever, foreign].iter().sum();
     // Requests of one length can keep in step by themselves. Those of two lengths cannot.
     let [one, other] = [ever, foreign].map(|usage| usage.latency / usage.count.max(1));
-    let keeps_step =
-        is_evenly_spaced(&ever.order) && rules::is_notable(one.abs_diff(other), one.max(other));
+    let keeps_step = is_evenly_spaced(&ever.order)
+        && rules::is_notable(one.abs_diff(other), one.max(other))
+        || follows_at_once(&ever.order, &foreign, one.abs_diff(other));
     let order = [takes_turns(&ever.order), takes_turns(&all.order), keeps_step.then_some(true)];
     match ever.unloaded_count {
         FEW.. if sample.excess() < NOTABLE => Some(1.0),

@@ -3,9 +3,10 @@
 use super::cases::Case;
 use super::disks::DiskCause;
 use super::incidents::Story;
+use super::remedies::{Facts, Remedy};
 use super::rules::{exceeds, is_notable, share, slowest_healthy};
 use super::waits::{Party, Path};
-use super::{remedies, wording};
+use super::wording;
 use crate::analysis::measure::Measure;
 use crate::model::{
     Blamed, Detail, Finding, FindingKind as Kind, Note, Op, Root, Severity, Victim, VictimReplies,
@@ -38,6 +39,7 @@ pub fn finding(story: &Story, measure: &Measure) -> Finding {
             (Kind::RemoteFs, _) => Some(Detail::Slower),
             (Kind::Application, Root::Running) => Some(Detail::Computing),
             (Kind::Application, _) => Some(Detail::Waiting),
+            (Kind::Memory, _) if case.mostly(Path::is_compaction) => Some(Detail::Compaction),
             (Kind::Errors, _) => story.full_pool(measure).map(|_| Detail::Full),
             _ => disk.and_then(|disk| disk.detail),
         },
@@ -71,10 +73,13 @@ pub fn finding(story: &Story, measure: &Measure) -> Finding {
     } else {
         Severity::Bottleneck
     });
+    let culprit = &finding.culprit.clone().unwrap_or_default();
+    let facts = Facts { finding: &finding, culprit, story, case, path, disk, measure };
+    let realtime = (kind == Kind::Cpu && facts.has_realtime_rival()).then_some(Detail::Realtime);
+    let Remedy { text: remedy, commands, undo } = facts.remedy();
+    let finding = Finding { detail: finding.detail.or(realtime), ..finding };
     let (text, evidence, certain) = wording::say(story, path, disk, &finding, measure);
-    let (remedy, commands) =
-        (Some(remedies::remedy(&finding, path, disk, &measure.run)), remedies::commands(&finding));
-    Finding { text, evidence, certain, remedy, commands, ..finding }
+    Finding { text, evidence, certain, remedy: Some(remedy), commands, undo, ..finding }
 }
 
 fn kind(story: &Story, disk: Option<&DiskCause>) -> Kind {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::clock::{Clock, During, overlap};
+use super::demand;
 use super::disks::{self, DiskCause, Doubt, Spell};
 use super::load::{Role, View, Waiter};
 use super::rules::{self, Sample, exceeds, is_most, share};
@@ -167,10 +168,13 @@ impl Stack<'_> {
             && !self.is_a(layer.device, &["raid1", "mirror"])
     }
 
-    /// Adds what the layers' types and states say of a device's trouble.
+    /// Adds what the layers' types and states say of a device's trouble, or who its neighbours are.
     fn describe(&self, cause: &mut DiskCause, during: During, troubled: &[(DeviceId, During)]) {
         let (device, devices) = (cause.device, &self.measure.devices);
         let Some(view) = self.views.iter().find(|view| view.device == device) else { return };
+        if cause.kind == Kind::Neighbour {
+            cause.rivals = demand::rivals(view, during, self.measure);
+        }
         if cause.kind != Kind::Device {
             return;
         }

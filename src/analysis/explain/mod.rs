@@ -5,6 +5,7 @@ mod cases;
 mod chains;
 mod clock;
 mod culprits;
+mod demand;
 pub mod diff;
 mod disks;
 mod findings;

@@ -75,7 +75,13 @@ fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<E
         awaits_flusher: caller < at || flushed.is_some(),
         subject: measure.files.path(facts.subject.get(FileId)),
         device: flushed.map(|(device, _)| device).or(device_of(&step.stretch, measure)),
-        note: Note { function: note.function.clone().filter(|_| kind == Kind::Unknown), ..note },
+        note: Note {
+            function: note
+                .function
+                .clone()
+                .filter(|_| matches!(kind, Kind::Unknown | Kind::Memory)),
+            ..note
+        },
         is_direct: waiter.service == victim.service || waiter.thread.kernel,
         is_follower: waiter.service == victim.service && waiter.id != victim.id,
         may_be_harmless: steps[..at].iter().any(|step| is_supervising(step, waiter, measure)),
@@ -128,8 +134,9 @@ fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<E
                 path.culprit = Some(process(waiter));
             }
         }
-        // Reclaim and swapping have one root.
-        Kind::Swap => source.kind = Kind::Memory,
+        Kind::CpuLimit => path.is_greedy = is_greedy(waiter, measure),
+        // Reclaim, compaction and swapping have one root.
+        Kind::Memory | Kind::Swap => (source.kind, source.note.function) = (Kind::Memory, None),
         Kind::Unknown => path.is_doubtful = true,
         _ => {}
     }
@@ -180,6 +187,11 @@ fn works_with(one: &Account, other: &Account, measure: &Measure) -> bool {
     was_woken(one, other) || was_woken(other, one)
 }
 
+fn is_greedy(state: &Account, measure: &Measure) -> bool {
+    state.course.ran.is_none_or(|ran| ran >= COMPUTING)
+        && !measure.threads.processes.server(state.process).has_replied
+}
+
 /// Returns the share of the wait in which the culprit had the CPU.
 fn blame_rival(step: &Step, waiter: &Account, path: &mut Path, measure: &Measure) -> f64 {
     let Stretch { from, to, ns, facts, .. } = step.stretch;
@@ -196,8 +208,7 @@ fn blame_rival(step: &Step, waiter: &Account, path: &mut Path, measure: &Measure
     path.is_doubtful = !is_most(all, ns);
     path.culprit = top.map(process);
     // Whoever takes all the CPU that there is must share it. A filter may still ask about that one.
-    let is_greedy = waiter.course.ran.is_none_or(|ran| ran >= COMPUTING)
-        && !measure.threads.processes.server(waiter.process).has_replied;
+    let is_greedy = is_greedy(waiter, measure);
     // What watching costs is told, but it is not the trouble that is being looked for.
     let is_observer =
         |top: &Account| rivals.iter().any(|(it, _)| it.thread.own && it.program == top.program);

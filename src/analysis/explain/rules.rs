@@ -27,6 +27,8 @@ pub const LEAST_HARM: Nanos = 50 * MILLISECOND;
 pub const CLOSING: Nanos = 5 * SECOND;
 /// A thread that has run for this long without a sleep takes all the CPU that it can get.
 pub const COMPUTING: Nanos = 200 * MILLISECOND;
+/// Requests of this size move data in bulk, and their bytes cost more than their number.
+pub const LARGE_REQUEST: u64 = 64 << 10;
 /// A read that is quicker than this may have come from a cache, since no platter is so quick.
 pub const CACHE_HIT: Nanos = 2 * MILLISECOND;
 

@@ -7,8 +7,8 @@ use super::clock::During;
 use crate::analysis::measure::thread::Account;
 use crate::analysis::measure::windows::{Timings, WINDOW, Windows};
 use crate::model::{
-    Between, CallKind, DeviceId, FindingKind, LockOnTheWay, Name, Nanos, Note, Op, Root, SECOND,
-    Stall, Thread,
+    Between, COMPACTION, CallKind, DeviceId, FindingKind, LockOnTheWay, Name, Nanos, Note, Op,
+    Root, SECOND, Stall, Thread,
 };
 
 /// Past so many waits in a series, they are summed. Past so many series, those that are over go.
@@ -86,9 +86,15 @@ pub struct Path {
     pub is_doubtful: bool,
     /// A remote filesystem answered nobody meanwhile.
     pub is_unanswered: bool,
+    /// The thread that waited takes all the CPU that it can get, and serves nobody.
+    pub is_greedy: bool,
 }
 
 impl Path {
+    pub fn is_compaction(&self) -> bool {
+        self.note.function.as_deref() == Some(COMPACTION)
+    }
+
     pub fn new(kind: FindingKind, end: Root) -> Self {
         let (through, lock, call, file, subject, device, note, culprit, failure) =
             Default::default();
@@ -112,6 +118,7 @@ impl Path {
             may_be_harmless: false,
             is_doubtful: false,
             is_unanswered: false,
+            is_greedy: false,
         }
     }
 }

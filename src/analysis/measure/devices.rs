@@ -175,6 +175,21 @@ impl Devices {
         }
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &DeviceState> {
+        self.states.values()
+    }
+
+    /// The devices that are stacked on a whole device, the lowest first.
+    pub fn layers_over(&self, id: DeviceId) -> Vec<&DeviceState> {
+        let stacked = self.all().filter(|state| !state.device.below.is_empty());
+        let stacks = stacked.map(|state| (self.stack(state.device.id), state));
+        let mut over = Vec::from_iter(
+            stacks.filter(|(stack, _)| stack[1..].iter().any(|&it| self.whole(it) == id)),
+        );
+        over.sort_by_key(|(stack, state)| (stack.len(), state.device.id));
+        over.into_iter().map(|(_, state)| state).collect()
+    }
+
     /// The whole disks at the bottom of a device's stack.
     pub fn bottom(&self, id: DeviceId) -> Vec<DeviceId> {
         let mut all = self.descend(id, |device| device.disk.iter().chain(&device.below));

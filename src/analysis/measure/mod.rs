@@ -3,6 +3,7 @@
 pub mod book;
 mod calls;
 pub mod cgroups;
+pub mod controls;
 pub mod course;
 pub mod devices;
 mod episodes;
@@ -65,6 +66,7 @@ pub struct Measure {
     pub threads: threads::Threads,
     pub files: files::Files,
     pub history: served::History,
+    pub controls: controls::Controls,
     /// By their ids modulo [`NOTES`].
     notes: FxHashMap<u32, (NoteId, Arc<Note>)>,
     /// For the caller to take.
@@ -103,6 +105,7 @@ impl Measure {
             threads: threads::Threads::new(&run),
             files: files::Files::default(),
             history: served::History::new(run.features.calls),
+            controls: controls::Controls::default(),
             notes: FxHashMap::default(),
             failures: Vec::new(),
             late_replies: Vec::new(),
@@ -195,6 +198,8 @@ impl Measure {
             Event::Shared { slot, shares } => self.shared(*slot, shares),
             Event::Note(id, note) => _ = self.notes.insert(id.0 % NOTES, (*id, note.clone())),
             Event::Title(id, title) => self.threads.set_title(*id, title),
+            Event::Settings(settings) => self.controls.set_cgroup(now, settings),
+            Event::Scheduling(thread) => self.controls.set_thread(now, thread),
             Event::Held(id, hold) => {
                 self.threads.hold(now, *id, *hold);
                 self.retarget(*id);
@@ -248,6 +253,12 @@ impl Measure {
     /// The time so far for which events are missing.
     pub fn gap_so_far(&self) -> Nanos {
         self.system.gap_so_far()
+    }
+
+    pub fn service_name(&self, cgroup: &str) -> Option<crate::model::Name> {
+        cgroups::service(cgroup)
+            .and_then(|it| cgroups::container(it).or(cgroups::unit(it)))
+            .map(Into::into)
     }
 
     pub fn note(&self, id: Option<NoteId>) -> Option<&Note> {

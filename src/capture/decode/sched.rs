@@ -15,7 +15,6 @@ use crate::capture::wire::{
     hold_kind, hold_record, limit, sleep_kind, switch_flag, switch_record, task_record, task_state,
     wait_facts, wait_mark,
 };
-use crate::host::limits::Limit;
 use crate::model::{Awaits, Cause, CpuState, Event, Features, Hold, Nanos, Reason, WakeKind};
 
 /// The id of every CPU's idle task.
@@ -171,12 +170,8 @@ impl Sched {
 
     #[inline(never)]
     pub fn hold(&mut self, record: &hold_record, it: &mut Sleepers, out: &mut Out) {
-        let kind = match hold_kind(record.hold.into()) {
-            hold_kind::HOLD_RECLAIM => Some((Cause::Memory, Limit::Memory)),
-            hold_kind::HOLD_QUOTA => Some((Cause::CpuLimit, Limit::Quota)),
-            _ => None,
-        };
-        let hold = kind.map(|kind| self.waits.hold(kind, record.cgroup, it.names, it.host, out));
+        let hold =
+            self.waits.hold(hold_kind(record.hold.into()), record.cgroup, it.names, it.host, out);
         let Some(known) = it.names.threads.get_mut(record.tid) else { return };
         match hold {
             Some(Hold { cause: Cause::CpuLimit, .. }) if known.in_call.reclaiming => return,

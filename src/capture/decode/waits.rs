@@ -9,9 +9,11 @@ use super::out::Out;
 use super::reclaims::Reclaims;
 use super::stacks::Reading;
 use crate::capture::syscalls::call_of_wait;
-use crate::capture::wire::{self, limit, plain_mark, sleep_kind, wait_facts, wait_mark};
+use crate::capture::wire::{self, hold_kind, limit, plain_mark, sleep_kind, wait_facts, wait_mark};
 use crate::host::limits::Limit;
-use crate::model::{Awaits, CallKind, Cause, Evidence, Frame, Hold, Reason, Site};
+use crate::model::{
+    Awaits, COMPACTION, CallKind, Cause, Evidence, Frame, Hold, Name, Reason, Site,
+};
 
 #[derive(Default)]
 pub struct Waits {
@@ -180,6 +182,7 @@ impl Waits {
                 let binding =
                     full.filter(|_| self.reclaims.limit_binds(facts.party, out.now, host));
                 clues.limit = binding.map(|it| (Limit::Memory, it, None));
+                clues.function = name.map(Name::from);
             }
             Cause::RemoteFs => {
                 (clues.mounted, clues.filesystem) = (marked(wait_mark::MARK_REMOTE), name)
@@ -208,26 +211,26 @@ impl Waits {
     /// A hold by the limit of the cgroup with this id, or by none if that is 0.
     pub fn hold(
         &mut self,
-        (cause, kind): (Cause, Limit),
+        kind: hold_kind,
         cgroup: u32,
         names: &mut Names,
         host: &mut dyn Host,
         out: &mut Out,
-    ) -> Hold {
-        if kind == Limit::Memory && cgroup != 0 {
+    ) -> Option<Hold> {
+        let (cause, bound) = match kind {
+            hold_kind::HOLD_RECLAIM | hold_kind::HOLD_COMPACTION => (Cause::Memory, Limit::Memory),
+            hold_kind::HOLD_QUOTA => (Cause::CpuLimit, Limit::Quota),
+            _ => return None,
+        };
+        if bound == Limit::Memory && cgroup != 0 {
             self.reclaims.limit_was_hit(cgroup, out.now);
         }
-        let bound = (cgroup != 0).then(|| (kind, names.stand_ins.path(cgroup), None));
-        Hold {
-            cause,
-            note: self.notes.find(
-                Clues { limit: bound, ..Clues::default() },
-                None,
-                names,
-                host,
-                out,
-            ),
-        }
+        let clues = Clues {
+            limit: (cgroup != 0).then(|| (bound, names.stand_ins.path(cgroup), None)),
+            function: (kind == hold_kind::HOLD_COMPACTION).then(|| COMPACTION.into()),
+            ..Clues::default()
+        };
+        Some(Hold { cause, note: self.notes.find(clues, None, names, host, out) })
     }
 }
 

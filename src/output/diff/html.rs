@@ -33,8 +33,11 @@ pub fn write(out: &mut dyn Write, diff: &Diff, courses: &[Course; 2]) -> io::Res
 fn findings(diff: &Diff) -> String {
     let more = |finding: &Finding| {
         let remedy = finding.remedy.iter().filter(|_| diff.verdict != Trend::Faster);
-        let commands = finding.commands.iter().map(|it| format!("<pre>{}</pre>", escape(it)));
-        let commands = String::from_iter(commands);
+        let shell = |before: &str, lines: &[String]| match lines {
+            [] => String::new(),
+            _ => format!("{before}<pre>{}</pre>", escape(&lines.join("\n"))),
+        };
+        let commands = shell("", &finding.commands) + &shell("<p>To undo that:</p>", &finding.undo);
         let remedy =
             remedy.map(|it| format!("<p><strong>Remedy:</strong> {}</p>{commands}", escape(it)));
         paragraph("", &finding.evidence) + &String::from_iter(remedy)

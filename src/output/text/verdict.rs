@@ -72,6 +72,9 @@ pub fn evidence(page: &mut Page, finding: &Finding, with_remedy: bool) {
     if with_remedy {
         finding.remedy.iter().for_each(|text| page.prose(Line::spaces(INDENT), Tone::Plain, text));
         finding.commands.iter().for_each(|command| page.command(INDENT, command));
+        // As comments, so that the whole can be pasted.
+        let undo = finding.undo.iter().map(|command| Tone::Faint.of(format!("# undo: {command}")));
+        undo.for_each(|line| page.line(Line::spaces(INDENT) + line));
     }
 }
 

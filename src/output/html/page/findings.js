@@ -46,9 +46,11 @@ const sentence = ({ certain, kind, text }) =>
     : `${kind === "unknown" ? "Undetermined" : "Not certain"}: ${text}`;
 
 /** @param {Finding} finding */
-const remedyOf = ({ remedy, commands }) => [
+const remedyOf = ({ remedy, commands, undo }) => [
   remedy && el("p", {}, el("b", {}, "Remedy: "), remedy),
-  ...commands.map((command) => el("pre", {}, command)),
+  commands.length > 0 && el("pre", {}, commands.join("\n")),
+  undo.length > 0 && el("p", {}, "To undo that:"),
+  undo.length > 0 && el("pre", {}, undo.join("\n")),
 ];
 
 /** @param {Finding} finding @param {number} index */

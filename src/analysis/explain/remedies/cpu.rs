@@ -1,0 +1,191 @@
+//! The remedy for a rival on a CPU. A policy or a nice value acts only among the threads of one
+//! group, and a weight only among sibling groups, so the remedy goes where the two part.
+
+use super::cgroups::{Cgroup, Runtime, Setting};
+use super::{Facts, Remedy};
+use crate::analysis::measure::cgroups;
+use crate::model::{Policy, SECOND, Scheduling};
+
+/// How many times the culprit's weight the victim's is made; and that of a group which holds others
+/// too.
+const ODDS: u64 = 100;
+const ODDS_OF_OTHERS: u64 = 10;
+/// The processes or threads that get a command each.
+const MOST_LINES: usize = 8;
+
+impl<'a> Facts<'a> {
+    /// Those of the culprit's processes that are known to have competed.
+    fn rivals(&self) -> Vec<&'a Scheduling> {
+        let is_culprit = |comm| self.culprit.comm.as_ref() == Some(comm);
+        let culprits = self.case.paths.by(|path| path.culprit.clone());
+        let culprits = culprits.ranked();
+        let pids = culprits
+            .iter()
+            .filter(|(it, _)| is_culprit(&it.who.comm))
+            .filter_map(|(it, _)| it.who.pid);
+        pids.flat_map(|pid| self.threads_of(pid)).collect()
+    }
+
+    fn threads_of(&self, pid: u32) -> impl Iterator<Item = &'a Scheduling> + use<'a> {
+        self.measure.controls.threads(pid, self.case.during.0.saturating_sub(SECOND))
+    }
+
+    pub fn has_realtime_rival(&self) -> bool {
+        self.rivals().iter().any(|thread| thread.policy.is_realtime())
+    }
+
+    pub(super) fn for_cpu(&self) -> Remedy {
+        let Some(who) = self.culprit.comm.as_deref() else {
+            return Remedy::advice(
+                "Run fewer threads, or let it use more CPUs (taskset, cpuset.cpus).",
+            );
+        };
+        let apart = Remedy::advice(format!(
+            "If that is too slow, keep it and {who} on different CPUs (taskset, cpuset.cpus)."
+        ));
+        if self.finding.steady {
+            return apart;
+        }
+        let (rivals, victim) = (self.rivals(), self.finding.victim.as_ref().and_then(|it| it.pid));
+        let victim = victim.and_then(|pid| self.threads_of(pid).next());
+        let place = |thread: Option<&'a Scheduling>, path: Option<&'a str>| {
+            Some(self.cgroup(thread.and_then(|it| it.cgroup.as_deref()).or(path)?))
+        };
+        let own = place(victim, self.victims_cgroup().map(|it| it.path));
+        let Some((own, other)) =
+            own.zip(place(rivals.first().copied(), self.culprit.cgroup.as_deref()))
+        else {
+            return apart;
+        };
+        // In version 1, systemd gives a unit a group only when it has a setting.
+        let named =
+            self.victims_cgroup().zip(self.culprit.cgroup.as_deref().map(|it| self.cgroup(it)));
+        let units =
+            named.filter(|(one, two)| own.path == other.path && one.is_unit() && two.is_unit());
+        let (own, other) = units.unwrap_or((own, other));
+        let branch =
+            |of: Cgroup<'a>, without: Cgroup| of.lineage().find(|it| !it.contains(without.path));
+        let (own_branch, others_branch) = (branch(own, other), branch(other, own));
+        if own_branch.is_some_and(|it| it.number("cpu.idle") == Some(1))
+            || victim.is_some_and(|it| it.policy == Policy::Idle) && others_branch.is_none()
+        {
+            return Remedy::advice(
+                "It is set to run only on an idle CPU (SCHED_IDLE, or cpu.idle). Change that if it should not wait.",
+            );
+        }
+        let by_weight = others_branch.and_then(|it| self.by_weight(own_branch, it, other));
+        let is_grouped = others_branch.is_some_and(|it| it.has(Setting::Weight));
+        let remedy = match by_weight {
+            Some(remedy) => remedy,
+            None if is_grouped => apart,
+            None => {
+                let is_in_root = !other.lineage().any(|it| it.has(Setting::Weight));
+                self.by_policy(who, &rivals, victim, is_in_root)
+            }
+        };
+        self.without_realtime(who, &rivals, remedy)
+    }
+
+    /// No weight holds a real-time thread back, so that policy has to go first.
+    fn without_realtime(&self, who: &str, rivals: &[&Scheduling], rest: Remedy) -> Remedy {
+        let realtime = Vec::from_iter(rivals.iter().filter(|it| it.policy.is_realtime()));
+        if realtime.is_empty() {
+            return rest;
+        }
+        let text =
+            format!("{who} has a real-time policy, which no weight or nice value holds back.");
+        if !self.is_recent() || realtime.iter().any(|it| it.policy == Policy::Deadline) {
+            return Remedy::advice(format!("{text} Run it without one, or on a CPU of its own."));
+        }
+        let text =
+            format!("{text} Take that away, and it will have to wait its turn. {}", rest.text);
+        let step = |Scheduling { tid, policy, priority, .. }: &Scheduling| {
+            [
+                format!("chrt --other --pid 0 {tid}"),
+                format!("chrt --{policy} --pid {priority} {tid}"),
+            ]
+            .map(|it| vec![it])
+        };
+        let first =
+            realtime.into_iter().fold(Remedy::advice(text), |all, it| all.then(Some(step(it))));
+        first.then(Some([rest.commands, rest.undo]))
+    }
+
+    /// `branch` holds the culprit, and is a sibling of the victim's `own`, or of the victim itself.
+    fn by_weight(&self, own: Option<Cgroup>, branch: Cgroup, culprit: Cgroup) -> Option<Remedy> {
+        if culprit.runtime() == Some(Runtime::Kubelet) {
+            return Some(Remedy::advice(format!(
+                "Raise resources.requests.cpu in the victim's spec, which sets its weight, or set resources.limits.cpu in that of {}.",
+                culprit.name()
+            )));
+        }
+        let service = cgroups::service(culprit.path).unwrap_or(culprit.path);
+        let is_alone = branch.path.len() >= service.len();
+        let (least, default) = if branch.is_legacy(Setting::Weight) { (2, 1024) } else { (1, 100) };
+        let [own_weight, now] = [own, Some(branch)]
+            .map(|it| it.and_then(|it| it.value(Setting::Weight)).unwrap_or(default));
+        let odds = if is_alone { ODDS } else { ODDS_OF_OTHERS };
+        let lowered = (own_weight / odds).clamp(least, now.max(least));
+        let raised =
+            own.map(|own| (own, lowered * odds)).filter(|(_, weight)| *weight / 2 > own_weight);
+        let mut remedy = Remedy::default();
+        if lowered < now {
+            remedy = remedy.then(Some(branch.change(Setting::Weight, Some(now), Some(lowered))?));
+        }
+        if let Some((own, weight)) = raised.filter(|(own, _)| own.has(Setting::Weight)) {
+            remedy = remedy.then(own.change(Setting::Weight, Some(own_weight), Some(weight)));
+        }
+        let (name, percent) = (branch.name(), 100 / odds);
+        let why = if is_alone {
+            String::new()
+        } else {
+            format!(" A weight acts only among siblings, so this holds for all of {name}.")
+        };
+        let text = format!(
+            "Give {name} a lower CPU weight than the victim's. It will get about {percent}% of a CPU that both want, and still all idle time.{why}"
+        );
+        (!remedy.commands.is_empty()).then_some(Remedy { text, ..remedy })
+    }
+
+    /// For threads that compete directly, unless the kernel groups them by session.
+    fn by_policy(
+        &self,
+        who: &str,
+        rivals: &[&Scheduling],
+        victim: Option<&Scheduling>,
+        is_in_root: bool,
+    ) -> Remedy {
+        let text = format!(
+            "Have {who} give way. It will get little of a CPU that the victim wants, and still all idle time."
+        );
+        let mut processes = rivals.to_vec();
+        processes.dedup_by_key(|thread| thread.pid);
+        if !self.is_recent() || victim.is_none() || !(1..=MOST_LINES).contains(&processes.len()) {
+            return Remedy::advice(format!(
+                "Start {who} in a unit or a cgroup of its own with a low CPU weight, or keep the two on different CPUs (taskset)."
+            ));
+        }
+        let session = |thread: &Scheduling| thread.autogroup.filter(|_| is_in_root);
+        let own = victim.and_then(|it| it.autogroup).map(|(number, _)| number);
+        processes.dedup_by_key(|it| {
+            session(it).filter(|&(number, _)| Some(number) != own).ok_or(it.pid)
+        });
+        let step = |thread: &Scheduling| {
+            let Scheduling { pid, policy, .. } = *thread;
+            let chrt = |policy| format!("chrt --all-tasks --{policy} --pid 0 {pid}");
+            match session(thread).filter(|&(number, _)| Some(number) != own) {
+                Some((_, nice)) => {
+                    [19, nice].map(|nice| format!("echo {nice} > /proc/{pid}/autogroup"))
+                }
+                None => {
+                    [Policy::Idle, if policy == Policy::Batch { policy } else { Policy::Other }]
+                        .map(chrt)
+                }
+            }
+            .map(|line| vec![line])
+        };
+        let due =
+            processes.into_iter().filter(|it| it.policy != Policy::Idle || session(it).is_some());
+        due.fold(Remedy::advice(text), |all, it| all.then(Some(step(it))))
+    }
+}

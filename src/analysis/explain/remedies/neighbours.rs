@@ -1,0 +1,175 @@
+//! The remedy for a neighbour on a disk: a limit of a part of what it was seen to ask for.
+
+use super::super::demand::{Rate, Rival};
+use super::super::rules::LARGE_REQUEST;
+use super::cgroups::{Cgroup, Memory, Runtime, Setting, Unit};
+use super::{Facts, Remedy, round};
+use crate::analysis::measure::cgroups;
+use crate::model::units::{self, shell_word};
+use crate::model::{Op, Origin};
+
+/// The culprit's rate is divided by this, so that it has the disk for too little of the time to be
+/// an incident.
+const SLOWER: f64 = 6.0;
+/// The kernel takes no lower limit on requests.
+const LEAST_RATE: u64 = 2;
+
+impl<'a> Facts<'a> {
+    pub(super) fn for_neighbour(&self) -> Remedy {
+        let rivals = self.disk.map_or(&[][..], |disk| &disk.rivals);
+        let work = self.disk.and_then(|it| it.neighbour.as_ref()).map(|it| it.class);
+        let disk = self.culprit.device.as_deref().unwrap_or("the device");
+        let who = self.culprit.comm.as_deref().unwrap_or("the writer");
+        match work.map(|class| (class.op, class.origin)) {
+            Some((_, Origin::Resync)) => self.slow_resync(who, rivals.first()),
+            Some((Op::Discard, _)) => Remedy::advice(format!(
+                "Trim at a quiet time{}, or lower {} so that other requests get between the discards.",
+                if self.culprit.pid.is_none() {
+                    ", with fstrim in place of the mount option discard"
+                } else {
+                    ""
+                },
+                self.setting(Some(disk), "discard_max_bytes")
+            )),
+            Some((_, Origin::Swap)) => {
+                Remedy::advice(format!("Free memory, or move the swap off {disk}."))
+            }
+            _ => {
+                let mut limits = rivals.iter().map(|rival| self.limit(rival));
+                match limits.next() {
+                    Some(Ok(first)) => limits.flatten().fold(first, |all, next| {
+                        let text = format!("{} {}", all.text, next.text);
+                        Remedy { text, ..all }.then(Some([next.commands, next.undo]))
+                    }),
+                    first => self.without_limit(first.and_then(Result::err), who, disk),
+                }
+            }
+        }
+    }
+
+    /// The error says why no limit would help.
+    fn limit(&self, rival: &'a Rival) -> Result<Remedy, Obstacle> {
+        let disk = &self.measure.devices.name(Some(rival.device)).ok_or(Obstacle::NoCgroup)?;
+        let any = Setting::Throttle(disk, Op::Write, Unit::Bytes);
+        let own = self.cgroup(rival.cgroup.as_deref().ok_or(Obstacle::NoCgroup)?);
+        let is_legacy = own.is_legacy(any);
+        let waited_for = self.measure.devices.name(self.path.device).unwrap_or_default();
+        let is_in_commits = self.value(&format!("{waited_for}/commits_data")).is_some()
+            && matches!(rival.origin, Origin::Writeback | Origin::Sync);
+        if rival.is_awaited || is_in_commits {
+            return Err(Obstacle::Awaited);
+        }
+        if is_legacy && rival.origin == Origin::Writeback {
+            return Err(Obstacle::Writeback);
+        }
+        // In version 1 a limit does not hold for the cgroups below.
+        let above = cgroups::service(own.path).map(|it| self.cgroup(it));
+        let unit = own.lineage().find(|it| it.is_unit() && !it.path.ends_with(".slice"));
+        let places = [above.filter(|_| !is_legacy), Some(own), unit.filter(|_| !is_legacy)];
+        let mut places = places.into_iter().flatten().filter(|&it| !self.has_victim(it));
+        places.find_map(|cgroup| throttle(cgroup, disk, rival)).ok_or(Obstacle::NoCgroup)
+    }
+
+    fn without_limit(&self, obstacle: Option<Obstacle>, who: &str, disk: &str) -> Remedy {
+        Remedy::advice(match obstacle {
+            Some(Obstacle::Awaited) => format!(
+                "The victim's syncs wait for the data of {who}, so a limit on that would slow them more. Move either to another filesystem, have {who} write with O_DIRECT, or sync only the victim's own files."
+            ),
+            Some(Obstacle::Writeback) => format!(
+                "Limit {who} by its own options, or have it write with O_DIRECT: the throttles of cgroup version 1 never see writeback. Or move it off {disk}. A lower {} makes its bursts shorter.",
+                self.dirty_limit()
+            ),
+            _ => {
+                let is_ordered =
+                    matches!(self.value(&format!("{disk}/scheduler")), Some("bfq" | "mq-deadline"));
+                let origin = self.disk.and_then(|it| it.rivals.first()).map(|it| it.origin);
+                let ionice = match is_ordered {
+                    _ if origin == Some(Origin::Writeback) => String::new(),
+                    true => " ionice -c 3 puts its requests last, among those that the disk has not yet taken.".into(),
+                    false => format!(" ionice needs bfq or mq-deadline as {}.", self.setting(Some(disk), "scheduler")),
+                };
+                format!(
+                    "Limit {who} in a unit or a cgroup of its own, or move it off {disk}.{ionice}"
+                )
+            }
+        })
+    }
+
+    /// A check goes at no less than its least speed whoever waits, and at its most when it thinks
+    /// that nobody does.
+    fn slow_resync(&self, who: &str, rival: Option<&Rival>) -> Remedy {
+        let array = who.trim_start_matches('(').split(' ').next().unwrap_or_default();
+        let fastest =
+            rival.into_iter().flat_map(|it| &it.rates).map(|it| it.bytes).fold(0.0, f64::max);
+        let speed = round(fastest / 1024.0 / SLOWER).max(1);
+        let text = format!(
+            "Hold {array}'s check or rebuild to {}/s, or run it at a quiet time. It will take {SLOWER} times as long, and an array that is rebuilt is at risk meanwhile.",
+            units::bytes(speed as f64 * 1024.0)
+        );
+        let step = |file: &str| {
+            let now = self.value(&format!("{array}/{file}"))?;
+            let is_lower = now.parse().is_ok_and(|now: u64| now <= speed);
+            let line = |value: &str| {
+                vec![format!(
+                    "echo {value} > {}",
+                    shell_word(&format!("/sys/block/{array}/md/{file}"))
+                )]
+            };
+            (!is_lower && fastest > 0.0).then(|| [line(&speed.to_string()), line(now)])
+        };
+        Remedy::advice(text).then(step("sync_speed_min")).then(step("sync_speed_max"))
+    }
+}
+
+enum Obstacle {
+    /// It has none without a victim in it, or none that can be limited.
+    NoCgroup,
+    Writeback,
+    /// The victim waits for its data.
+    Awaited,
+}
+
+fn throttle(cgroup: Cgroup, disk: &str, rival: &Rival) -> Option<Remedy> {
+    let (mut remedy, mut limits) = (Remedy::default(), Vec::new());
+    // Pages are written back in the name of the cgroup that is charged for their memory.
+    let charged = Setting::Memory(Memory::Max);
+    if rival.origin == Origin::Writeback && !cgroup.has(charged) {
+        remedy = remedy.then(Some(cgroup.enable(charged)?));
+    }
+    for &Rate { op, requests, bytes } in &rival.rates {
+        let by = |unit, rate: f64| {
+            let (setting, limit) =
+                (Setting::Throttle(disk, op, unit), round(rate / SLOWER).max(LEAST_RATE));
+            let words = match unit {
+                Unit::Requests => format!("{limit} {op}s a second, from {}", round(rate)),
+                Unit::Bytes => format!(
+                    "{}/s of {op}s, from {}/s",
+                    units::bytes(limit as f64),
+                    units::bytes(rate)
+                ),
+            };
+            let now = cgroup.value(setting);
+            let step = cgroup
+                .change(setting, now, Some(limit))
+                .filter(|_| now.is_none_or(|it| it > limit));
+            step.zip(Some(words))
+        };
+        let is_small = bytes < requests * LARGE_REQUEST as f64;
+        let by_requests = by(Unit::Requests, requests).filter(|_| is_small);
+        let (step, words) = by_requests.or_else(|| by(Unit::Bytes, bytes))?;
+        remedy = remedy.then(Some(step));
+        limits.push(words);
+    }
+    let lasting = match cgroup.runtime() {
+        Some(Runtime::Kubelet) => {
+            " No field of a pod's spec limits I/O, so this lasts only as long as the container."
+        }
+        _ => "",
+    };
+    let text = format!(
+        "Limit {} to {}. Its I/O on {disk} will take {SLOWER} times as long.{lasting}",
+        cgroup.name(),
+        limits.join(", and ")
+    );
+    (!limits.is_empty()).then_some(Remedy { text, ..remedy })
+}
