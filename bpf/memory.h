@@ -4,7 +4,8 @@
 
 #include "limits.h"
 
-/* The kernel's PAGE_ALLOC_COSTLY_ORDER. Above it, pages are sought because they must lie together. */
+/* The kernel's PAGE_ALLOC_COSTLY_ORDER. Above it, pages are sought because they must lie together.
+ */
 #define COSTLY_ORDER 3
 
 static __always_inline int begin_reclaim(enum hold_kind hold, bool for_cgroup)

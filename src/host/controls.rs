@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use procfs::process::Process;
+use procfs::process::{Process, StatFlags};
 
 use super::cgroups;
 use super::devices::{Block, parse_number};
@@ -71,7 +71,11 @@ fn shown(file: &str, text: &str) -> String {
 
 pub fn of_thread(pid: u32, tid: u32) -> Option<Scheduling> {
     let thread = Process::new(tid as i32).ok()?;
-    let (stat, hierarchies) = (thread.stat().ok()?, thread.cgroups().ok()?.0);
+    let (hierarchies, stat) = (thread.cgroups().ok()?.0, thread.stat().ok()?);
+    // Version 1 shows a thread that exits in the root cgroup.
+    if stat.flags & StatFlags::PF_EXITING.bits() != 0 {
+        return None;
+    }
     let policy = match stat.policy? as i32 {
         libc::SCHED_FIFO => Policy::Fifo,
         libc::SCHED_RR => Policy::RoundRobin,

@@ -11,6 +11,7 @@ mod files;
 mod flood;
 mod incidents;
 mod recording;
+mod remedies;
 mod sweep;
 mod trouble;
 mod verdict;

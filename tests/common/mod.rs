@@ -9,6 +9,7 @@
 mod btf;
 mod cgroup;
 mod check;
+mod cure;
 mod disk;
 mod diskstats;
 mod exercise;
@@ -26,6 +27,7 @@ mod watch;
 pub use btf::*;
 pub use cgroup::*;
 pub use check::*;
+pub use cure::*;
 pub use disk::*;
 pub use diskstats::*;
 pub use exercise::*;

@@ -159,7 +159,7 @@ fn a_raid_check(scene: &mut Scene) {
     set(&format!("{folder}/sync_speed_min"), 1_000_000);
     scene.at(0, move || set(&format!("{folder}/sync_action"), "check"));
     scene.expect("neighbour", json!({ "comm": format!("({name} resync)") }));
-    scene.expect_also("remedy", json!(format!("Lower {name}'s sync_speed_min (now 1000000)*")));
+    scene.expect_also("remedy", json!(format!("Hold {name}'s check or rebuild to *")));
 }
 
 fn array(scene: &mut Scene, level: u32, delays: &[u64]) -> (Rc<Raid>, Vec<Rc<Null>>) {

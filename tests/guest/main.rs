@@ -22,6 +22,7 @@ mod mixes;
 mod nfs;
 mod pcie;
 mod preemption;
+mod remedies;
 mod short;
 mod stacked;
 

@@ -7,6 +7,8 @@
  * rename PATH			to PATH.new
  * allocate BYTES, truncate BYTES, close	the open file
  * use MIB			write to each page of that much memory, the same each time
+ * splinter MIB			take that much memory, and give back every other 64 KiB
+ * huge MIB			write to each huge page of that much new memory
  * title TEXT			put that in place of the arguments
  */
 #include <dirent.h>
@@ -16,15 +18,38 @@
 
 static char *arguments, *arguments_end;
 
+static char *fresh_memory(long bytes, int advice)
+{
+	char *memory =
+		mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	must(madvise(memory, bytes, advice), "madvise");
+	return memory;
+}
+
 static void use(long bytes)
 {
 	static char *memory;
 
-	memory = memory
-			 ?: mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-				 -1, 0);
-	must(madvise(memory, bytes, MADV_NOHUGEPAGE), "madvise");
+	memory = memory ?: fresh_memory(bytes, MADV_NOHUGEPAGE);
 	for (long offset = 0; offset < bytes; offset += 4096)
+		memory[offset]++;
+}
+
+static void splinter(long bytes)
+{
+	char *memory = fresh_memory(bytes, MADV_NOHUGEPAGE);
+
+	must(madvise(memory, bytes, MADV_POPULATE_WRITE), "madvise");
+	for (long offset = 0; offset < bytes; offset += 2 << 16)
+		must(madvise(memory + offset, 1 << 16, MADV_DONTNEED), "madvise");
+}
+
+static void use_huge_pages(long bytes)
+{
+	char *memory = fresh_memory(bytes, MADV_HUGEPAGE);
+
+	for (long offset = 0; offset < bytes; offset += 2 << 20)
 		memory[offset]++;
 }
 
@@ -63,6 +88,10 @@ static bool do_chore(struct worker *self, const struct step *step)
 		must(close(self->file), "close");
 	} else if (is(step, "use")) {
 		use(step->number[0] << 20);
+	} else if (is(step, "splinter")) {
+		splinter(step->number[0] << 20);
+	} else if (is(step, "huge")) {
+		use_huge_pages(step->number[0] << 20);
 	} else if (is(step, "title")) {
 		strncpy(arguments, path, arguments_end - arguments);
 	} else {

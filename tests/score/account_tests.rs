@@ -7,7 +7,7 @@ mod account;
 #[path = "../../src/analysis/simulator/grade.rs"]
 mod grade;
 
-use account::{Account, Span};
+use account::{Account, Cure, Effect, Span};
 use serde_json::json;
 
 /// Rounds of these lengths from time zero, where 1 s is usual. A negative one fails.
@@ -61,4 +61,24 @@ fn a_delay_or_a_failure_that_was_not_staged_spoils_the_trial() {
     assert_eq!(truth(&[1.0, -1.0], 1.0..2.0, &[], 0.0..2.0), "spoilt");
     assert_eq!(truth(&[-1.0, -1.0], 0.0..2.0, &[0.5], 1.0..2.0), "spoilt");
     assert_eq!(truth(&[1.0, 1.0], 1.0..2.0, &[1.5], 0.0..2.0), "spoilt");
+}
+
+#[test]
+fn a_remedy_cures_if_half_of_the_lost_rounds_come_back() {
+    let effect = |per_second: [usize; 3], fault: Option<&str>| {
+        let lengths =
+            Vec::from_iter(per_second.into_iter().flat_map(|it| vec![1.0 / it as f64; it]));
+        let cure = Cure {
+            commands: vec![],
+            spans: [0.0..1.0, 1.0..2.0, 2.0..3.0],
+            fault: fault.map(Into::into),
+        };
+        cure.effect(&account(&lengths, 0.0..0.0, &[]).rounds).0
+    };
+    assert_eq!(effect([20, 4, 13], None), Effect::Cured);
+    assert_eq!(effect([20, 4, 11], None), Effect::Weak);
+    assert_eq!(effect([20, 4, 2], None), Effect::Worse);
+    assert_eq!(effect([20, 16, 17], None), Effect::Untried);
+    assert_eq!(effect([20, 16, 8], None), Effect::Worse);
+    assert_eq!(effect([20, 4, 20], Some("a line failed")), Effect::Faulty);
 }

@@ -17,9 +17,6 @@ fn remedy(recording: &Path, rig: &Rig) -> Option<[Vec<String>; 2]> {
     let run = Run::new(Process::spawn(report.arg(recording)).succeed());
     let verdict = &run.summary["findings"][0];
     let told = run.all("finding").into_iter().filter(|it| it["id"] == verdict["id"]);
-    let lines = |list: &serde_json::Value| {
-        Vec::from_iter(list.list().iter().map(|it| it.text().to_owned()))
-    };
     let mut all =
         [verdict].into_iter().chain(told).map(|it| [&it["commands"], &it["undo"]].map(lines));
     all.find(|[commands, _]| !commands.is_empty())

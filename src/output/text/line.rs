@@ -128,8 +128,8 @@ impl Page {
     }
 
     /// A line to be pasted, which is never wrapped or shortened.
-    pub fn command(&mut self, indent: usize, command: &str) {
-        self.lines.push(Line::spaces(indent) + Tone::Strong.of(command));
+    pub fn command(&mut self, indent: usize, command: Line) {
+        self.lines.push(Line::spaces(indent) + command);
     }
 
     /// Separates what follows from what came before, with no more than one empty line.

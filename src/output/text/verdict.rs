@@ -71,10 +71,10 @@ pub fn evidence(page: &mut Page, finding: &Finding, with_remedy: bool) {
     page.lines.truncate(start + EVIDENCE_LINES);
     if with_remedy {
         finding.remedy.iter().for_each(|text| page.prose(Line::spaces(INDENT), Tone::Plain, text));
-        finding.commands.iter().for_each(|command| page.command(INDENT, command));
+        finding.commands.iter().for_each(|command| page.command(INDENT, Tone::Strong.of(command)));
         // As comments, so that the whole can be pasted.
-        let undo = finding.undo.iter().map(|command| Tone::Faint.of(format!("# undo: {command}")));
-        undo.for_each(|line| page.line(Line::spaces(INDENT) + line));
+        let undo = finding.undo.iter().map(|command| format!("# undo: {command}"));
+        undo.for_each(|line| page.command(INDENT, Tone::Faint.of(line)));
     }
 }
 

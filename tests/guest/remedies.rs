@@ -1,0 +1,169 @@
+//! The remedies that change a whole machine, or that need cgroups of version 2.
+
+use serde_json::{Value, json};
+
+use crate::common::*;
+use crate::devices::*;
+
+fn shell(lines: &[String]) {
+    crate::require_guest();
+    Process::spawn(command("bash -ec").arg(lines.join("\n"))).succeed();
+}
+
+fn timed(script: &str) -> f64 {
+    load(&format!("name victim; {script}"))["life_ns"].float()
+}
+
+/// Watches the victim's work, and returns the first finding of that kind and the work's time.
+fn finding(kind: &str, options: &str, work: &dyn Fn() -> f64) -> (Value, f64) {
+    let watch = Watch::start(&format!("{options} --comm victim"));
+    let time = work();
+    (row(&watch.stop().summary["findings"], "kind", kind).clone(), time)
+}
+
+fn serial_disk(mebibytes: u64, delay: u64) -> Null {
+    let timing = [
+        ("irqmode", 2),
+        ("completion_nsec", delay * MS),
+        ("hw_queue_depth", 1),
+        ("submit_queues", 1),
+    ];
+    let disk = Null::next(&[&timing[..], &[("size", mebibytes), ("memory_backed", 1)]].concat());
+    set(&format!("/sys/block/{}/queue/scheduler", disk.name), "mq-deadline");
+    set(&format!("/sys/block/{}/queue/nr_requests", disk.name), 64);
+    disk
+}
+
+fn busy(before: &str, steps: &str) -> Load {
+    let mut hog =
+        Load::paused(&format!("name hog; {before}"), &format!("repeat 1000000; {steps}; end"));
+    hog.open_gate();
+    hog
+}
+
+/// The cgroups have no controllers yet, and writeback needs two.
+#[test]
+fn writeback_is_limited_in_a_cgroup_that_lacked_the_controllers() {
+    let (disk, scope) = (Disk::serial(128), Cgroup::new());
+    set("/sys/fs/cgroup/cgroup.subtree_control", "+io +memory");
+    let [shop, batch] = ["shop", "batch"].map(|it| scope.child(it));
+    let fs = Mount::new(&disk.path, Fs::Ext4, "");
+    disk.faults().add(Rule::delay(ms(4)));
+    disk.faults().limit(4 * MIB);
+    set("/proc/sys/vm/dirty_background_bytes", MIB);
+    let work = &|| {
+        timed(&format!(
+            "{} readonly {}; repeat 20; read 0 4096; sleep 5; end",
+            shop.enter(),
+            disk.path
+        ))
+    };
+    let healthy = work();
+    let files = "while :; do rm -f $((++i % 8)); head -c 2M /dev/zero >$((i % 8)); done";
+    let script = format!("{} cd {}; {files}", batch.enter_in_shell(), fs.path);
+    let _hog = Process::spawn(command("bash -c").arg(script));
+    wait_until("pages are written back", || disk.stats().in_flight > 0);
+    let (finding, sick) = finding("neighbour", "", work);
+    // What is dirty already belongs to the cgroup above.
+    let work = &|| {
+        std::thread::sleep(ms(3000));
+        work()
+    };
+    Cure { work, times: [healthy, sick], shell: &shell, settings: &|| scope.settings() }
+        .prove(&finding);
+    disk.faults().clear();
+    set("/proc/sys/vm/dirty_background_ratio", 10);
+}
+
+#[test]
+fn a_real_time_rival_loses_that_policy() {
+    let work = &|| timed("pin 1; repeat 4; spin 10; sleep 2; end");
+    let healthy = work();
+    let hog = busy("pin 1", "spin 400; sleep 20");
+    run(&format!("chrt --fifo --pid 7 {}", hog.pid()));
+    let (finding, sick) = finding("cpu", "--why", work);
+    assert_eq!(finding["detail"], "realtime", "{finding:#}");
+    let settings = &|| run(&format!("chrt --pid {}", hog.pid()));
+    Cure { work, times: [healthy, sick], shell: &shell, settings }.prove(&finding);
+}
+
+#[test]
+fn a_rival_in_another_session_gets_that_sessions_nice_value() {
+    set("/proc/sys/kernel/sched_autogroup_enabled", 1);
+    let work = &|| timed("pin 1; repeat 20; spin 20; sleep 2; end");
+    let healthy = work();
+    let script = "name hog; pin 1; spin 60000";
+    // Under a shell, since the leader of a process group cannot start a session.
+    let mut hogs = [(); 3].map(|()| {
+        let mut shell = command("sh -c");
+        Process::spawn(
+            shell.arg(r#"setsid "$0" "$1" & echo $!; wait"#).arg(program("load.c")).arg(script),
+        )
+    });
+    let pids = hogs.each_mut().map(|hog| hog.stdout.find(|_| true).unwrap());
+    let (finding, sick) = finding("cpu", "--why", work);
+    let settings = &|| pids.each_ref().map(|pid| run(&format!("cat /proc/{pid}/autogroup")));
+    Cure { work, times: [healthy, sick], shell: &shell, settings }.prove(&finding);
+    run(&format!("kill {}", pids.join(" ")));
+}
+
+#[test]
+fn a_raid_check_is_slowed() {
+    let disks = [(); 2].map(|()| serial_disk(256, 10));
+    let array = Raid::sized("md90", 1, &[&disks[0].name, &disks[1].name], 250);
+    let folder = format!("/sys/block/{}/md", array.name);
+    let work = &|| {
+        timed(&format!("direct /dev/{}; repeat 10; read 250000384 4096; sleep 20; end", array.name))
+    };
+    let healthy = work();
+    set(&format!("{folder}/sync_speed_min"), 1_000_000);
+    set(&format!("{folder}/sync_action"), "check");
+    let (finding, sick) = finding("neighbour", "", work);
+    let settings = &|| run(&format!("cat {folder}/sync_speed_min {folder}/sync_speed_max"));
+    Cure { work, times: [healthy, sick], shell: &shell, settings }.prove(&finding);
+    set(&format!("{folder}/sync_action"), "idle");
+}
+
+#[test]
+fn memory_is_protected_along_all_the_cgroups_above() {
+    let (disk, scope) = (serial_disk(64, 20), Cgroup::new().delegated());
+    let slice = scope.child("slice").delegated();
+    let shop = slice.child("shop");
+    let fs = Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "");
+    let open = format!("{} open {}", shop.enter(), fs.file("data"));
+    load(&format!("{open}; write 0 {MIB} 8; fsync"));
+    // Reclaim from the root has no limit to blame, as on a machine that is short.
+    let work = &|| {
+        let turn = |_| {
+            let _ = std::fs::write("/sys/fs/cgroup/memory.reclaim", "2G");
+            timed(&format!("{open}; read 0 65536 128"))
+        };
+        (0..2).map(turn).sum()
+    };
+    let healthy = 2.0 * timed(&format!("{open}; read 0 65536 128"));
+    let (finding, sick) = finding("memory", "", work);
+    assert_eq!(lines(&finding["commands"]).len(), 3, "{finding:#}");
+    Cure { work, times: [healthy, sick], shell: &shell, settings: &|| scope.settings() }
+        .prove(&finding);
+}
+
+#[test]
+fn compaction_for_huge_pages_is_deferred() {
+    let folder = "/sys/kernel/mm/transparent_hugepage";
+    let settings = &|| run(&format!("cat {folder}/defrag"));
+    set(&format!("{folder}/enabled"), "madvise");
+    set(&format!("{folder}/defrag"), "madvise");
+    let work = &|| timed("huge 200");
+    let healthy = work();
+    set("/proc/sys/vm/compaction_proactiveness", 0);
+    set("/proc/sys/vm/drop_caches", 3);
+    let free = <procfs::Meminfo as procfs::Current>::current().unwrap().mem_available.unwrap();
+    let _splinters = Load::paused(&format!("splinter {}", free / MIB - 50), "");
+    let (finding, sick) = finding("memory", "", work);
+    assert_eq!(
+        json!([finding["detail"], finding["culprit"]["cgroup"]]),
+        json!(["compaction", null]),
+        "{finding:#}"
+    );
+    Cure { work, times: [healthy, sick], shell: &shell, settings }.prove(&finding);
+}
