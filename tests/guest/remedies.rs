@@ -18,7 +18,15 @@ fn timed(script: &str) -> f64 {
 fn finding(kind: &str, options: &str, work: &dyn Fn() -> f64) -> (Value, f64) {
     let watch = Watch::start(&format!("{options} --comm victim"));
     let time = work();
-    (row(&watch.stop().summary["findings"], "kind", kind).clone(), time)
+    let summary = watch.stop().summary;
+    let is_wanted = |it: &&Value| it["kind"] == kind && it["certain"] == true;
+    let found = summary["findings"].list().iter().find(is_wanted);
+    (found.unwrap_or_else(|| panic!("no {kind}: {} {}", summary["total"]["causes_ns"], summary["findings"])).clone(), time)
+}
+
+fn free_mebibytes() -> u64 {
+    set("/proc/sys/vm/drop_caches", 3);
+    <procfs::Meminfo as procfs::Current>::current().unwrap().mem_available.unwrap() / MIB
 }
 
 fn serial_disk(mebibytes: u64, delay: u64) -> Null {
@@ -100,7 +108,7 @@ fn a_rival_in_another_session_gets_that_sessions_nice_value() {
             shell.arg(r#"setsid "$0" "$1" & echo $!; wait"#).arg(program("load.c")).arg(script),
         )
     });
-    let pids = hogs.each_mut().map(|hog| hog.stdout.find(|_| true).unwrap());
+    let pids = hogs.each_mut().map(|hog| hog.stdout.find(|_| true).unwrap().trim().to_owned());
     let (finding, sick) = finding("cpu", "--why", work);
     let settings = &|| pids.each_ref().map(|pid| run(&format!("cat /proc/{pid}/autogroup")));
     Cure { work, times: [healthy, sick], shell: &shell, settings }.prove(&finding);
@@ -132,15 +140,13 @@ fn memory_is_protected_along_all_the_cgroups_above() {
     let fs = Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "");
     let open = format!("{} open {}", shop.enter(), fs.file("data"));
     load(&format!("{open}; write 0 {MIB} 8; fsync"));
-    // Reclaim from the root has no limit to blame, as on a machine that is short.
-    let work = &|| {
-        let turn = |_| {
-            let _ = std::fs::write("/sys/fs/cgroup/memory.reclaim", "2G");
-            timed(&format!("{open}; read 0 65536 128"))
-        };
-        (0..2).map(turn).sum()
-    };
-    let healthy = 2.0 * timed(&format!("{open}; read 0 65536 128"));
+    let work = &|| timed(&format!("{open}; repeat 3; read 0 65536 128; read 0 65536 128; sleep 700; end"));
+    set("/sys/kernel/mm/transparent_hugepage/enabled", "madvise");
+    let _ballast = Load::paused(&format!("huge {}", free_mebibytes() - 60), "");
+    work();
+    let (healthy, tape) = (work(), Null::next(&[("size", 256)]));
+    let twice = (0..128).map(|at| format!("repeat 2; read {} {MIB} 2; end;", at * 2 * MIB));
+    let _hog = busy(&format!("open /dev/{}", tape.name), &String::from_iter(twice));
     let (finding, sick) = finding("memory", "", work);
     assert_eq!(lines(&finding["commands"]).len(), 3, "{finding:#}");
     Cure { work, times: [healthy, sick], shell: &shell, settings: &|| scope.settings() }
@@ -153,12 +159,10 @@ fn compaction_for_huge_pages_is_deferred() {
     let settings = &|| run(&format!("cat {folder}/defrag"));
     set(&format!("{folder}/enabled"), "madvise");
     set(&format!("{folder}/defrag"), "madvise");
-    let work = &|| timed("huge 200");
+    let work = &|| timed("huge 600");
     let healthy = work();
     set("/proc/sys/vm/compaction_proactiveness", 0);
-    set("/proc/sys/vm/drop_caches", 3);
-    let free = <procfs::Meminfo as procfs::Current>::current().unwrap().mem_available.unwrap();
-    let _splinters = Load::paused(&format!("splinter {}", free / MIB - 50), "");
+    let _splinters = Load::paused(&format!("splinter {}", free_mebibytes() - 50), "");
     let (finding, sick) = finding("memory", "", work);
     assert_eq!(
         json!([finding["detail"], finding["culprit"]["cgroup"]]),

@@ -49,8 +49,9 @@ static void use_huge_pages(long bytes)
 {
 	char *memory = fresh_memory(bytes, MADV_HUGEPAGE);
 
+	/* A read first would map the zero page, and the write would then copy a small one. */
 	for (long offset = 0; offset < bytes; offset += 2 << 20)
-		memory[offset]++;
+		memory[offset] = 1;
 }
 
 /* False if the step is none of these. */
