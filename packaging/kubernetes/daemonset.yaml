@@ -56,10 +56,15 @@ spec:
               memory: 64Mi
             limits:
               memory: 512Mi
-          # The settings of other pods' limits, which a remedy names.
           volumeMounts:
+            # The settings of other pods' limits, which a remedy names.
             - name: cgroups
               mountPath: /sys/fs/cgroup
+              readOnly: true
+            # The names of the links here are those of the pods. The logs themselves are in
+            # /var/log/pods, which is not mounted.
+            - name: container-names
+              mountPath: /var/log/containers
               readOnly: true
           securityContext:
             # Container runtimes give added capabilities to user 0 only.
@@ -77,3 +82,7 @@ spec:
           hostPath:
             path: /sys/fs/cgroup
             type: Directory
+        - name: container-names
+          hostPath:
+            path: /var/log/containers
+            type: DirectoryOrCreate

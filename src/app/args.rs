@@ -51,8 +51,8 @@ pub struct Selection {
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = comm)]
     pub comm: Vec<String>,
 
-    /// Only these cgroups and those below them, such as /system.slice/nginx.service
-    #[arg(long, value_name = "PATH", value_delimiter = ',', value_parser = cgroup)]
+    /// Only these cgroups and those below them: a path, a unit, a container, or NAMESPACE/POD
+    #[arg(long, value_name = "CGROUP", value_delimiter = ',', value_parser = cgroup)]
     pub cgroup: Vec<String>,
 }
 
@@ -251,7 +251,8 @@ fn comm(text: &str) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&name.as_bytes()[..name.len().min(COMM_BYTES)]).into_owned())
 }
 
-/// Takes the path as /proc/PID/cgroup gives it, or as a folder of the cgroup filesystem.
+/// Takes the path as /proc/PID/cgroup gives it, or as a folder of the cgroup filesystem. What may
+/// be a name stays without a leading slash.
 fn cgroup(text: &str) -> Result<String, String> {
     let text = PathBuf::from(word(text)?);
     let path =
@@ -270,7 +271,8 @@ fn cgroup(text: &str) -> Result<String, String> {
             "it can have {CGROUP_DEPTH} levels and {CGROUP_PATH_BYTES} bytes at most"
         ));
     }
-    Ok(path)
+    let may_be_name = matches!(text.components().next(), Some(Component::Normal(_)));
+    Ok(if may_be_name && !names.is_empty() { names.join("/") } else { path })
 }
 
 #[cfg(test)]
@@ -329,8 +331,8 @@ mod tests {
     fn names_are_brought_to_the_kernels_form() {
         assert_eq!(comm("systemd-journald"), Ok("systemd-journal".into()));
         assert_eq!(pids("12 13\n14"), Ok(vec![12, 13, 14]));
+        assert_eq!(cgroup("prod//db/"), Ok("prod/db".into()));
         for text in [
-            "a.slice/b",
             "/a.slice/b/",
             "/a.slice//b",
             "/a.slice/b/.",

@@ -26,8 +26,9 @@ pub fn check_options(LiveArgs { selection, probes, command, .. }: &LiveArgs) -> 
     Ok(())
 }
 
-/// Also warns of disks that the kernel does not time.
-pub fn check_machine(filter: &Filter) -> Result<()> {
+/// `selected` are the cgroups that the filter stands for. Also warns of disks that the kernel does
+/// not time.
+pub fn check_machine(filter: &Filter, selected: &[String]) -> Result<()> {
     let mut disks = Vec::new();
     for name in &filter.devices {
         let Some((disk, partition)) = Block::new(name).place() else { continue };
@@ -48,7 +49,7 @@ pub fn check_machine(filter: &Filter) -> Result<()> {
         );
         disks.push(disk);
     }
-    if let Some(path) = filter.cgroups.iter().find(|path| cgroups::lacks_io_controller(path)) {
+    if let Some(path) = selected.iter().find(|path| cgroups::lacks_io_controller(path)) {
         bail!(
             "--light goes by the I/O controller, which {path} does not have; write +io to its \
              parent's cgroup.subtree_control (systemd: IOAccounting=yes), or leave out --light"

@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow, bail};
 
 use super::args::{DEFAULT_INTERVAL, DEFAULT_SLOW, LiveArgs};
 use super::command::{self, Spawned};
+use super::containers::Containers;
 use super::controls::Controls;
 use super::relay::relay;
 use super::signals::{self, catch_signals, interrupted};
@@ -18,7 +19,7 @@ use super::{light, say};
 use crate::analysis::{Analysis, Extra};
 use crate::capture::{Capture, Options, Sink, Spans};
 use crate::host::counters::Counters;
-use crate::host::{cgroups, cpus, device_names, devices};
+use crate::host::{cpus, device_names, devices};
 use crate::model::{
     ClockStep, Event, Feature, Filter, Loss, MILLISECOND, Missing, Nanos, PerLoss, Process, Report,
     Run, SECOND,
@@ -50,6 +51,7 @@ pub struct Live {
     titles: Option<Titles>,
     stackings: Stackings,
     controls: Controls,
+    containers: Containers,
     lost: PerLoss,
     /// Why capture has stopped.
     failure: Option<anyhow::Error>,
@@ -119,6 +121,7 @@ pub struct Attached {
     watched: Vec<Process>,
     end: Nanos,
     readings: Readings,
+    containers: Containers,
 }
 
 impl Attached {
@@ -127,7 +130,7 @@ impl Attached {
     }
 
     pub fn begin(self, command: Option<Command>) -> Result<Live> {
-        let Self { capture, mut run, watched, end, mut readings } = self;
+        let Self { capture, mut run, watched, end, mut readings, containers } = self;
         let child = command
             .map(|command| capture.watch_spawned(|| command::spawn(command)))
             .transpose()?
@@ -144,6 +147,7 @@ impl Attached {
             titles: Titles::start(&run.filter),
             stackings: Stackings::default(),
             controls: Controls::start(run.features.sched),
+            containers,
             run,
             child,
             watched,
@@ -178,11 +182,15 @@ impl Live {
         let selection = &args.selection;
         let devices = selection.device.iter().map(|device| device_names::resolve(device));
         let mut filter = selection.filter(devices.collect::<Result<_>>()?);
-        filter.cgroups =
-            filter.cgroups.iter().map(|path| cgroups::resolve(path)).collect::<Result<_>>()?;
+        let (mut containers, mut selected) = (Containers::start(), Vec::new());
+        for value in &mut filter.cgroups {
+            let (resolved, cgroups) = containers.resolve(value)?;
+            *value = resolved;
+            selected.extend(cgroups);
+        }
         filter.children |= for_command;
         if args.probes.light {
-            light::check_machine(&filter)?;
+            light::check_machine(&filter, &selected)?;
         }
         let (features, slow) = (args.probes.into(), selection.slow.unwrap_or(DEFAULT_SLOW));
         let selects_processes = for_command || !filter.pids.is_empty();
@@ -224,7 +232,7 @@ impl Live {
             filter,
             settings: crate::host::settings::read(),
         };
-        Ok(Attached { capture, run, watched, end, readings })
+        Ok(Attached { capture, run, watched, end, readings, containers })
     }
 
     pub fn run(&self) -> &Arc<Run> {
@@ -296,14 +304,18 @@ impl Live {
         let until = if now >= stop + interval { now.min(self.end) } else { now.min(stop) };
         let backlog = self.capture.backlog();
         let pump = |mut emit: &mut Sink| {
+            self.containers.refresh(self.reached, &mut emit);
             self.stackings.pass_on(self.reached, &mut emit);
             self.controls.refresh(self.reached, &mut emit);
             self.titles.iter_mut().for_each(|titles| titles.refresh(self.reached, &mut emit));
             self.capture.pump(until, &mut |at, event| {
+                self.containers.see(at, event, &mut emit);
                 emit(at, event);
                 self.stackings.see(event);
                 self.controls.see(at, event);
-                self.titles.iter_mut().for_each(|titles| titles.see(at, event, &mut emit));
+                if let Some(titles) = &mut self.titles {
+                    titles.see(at, event, &self.containers.services, &mut emit);
+                }
             })
         };
         self.reached = relay(backlog, pump, tap, &mut self.analysis)?;

@@ -4,6 +4,7 @@ mod args;
 #[cfg(feature = "bench")]
 mod bench;
 mod command;
+mod containers;
 mod controls;
 mod diff;
 mod doctor;
@@ -84,6 +85,9 @@ enum Command {
     /// Write the man pages into a folder
     #[command(hide = true)]
     Manual(manual::Args),
+    /// Answer the iowatch that started it with containers' names
+    #[command(hide = true)]
+    ReadNames,
     #[cfg(feature = "bench")]
     #[command(hide = true)]
     BenchMetrics,
@@ -136,7 +140,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 fn run(cli: Cli) -> Result<ExitCode> {
     match cli.subcommand {
-        None => watch::run(cli.watch),
+        None => containers::helper::separate().and_then(|()| watch::run(cli.watch)),
         Some(Command::Top(args)) => top::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
         Some(Command::Record(args)) => record::run(args),
@@ -146,6 +150,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Some(Command::Synthesize(args)) => synthesize::run(args),
         Some(Command::Sweep(args)) => sweep::run(args),
         Some(Command::Manual(args)) => manual::run(args),
+        Some(Command::ReadNames) => containers::helper::serve(),
         #[cfg(feature = "bench")]
         Some(Command::BenchMetrics) => export::bench::run(),
         #[cfg(feature = "bench")]

@@ -17,7 +17,9 @@ use super::Usage;
 use super::args::Selection;
 use super::part::{Part, Range, Timeline};
 use crate::analysis::{Analysis, Extra};
-use crate::model::{Event, Filter, MILLISECOND, Nanos, Report, Run, SECOND, units};
+use crate::model::{
+    Event, Filter, MILLISECOND, Nanos, Report, Run, SECOND, Services, cgroups::is_selected, units,
+};
 use crate::recording::{Recording, Stream};
 
 /// A recorder that runs writes ten events a second, so longer silences come from a suspended
@@ -25,7 +27,7 @@ use crate::recording::{Recording, Stream};
 const MOST_SILENT_INTERVALS: u64 = 100_000;
 /// Work that is shorter shows no progress.
 const PATIENCE: Duration = Duration::from_millis(500);
-const MOST_DEVICES_LISTED: usize = 20;
+const MOST_LISTED: usize = 20;
 
 /// What a replay gives, in order. An event comes before the reports that it leads to.
 pub enum Played<'a> {
@@ -84,7 +86,7 @@ impl Replay {
             end: to.unwrap_or(end),
             warnings: warnings.map(|text| warning(path, &text)).collect(),
             path: path.to_owned(),
-            unmatched: Unmatched { filter: asked, devices: BTreeSet::new() },
+            unmatched: Unmatched { filter: asked, ..Unmatched::default() },
         })
     }
 
@@ -218,10 +220,13 @@ fn overlay(asked: Filter, recorded: Filter) -> Filter {
 }
 
 /// The values of a filter that no definition has matched yet.
+#[derive(Default)]
 struct Unmatched {
     filter: Filter,
     /// Some of the devices that there are.
     devices: BTreeSet<String>,
+    /// Some of the containers' names.
+    containers: BTreeSet<String>,
 }
 
 impl Unmatched {
@@ -233,7 +238,7 @@ impl Unmatched {
                 devices.retain(|name| {
                     **name != *device.name && device.mapper.as_deref() != Some(name)
                 });
-                if self.devices.len() <= MOST_DEVICES_LISTED {
+                if self.devices.len() <= MOST_LISTED {
                     self.devices.insert(device.name.to_string());
                 }
             }
@@ -241,8 +246,17 @@ impl Unmatched {
                 let family = thread.ancestors.iter().filter(|_| *children).chain([&thread.process]);
                 pids.retain(|&pid| !family.clone().any(|process| process.pid == Some(pid)));
                 comms.retain(|comm| **comm != *thread.comm && **comm != *thread.process_comm);
-                let own = thread.cgroup.as_deref().map(Path::new);
-                cgroups.retain(|cgroup| !own.is_some_and(|own| own.starts_with(cgroup)));
+                if let Some(own) = thread.cgroup.as_deref().filter(|_| !cgroups.is_empty()) {
+                    let name_in_path = Services::default().name(own);
+                    cgroups.retain(|value| !is_selected(own, name_in_path.as_deref(), value));
+                }
+            }
+            Event::Container(container) => {
+                let name = container.name.as_deref();
+                cgroups.retain(|value| !is_selected(&container.cgroup, name, value));
+                if self.containers.len() <= MOST_LISTED {
+                    self.containers.extend(name.map(String::from));
+                }
             }
             _ => {}
         }
@@ -250,15 +264,20 @@ impl Unmatched {
 
     fn warnings(self) -> Vec<String> {
         let Filter { pids, devices, comms, cgroups, .. } = self.filter;
-        let mut known = Vec::from_iter(self.devices);
-        if let Some(last) = known.get_mut(MOST_DEVICES_LISTED) {
-            *last = "and more".into();
-        }
-        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+        let [known, containers] = [self.devices, self.containers].map(|names| {
+            let mut names = Vec::from_iter(names);
+            if let Some(last) = names.get_mut(MOST_LISTED) {
+                *last = "and more".into();
+            }
+            if names.is_empty() { "none".into() } else { names.join(", ") }
+        });
         let devices = devices.iter().map(|name| format!("--device {name}; it has {known}"));
         let pids = pids.iter().map(|pid| format!("--pid {pid}"));
         let comms = comms.iter().map(|comm| format!("--comm {comm}"));
-        let cgroups = cgroups.iter().map(|cgroup| format!("--cgroup {cgroup}"));
+        let cgroups = cgroups.iter().map(|value| match value.starts_with('/') {
+            true => format!("--cgroup {value}"),
+            false => format!("--cgroup {value}; of containers' names it has {containers}"),
+        });
         let all = devices.chain(pids).chain(comms).chain(cgroups);
         all.map(|option| format!("nothing in it matches {option}")).collect()
     }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::ThreadFilter;
 use crate::host::titles;
-use crate::model::{Event, Filter, MILLISECOND, Name, Nanos, SECOND, ThreadId};
+use crate::model::{Event, Filter, MILLISECOND, Name, Nanos, SECOND, Services, ThreadId};
 
 /// A new process's title is waited for this long, so that its first marker has it.
 const PATIENCE: Duration = Duration::from_millis(5);
@@ -59,10 +59,18 @@ impl Titles {
 
     /// Call it after `event` has been passed on.
     #[inline]
-    pub fn see(&mut self, at: Nanos, event: &Event, emit: &mut impl FnMut(Nanos, &Event)) {
+    pub fn see(
+        &mut self,
+        at: Nanos,
+        event: &Event,
+        services: &Services,
+        emit: &mut impl FnMut(Nanos, &Event),
+    ) {
         match event {
             Event::Thread(main) if main.tid == main.process.pid && !main.kernel => {
-                let Some(pid) = main.tid.filter(|_| self.filter.selects(main)) else {
+                let service = main.cgroup.as_deref().and_then(|cgroup| services.name(cgroup));
+                let is_selected = self.filter.selects(main, service.as_deref());
+                let Some(pid) = main.tid.filter(|_| is_selected) else {
                     return drop(self.processes.remove(&main.id));
                 };
                 // It may have become another program.

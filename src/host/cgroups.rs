@@ -4,8 +4,6 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-
 /// Where the hierarchies that name a thread's cgroup are mounted; the most specific first.
 pub const MOUNTS: [&str; 3] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup/blkio", "/sys/fs/cgroup"];
 
@@ -28,27 +26,27 @@ fn roots() -> impl Iterator<Item = &'static Path> {
     MOUNTS.into_iter().map(Path::new).filter(|mount| is_root(mount))
 }
 
-fn exists(path: &str) -> bool {
+pub fn exists(path: &str) -> bool {
     roots().any(|root| root.join(path.trim_start_matches('/')).exists())
 }
 
-/// The whole path of a cgroup, given that or just its end, such as `/nginx.service`. Where no whole
-/// hierarchy can be seen, any path passes as it is.
-pub fn resolve(path: &str) -> Result<String> {
-    if exists(path) || roots().next().is_none() {
-        return Ok(path.to_owned());
-    }
-    let mut found: Vec<_> =
-        roots().flat_map(all_under).filter(|cgroup| cgroup.ends_with(path)).collect();
-    found.sort();
-    found.dedup();
-    match &found[..] {
-        [] => bail!(
-            "there is no cgroup {path}; /proc/PID/cgroup shows the path of a process's cgroup"
-        ),
-        [cgroup] => Ok(cgroup.clone()),
-        [first, second, ..] => bail!("{path} could be {first} or {second}; give the whole path"),
-    }
+/// The paths of all cgroups, sorted; none where no whole hierarchy can be seen.
+pub fn all() -> Vec<String> {
+    let mut all = Vec::from_iter(roots().flat_map(all_under));
+    all.sort();
+    all.dedup();
+    all
+}
+
+/// A process in a cgroup or below it.
+pub fn any_process(path: &str) -> Option<u32> {
+    roots().map(|root| root.join(path.trim_start_matches('/'))).find_map(|top| {
+        all_under(&top).iter().find_map(|below| {
+            let pids = fs::read_to_string(top.join(&below[1..]).join("cgroup.procs")).ok()?;
+            // One that is outside this PID namespace reads as 0.
+            pids.lines().filter_map(|pid| pid.parse().ok()).find(|&pid| pid != 0)
+        })
+    })
 }
 
 /// Whether a cgroup can be seen from here, and its requests are tagged with one above it.

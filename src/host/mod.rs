@@ -1,6 +1,7 @@
 //! Reads procfs, sysfs and perf counters.
 
 pub mod cgroups;
+pub mod containers;
 pub mod controls;
 pub mod counters;
 pub mod cpus;

@@ -34,6 +34,13 @@ pub fn path_of(process: impl std::fmt::Display) -> String {
     format!("/proc/{process}/mountinfo")
 }
 
+/// A path within a filesystem, through that one of its `mounts` which shows most of it.
+pub fn path_through(mounts: &[Mount], within: &Path) -> Option<PathBuf> {
+    let views = mounts.iter().filter_map(|it| Some((it, within.strip_prefix(&it.root).ok()?)));
+    let (mount, rest) = views.min_by_key(|(mount, _)| mount.root.as_os_str().len())?;
+    Some(mount.point.iter().chain(rest).collect())
+}
+
 impl MountTable {
     /// `None` for a thread that has exited, or is hidden.
     pub fn read(path: &str) -> Option<Self> {
@@ -56,6 +63,11 @@ impl MountTable {
             });
         }
         Some(table)
+    }
+
+    pub fn overlays(&self) -> impl Iterator<Item = &Path> {
+        let all = self.0.values().flatten();
+        all.filter(|mount| mount.kind == "overlay").map(|mount| &*mount.point)
     }
 
     /// The mount that holds an absolute path, if that has no links in it.

@@ -78,12 +78,7 @@ impl Mounts {
 
     /// The path of a file, given its path within its filesystem.
     pub fn path(&mut self, filesystem: Number, within: &Path, user: User) -> Option<PathBuf> {
-        self.find(filesystem, user, |mounts| {
-            let views =
-                mounts.iter().filter_map(|it| Some((it, within.strip_prefix(&it.root).ok()?)));
-            let (mount, rest) = views.min_by_key(|(mount, _)| mount.root.as_os_str().len())?;
-            Some(mount.point.iter().chain(rest).collect())
-        })
+        self.find(filesystem, user, |mounts| mount_table::path_through(mounts, within))
     }
 
     /// A filesystem's mount point. One that shows only a part, such as /etc/hosts, is no name for it.

@@ -9,9 +9,9 @@
 use std::sync::Arc;
 
 use super::{
-    Audit, CallKind, CgroupSettings, Device, DeviceId, File, FileId, Hold, Loss, Name, Nanos, Note,
-    NoteId, Op, Origin, Reading, Reason, Reply, ReplySums, Scheduling, Site, Stack, StackId,
-    Stacking, Thread, ThreadId,
+    Audit, CallKind, CgroupSettings, Container, Device, DeviceId, File, FileId, Hold, Loss, Name,
+    Nanos, Note, NoteId, Op, Origin, Reading, Reason, Reply, ReplySums, Scheduling, Site, Stack,
+    StackId, Stacking, Thread, ThreadId,
 };
 
 /// Names a request while it is open. Slots are small numbers, and are reused.
@@ -40,6 +40,8 @@ pub enum Event {
     /// The device was removed. Its open requests may still end.
     DeviceGone(DeviceId),
     Stacking(DeviceId, Arc<Stacking>),
+    /// It can come after the container's first threads. A blank one is to be forgotten.
+    Container(Arc<Container>),
     Thread(Arc<Thread>),
     /// The thread ended. Requests, such as the writeback of its pages, may still name it.
     ThreadExit(ThreadId),

@@ -165,6 +165,8 @@ pub struct Victim {
     pub pid: Option<u32>,
     pub comm: Name,
     pub cgroup: Option<Name>,
+    /// What people call that: a unit, a container, or `namespace/pod/container`.
+    pub service: Option<Name>,
     pub threads: usize,
     pub processes: usize,
     pub held_ns: Nanos,
@@ -209,10 +211,18 @@ pub struct Blamed {
     /// That of the process, or the one that has the limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<Name>,
+    /// What people call that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<Name>,
+    /// `file`, or else the folder of a neighbour's many `files`; in a container, the path there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mount: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -19,6 +19,9 @@ pub struct Who {
     /// The role in its process's title.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<Name>,
+    /// Its unit or its container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<Name>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub exited: bool,
     /// One of iowatch's own threads.
@@ -34,6 +37,7 @@ impl Who {
             tid: thread.tid,
             comm: Some(thread.comm.clone()),
             title,
+            service: None,
             exited,
             own: thread.own,
         }
@@ -147,6 +151,8 @@ pub struct SlowCall {
 pub struct Culprit {
     pub pid: Option<u32>,
     pub comm: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<Name>,
     pub exited: bool,
     pub file: Option<Name>,
     /// The origin of most of the bytes, and the operation of most of the time.

@@ -5,6 +5,7 @@
 
 mod call_kinds;
 mod causes;
+pub mod cgroups;
 mod clock_steps;
 mod columns;
 mod controls;
@@ -23,6 +24,7 @@ mod prefetch;
 mod reply;
 mod roles;
 mod run;
+mod services;
 mod site;
 mod snapshot;
 mod stall;
@@ -48,6 +50,7 @@ pub use prefetch::prefetch;
 pub use reply::*;
 pub use roles::role_in;
 pub use run::*;
+pub use services::*;
 pub use site::*;
 pub use snapshot::*;
 pub use stall::*;
@@ -77,6 +80,21 @@ pub enum Report {
     Finding(Box<Finding>),
     Interval(std::sync::Arc<Snapshot>),
     Summary(std::sync::Arc<Snapshot>),
+}
+
+impl Report {
+    /// That of a marker's thread.
+    pub fn service(&self) -> Option<&str> {
+        let who = match self {
+            Self::Slow(slow) => &slow.request.owner,
+            Self::Stuck(stuck) => &stuck.request.owner,
+            Self::SlowCall(call) => &call.caller,
+            Self::Stall(stall) => &stall.who,
+            Self::SlowReply(reply) => &reply.who,
+            _ => return None,
+        };
+        who.service.as_deref()
+    }
 }
 
 /// Settings for a property test that runs the same cases every time.

@@ -45,9 +45,6 @@ pub struct ReplySums {
 /// Those of a process or a cgroup.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Replies {
-    /// The container or the unit that they lie in, if any.
-    #[serde(skip)]
-    pub service: Option<Name>,
     pub count: u64,
     pub slow: u64,
     /// The requests that are unanswered at the end of the span, without parked ones.

@@ -90,7 +90,8 @@ pub struct Filter {
     pub devices: Vec<String>,
     pub ops: Vec<Op>,
     pub comms: Vec<String>,
-    /// Paths from the root of the hierarchy. Each includes its subtree.
+    /// Paths from the root of the hierarchy or, with no leading slash, names too. Each includes its
+    /// subtree.
     pub cgroups: Vec<String>,
 }
 

@@ -319,6 +319,8 @@ pub struct ProcessRow {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<Name>,
     pub cgroup: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<Name>,
     pub kernel: bool,
     /// iowatch itself.
     pub own: bool,
@@ -330,6 +332,13 @@ pub struct ProcessRow {
     pub replies: Option<Box<Replies>>,
 }
 
+impl ProcessRow {
+    /// What a sentence calls it.
+    pub fn name(&self) -> String {
+        super::units::in_service(self.service.as_deref(), super::units::task(&self.comm, self.pid))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct CgroupRow {
     /// `None` for threads whose cgroup is unknown.
@@ -337,6 +346,8 @@ pub struct CgroupRow {
     /// The systemd unit and the container's id, where the path gives them.
     pub unit: Option<Name>,
     pub container: Option<Name>,
+    /// What people call it.
+    pub service: Option<Name>,
     #[serde(flatten)]
     pub activity: Activity,
     /// With `--why`, where it has any.

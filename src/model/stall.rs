@@ -87,6 +87,9 @@ pub struct Link {
     pub device: Option<Name>,
     #[serde(flatten)]
     pub note: Note,
+    /// What to call the note's cgroup.
+    #[serde(skip)]
+    pub cgroup_label: Option<Name>,
     /// Who had the lock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub holder: Option<Who>,
@@ -118,6 +121,8 @@ pub struct Rival {
     pub comm: Name,
     pub exited: bool,
     pub cgroup: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<Name>,
     pub cpu_ns: Nanos,
 }
 
@@ -138,6 +143,9 @@ kinds! {
 pub struct Interference {
     pub cgroup: Name,
     pub culprit: Name,
+    /// What people call those two.
+    pub service: Option<Name>,
+    pub culprit_service: Option<Name>,
     pub resource: Resource,
     pub ns: Nanos,
 }

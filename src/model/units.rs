@@ -32,6 +32,11 @@ pub fn task(name: &str, id: Option<u32>) -> String {
     id.map_or_else(|| name.to_owned(), |id| format!("{name}/{id}"))
 }
 
+/// `shop (api/812)`, or `api/812` outside any service.
+pub fn in_service(service: Option<&str>, task: String) -> String {
+    service.map(|service| format!("{service} ({task})")).unwrap_or(task)
+}
+
 /// Characters that can move a terminal's cursor, reorder its line, or not show at all. The page's
 /// `printable` has the same class.
 static INVISIBLE: LazyLock<Regex> = LazyLock::new(|| {

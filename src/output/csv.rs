@@ -101,11 +101,14 @@ struct Row {
     unread_ns: Option<Nanos>,
     waiting: Option<u64>,
     parked: Option<u64>,
+    service: Option<Cell>,
+    culprit_service: Option<Cell>,
 }
 
 impl Row {
     fn who(self, who: &Who) -> Self {
-        Self { pid: who.pid, tid: who.tid, comm: cell(&who.comm), title: cell(&who.title), ..self }
+        let [comm, title, service] = [&who.comm, &who.title, &who.service].map(cell);
+        Self { pid: who.pid, tid: who.tid, comm, title, service, ..self }
     }
 
     fn request(self, request: &RequestMarker) -> Self {
@@ -222,7 +225,8 @@ impl Csv {
 
     /// A row for each cause that has time, with the names of the row that it is of.
     fn causes(&mut self, r#type: &'static str, of: &Row, causes: &Causes) -> io::Result<()> {
-        let Row { span, time, offset_ns, duration_ns, pid, tid, comm, cgroup, .. } = of.clone();
+        let Row { span, time, offset_ns, duration_ns, pid, tid, comm, cgroup, service, .. } =
+            of.clone();
         let names = Row {
             r#type,
             span,
@@ -233,6 +237,7 @@ impl Csv {
             tid,
             comm,
             cgroup,
+            service,
             ..Row::default()
         };
         causes.iter().filter(|(_, nanos)| **nanos > 0).try_for_each(|(cause, &nanos)| {
@@ -327,7 +332,18 @@ impl Csv {
             let text = Some(Cell::new(&parts.join(" ")));
             let (name, cause_ns) =
                 (Some(Cell::new(finding.severity.name())), Some(finding.held_ns));
-            self.put(Row { finding: Some(finding.kind), name, cause_ns, text, ..row("finding") })?;
+            self.put(Row {
+                finding: Some(finding.kind),
+                name,
+                cause_ns,
+                text,
+                service: finding.victim.as_ref().and_then(|victim| cell(&victim.service)),
+                culprit_service: finding
+                    .culprit
+                    .as_ref()
+                    .and_then(|culprit| cell(&culprit.service)),
+                ..row("finding")
+            })?;
         }
         Ok(())
     }
@@ -370,6 +386,7 @@ impl Csv {
                 pid: process.pid,
                 comm: Some(Cell::new(&process.comm)),
                 cgroup: cell(&process.cgroup),
+                service: cell(&process.service),
                 ..row(r#type)
             };
             let figures = named("process").activity(&process.activity);
@@ -381,7 +398,12 @@ impl Csv {
         }
         for group in &snapshot.cgroups {
             let name = || cell(&group.container).or(cell(&group.unit));
-            let named = |r#type| Row { cgroup: cell(&group.cgroup), name: name(), ..row(r#type) };
+            let named = |r#type| Row {
+                cgroup: cell(&group.cgroup),
+                name: name(),
+                service: cell(&group.service),
+                ..row(r#type)
+            };
             let figures = named("cgroup").activity(&group.activity);
             self.put_with_causes(figures, "cgroup_cause", &group.activity.causes_ns)?;
             group
@@ -393,6 +415,8 @@ impl Csv {
             self.put(Row {
                 cgroup: Some(Cell::new(&it.cgroup)),
                 name: Some(Cell::new(&it.culprit)),
+                service: cell(&it.service),
+                culprit_service: cell(&it.culprit_service),
                 cause: Some(it.resource.name()),
                 cause_ns: Some(it.ns),
                 ..row("interference")

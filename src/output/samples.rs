@@ -144,6 +144,7 @@ pub fn chained(name: &str) -> Stall {
         who,
         cause,
         ns: 900 * MS,
+        cgroup_label: None,
         during: (30 * MS, 930 * MS),
         call: Some(call),
         file: file.map(Name::from),
@@ -221,6 +222,7 @@ pub fn stall(name: &str) -> SlowCall {
             processes: 1,
             pid: Some(11406),
             comm: Some("backup".into()),
+            service: None,
             exited: true,
             file: Some("/data/backup.tar".into()),
             origin: Origin::Writeback,
@@ -329,7 +331,12 @@ pub fn busy(name: &str, second: u64) -> Snapshot {
             replies: None,
             cgroup: Some(format!("/system.slice/{comm}.service").into()),
             unit: Some(format!("{comm}.service").into()),
-            container: (id == 11406).then(|| "0123456789abcdef".repeat(4).into()),
+            container: (id == 11406).then(|| "0123456789ab".into()),
+            service: Some(if id == 11406 {
+                "0123456789ab".into()
+            } else {
+                format!("{comm}.service").into()
+            }),
             activity: activity.clone(),
         });
         let (process, who) = (Some(thread(comm, id).process), who(comm, id));

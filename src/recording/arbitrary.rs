@@ -160,6 +160,10 @@ fn event() -> impl Strategy<Value = Event> {
                 |([pid, tid, priority], policy, cgroup, autogroup)| {
                     Event::Scheduling(Arc::new(Scheduling { pid, tid, policy, priority, cgroup, autogroup }))
                 }),
+            (name(), of(name()), vec((name(), name()), 0..3)).prop_map(|(cgroup, name, paths)| {
+                let volumes = paths.into_iter().map(|(on_host, inside)| Volume { on_host, inside }).collect();
+                Event::Container(Arc::new(Container { cgroup, name, volumes }))
+            }),
         ],
         1 => (thread(), of(kind()), [of(file()), of(file())], of(kind()), of(note()), of(thread()), small(u32::MAX), evidence()).prop_map(
             |(id, call, [file, subject], cause, note, holder, object, evidence)| {

@@ -144,6 +144,7 @@ impl Encoder {
             | Event::Stacking(..)
             | Event::Settings(_)
             | Event::Scheduling(_)
+            | Event::Container(_)
             | Event::CallEnded(_) => self.in_tail(event),
         };
     }

@@ -8,7 +8,9 @@ use std::mem::discriminant;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{DeviceId, Event, FileId, NOTES, Name, Nanos, NoteId, Reply, Request, ThreadId};
+use crate::model::{
+    DeviceId, Event, FileId, NOTES, Name, Nanos, NoteId, Reply, Request, ThreadId, cgroups,
+};
 use crate::track::Tracker;
 
 struct Definition {
@@ -25,6 +27,8 @@ pub struct Restater {
     devices: FxHashMap<DeviceId, Definition>,
     threads: FxHashMap<ThreadId, Definition>,
     files: FxHashMap<FileId, Definition>,
+    /// By their cgroups.
+    containers: FxHashMap<Name, Definition>,
     /// By their ids modulo [`NOTES`].
     notes: FxHashMap<u32, Definition>,
     /// The settings of each cgroup that is still there.
@@ -36,12 +40,13 @@ pub struct Restater {
 
 impl Restater {
     pub fn new(sched: bool) -> Self {
-        let (devices, threads, files, notes, cgroups, used) = Default::default();
+        let (devices, threads, files, containers, notes, cgroups, used) = Default::default();
         Self {
             tracker: Tracker::new(sched),
             devices,
             threads,
             files,
+            containers,
             notes,
             cgroups,
             batch: 0,
@@ -60,6 +65,7 @@ impl Restater {
     /// Makes the batch that just began a checkpoint.
     pub fn use_everything(&mut self) {
         sorted_keys(&self.devices).into_iter().for_each(|id| self.use_device(id));
+        sorted_keys(&self.containers).iter().for_each(|cgroup| self.use_container(cgroup));
         sorted_keys(&self.threads).into_iter().for_each(|id| self.use_thread(id));
         sorted_keys(&self.files).into_iter().for_each(|id| self.use_file(id));
         sorted_keys(&self.notes).into_iter().for_each(|id| self.use_note(NoteId(id)));
@@ -71,6 +77,7 @@ impl Restater {
         self.devices.len()
             + self.threads.len()
             + self.files.len()
+            + self.containers.len()
             + self.notes.len()
             + self.cgroups.len()
     }
@@ -88,6 +95,10 @@ impl Restater {
             Event::Device(ref device) => define(&mut self.devices, device.id, event, batch),
             Event::Thread(ref thread) => define(&mut self.threads, thread.id, event, batch),
             Event::File(ref file) => define(&mut self.files, file.id, event, batch),
+            Event::Container(ref it) if it.is_blank() => drop(self.containers.remove(&it.cgroup)),
+            Event::Container(ref it) => {
+                define(&mut self.containers, it.cgroup.clone(), event, batch)
+            }
             Event::Note(id, _) => define(&mut self.notes, id.0 % NOTES, event, batch),
             Event::Settings(ref it) if it.files.is_none() => drop(self.cgroups.remove(&it.path)),
             Event::Settings(ref it) => define(&mut self.cgroups, it.path.clone(), event, batch),
@@ -112,6 +123,7 @@ impl Restater {
             // A reader that lacks its earlier definition would lack what was said of that.
             Event::Thread(ref thread) => {
                 self.use_thread(thread.id);
+                thread.cgroup.iter().for_each(|cgroup| self.use_container(cgroup));
                 thread.cgroup.iter().for_each(|path| self.use_cgroup(path));
             }
             Event::Scheduling(ref it) => it.cgroup.iter().for_each(|path| self.use_cgroup(path)),
@@ -137,7 +149,10 @@ impl Restater {
                 self.use_thread(call.thread);
                 call.file.into_iter().chain(call.source).for_each(|id| self.use_file(id));
             }
-            Event::Note(_, ref note) => note.device.into_iter().for_each(|id| self.use_device(id)),
+            Event::Note(_, ref note) => {
+                note.device.into_iter().for_each(|id| self.use_device(id));
+                note.cgroup.iter().for_each(|cgroup| self.use_container(cgroup));
+            }
             Event::Site(thread, site) => {
                 [thread].into_iter().chain(site.holder).for_each(|id| self.use_thread(id));
                 site.file.into_iter().chain(site.subject).for_each(|id| self.use_file(id));
@@ -181,6 +196,14 @@ impl Restater {
 
     fn use_thread(&mut self, id: ThreadId) {
         if let Some(first) = first_use(self.threads.get_mut(&id), self.batch) {
+            self.restate(first);
+        }
+    }
+
+    /// The one that a cgroup lies in, if any.
+    fn use_container(&mut self, cgroup: &str) {
+        let definition = cgroups::of_container(cgroup).and_then(|it| self.containers.get_mut(it));
+        if let Some(first) = first_use(definition, self.batch) {
             self.restate(first);
         }
     }

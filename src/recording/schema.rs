@@ -74,6 +74,7 @@ pub mod tag {
     pub const STACKING: u8 = 51;
     pub const SETTINGS: u8 = 52;
     pub const SCHEDULING: u8 = 53;
+    pub const CONTAINER: u8 = 54;
     /// Added to a tag when the event has the time of the one before, which is then not stored.
     pub const SAME_TIME: u8 = 64;
 }

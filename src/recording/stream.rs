@@ -250,12 +250,15 @@ fn is_unknown(event: &Event) -> bool {
 }
 
 fn is_definition(event: &Event) -> bool {
-    use Event::{Device, DeviceGone, File, Note, Site, Stacking, Thread, ThreadExit, Title};
+    use Event::{
+        Container, Device, DeviceGone, File, Note, Site, Stacking, Thread, ThreadExit, Title,
+    };
     matches!(
         event,
         Device(_)
             | DeviceGone(_)
             | Stacking(..)
+            | Container(_)
             | Thread(_)
             | ThreadExit(_)
             | File(_)

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::columns::{Malformed, Parsed, narrow, require};
 use super::schema::{Kinds, MAX_TIME, listed, tag};
 use crate::model::{
-    Awaits, CgroupSettings, DeviceId, Event, Evidence, FileId, Hold, Kind, MAX_SLOTS, Name, Nanos,
-    Note, NoteId, Policy, Reply, ReplySums, Scheduling, Share, Site, Slot, Stacking, Sums,
-    ThreadId, WakeKind, role_in,
+    Awaits, CgroupSettings, Container, DeviceId, Event, Evidence, FileId, Hold, Kind, MAX_SLOTS,
+    Name, Nanos, Note, NoteId, Policy, Reply, ReplySums, Scheduling, Share, Site, Slot, Stacking,
+    Sums, ThreadId, Volume, WakeKind, role_in,
 };
 
 /// Each is stored as its place in its list.
@@ -98,6 +98,16 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
             fields.extend([optional(group), nice.unwrap_or(0).cast_unsigned().into()]);
             put_text(fields, cgroup);
             Some(tag::SCHEDULING)
+        }
+        Event::Container(ref container) => {
+            let Container { cgroup, name, volumes } = &**container;
+            put_text(fields, &Some(cgroup.clone()));
+            put_text(fields, name);
+            fields.push(volumes.len() as u64);
+            for path in volumes.iter().flat_map(|Volume { on_host, inside }| [on_host, inside]) {
+                put_text(fields, &Some(path.clone()));
+            }
+            Some(tag::CONTAINER)
         }
         Event::Title(id, ref title) => {
             fields.push(id.0.into());
@@ -307,6 +317,15 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
             autogroup: it.optional()?.zip(Some(it.number::<u32>()?.cast_signed())),
             cgroup: it.text()?,
         })),
+        tag::CONTAINER => {
+            let (cgroup, name) = (it.text()?.ok_or(Malformed)?, it.text()?);
+            let volumes = (0..it.number::<u32>()?).map(|_| {
+                let (on_host, inside) = it.text()?.zip(it.text()?).ok_or(Malformed)?;
+                Ok(Volume { on_host, inside })
+            });
+            let volumes = volumes.collect::<Parsed<_>>()?;
+            Event::Container(Arc::new(Container { cgroup, name, volumes }))
+        }
         // The first recorders kept free text.
         tag::TITLE => {
             Event::Title(it.thread()?, it.text()?.and_then(|text| role_in(&text)).map(Name::from))

@@ -23,14 +23,15 @@ pub fn matches<'a>(filter: &str, texts: impl IntoIterator<Item = &'a str>) -> bo
 }
 
 /// The processes or threads of the interval in view that pass the filter, in the chosen order.
-pub fn owners(view: &View) -> Vec<(String, &Activity)> {
+/// Each has its name and its service.
+pub fn owners(view: &View) -> Vec<(String, Option<&str>, &Activity)> {
     let Some(snapshot) = view.moment().map(|moment| &moment.snapshot) else { return Vec::new() };
     let mut rows = Vec::new();
-    let mut add = |name: String, pid: Option<u32>, cgroup: &Option<Name>, activity| {
+    let mut add = |name: String, pid: Option<u32>, cgroup: &Option<Name>, service, activity| {
         let pid = pid.map(|pid| pid.to_string());
-        let texts = [Some(&*name), pid.as_deref(), cgroup.as_deref()];
+        let texts = [Some(&*name), pid.as_deref(), cgroup.as_deref(), service];
         if matches(&view.filter, texts.into_iter().flatten()) {
-            rows.push((name, activity));
+            rows.push((name, service, activity));
         }
     };
     // Beside the columns of --sched, a narrow screen would cut the id to keep "(exited)".
@@ -38,15 +39,15 @@ pub fn owners(view: &View) -> Vec<(String, &Activity)> {
     if view.tab == Tab::Threads {
         for row in &snapshot.threads {
             let name = task(shown_name(&row.who), row.who.tid, row.who.exited && roomy);
-            add(name, row.who.pid, &row.cgroup, &row.activity);
+            add(name, row.who.pid, &row.cgroup, row.who.service.as_deref(), &row.activity);
         }
     } else {
         for row in &snapshot.processes {
             let name = task(row.title.as_ref().or(Some(&row.comm)), row.pid, row.exited && roomy);
-            add(name, row.pid, &row.cgroup, &row.activity);
+            add(name, row.pid, &row.cgroup, row.service.as_deref(), &row.activity);
         }
     }
-    rows.sort_by_key(|(_, activity)| Reverse(view.order.of(activity)));
+    rows.sort_by_key(|(.., activity)| Reverse(view.order.of(activity)));
     if view.reversed {
         rows.reverse();
     }
@@ -57,7 +58,8 @@ pub fn owners(view: &View) -> Vec<(String, &Activity)> {
 pub fn servers(view: &View) -> Vec<(&ProcessRow, &Replies)> {
     let mut rows = view.moment().map_or(Vec::new(), |moment| replies::servers(&moment.snapshot));
     rows.retain(|(row, _)| {
-        matches(&view.filter, [&*replies::name(row)].into_iter().chain(row.cgroup.as_deref()))
+        let more = row.cgroup.as_deref().into_iter().chain(row.service.as_deref());
+        matches(&view.filter, [&*replies::name(row)].into_iter().chain(more))
     });
     rows
 }
@@ -95,7 +97,7 @@ fn reply_table(page: &mut Page, view: &View, rows: usize) -> Extent {
     let (servers, mut table) = (servers(view), replies::table());
     let first = view.scroll.min(servers.len().saturating_sub(1));
     for (row, replies) in servers.iter().skip(first).take(rows) {
-        table.row(replies::cells(row, replies, view.run.slow));
+        table.row_in(row.service.as_deref(), replies::cells(row, replies, view.run.slow));
     }
     table.lines(page.width).for_each(|line| page.line(line));
     (servers.len().min(first + rows), servers.len(), 0)
@@ -127,7 +129,7 @@ fn table(page: &mut Page, view: &View, rows: usize) -> Extent {
     table.mark(sorted, if view.reversed { "▴" } else { "▾" });
     let (owners, snapshot) = (owners(view), &moment.snapshot);
     let first = view.scroll.min(owners.len().saturating_sub(1));
-    for (name, activity) in owners.iter().skip(first).take(rows) {
+    for (name, service, activity) in owners.iter().skip(first).take(rows) {
         let mut cells = vec![Line::from(name)];
         for order in &orders {
             let value = order.of(activity);
@@ -146,7 +148,7 @@ fn table(page: &mut Page, view: &View, rows: usize) -> Extent {
                 cells.push(main_cause(&activity.causes_ns).unwrap_or_default().into());
             }
         }
-        table.row(cells);
+        table.row_in(*service, cells);
     }
     table.lines(page.width).for_each(|line| page.line(line));
     (owners.len().min(first + rows), owners.len(), left_out as u64)

@@ -85,10 +85,12 @@ fn the_units_capabilities_and_environment_are_enough() {
     }
 }
 
+/// tests/guest/systemd/names.rs shows what the unit's third is needed for.
 #[test]
-fn each_of_the_units_capabilities_is_needed() {
+fn each_of_the_capabilities_to_trace_is_needed() {
     let all: Vec<_> = settings("AmbientCapabilities").flat_map(str::split_whitespace).collect();
-    for missing in &all {
+    assert_eq!(all[2..], ["CAP_DAC_READ_SEARCH"]);
+    for missing in &all[..2] {
         let rest: Vec<_> = all.iter().copied().filter(|name| name != missing).collect();
         let ended = Process::spawn(with_capabilities(&rest).args(["--duration", "100ms"])).wait();
         assert!(ended.status.code() == Some(1) && ended.stderr.contains(missing), "{ended:?}");

@@ -283,6 +283,7 @@ fn link(step: &Step, judged: &mut Judged, measure: &Measure) -> Link {
         call: facts.call,
         file: measure.files.path(facts.subject.get(FileId).or(facts.file.get(FileId))),
         device: measure.devices.name(device),
+        cgroup_label: note.cgroup.as_ref().map(|cgroup| threads.services.label(cgroup).into()),
         note,
         holder: program.clone().filter(|_| cause == Cause::Lock),
         sender: program.clone().filter(|_| cause == Cause::Stopped),

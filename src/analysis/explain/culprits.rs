@@ -184,6 +184,7 @@ fn culprits(users: Users, measure: &Measure) -> Vec<Culprit> {
             Culprit {
                 pid: process.and_then(|process| process.pid),
                 comm: thread.map(|it| it.process_comm.clone()),
+                service: state.and_then(|state| state.service_name.clone()),
                 exited: state.is_some_and(|state| threads.processes.has_exited(state.process)),
                 file: measure.files.path(file),
                 origin: largest(if bytes.total() > 0 { &bytes } else { &origins }),
@@ -237,6 +238,7 @@ pub fn rivals(cpu: u32, during: During, waiter: ThreadId, measure: &Measure) -> 
         comm: state.thread.process_comm.clone(),
         exited: measure.threads.processes.has_exited(state.process),
         cgroup: state.thread.cgroup.clone(),
+        service: state.service_name.clone(),
         cpu_ns,
     };
     on_cpu(cpu, during, waiter, measure).into_iter().take(CULPRIT_LIMIT).map(rival).collect()

@@ -43,8 +43,8 @@ pub fn finding(story: &Story, measure: &Measure) -> Finding {
             (Kind::Errors, _) => story.full_pool(measure).map(|_| Detail::Full),
             _ => disk.and_then(|disk| disk.detail),
         },
-        victim: victim(case),
-        also: story.victims[1..].iter().filter_map(victim).take(ALSO).collect(),
+        victim: victim(case, measure),
+        also: story.victims[1..].iter().filter_map(|it| victim(it, measure)).take(ALSO).collect(),
         culprit: Some(blamed(story, kind, path, disk, measure))
             .filter(|it| *it != Blamed::default()),
         replies: (worst_ns > 0).then_some(VictimReplies { count, slow, usual_ns, worst_ns }),
@@ -109,10 +109,19 @@ fn kind(story: &Story, disk: Option<&DiskCause>) -> Kind {
     }
 }
 
-fn victim(case: &Case) -> Option<Victim> {
+fn victim(case: &Case, measure: &Measure) -> Option<Victim> {
     let Party { who, cgroup, .. } = case.processes.top()?;
     let (threads, processes) = (case.threads.notable(), case.processes.notable());
-    Some(Victim { pid: who.pid, comm: who.comm, cgroup, threads, processes, held_ns: case.held })
+    let service = cgroup.as_deref().and_then(|cgroup| measure.service_name(cgroup));
+    Some(Victim {
+        pid: who.pid,
+        comm: who.comm,
+        cgroup,
+        service,
+        threads,
+        processes,
+        held_ns: case.held,
+    })
 }
 
 fn blamed(
@@ -137,6 +146,9 @@ fn blamed(
         };
         let owner = neighbour.owner.as_ref();
         let (program, kernels) = (owner.filter(|it| !it.kernel), owner.filter(|it| it.kernel));
+        let (cgroup, (folder, files)) =
+            (program.and_then(|owner| owner.cgroup.clone()), neighbour.folder.clone().unzip());
+        let path = neighbour.file.clone().or(folder);
         return Blamed {
             pid: program.and_then(|owner| owner.process.pid),
             comm: match kernels {
@@ -146,7 +158,10 @@ fn blamed(
                     owner.map(|it| it.process_comm.clone()).filter(|it| !it.starts_with("kworker/"))
                 }
             },
-            cgroup: program.and_then(|owner| owner.cgroup.clone()),
+            service: cgroup.as_deref().and_then(|cgroup| measure.service_name(cgroup)),
+            path: path.map(|path| measure.threads.services.path_for(cgroup.as_deref(), &path)),
+            files,
+            cgroup,
             file: neighbour.file.clone(),
             percent: percent(neighbour.share),
             ..on_device
@@ -168,18 +183,23 @@ fn blamed(
         .filter(|_| kind != Kind::Cpu || case.mostly(|it| it.culprit.is_some()));
     let files = case.paths.by(|path| path.subject.clone());
     let pool = story.full_pool(measure).filter(|_| kind == Kind::Errors);
+    let its_cgroup = culprit.as_ref().and_then(|it| it.cgroup.clone());
+    let cgroup = note.cgroup.clone().or(its_cgroup.filter(|_| kind != Kind::Stopped));
+    let file = story.root.file.clone().or(files.top_above(case.paths.sum(|_| true) / 4));
+    // That file is one that the victim waited for.
+    let victims = case.processes.top().and_then(|process| process.cgroup);
     Blamed {
         pid: culprit.as_ref().and_then(|it| it.who.pid),
         tid: culprit.as_ref().and_then(|it| it.who.tid),
         comm: culprit.as_ref().map(|it| it.who.comm.clone()),
         percent: percent(share(case.taken, case.lost))
             .filter(|_| kind == Kind::Cpu && culprit.is_some()),
-        cgroup: note
-            .cgroup
-            .clone()
-            .or(culprit.and_then(|it| it.cgroup).filter(|_| kind != Kind::Stopped)),
+        service: cgroup.as_deref().and_then(|cgroup| measure.service_name(cgroup)),
+        cgroup,
         device: measure.devices.name(pool.or(case.paths.by(|path| path.device).top())),
-        file: story.root.file.clone().or(files.top_above(case.paths.sum(|_| true) / 4)),
+        path: file.as_ref().map(|file| measure.threads.services.path_for(victims.as_deref(), file)),
+        files: None,
+        file,
         mount: note.mount.clone(),
         limit: note.limit.clone(),
         address: note.address.clone(),

@@ -78,6 +78,8 @@ pub struct Neighbour {
     pub processes: usize,
     pub class: Class,
     pub file: Option<Name>,
+    /// Where no one file stands out: the folder that has most of them, and how many it has.
+    pub folder: Option<(Name, usize)>,
     pub share: f64,
     pub runner_up: Option<Name>,
 }
@@ -284,7 +286,7 @@ impl<'a> View<'a> {
     pub fn neighbour(&self, range: Range<usize>) -> Option<Neighbour> {
         let all = self.busy(range.clone());
         let foreign =
-            Vec::from_iter(self.taken(range).filter(|it| self.role(it.0) == Role::Foreign));
+            Vec::from_iter(self.taken(range.clone()).filter(|it| self.role(it.0) == Role::Foreign));
         let programs =
             Tally::from_iter(foreign.iter().map(|&(cell, ns)| (cell.key.program, ns))).ranked();
         let &(program, taken) = programs.first()?;
@@ -293,13 +295,19 @@ impl<'a> View<'a> {
         let pids = Tally::from_iter(cells(program).map(|(cell, ns)| (pid(cell), ns)));
         let files = Tally::from_iter(cells(program).map(|(cell, ns)| (cell.file.clone(), ns)));
         let (top, next) = (pids.top()?, programs.get(1).filter(|it| is_notable(it.1, taken)));
+        // Of many files, none is to blame.
+        let file = files.top_above(taken / 2).flatten();
+        let folder = file.is_none().then(|| common_folder(&files)).flatten().map(|folder| {
+            let count = self.load.files.count(program, &folder, self.during(range, Role::Foreign));
+            (folder, count)
+        });
         Some(Neighbour {
             program,
             owner: cells(program).find(|(cell, _)| pid(cell) == top)?.0.owner.clone(),
             processes: pids.notable(),
             class: Tally::from_iter(cells(program).map(|(cell, ns)| (cell.key.class, ns))).top()?,
-            // Of many files, none is to blame.
-            file: files.top_above(taken / 2).flatten(),
+            file,
+            folder: folder.filter(|&(_, count)| count > 1),
             share: share(taken, all),
             runner_up: next.and_then(|next| {
                 Some(cells(next.0).next()?.0.owner.as_ref()?.process_comm.clone())
@@ -330,6 +338,17 @@ impl<'a> View<'a> {
             (latency.checked_div(count)?, usual.latency.checked_div(usual.count));
         Some(AwaitedRequests { op, count, mean_ns, usual_ns })
     }
+}
+
+/// The deepest folder whose files had three quarters of the time, the root aside.
+fn common_folder(files: &Tally<Option<Name>>) -> Option<Name> {
+    let folders = files.by(|file| {
+        let file = file.as_deref().unwrap_or_default();
+        Vec::from_iter(file.match_indices('/').map(|(end, _)| Name::from(&file[..end])))
+    });
+    let enough = (files.sum(|_| true) / 4 * 3).max(1);
+    let busiest = folders.ranked().into_iter().take_while(|&(_, time)| time >= enough);
+    busiest.map(|(folder, _)| folder).max_by_key(|folder| folder.len()).filter(|it| !it.is_empty())
 }
 
 /// The processes of a program that had the device far more than others of its name did, while those

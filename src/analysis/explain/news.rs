@@ -93,7 +93,7 @@ impl News {
                 measure.reports.push(Report::Finding(finding.clone().into()));
             }
             (told.root, told.victim, told.finding) = (root, victim, finding);
-            self.count(at, story);
+            self.count(at, story, measure);
             seen.push(at);
         }
         for (_, told) in self.told.iter_mut().enumerate().filter(|(at, _)| !seen.contains(at)) {
@@ -107,7 +107,7 @@ impl News {
         self.told.drain(..self.told.len().saturating_sub(ROOM));
     }
 
-    fn count(&mut self, at: usize, story: &Story) {
+    fn count(&mut self, at: usize, story: &Story, measure: &Measure) {
         let Told { finding, counted, .. } = &mut self.told[at];
         let resource = match finding.kind {
             FindingKind::Neighbour | FindingKind::Dirty => Resource::Disk,
@@ -130,7 +130,8 @@ impl News {
             let counted = counted.entry(case.service).or_default();
             let ns = case.lost.saturating_sub(*counted);
             *counted += ns;
-            let row = Interference { cgroup, culprit, resource, ns };
+            let [service, culprit_service] = [&cgroup, &culprit].map(|it| measure.service_name(it));
+            let row = Interference { cgroup, culprit, service, culprit_service, resource, ns };
             for table in self.interference.both().into_iter().filter(|_| ns > 0) {
                 table.add((row.cgroup.clone(), row.culprit.clone(), resource), &row);
             }
@@ -151,11 +152,23 @@ impl Row for Interference {
         self.ns += later.ns;
     }
 
+    fn update(&mut self, later: &Self) {
+        self.service.clone_from(&later.service);
+        self.culprit_service.clone_from(&later.culprit_service);
+    }
+
     fn weight(&self) -> (u64, u64) {
         (self.ns, 0)
     }
 
     fn anonymous(self) -> Self {
-        Self { cgroup: OTHER.into(), culprit: OTHER.into(), resource: Resource::Other, ..self }
+        Self {
+            cgroup: OTHER.into(),
+            culprit: OTHER.into(),
+            service: None,
+            culprit_service: None,
+            resource: Resource::Other,
+            ..self
+        }
     }
 }

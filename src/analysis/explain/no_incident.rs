@@ -156,13 +156,13 @@ impl Totals<'_> {
             "Threads waited {delay} for a CPU, ran for {running}, and waited {waited} for I/O. \
              --why would tell a quota from a rival, and name either."
         );
-        let text =
-            format!("{} waited {} to run.", task(&top.comm, top.pid), duration(delay_of(top)));
+        let text = format!("{} waited {} to run.", top.name(), duration(delay_of(top)));
         let threads = self.summary.threads.iter().filter(|it| it.process == top.process).count();
         let (pid, comm, cgroup) = (top.pid, top.comm.clone(), top.cgroup.clone());
+        let service = top.service.clone();
         let held_ns = delay_of(top) / threads.max(1) as Nanos;
         Some(Finding {
-            victim: Some(Victim { pid, comm, cgroup, threads, processes: 1, held_ns }),
+            victim: Some(Victim { pid, comm, cgroup, service, threads, processes: 1, held_ns }),
             held_ns,
             lost_ns: delay_of(top),
             certain: false,
@@ -201,7 +201,7 @@ impl Totals<'_> {
         let top = self.programs().max_by_key(late).filter(|top| late(top) > 0)?;
         Some(format!(
             "But {} kept {} of its requests waiting for {} or more.",
-            task(&top.comm, top.pid),
+            top.name(),
             late(&top),
             duration(self.run.slow),
         ))
@@ -214,7 +214,7 @@ impl Totals<'_> {
             Some(top) => format!(
                 "The most that a process waited for I/O in {observed} was {} ({}).",
                 duration(top.activity.io_wait_ns),
-                task(&top.comm, top.pid),
+                top.name(),
             ),
             None => format!("No program waited for I/O in {observed}."),
         };

@@ -8,6 +8,11 @@ fn sum(row: &DeviceRow, figure: fn(&OpRow) -> u64) -> u64 {
     row.ops.values().map(figure).sum()
 }
 
+fn name(row: &DeviceRow) -> String {
+    let by_mapper = row.mapper.as_ref().map(|mapper| format!("{mapper} ({})", row.device));
+    by_mapper.unwrap_or(row.device.to_string())
+}
+
 /// The device with the most stuck requests, or else slow ones, if any has one.
 pub fn worst_device(summary: &Snapshot) -> Option<&DeviceRow> {
     let trouble = |row: &&DeviceRow| (row.stuck, sum(row, |it| it.slow));
@@ -23,13 +28,13 @@ pub fn finding(summary: &Snapshot, run: &Run, blindness: &str, remedy: &str) -> 
     let mut evidence = Vec::new();
     let text = match worst {
         Some(row) if row.stuck > 0 => {
-            format!("{} has {} stuck.", row.device, requests(row.stuck.into()))
+            format!("{} has {} stuck.", name(row), requests(row.stuck.into()))
         }
         Some(row) => {
             let longest = row.ops.values().filter_map(|it| Some(it.latency_ns.as_ref()?.max)).max();
             evidence.extend(longest.map(|it| format!("The longest took {}.", duration(it))));
             let (count, all) = (sum(row, |it| it.slow), requests(sum(row, |it| it.count)));
-            format!("{} took {slow} or more for {count} of {all}.", row.device)
+            format!("{} took {slow} or more for {count} of {all}.", name(row))
         }
         None => format!("No request was seen to take {slow}."),
     };
@@ -40,7 +45,8 @@ pub fn finding(summary: &Snapshot, run: &Run, blindness: &str, remedy: &str) -> 
         && let Some(share) =
             percent(row.activity.traffic.request_time_ns, summary.total.traffic.request_time_ns)
     {
-        evidence.push(format!("The cgroup {cgroup} had {share:.0}% of the requests' time."));
+        let who = row.service.as_deref().map_or(format!("The cgroup {cgroup}"), String::from);
+        evidence.push(format!("{who} had {share:.0}% of the requests' time."));
     }
     for row in disks().filter(|row| run.features.light && sum(row, |it| it.untimed) > 0) {
         evidence.push(format!(

@@ -158,7 +158,10 @@ impl Devices {
     }
 
     pub fn coarsen_windows(&mut self, before: Nanos) {
-        self.states.values_mut().for_each(|state| state.load.windows.coarsen(before));
+        for state in self.states.values_mut() {
+            state.load.windows.coarsen(before);
+            state.load.files.forget_before(before);
+        }
     }
 
     pub fn name(&self, id: Option<DeviceId>) -> Option<Name> {

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::model::cgroups::is_selected;
 use crate::model::{Device, Filter, Nanos, Process, Thread};
 
 pub struct ThreadFilter {
@@ -18,26 +19,23 @@ impl ThreadFilter {
         }
     }
 
-    pub fn selects(&mut self, thread: &Thread) -> bool {
-        self.passes(thread, if self.filter.children { &thread.ancestors } else { &[] })
+    /// `service` is the name of the thread's cgroup.
+    pub fn selects(&mut self, thread: &Thread, service: Option<&str>) -> bool {
+        self.passes(thread, service, if self.filter.children { &thread.ancestors } else { &[] })
     }
 
-    pub fn selects_with_children(&mut self, thread: &Thread) -> bool {
-        self.passes(thread, &thread.ancestors)
+    pub fn selects_with_children(&mut self, thread: &Thread, service: Option<&str>) -> bool {
+        self.passes(thread, service, &thread.ancestors)
     }
 
-    fn passes(&mut self, thread: &Thread, ancestors: &[Process]) -> bool {
+    fn passes(&mut self, thread: &Thread, service: Option<&str>, ancestors: &[Process]) -> bool {
         let by_pid = self.births.is_empty()
             || self.is_named(&thread.process)
             || ancestors.iter().any(|process| self.is_named(process));
         let Filter { comms, cgroups, .. } = &self.filter;
         let is_called = |comm: &String| *thread.comm == **comm || *thread.process_comm == **comm;
-        let is_under = |root: &String| {
-            let rest = thread
-                .cgroup
-                .as_deref()
-                .and_then(|path| path.strip_prefix(root.trim_end_matches('/')));
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        let is_under = |value: &String| {
+            thread.cgroup.as_deref().is_some_and(|path| is_selected(path, service, value))
         };
         by_pid
             && (comms.is_empty() || comms.iter().any(is_called))

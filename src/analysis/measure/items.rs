@@ -127,19 +127,19 @@ impl Measure {
         let targets = Vec::from_iter(
             targets.into_iter().map(|set| set.into_iter().filter_map(named).collect()),
         );
+        let late = self.threads.book.late.replace(Vec::new())?;
         let service = |cgroup: &Name| {
             // Whatever was started by hand shares iowatch's cgroup.
             let path = cgroups::service(cgroup)
                 .filter(|_| Some(cgroup) != self.threads.own_cgroup.as_ref())?;
-            let container = cgroups::container(path).map(|id| format!("container {id}").into());
-            Some((cgroup.clone(), container.unwrap_or(cgroups::unit(path).unwrap_or(path).into())))
+            Some((cgroup.clone(), self.service_name(path).unwrap_or_else(|| path.into())))
         };
         Some(Box::new(Items {
             flows: BTreeMap::from_iter(flows).into_values().collect(),
             calls: BTreeMap::from_iter(calls).into_values().collect(),
             waits,
             targets,
-            late: self.threads.book.late.replace(Vec::new())?,
+            late,
             services: rows.cgroups.iter().filter_map(|row| service(row.cgroup.as_ref()?)).collect(),
         }))
     }

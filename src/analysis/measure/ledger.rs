@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::cgroups;
 use super::histogram::Fine;
 use super::table::{Row, Table};
 use super::work::Work;
 use crate::model::{
-    CgroupRow, Name, OTHER, Op, Origin, Process, ProcessRow, Replies, Snapshot, Thread, ThreadId,
-    ThreadRow, Traffic, WaitItem, Who,
+    CgroupRow, Name, OTHER, Op, Origin, Process, ProcessRow, Replies, Services, Snapshot, Thread,
+    ThreadId, ThreadRow, Traffic, WaitItem, Who,
 };
 
 #[derive(Default)]
@@ -65,11 +67,20 @@ impl Ledger {
     }
 
     /// `interval` is the number of the latest.
-    pub fn fill(&self, snapshot: &mut Snapshot, why: bool, interval: u64) {
+    pub fn fill(&self, snapshot: &mut Snapshot, why: bool, interval: u64, services: &Services) {
         snapshot.threads = self.threads.sorted().map(|it| it.thread_row(why)).collect();
         snapshot.processes =
             self.processes.sorted().map(|it| it.process_row(why, interval)).collect();
         snapshot.cgroups = self.cgroups.sorted().map(|it| it.cgroup_row(why, interval)).collect();
+        // They are named last, since a container's name can come after its work.
+        let mut names = FxHashMap::default();
+        let mut name = |cgroup: &Option<Name>| {
+            let cgroup = cgroup.as_ref()?;
+            names.entry(cgroup.clone()).or_insert_with(|| services.name(cgroup)).clone()
+        };
+        snapshot.threads.iter_mut().for_each(|row| row.who.service = name(&row.cgroup));
+        snapshot.processes.iter_mut().for_each(|row| row.service = name(&row.cgroup));
+        snapshot.cgroups.iter_mut().for_each(|row| row.service = name(&row.cgroup));
         snapshot.total = self.total.activity(why);
         snapshot.unowned = self.unowned;
         snapshot.runqueue_ns = self.delays.distribution();
@@ -79,12 +90,7 @@ impl Ledger {
 impl Entry {
     fn replies(&self, interval: u64) -> Option<Box<Replies>> {
         let replies = self.work.replies.as_ref()?.replies(interval);
-        let cgroup = self.thread.as_ref().and_then(|thread| thread.cgroup.as_deref());
-        let service = cgroup
-            .and_then(cgroups::service)
-            .and_then(|it| cgroups::container(it).or(cgroups::unit(it)));
-        (replies != Replies::default())
-            .then(|| Replies { service: service.map(Name::from), ..replies }.into())
+        (replies != Replies::default()).then(|| replies.into())
     }
 
     fn thread_row(&self, why: bool) -> ThreadRow {
@@ -107,6 +113,7 @@ impl Entry {
             pid: thread.and_then(|it| it.process.pid),
             comm: thread.map_or_else(|| OTHER.into(), |it| it.process_comm.clone()),
             title: self.title.clone(),
+            service: None,
             cgroup: thread.and_then(|it| it.cgroup.clone()),
             kernel: thread.is_some_and(|it| it.kernel),
             own: thread.is_some_and(|it| it.own),
@@ -122,6 +129,7 @@ impl Entry {
             unit: cgroup.as_deref().and_then(cgroups::unit).map(Name::from),
             container: cgroup.as_deref().and_then(cgroups::container).map(Name::from),
             cgroup,
+            service: None,
             activity: self.work.activity(why),
             replies: self.replies(interval),
         }

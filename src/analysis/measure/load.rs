@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::used_files::UsedFiles;
 use super::windows::{Sum, Windows};
 use crate::model::{MILLISECOND, Name, Nanos, Op, Origin, PerOp, Thread};
 
@@ -198,6 +199,7 @@ pub struct Completion {
 pub struct DeviceLoad {
     pub windows: Windows<Load>,
     pub silences: VecDeque<Silence>,
+    pub files: UsedFiles,
     /// The requests that have been open for long, as if they had just completed, and the silence
     /// that goes on. Both are as they were when last listed.
     pub open: Load,

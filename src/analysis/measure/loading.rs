@@ -54,6 +54,12 @@ impl Measure {
             device
                 .load
                 .add(self.now, key, &usage, || (user.cloned(), self.files.path(request.file)));
+            if let Some(file) = request.file {
+                device
+                    .load
+                    .files
+                    .add(self.now, (key.program, file), || self.files.path(Some(file)));
+            }
         }
         let taken = usage.taken.saturating_sub(usage.silent);
         self.history.add(self.now, disk, request, key.program, (usage.bytes, taken));

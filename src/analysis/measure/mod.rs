@@ -2,7 +2,6 @@
 
 pub mod book;
 mod calls;
-pub mod cgroups;
 pub mod controls;
 pub mod course;
 pub mod devices;
@@ -36,6 +35,7 @@ mod targets;
 pub mod thread;
 pub mod threads;
 mod totals;
+mod used_files;
 pub mod windows;
 mod work;
 
@@ -43,8 +43,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use crate::model::cgroups;
 use crate::model::{
-    Audit, Event, Loss, Lost, NOTES, Nanos, Note, NoteId, Op, PerLoss, Reading, Report, Run,
+    Audit, Event, Loss, Lost, NOTES, Name, Nanos, Note, NoteId, Op, PerLoss, Reading, Report, Run,
     SECOND, Snapshot, Sums, add_readings,
 };
 use crate::track::{self, Wait};
@@ -182,6 +183,7 @@ impl Measure {
                 self.threads.book.throttled.remove(id);
             }
             Event::Stacking(id, layer) => self.devices.set_layer(now, *id, layer),
+            Event::Container(container) => self.threads.define_container(now, container),
             Event::Thread(thread) => self.threads.define(now, thread),
             Event::ThreadExit(id) => self.threads.exit(now, *id, &mut self.system),
             Event::ForgetThread(id) => {
@@ -255,10 +257,10 @@ impl Measure {
         self.system.gap_so_far()
     }
 
-    pub fn service_name(&self, cgroup: &str) -> Option<crate::model::Name> {
-        cgroups::service(cgroup)
-            .and_then(|it| cgroups::container(it).or(cgroups::unit(it)))
-            .map(Into::into)
+    /// What people call a cgroup: its container's name, `namespace/pod/container` or short id, or
+    /// else its unit. `None` for the root, a login, a slice, and any other plain cgroup.
+    pub fn service_name(&self, cgroup: &str) -> Option<Name> {
+        self.threads.services.name(cgroup)
     }
 
     pub fn note(&self, id: Option<NoteId>) -> Option<&Note> {

@@ -30,7 +30,7 @@ impl ReplyTally {
         let latency_ns = self.latencies.distribution();
         let count = parked.saturating_add(latency_ns.as_ref().map_or(0, |timed| timed.count));
         let [waiting, overdue] = if counted_in == interval { waiting } else { [0; 2] };
-        Replies { service: None, count, slow, waiting, overdue, parked, one_way, latency_ns }
+        Replies { count, slow, waiting, overdue, parked, one_way, latency_ns }
     }
 }
 

@@ -8,7 +8,8 @@ use super::sleeps::Sleep;
 use super::system::System;
 use super::work::Work;
 use crate::model::{
-    Cause, Causes, DeviceId, Nanos, Reason, Sched, TargetsId, Thread, ThreadId, WaitItem, Waits,
+    Cause, Causes, DeviceId, Name, Nanos, Reason, Sched, TargetsId, Thread, ThreadId, WaitItem,
+    Waits,
 };
 use crate::track::{Phase, Status, Tracked};
 
@@ -20,6 +21,8 @@ pub struct Account {
     /// also differ by what the filters select. A kernel thread's service is 0.
     pub service: u64,
     pub program: u32,
+    /// What people call its cgroup.
+    pub service_name: Option<Name>,
     pub course: Course,
     /// With `--why`, from its first plain sleep.
     pub sleep: Option<Box<Sleep>>,
@@ -63,6 +66,7 @@ impl Account {
             process,
             service: 0,
             program: 0,
+            service_name: None,
             is_offspring: false,
             course: Course::default(),
             sleep: None,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 use super::book::Book;
-use super::cgroups::service;
+use super::cgroups::{of_container, service};
 use super::filter::ThreadFilter;
 use super::ledger::{Entry, Ledger};
 use super::load::{Class, Key, UNOWNED};
@@ -16,8 +16,8 @@ use super::system::System;
 use super::thread::Account;
 use super::work::Work;
 use crate::model::{
-    DeviceId, Name, Nanos, Op, Origin, Request, Run, Snapshot, Thread, ThreadId, Traffic, WaitItem,
-    Who,
+    Container, DeviceId, Name, Nanos, Op, Origin, Request, Run, Services, Snapshot, Thread,
+    ThreadId, Traffic, WaitItem, Who,
 };
 use crate::track::{self, Tracked, Wait};
 
@@ -27,6 +27,7 @@ pub struct Threads {
     pub book: Book,
     /// The one that iowatch was started in.
     pub own_cgroup: Option<Name>,
+    pub services: Services,
     filter: ThreadFilter,
     is_unfiltered: bool,
     ledgers: Spans<Ledger>,
@@ -47,6 +48,7 @@ impl Threads {
             processes: Processes::default(),
             book: Book::new(run),
             own_cgroup: None,
+            services: Services::default(),
             filter: ThreadFilter::new(&run.filter),
             is_unfiltered: !run.filter.selects_requests(),
             ledgers: Spans::default(),
@@ -54,7 +56,8 @@ impl Threads {
     }
 
     pub fn define(&mut self, now: Nanos, thread: &Arc<Thread>) {
-        let selected = self.filter.selects(thread);
+        let service = thread.cgroup.as_deref().and_then(|cgroup| self.services.name(cgroup));
+        let selected = self.filter.selects(thread, service.as_deref());
         let state = self.states.define(thread.id, || {
             let process = self.processes.add_thread(thread.process);
             if self.book.why {
@@ -71,12 +74,30 @@ impl Threads {
             enter(state, &self.processes, &mut self.ledgers);
         }
         (state.thread, state.selected) = (thread.clone(), selected);
-        state.is_offspring = !selected && self.filter.selects_with_children(thread);
+        state.is_offspring =
+            !selected && self.filter.selects_with_children(thread, service.as_deref());
+        state.service_name = service;
         identify(state, self.own_cgroup.as_ref());
         if thread.own && self.own_cgroup != thread.cgroup {
             self.own_cgroup.clone_from(&thread.cgroup);
             self.states.iter_mut().for_each(|state| identify(state, thread.cgroup.as_ref()));
         }
+    }
+
+    /// Its threads take its name, by which the filter may select them.
+    pub fn define_container(&mut self, now: Nanos, container: &Arc<Container>) {
+        let before = self.services.name(&container.cgroup);
+        self.services.define(container);
+        if self.services.name(&container.cgroup) == before {
+            return;
+        }
+        let is_inside = |cgroup: &str| {
+            cgroup.starts_with(&*container.cgroup)
+                && of_container(cgroup) == Some(&container.cgroup)
+        };
+        let threads = self.states.iter().map(|state| &state.thread);
+        let inside = threads.filter(|thread| thread.cgroup.as_deref().is_some_and(is_inside));
+        Vec::from_iter(inside.cloned()).iter().for_each(|thread| self.define(now, thread));
     }
 
     pub fn set_title(&mut self, id: ThreadId, title: &Option<Name>) {
@@ -351,7 +372,7 @@ impl Threads {
 
     /// `interval` is the number of the latest.
     pub fn fill(&self, span: Span, interval: u64, snapshot: &mut Snapshot) {
-        self.ledgers.get(span).fill(snapshot, self.book.why, interval);
+        self.ledgers.get(span).fill(snapshot, self.book.why, interval, &self.services);
     }
 }
 
@@ -370,7 +391,8 @@ fn identify(state: &mut Account, own_cgroup: Option<&Name>) {
 }
 
 fn who(state: &Tracked<Account>, processes: &Processes) -> Who {
-    Who::new(&state.thread, processes.title(state.process), state.status().exited)
+    let who = Who::new(&state.thread, processes.title(state.process), state.status().exited);
+    Who { service: state.service_name.clone(), ..who }
 }
 
 fn enter(state: &mut Tracked<Account>, processes: &Processes, ledgers: &mut Spans<Ledger>) {

@@ -126,7 +126,7 @@ impl Html {
             |it: &Cause| json!({ "name": it, "label": it.row().label, "stall": it.is_stall() });
         let column =
             |it: Figure| json!({ "name": it, "heading": it.row().heading, "unit": it.row().unit });
-        let server = |(row, replies): (&ProcessRow, _)| json!({ "comm": row.comm, "title": row.title, "pid": row.pid, "cgroup": row.cgroup, "replies": replies });
+        let server = |(row, replies): (&ProcessRow, _)| json!({ "comm": row.comm, "title": row.title, "pid": row.pid, "cgroup": row.cgroup, "service": row.service, "replies": replies });
         let data = Data {
             run,
             ops: Op::ALL,

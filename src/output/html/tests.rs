@@ -129,8 +129,15 @@ fn for_the_browser_names_full_of_markup_stay_data() {
     let (comm, cgroup) = (Name::from(MARKUP), Some(Name::from(MARKUP)));
     let finding = &mut summary.findings[0];
     finding.culprit = Some(Blamed { pid: Some(11406), file: cgroup.clone(), ..Blamed::default() });
-    finding.victim =
-        Some(Victim { pid: Some(4121), comm, cgroup, threads: 1, processes: 1, held_ns: 0 });
+    finding.victim = Some(Victim {
+        pid: Some(4121),
+        comm,
+        service: cgroup.clone(),
+        cgroup,
+        threads: 1,
+        processes: 1,
+        held_ns: 0,
+    });
     finding.example = Some(samples::chained(MARKUP).into());
     let intervals =
         [itemised(samples::whole(MARKUP)), samples::idle(1), itemised(samples::busy(MARKUP, 2))];

@@ -182,9 +182,18 @@ fn owners(page: &mut Page, totals: &Totals, run: &Run) -> fmt::Result {
     page.table(CGROUP, ops)?;
     let info = totals.cgroups.iter().map(|((path, unit, container), _)| {
         let [unit, container] = [unit, container].map(|name| name.as_deref().unwrap_or_default());
-        ([("cgroup", &**path), ("unit", unit), ("container_id", container)], 1.0)
+        let service = totals.services.get(path).map_or("", |name| name);
+        (
+            [
+                ("cgroup", &**path),
+                ("unit", unit),
+                ("container_id", container),
+                ("service", service),
+            ],
+            1.0,
+        )
     });
-    page.numbers(Gauge, "cgroup_info", "A cgroup's systemd unit and container.", info)
+    page.numbers(Gauge, "cgroup_info", "A cgroup's systemd unit, container and name.", info)
 }
 
 /// Many devices and most cgroups never flush or discard, and need not pay for those series.

@@ -107,7 +107,14 @@ pub fn crowd(prefix: &str) -> Snapshot {
         cgroups: cgroups.collect(),
         interference: Vec::from_iter(names(INTERFERENCE_LIMIT).map(|(_, name)| {
             let cgroup = Name::from(format!("/kubepods.slice/{name:0>170}.scope"));
-            Interference { culprit: cgroup.clone(), cgroup, resource: Resource::Disk, ns: SECOND }
+            Interference {
+                culprit: cgroup.clone(),
+                cgroup,
+                service: None,
+                culprit_service: None,
+                resource: Resource::Disk,
+                ns: SECOND,
+            }
         })),
         counters: names(READING_LIMIT).map(|(_, name)| reading(&name, Some(1e9))).collect(),
         ..Default::default()

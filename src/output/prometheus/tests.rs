@@ -45,6 +45,24 @@ fn writes(metrics: &Metrics, device: &str) -> Option<f64> {
 }
 
 #[test]
+fn a_cgroup_keeps_its_series_when_it_gets_a_name() {
+    let metrics = started(Filter::default());
+    for (second, name) in [(1, "0123456789ab"), (2, "shop")] {
+        let mut row = CgroupRow {
+            cgroup: Some("/a".into()),
+            service: Some(name.into()),
+            ..Default::default()
+        };
+        row.activity.waits_ns[Reason::Disk] = SECOND;
+        add(&metrics, second, Snapshot { cgroups: vec![row], ..Default::default() });
+    }
+    add(&metrics, 3, Snapshot::default());
+    let series = scrape(&metrics);
+    assert_eq!(series[r#"cgroup_io_wait_seconds_total{cgroup="/a",reason="disk"}"#], 2.0);
+    assert_eq!(series[r#"cgroup_info{cgroup="/a",unit="",container_id="",service="shop"}"#], 1.0);
+}
+
+#[test]
 fn intervals_add_up_and_untimed_requests_stay_out_of_the_histogram() {
     let metrics = started(Filter::default());
     let mut row = device(1, "sda", &[Op::Write], &[MILLISECOND, MILLISECOND + 1, 100 * SECOND]);

@@ -133,6 +133,8 @@ pub struct Totals {
     pub processes: Roster<Name, Usage>,
     pub threads: Roster<ThreadKey, Usage>,
     pub cgroups: Roster<CgroupKey, Usage>,
+    /// The names of those cgroups. They are no part of the key, since a name can change.
+    pub services: BTreeMap<Name, Name>,
     /// By the label values `cgroup`, `culprit` and `resource`.
     pub interference: Roster<(Name, Name, Resource), Seconds>,
     /// Reply times, by service.
@@ -154,6 +156,7 @@ impl Totals {
             processes: Roster::new(PROCESS_LIMIT, linger, OTHER.into()),
             threads: Roster::new(THREAD_LIMIT, linger, (None, None, OTHER.into())),
             cgroups: Roster::new(CGROUP_LIMIT, linger, (OTHER.into(), None, None)),
+            services: BTreeMap::new(),
             interference: Roster::new(
                 INTERFERENCE_LIMIT,
                 linger,
@@ -198,6 +201,12 @@ impl Totals {
             ((named(&row.cgroup), unit, container), (&row.activity).into())
         });
         self.cgroups.add(now, duration, cgroups);
+        let mut services = std::mem::take(&mut self.services);
+        let rows = interval.cgroups.iter();
+        services
+            .extend(rows.filter_map(|it| Some((named(&it.cgroup), label(it.service.as_ref()?)))));
+        self.services
+            .extend(self.cgroups.iter().filter_map(|(key, _)| services.remove_entry(&key.0)));
 
         let interference = interval.interference.iter().map(|it| {
             ((label(&it.cgroup), label(&it.culprit), it.resource), Seconds(seconds(it.ns)))
@@ -207,7 +216,7 @@ impl Totals {
         let replies = interval.processes.iter().filter_map(|row| {
             let (replies, mut histogram) = (row.replies.as_ref()?, Histogram::default());
             histogram.add(replies.latency_ns.as_ref()?);
-            Some((label(replies.service.as_ref().unwrap_or(&row.comm)), histogram))
+            Some((label(row.service.as_ref().unwrap_or(&row.comm)), histogram))
         });
         self.replies.add(now, duration, replies);
 

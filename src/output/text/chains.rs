@@ -3,7 +3,7 @@
 use super::line::{Line, Page, Tone};
 use super::markers::{INDENT, purpose};
 use super::words::{percentage, task, thread};
-use crate::model::{CallKind, Cause, Chain, Culprit, Link, Nanos, Note, Root, percent};
+use crate::model::{CallKind, Cause, Chain, Culprit, Link, Name, Nanos, Note, Root, percent};
 
 /// A process that had less of the disk or the CPU than this is not named as being in the way.
 const LEAST_BLAME_PERCENT: f64 = 10.0;
@@ -48,7 +48,8 @@ pub fn link(chain: &Chain, index: usize) -> String {
 /// Where a chain ends, in a few words that are the same for all chains that end there.
 pub fn root(chain: &Chain) -> String {
     let Some(last) = chain.links.last() else { return String::new() };
-    let Note { function, mount, cgroup, limit, address, .. } = &last.note;
+    let Note { function, mount, limit, address, .. } = &last.note;
+    let cgroup = &last.cgroup_label;
     let comm = last.who.comm.as_deref().unwrap_or("(unknown)");
     let (label, place) = (last.cause.row().label, mount.as_ref().or(last.device.as_ref()));
     let rival = last.rivals.first().map(|first| {
@@ -102,13 +103,18 @@ pub fn behind(page: &mut Page, culprits: &[Culprit], served: Nanos) -> bool {
     for culprit in in_the_way.take(CULPRITS) {
         let more = (culprit.processes > 1).then(|| format!(" and {} more", culprit.processes - 1));
         let who = Tone::Strong.of(task(culprit.comm.as_ref(), culprit.pid, culprit.exited))
-            + more.unwrap_or_default();
+            + more.unwrap_or_default()
+            + within(&culprit.service);
         let what = purpose(culprit.origin, culprit.file.as_deref()).map(Line::from);
         let share = format!("{} of the device's time", percentage(share(culprit)));
         let phrases = [Some(who), what, Some(share.into())];
         page.flow(format!("{INDENT}behind: "), ", ", phrases.into_iter().flatten());
     }
     page.lines.len() > before
+}
+
+fn within(service: &Option<Name>) -> String {
+    service.as_ref().map(|service| format!(" in {service}")).unwrap_or_default()
 }
 
 fn lines(chain: &Chain) -> Vec<Vec<String>> {
@@ -143,7 +149,8 @@ fn doing(link: &Link) -> String {
 
 /// What a link waited for, up to the name of the `next`.
 fn waited_for(link: &Link, next: Option<&Link>) -> Vec<String> {
-    let Note { function, lock, mount, filesystem, cgroup, limit, address, signal, .. } = &link.note;
+    let Note { function, lock, mount, filesystem, limit, address, signal, .. } = &link.note;
+    let cgroup = &link.cgroup_label;
     let with = |before: &str, name: &Option<_>| name.as_ref().map(|name| format!("{before}{name}"));
     let (device, label) = (link.device.as_deref(), link.cause.row().label);
     let next = next.map(|next| thread(&next.who));
@@ -247,7 +254,9 @@ fn waited_for(link: &Link, next: Option<&Link>) -> Vec<String> {
                 let (rival, had) = (&program[0], program.iter().map(|it| it.cpu_ns).sum());
                 let share = percent(had, link.ns).filter(|&it| it >= LEAST_BLAME_PERCENT)?;
                 let more = if program.len() > 1 { " and its like" } else { "" };
-                let who = task(Some(&rival.comm), rival.pid, rival.exited) + more;
+                let who = task(Some(&rival.comm), rival.pid, rival.exited)
+                    + more
+                    + &within(&rival.service);
                 Some(format!("behind {who} ({})", percentage(Some(share.min(100.0)))))
             });
             [Some(label.into())].into_iter().chain(rivals).collect()

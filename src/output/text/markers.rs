@@ -25,7 +25,7 @@ pub struct Headline {
 impl Headline {
     /// `None` for a report that is not a marker.
     pub fn new(report: &Report) -> Option<Self> {
-        Some(match report {
+        let mut headline = match report {
             Report::Slow(slow) => {
                 Self::of_request(Tone::Slow.of("SLOW "), &slow.request, slow.latency_ns)
             }
@@ -36,7 +36,10 @@ impl Headline {
             Report::Stall(stall) => Self::of_stall(stall),
             Report::SlowReply(reply) => Self::of_reply(reply),
             _ => return None,
-        })
+        };
+        let service = report.service().map(|service| Tone::Faint.of(format!("in {service}")));
+        headline.phrases.extend(service);
+        Some(headline)
     }
 
     fn of_request(label: Line, request: &RequestMarker, latency: Nanos) -> Self {

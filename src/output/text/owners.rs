@@ -15,18 +15,28 @@ use crate::model::{
 
 const TOP: usize = 5;
 const CAUSE_COLUMNS: usize = 4;
-const CONTAINER_ID_CHARS: usize = 12;
 
 /// Writes the first rows, and says how many more there are.
 pub fn top<R>(
     page: &mut Page,
-    mut table: Table,
+    table: Table,
     noun: &str,
     rows: impl IntoIterator<Item = R>,
     cells: impl Fn(R) -> Vec<Line>,
 ) {
+    top_in_services(page, table, noun, rows.into_iter().map(|row| (None, row)), cells);
+}
+
+/// The same, for rows that each come with their service.
+pub fn top_in_services<'a, R>(
+    page: &mut Page,
+    mut table: Table,
+    noun: &str,
+    rows: impl IntoIterator<Item = (Option<&'a str>, R)>,
+    cells: impl Fn(R) -> Vec<Line>,
+) {
     let mut rows = rows.into_iter();
-    rows.by_ref().take(TOP).for_each(|row| table.row(cells(row)));
+    rows.by_ref().take(TOP).for_each(|(service, row)| table.row_in(service, cells(row)));
     table.write(page);
     match rows.count() as u64 {
         0 => {}
@@ -57,7 +67,8 @@ pub fn waiters(page: &mut Page, snapshot: &Snapshot) {
     let titles = Vec::from_iter(titles.map(str::to_uppercase));
     let columns = titles.iter().map(|title| Column::Right(title, 0));
     let table = Table::new([Column::Names("WAITING THREAD")].into_iter().chain(columns));
-    top(page, table, "thread", rows, |row| {
+    let rows = rows.into_iter().map(|row| (row.who.service.as_deref(), row));
+    top_in_services(page, table, "thread", rows, |row| {
         let Activity { causes_ns, io_wait_ns, .. } = &row.activity;
         let times = [causes_ns.stalled(), *io_wait_ns]
             .into_iter()
@@ -105,7 +116,8 @@ fn by_bytes<R>(rows: &[R], activity: impl Fn(&R) -> &Activity) -> Vec<&R> {
 pub fn processes(page: &mut Page, snapshot: &Snapshot) {
     let rows = by_bytes(&snapshot.processes, |row| &row.activity);
     let none = rows.is_empty();
-    top(page, activity_table("PROCESS"), "process", rows, |row| {
+    let rows = rows.into_iter().map(|row| (row.service.as_deref(), row));
+    top_in_services(page, activity_table("PROCESS"), "process", rows, |row| {
         activity_cells(
             task(row.title.as_ref().or(Some(&row.comm)), row.pid, row.exited),
             &row.activity,
@@ -149,10 +161,10 @@ pub fn cgroups(page: &mut Page, snapshot: &Snapshot) {
 }
 
 pub fn cgroup(row: &CgroupRow) -> String {
-    match (&row.container, row.unit.as_ref().or(row.cgroup.as_ref())) {
-        (Some(id), _) => format!("container {id:.CONTAINER_ID_CHARS$}"),
-        (None, Some(name)) => name.to_string(),
-        (None, None) => "(unknown)".into(),
+    match (&row.container, row.service.as_ref().or(row.unit.as_ref()).or(row.cgroup.as_ref())) {
+        (Some(id), name) if name == Some(id) => format!("container {id}"),
+        (_, Some(name)) => name.to_string(),
+        (_, None) => "(unknown)".into(),
     }
 }
 

@@ -46,7 +46,10 @@ pub fn summary(page: &mut Page, snapshot: &Snapshot, slow: Nanos) {
     let has_times =
         |(_, replies): &(_, &Replies)| replies.latency_ns.is_some() || replies.waiting > 0;
     let (timed, untimed): (Vec<_>, Vec<_>) = servers(snapshot).into_iter().partition(has_times);
-    owners::top(page, table(), "server", timed, |(row, replies)| cells(row, replies, slow));
+    let timed = timed.into_iter().map(|server| (server.0.service.as_deref(), server));
+    owners::top_in_services(page, table(), "server", timed, |(row, replies)| {
+        cells(row, replies, slow)
+    });
     if !untimed.is_empty() {
         let more = untimed.len().saturating_sub(NAMED) as u64;
         let names = untimed.iter().take(NAMED).map(|(row, _)| name(row));

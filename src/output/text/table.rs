@@ -26,6 +26,8 @@ pub struct Table {
     /// Without their titles, which are the first row.
     columns: Vec<Column<'static>>,
     rows: Vec<Vec<Line>>,
+    /// For each row, what follows its name if there is room.
+    asides: Vec<Line>,
 }
 
 impl Table {
@@ -37,12 +39,22 @@ impl Table {
             Column::Left(_, least) => Column::Left("", least),
             Column::Right(_, least) => Column::Right("", least),
         };
-        Self { columns: columns.into_iter().map(untitled).collect(), rows: vec![titles] }
+        Self {
+            columns: columns.into_iter().map(untitled).collect(),
+            rows: vec![titles],
+            asides: vec![Line::default()],
+        }
     }
 
     /// Missing cells at the end are blank.
     pub fn row(&mut self, cells: impl IntoIterator<Item = Line>) {
+        self.row_in(None, cells);
+    }
+
+    /// A row for a thread or a process, with its service if that fits whole.
+    pub fn row_in(&mut self, service: Option<&str>, cells: impl IntoIterator<Item = Line>) {
         self.rows.push(cells.into_iter().collect());
+        self.asides.push(service.map(|it| Tone::Faint.of(format!(" in {it}"))).unwrap_or_default());
     }
 
     /// Puts `sign` before a column's title, and makes that stand out.
@@ -73,9 +85,12 @@ impl Table {
         let wanted = names.and_then(|index| widest(index).max()).unwrap_or(0).min(NARROWEST_NAMES);
         let gap = if free >= wanted + 2 * gaps { 2 } else { 1 };
         let names = free.saturating_sub(gap * gaps);
-        self.rows.into_iter().map(move |row| {
+        self.rows.into_iter().zip(self.asides).map(move |(row, aside)| {
             let cells = row.into_iter().zip(&self.columns).zip(&widths);
             let cells = cells.map(|((cell, column), &width)| match column {
+                Column::Names(_) if cell.width() + aside.width() <= names => {
+                    (cell + aside.clone()).left(names)
+                }
                 Column::Names(_) => cell.fit(names).left(names),
                 Column::Left(..) => cell.left(width),
                 Column::Right(..) => cell.right(width),

@@ -79,6 +79,28 @@ fn reports(
     reports
 }
 
+#[test]
+fn a_batch_restates_the_containers_of_its_threads_and_a_checkpoint_all() {
+    let container = |digit: &str, name: Option<&str>| {
+        let (cgroup, name) = (format!("/docker/{}", digit.repeat(64)).into(), name.map(Name::from));
+        Event::Container(Arc::new(Container { cgroup, name, volumes: Vec::new() }))
+    };
+    let Event::Thread(mut thread) = synthetic::thread(1, "api") else { panic!("no thread") };
+    Arc::make_mut(&mut thread).cgroup = Some(format!("/docker/{}/a", "a".repeat(64)).into());
+    let (thread, shop, idle) =
+        (Event::Thread(thread), container("a", Some("shop")), container("b", Some("idle")));
+    let mut restater = Restater::new(false);
+    for event in [&thread, &shop, &idle, &container("c", Some("gone")), &container("c", None)] {
+        restater.event(0, event);
+    }
+    restater.begin(1);
+    restater.event(1, &Event::Wake { thread: ThreadId(1) });
+    assert_eq!(restater.end(), [shop.clone(), thread.clone()]);
+    restater.begin(2);
+    restater.use_everything();
+    assert_eq!(restater.end(), [shop, idle, thread]);
+}
+
 proptest! {
     #![proptest_config(seeded(100))]
 

@@ -4,13 +4,13 @@
 mod changes;
 mod course;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::course::add_moment;
 use super::rules::{FEW, LEAST_HARM, NOTABLE, SLIGHT, exceeds, share};
 use crate::analysis::measure::cgroups;
 use crate::model::diff::{Diff, Side, Trend};
-use crate::model::units::{duration, task};
+use crate::model::units::duration;
 use crate::model::{
     Activity, Blamed, Cause, Causes, Detail, Finding, FindingKind, Kind, Name, Nanos, ProcessRow,
     Reason, Run, Severity, Snapshot, Victim,
@@ -26,7 +26,7 @@ pub struct Summary<'a> {
     pub figures: &'a Snapshot,
 }
 
-/// The processes of one name, and of one unit if they are in a service's.
+/// The processes of one name, and of one unit or container if they are in one.
 struct Program<'a> {
     /// The one that was held up longest.
     first: &'a ProcessRow,
@@ -56,7 +56,9 @@ fn is_slower(time: f64, usual: f64) -> bool {
 
 impl<'a> View<'a> {
     /// Only the causes that the `other` run knows too are kept.
-    fn new(summary: &'a Summary<'a>, other: &Run) -> Self {
+    fn new(summary: &'a Summary<'a>, other: &Summary) -> Self {
+        let services = other.figures.processes.iter().filter_map(|row| row.service.as_deref());
+        let (others_services, other) = (BTreeSet::from_iter(services), other.run);
         let Summary { run, figures, .. } = *summary;
         let comparable = |activity: &Activity| {
             let mut causes = activity.causes_ns;
@@ -76,7 +78,12 @@ impl<'a> View<'a> {
                 .as_deref()
                 .and_then(cgroups::unit)
                 .filter(|it| it.ends_with(".service") && !it.starts_with("run-"));
-            let name = unit.map_or(row.comm.to_string(), |unit| format!("{} ({unit})", row.comm));
+            // A container may have had another name then, or none.
+            let is_container = row.cgroup.as_deref().and_then(cgroups::container).is_some();
+            let container =
+                row.service.as_deref().filter(|it| is_container && others_services.contains(it));
+            let service = container.or(unit);
+            let name = service.map_or(row.comm.to_string(), |it| format!("{} ({it})", row.comm));
             let new = Program {
                 first: row,
                 processes: 0,
@@ -226,7 +233,7 @@ impl<'a> View<'a> {
         if cause.is_on_device() && source.is_none_or(|source| source.steady) {
             self.blame_device(&mut finding, other);
         }
-        let (who, held) = (task(&program.first.comm, program.first.pid), duration(finding.held_ns));
+        let (who, held) = (program.first.name(), duration(finding.held_ns));
         let [pace, usual] = [pace, usual].map(|it| duration(it as Nanos));
         let text = format!("{who} spent {held} more {}.", cause.row().label);
         Some(Finding {
@@ -256,8 +263,7 @@ impl<'a> View<'a> {
         {
             return None;
         }
-        let (who, [mean, usual]) =
-            (task(&program.first.comm, program.first.pid), [mean, usual].map(duration));
+        let (who, [mean, usual]) = (program.first.name(), [mean, usual].map(duration));
         Some(Finding {
             text: format!("{who} answered in {mean} on average, against {usual} {other_name}."),
             evidence: "None of its waits in the kernel became longer. Undetermined: whether it was asked for \
@@ -270,7 +276,8 @@ impl<'a> View<'a> {
     fn victim(&self, Program { first, processes, .. }: &Program) -> Victim {
         let threads = self.summary.figures.threads.iter().filter(|it| it.process == first.process);
         let (pid, comm, cgroup) = (first.pid, first.comm.clone(), first.cgroup.clone());
-        Victim { pid, comm, cgroup, threads: threads.count(), processes: *processes, held_ns: 0 }
+        let (service, threads) = (first.service.clone(), threads.count());
+        Victim { pid, comm, cgroup, service, threads, processes: *processes, held_ns: 0 }
     }
 
     /// What was steady in one run is the device's doing after all, if it was faster in the other.
@@ -306,7 +313,7 @@ impl<'a> View<'a> {
 }
 
 pub fn compare(before: &Summary, after: &Summary) -> Diff {
-    let (old, new) = (View::new(before, after.run), View::new(after, before.run));
+    let (old, new) = (View::new(before, after), View::new(after, before));
     let (mut worse, mut better) = (new.excesses(&old, "before"), old.excesses(&new, "now"));
     let works_in_both = |(name, it): (&String, &Program)| {
         it.requests > 0 && old.programs.get(name).is_some_and(|twin| twin.requests > 0)

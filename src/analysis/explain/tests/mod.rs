@@ -1,6 +1,7 @@
 //! Causes, chains and findings, on scripted events. Times are in milliseconds.
 
 mod incidents;
+mod names;
 mod replies;
 mod script;
 mod sleeps;

@@ -31,6 +31,16 @@ impl Words<'_> {
         if let Some(neighbour) = &cause.neighbour {
             let suspect = neighbour.owner.as_ref().filter(|_| kind == Kind::Unknown);
             let who = self.who().or(suspect.map(|it| task(&it.process_comm, it.process.pid)));
+            let files = self.culprits_files();
+            let verb = match neighbour.class.op {
+                Op::Read => Some(", reading "),
+                Op::Write => Some(", writing to "),
+                _ => None,
+            };
+            // The files are named once: in the headline if they fit its sentence.
+            let verb = verb.filter(|_| kind == Kind::Neighbour && who.is_some());
+            let doing = verb.map(|verb| with(verb, &files)).unwrap_or_default();
+            let files = files.or(neighbour.file.clone()).filter(|_| verb.is_none());
             let root = match (neighbour.class.origin, neighbour.class.op, &who) {
                 _ if kind == Kind::Unknown => format!("{disk}, or a neighbour on it"),
                 (Origin::Resync, ..) => format!("a RAID check or rebuild on {disk}"),
@@ -41,7 +51,7 @@ impl Words<'_> {
                 (.., Some(who)) if kind == Kind::Dirty => {
                     format!("the dirty pages of {who} on {disk}")
                 }
-                (.., Some(who)) => format!("a neighbour on {disk}, {who}"),
+                (.., Some(who)) => format!("a neighbour on {disk}, {who}{doing}"),
                 (.., None) => format!("requests on {disk} whose owner is not known"),
             };
             let work = match neighbour.class.origin {
@@ -50,7 +60,7 @@ impl Words<'_> {
                 _ => plural(neighbour.class.op),
             };
             let (who, percent) = (who.unwrap_or("They".into()), (neighbour.share * 100.0) as u8);
-            let rest = with(" of ", &neighbour.file) + &with("; next came ", &neighbour.runner_up);
+            let rest = with(" of ", &files) + &with("; next came ", &neighbour.runner_up);
             return (
                 root,
                 vec![

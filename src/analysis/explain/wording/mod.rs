@@ -2,17 +2,17 @@
 
 mod devices;
 mod doubts;
+mod names;
 mod others;
 
 use super::cases::Case;
 use super::disks::DiskCause;
 use super::incidents::Story;
 use super::waits::Path;
-use crate::analysis::measure::{Measure, cgroups};
+use crate::analysis::measure::Measure;
 use crate::model::units::{duration, task};
 use crate::model::{
-    Between, Blamed, DeviceId, Finding, FindingKind as Kind, LockOnTheWay, Name, Op, Victim,
-    VictimReplies,
+    Between, Blamed, Finding, FindingKind as Kind, LockOnTheWay, Name, Op, VictimReplies,
 };
 
 /// Its text, its evidence, and whether that leaves nothing open. Most of the time took `path`.
@@ -40,18 +40,6 @@ pub fn say(
     }
     evidence.extend(doubt.clone());
     (words.headline(&root), evidence.join(". ") + ".", doubt.is_none())
-}
-
-/// `api/812`, or `db.service (postgres/812 and 7 more)`.
-fn name(victim: &Victim) -> String {
-    let first = task(&victim.comm, victim.pid);
-    let service = victim.cgroup.as_deref().filter(|it| cgroups::service(it).is_some());
-    let service = service.and_then(|it| cgroups::container(it).or(cgroups::unit(it)));
-    match (victim.processes - 1, service) {
-        (0, _) => first,
-        (more, Some(service)) => format!("{service} ({first} and {more} more)"),
-        (more, None) => format!("{first} (and {more} more)"),
-    }
 }
 
 fn with(before: &str, name: &Option<Name>) -> String {
@@ -95,7 +83,7 @@ type Said = (String, Vec<Option<String>>);
 impl Words<'_> {
     fn headline(&self, root: &str) -> String {
         let (finding, held) = (self.finding, duration(self.case.held));
-        let who = finding.victim.as_ref().map(name);
+        let who = finding.victim.as_ref().map(|victim| self.victim(victim));
         if finding.kind == Kind::Errors {
             return format!("{root}{}.", who.map(|who| format!(", for {who}")).unwrap_or_default());
         }
@@ -119,38 +107,6 @@ impl Words<'_> {
                 )
             }
             None => format!("{who} was held up for {held} by {root}."),
-        }
-    }
-
-    /// `tar/3501`, or `fio/12 (and 15 more)`.
-    fn who(&self) -> Option<String> {
-        let Blamed { pid, tid, comm, .. } = self.culprit;
-        let (first, comm) = (task(comm.as_deref()?, tid.or(*pid)), comm.as_ref()?);
-        let named = self
-            .case
-            .paths
-            .by(|it| it.culprit.clone().filter(|it| it.who.comm == *comm).map(|it| it.who.pid));
-        Some(
-            match self
-                .disk
-                .and_then(|it| it.neighbour.as_ref())
-                .map_or(named.notable(), |it| it.processes)
-            {
-                0 | 1 => first,
-                count => format!("{first} (and {} more)", count - 1),
-            },
-        )
-    }
-
-    /// `dm-3 (vg-pool, thin-pool)`.
-    fn device(&self, id: Option<DeviceId>) -> String {
-        let Some(state) = id.and_then(|id| self.measure.devices.get(id)) else {
-            return "a device that was not seen".into();
-        };
-        let more = [state.device.mapper.as_deref(), state.layer.as_ref().map(|it| &*it.kind)];
-        match Vec::from_iter(more.into_iter().flatten()).join(", ") {
-            none if none.is_empty() => state.device.name.to_string(),
-            more => format!("{} ({more})", state.device.name),
         }
     }
 
@@ -187,7 +143,8 @@ impl Words<'_> {
             let files = case.paths.by(|path| path.file.clone().filter(|_| path.call == Some(call)));
             text += &files.top().map_or(format!(", in {call}"), |file| {
                 format!(
-                    ", in {call}({file}{})",
+                    ", in {call}({}{})",
+                    self.victims_path(&file),
                     if files.notable() > 1 { " and others" } else { "" }
                 )
             });
@@ -203,6 +160,7 @@ impl Words<'_> {
 
     fn lock(&self) -> Option<String> {
         let LockOnTheWay { lock: kind, file, holder } = self.finding.lock.as_ref()?;
+        let file = &file.as_ref().map(|file| self.victims_path(file));
         Some(format!(
             "That was under {}",
             lock(kind.as_deref(), &with(" on ", file), holder.as_ref().map(thread))
@@ -212,6 +170,10 @@ impl Words<'_> {
     fn others(&self) -> Option<String> {
         let (first, more) = (self.finding.also.first()?, self.story.victims.len() - 2);
         let more = if more > 0 { format!(", and {more} more") } else { String::new() };
-        Some(format!("It also held up {} for {}{more}", name(first), duration(first.held_ns)))
+        Some(format!(
+            "It also held up {} for {}{more}",
+            self.victim(first),
+            duration(first.held_ns)
+        ))
     }
 }

@@ -8,8 +8,9 @@ use crate::model::{Blamed, Detail, FindingKind as Kind, Name, Op, Root};
 impl Words<'_> {
     pub(super) fn off_device(&self) -> Said {
         let (case, note, who) = (self.case, &self.path.note, self.who());
-        let Blamed { cgroup, device, file, mount, limit, address, percent, .. } = self.culprit;
-        let limited = cgroup.as_ref().map(|cgroup| match limit {
+        let Blamed { cgroup, path: file, mount, limit, address, percent, .. } = self.culprit;
+        let (device, label) = (&self.blamed_device(), self.cgroup(cgroup));
+        let limited = label.as_ref().map(|cgroup| match limit {
             Some(limit) => format!("{cgroup} has {limit}"),
             None => format!("The limit is that of {cgroup}, or of one above it"),
         });
@@ -72,7 +73,10 @@ impl Words<'_> {
                 let server = server.map_or("Its server".into(), |it| format!("Its server, {it},"));
                 let how = match (self.finding.detail, case.lasts) {
                     _ if self.path.end == Root::Stopped => {
-                        format!("was stopped{}", with(" by the freezing of ", &note.cgroup))
+                        format!(
+                            "was stopped{}",
+                            with(" by the freezing of ", &self.cgroup(&note.cgroup))
+                        )
                     }
                     (Some(Detail::Paused), true) => "does not answer".into(),
                     (Some(Detail::Paused), false) => {
@@ -85,7 +89,7 @@ impl Words<'_> {
                 (root, vec![Some(format!("{server} {how}"))])
             }
             Kind::Stopped => {
-                let root = match (cgroup, &note.signal, who) {
+                let root = match (&label, &note.signal, who) {
                     (Some(cgroup), ..) => format!("the freezing of {cgroup}"),
                     (_, Some(signal), Some(who)) => format!("{signal} from {who}"),
                     (_, Some(signal), None) => signal.to_string(),

@@ -54,6 +54,7 @@ const requestFacts = (request) =>
       `${request.device}${request.via ? ` for ${request.via}` : ""}${request.depth === null ? "" : `, at depth ${request.depth}`}`,
     ],
     ["Retries", request.retries > 0 && exact(request.retries)],
+    ["Service", request.service],
     ["Cgroup", request.cgroup],
   ]);
 
@@ -156,6 +157,7 @@ function detailsOf(marker, view) {
         ["File", item.file],
         ["Size", kind === "call" && item.bytes !== null && bytes(item.bytes)],
         ["Device", kind === "call" && item.device],
+        ["Service", item.service],
         ["Cgroup", item.cgroup],
         ["Note", marker.open && "It had not ended when it was last seen."],
         ["Note", kind === "stall" && item.began_earlier && "It began before it was first seen."],

@@ -38,6 +38,8 @@ function search(test) {
     processes: keys(processes, ({ comm, title, service, pid, cgroup }) => [
       ...aliases([comm, title], pid),
       service ?? "",
+      // A pod stands for its containers.
+      service?.match(/^([^/]+\/[^/]+)\/[^/]+$/)?.[1] ?? "",
       ...(cgroup ? cgroupAliases(cgroup) : []),
     ]),
     paths: keys(paths.entries(), (path) => [path, path.slice(path.lastIndexOf("/") + 1)]),

@@ -93,12 +93,13 @@ export function findingItems() {
 
 /** @param {Victim} victim @param {number} index */
 const otherVictim = (victim, index) =>
-  el("div", {}, findLink(`also-${index}`, victim), ` for ${duration(victim.held_ns)}`);
+  el("div", {}, findLink(`also-${index}`, victim), victim.service ? ` in ${victim.service}` : "", ` for ${duration(victim.held_ns)}`);
 
 /** @param {Finding} finding */
 const victimFacts = ({ victim, also, kind, held_ns, count }) =>
   victim
     ? facts([
+        ["Service", victim.service],
         ["Process", findLink("victim", victim)],
         ["With", victim.processes > 1 && `${exact(victim.processes - 1)} more of its service`],
         ["Cgroup", victim.cgroup],
@@ -114,13 +115,15 @@ const victimFacts = ({ victim, also, kind, held_ns, count }) =>
 /** @param {Finding} finding */
 function culpritFacts({ culprit }) {
   if (!culprit) return remark("The evidence names none.");
-  const { comm, pid = null, tid, device, file, mount, cgroup, limit } = culprit;
+  const { comm, pid = null, tid, service, device, file, path, files, mount, cgroup, limit } = culprit;
   const disk =
     device && isDevice(device) && action("culprit-device", () => choose({ device }), device);
   return facts([
+    ["Service", service],
     [tid ? "Thread" : "Process", comm && findLink("culprit", { comm, pid, tid })],
     ["Device", disk || device],
-    ["File", file],
+    [files ? "Folder" : "File", files ? `${path} (${plural(files, "file")})` : path],
+    ["On the host", file !== path && file],
     ["Mount", mount],
     ["Cgroup", cgroup],
     ["Limit", limit],

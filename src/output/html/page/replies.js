@@ -28,6 +28,7 @@ export function serverSheet(view) {
     Max: ({ replies }) => time(replies.latency_ns?.max),
     Waiting: ({ replies }) => whole(replies.waiting),
     Parked: ({ replies }) => whole(replies.parked),
+    Service: ({ service }) => text(service),
     Cgroup: ({ cgroup }) => text(cgroup),
   });
 }

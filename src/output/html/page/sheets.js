@@ -168,6 +168,7 @@ function taskSheet(view, byThread) {
     PID: ({ party }) => identifier(processes.get(party.process)?.pid),
     TID: byThread && (({ party }) => identifier(threads.get(party.thread)?.tid)),
     ...figures,
+    Service: ({ party }) => text(processes.get(party.process)?.service),
     Cgroup: !byThread && (({ party }) => text(processes.get(party.process)?.cgroup)),
   });
 }

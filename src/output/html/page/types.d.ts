@@ -98,6 +98,7 @@ export interface Who {
   tid?: number | null;
   comm: string | null;
   title?: string;
+  service?: string | null;
   exited?: boolean;
   own?: boolean;
 }
@@ -209,7 +210,7 @@ export interface Finding {
   victim: Victim | null;
   also: Victim[];
   culprit:
-    | (Partial<Who> & Partial<Record<"cgroup" | "device" | "file" | "mount" | "limit", string>>)
+    | (Partial<Who> & Partial<Record<"cgroup" | "device" | "file" | "path" | "mount" | "limit", string>> & { files?: number })
     | null;
   held_ns: number;
   count: number;
@@ -313,6 +314,7 @@ export interface Data {
     title: string | null;
     pid: number | null;
     cgroup: string | null;
+    service: string | null;
     replies: Record<"count" | "slow" | "waiting" | "parked", number> & {
       latency_ns: Record<"mean" | "p50" | "p99" | "max", number> | null;
     };

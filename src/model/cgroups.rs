@@ -2,7 +2,7 @@
 
 const UNIT_KINDS: [&str; 5] = [".service", ".scope", ".mount", ".socket", ".swap"];
 const CONTAINER_ID_DIGITS: usize = 64;
-const SHORT_ID_DIGITS: usize = 12;
+pub const SHORT_ID_DIGITS: usize = 12;
 
 /// The innermost systemd unit, slices aside.
 pub fn unit(path: &str) -> Option<&str> {
@@ -12,12 +12,45 @@ pub fn unit(path: &str) -> Option<&str> {
 /// The short id of a Docker, containerd, CRI-O or Podman container, or the name of an LXC one.
 pub fn container(path: &str) -> Option<&str> {
     path.rsplit('/').find_map(|part| {
-        let id = part.trim_end_matches(".scope").rsplit(['-', ':']).next()?;
-        if id.len() == CONTAINER_ID_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            return Some(&id[..SHORT_ID_DIGITS]);
-        }
-        part.strip_prefix("lxc.payload.")
+        id_in(part).map(|id| &id[..SHORT_ID_DIGITS]).or(part.strip_prefix("lxc.payload."))
     })
+}
+
+fn id_in(part: &str) -> Option<&str> {
+    let id = part.trim_end_matches(".scope").rsplit(['-', ':']).next()?;
+    (id.len() == CONTAINER_ID_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .then_some(id)
+}
+
+/// The cgroup of the container that a path lies in.
+pub fn of_container(path: &str) -> Option<&str> {
+    container(path).and_then(|_| service(path))
+}
+
+/// The whole id of that container.
+pub fn container_id(path: &str) -> Option<&str> {
+    id_in(of_container(path)?.rsplit('/').next()?)
+}
+
+/// The user whose slice a path lies in.
+pub fn user(path: &str) -> Option<u32> {
+    path.strip_prefix("/user.slice/user-")?.split_once(".slice/")?.0.parse().ok()
+}
+
+/// Whether `word` is the name of a cgroup's `service`, its `namespace/pod`, or its container's id.
+pub fn is_called(path: &str, service: Option<&str>, word: &str) -> bool {
+    let pod = service.and_then(|name| Some(name.rsplit_once('/')?.0));
+    let is_id = |id: &str| word.len() >= SHORT_ID_DIGITS && id.starts_with(word);
+    service == Some(word) || pod == Some(word) || container_id(path).is_some_and(is_id)
+}
+
+/// Whether a value of `--cgroup` selects a cgroup. One with no leading slash may also be a name.
+pub fn is_selected(path: &str, service: Option<&str>, value: &str) -> bool {
+    let rest = path.strip_prefix('/').and_then(|it| it.strip_prefix(value.trim_matches('/')));
+    let is_under =
+        rest.is_some_and(|rest| value == "/" || rest.is_empty() || rest.starts_with('/'));
+    let is_unit = || unit(value) == Some(value) && path.split('/').any(|part| part == value);
+    is_under || !value.starts_with('/') && (is_called(path, service, value) || is_unit())
 }
 
 /// The cgroup of the service that a path lies in: that of its container or its unit, or itself.
@@ -50,6 +83,19 @@ mod tests {
         assert_eq!(container(&format!("/machine.slice/libpod-{id}.scope/container")), short);
         assert_eq!(container("/lxc.payload.web/init.scope"), Some("web"));
         assert_eq!(container("/system.slice/docker.service"), None);
+    }
+
+    #[test]
+    fn a_value_selects_by_path_or_else_by_name() {
+        let path = format!("/a.slice/k3s.service/{}/sub", "0123456789abcdef".repeat(4));
+        let selects = |value| is_selected(&path, Some("prod/db/main"), value);
+        for value in ["/", "/a.slice", "a.slice/k3s.service", "k3s.service", "prod/db/main"] {
+            assert!(selects(value), "{value}");
+        }
+        assert!(["prod/db", "0123456789ab", "0123456789abcdef"].into_iter().all(selects));
+        for value in ["/a", "/prod/db", "/k3s.service", "prod", "main", "sub", "0123", "prod/d"] {
+            assert!(!selects(value), "{value}");
+        }
     }
 
     #[test]

@@ -1,0 +1,246 @@
+//! Keeps the names and the volumes of containers up to date.
+//!
+//! They are read by another thread, since the runtimes keep them on disks that may be stalling.
+
+pub mod helper;
+mod selection;
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
+
+use crate::host;
+use crate::model::{Container, Event, MILLISECOND, Name, Nanos, SECOND, Services, Volume, cgroups};
+
+/// A new container's name is waited for this long, so that its first marker has it.
+const PATIENCE: Duration = Duration::from_millis(5);
+/// Those of the containers that `--cgroup` may mean are waited for this long.
+const PATIENCE_AT_START: Duration = Duration::from_secs(10);
+/// A container is read again after the first of these, and then after twice as long each time. Its
+/// name can come late, and can change.
+const PERIODS: (Nanos, Nanos) = (125 * MILLISECOND, 32 * SECOND);
+/// The most containers that are kept up to date, and the most ended ones that keep their names.
+const ROOM: usize = 4096;
+
+struct Answer {
+    cgroup: Name,
+    name: Option<Name>,
+    volumes: Option<Vec<Volume>>,
+    exists: bool,
+}
+
+struct Schedule {
+    period: Nanos,
+    due: Nanos,
+}
+
+pub struct Containers {
+    /// What has been passed on, or will be with `untold`.
+    pub services: Services,
+    untold: Vec<Arc<Container>>,
+    running: FxHashMap<Name, Schedule>,
+    /// The latest last.
+    ended: IndexSet<Name>,
+    questions: Sender<Vec<Name>>,
+    answers: Receiver<Vec<Answer>>,
+    is_asking: bool,
+}
+
+fn read(containers: Vec<Name>) -> Vec<Answer> {
+    if containers.is_empty() {
+        return Vec::new();
+    }
+    let facts = helper::names(&containers).into_iter().zip(host::containers::volumes(&containers));
+    let answer = |(cgroup, (name, volumes)): (Name, _)| Answer {
+        exists: host::cgroups::exists(&cgroup),
+        cgroup,
+        name,
+        volumes,
+    };
+    containers.into_iter().zip(facts).map(answer).collect()
+}
+
+impl Containers {
+    /// It begins with those that run now.
+    pub fn start() -> Self {
+        let ((questions, asked), (answer, answers)) = (channel(), channel());
+        thread::spawn(move || {
+            let mut all = [host::containers::running()].into_iter().chain(asked);
+            all.try_for_each(|containers| answer.send(read(containers)))
+        });
+        Self::new(questions, answers)
+    }
+
+    fn new(questions: Sender<Vec<Name>>, answers: Receiver<Vec<Answer>>) -> Self {
+        let (services, untold, running, ended) = Default::default();
+        Self { services, untold, running, ended, questions, answers, is_asking: true }
+    }
+
+    /// The filter's value for an argument of `--cgroup`, and the cgroups that it selects now.
+    pub fn resolve(&mut self, argument: &str) -> Result<(String, Vec<String>)> {
+        if !argument.starts_with('/') {
+            self.take_answers(0, PATIENCE_AT_START);
+        }
+        let resolved = selection::resolve(argument, &self.services);
+        ensure!(
+            resolved.is_ok() || argument.starts_with('/') || !self.is_asking,
+            "the files with containers' names do not answer, so {argument} is not known; give \
+             --cgroup the container's id"
+        );
+        resolved
+    }
+
+    /// Call it before `event` is passed on.
+    #[inline]
+    pub fn see(&mut self, at: Nanos, event: &Event, emit: &mut impl FnMut(Nanos, &Event)) {
+        let cgroup = match event {
+            Event::Thread(thread) => &thread.cgroup,
+            Event::Note(_, note) => &note.cgroup,
+            _ => return,
+        };
+        if let Some(container) = cgroup.as_deref().and_then(cgroups::of_container)
+            && !self.running.contains_key(container)
+            && self.running.len() < ROOM
+        {
+            self.running.insert(container.into(), Schedule { period: PERIODS.0, due: at });
+            if !self.is_asking {
+                self.ask(at);
+                self.take_answers(at, PATIENCE);
+                self.tell(at, emit);
+            }
+        }
+    }
+
+    /// Passes on what has changed, and asks about the containers that are due.
+    pub fn refresh(&mut self, now: Nanos, emit: &mut impl FnMut(Nanos, &Event)) {
+        self.take_answers(now, Duration::ZERO);
+        self.tell(now, emit);
+        if !self.is_asking {
+            self.ask(now);
+        }
+    }
+
+    fn tell(&mut self, at: Nanos, emit: &mut impl FnMut(Nanos, &Event)) {
+        self.untold.drain(..).for_each(|container| emit(at, &Event::Container(container)));
+    }
+
+    fn ask(&mut self, now: Nanos) {
+        let due = self.running.iter().filter(|(_, schedule)| schedule.due <= now);
+        let due = Vec::from_iter(due.map(|(cgroup, _)| cgroup.clone()));
+        self.is_asking = !due.is_empty() && self.questions.send(due).is_ok();
+    }
+
+    fn take_answers(&mut self, now: Nanos, patience: Duration) {
+        if self.is_asking
+            && let Ok(answers) = self.answers.recv_timeout(patience)
+        {
+            self.is_asking = false;
+            answers.into_iter().for_each(|answer| self.take(now, answer));
+        }
+    }
+
+    fn take(&mut self, now: Nanos, Answer { cgroup, name, volumes, exists }: Answer) {
+        // One that is being removed has neither files nor processes, and keeps what it had.
+        let known = self.services.container(&cgroup).map(|known| Container::clone(known));
+        let known = known.unwrap_or(Container { cgroup: cgroup.clone(), ..Container::default() });
+        let (name, volumes) =
+            (name.or(known.name.clone()), volumes.unwrap_or(known.volumes.clone()));
+        let container = Container { cgroup: cgroup.clone(), name, volumes };
+
+        // One that ran before iowatch did has settled, unless it lacks a name.
+        let period = if container.name.is_some() { PERIODS.1 } else { PERIODS.0 };
+        let period = self.running.get(&cgroup).map_or(period, |schedule| schedule.period);
+        if exists || container.name.is_none() && period < PERIODS.1 {
+            // Those with one period fall due together, and share the reading of a list.
+            let due = (now / period + 1) * period;
+            self.ended.shift_remove(&cgroup);
+            self.running.insert(cgroup, Schedule { period: PERIODS.1.min(2 * period), due });
+        } else {
+            self.running.remove(&cgroup);
+            self.ended.insert(cgroup);
+        }
+        if container != known {
+            self.define(container);
+        }
+        if self.ended.len() > ROOM
+            && let Some(cgroup) = self.ended.shift_remove_index(0)
+            && self.services.container(&cgroup).is_some()
+        {
+            self.define(Container { cgroup, ..Container::default() });
+        }
+    }
+
+    fn define(&mut self, container: Container) {
+        let container = Arc::new(container);
+        self.services.define(&container);
+        self.untold.push(container);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recording::synthetic;
+
+    fn cgroup(number: usize) -> Name {
+        format!("/docker/{number:064x}").into()
+    }
+
+    fn answer(number: usize, name: Option<&str>, exists: bool) -> Answer {
+        Answer { cgroup: cgroup(number), name: name.map(Name::from), volumes: None, exists }
+    }
+
+    fn told(containers: &mut Containers, now: Nanos) -> Vec<Option<Name>> {
+        let mut names = Vec::new();
+        containers.refresh(now, &mut |_, event| match event {
+            Event::Container(container) => names.push(container.name.clone()),
+            other => panic!("{other:?}"),
+        });
+        names
+    }
+
+    #[test]
+    fn a_name_may_come_late_or_change_and_outlasts_its_container() {
+        let ((questions, asked), (reply, answers)) = (channel(), channel());
+        let mut containers = Containers::new(questions, answers);
+        let Event::Thread(mut thread) = synthetic::thread(1, "api") else { panic!() };
+        Arc::make_mut(&mut thread).cgroup = Some(format!("{}/workers", cgroup(1)).into());
+        // The reader is stuck on the containers that ran at the start.
+        containers.see(0, &Event::Thread(thread), &mut |_, event| panic!("{event:?}"));
+        assert_eq!(told(&mut containers, 0), []);
+        reply.send(Vec::new()).unwrap();
+        let mut now = 0;
+        for (name, exists, is_news) in [
+            (None, true, false),
+            (Some("shop"), true, true),
+            (Some("shop"), true, false),
+            (Some("store"), true, true),
+            (None, false, false),
+        ] {
+            now += PERIODS.1;
+            assert_eq!(told(&mut containers, now), []);
+            assert_eq!(Vec::from_iter(asked.try_iter()), [[cgroup(1)]]);
+            reply.send(vec![answer(1, name, exists)]).unwrap();
+            let news = Vec::from_iter(is_news.then(|| name.map(Name::from)));
+            assert_eq!(told(&mut containers, now), news);
+        }
+        assert_eq!(told(&mut containers, now + PERIODS.1), []);
+        assert!(asked.try_recv().is_err());
+        assert_eq!(containers.services.name(&cgroup(1)).as_deref(), Some("store"));
+    }
+
+    #[test]
+    fn of_the_containers_that_have_ended_the_oldest_is_forgotten() {
+        let ((questions, _asked), (reply, answers)) = (channel(), channel());
+        let mut containers = Containers::new(questions, answers);
+        reply.send((0..ROOM + 2).map(|it| answer(it, Some("job"), it == 0)).collect()).unwrap();
+        assert_eq!(told(&mut containers, 0).last(), Some(&None));
+        let is_known = [0, 1, 2].map(|it| containers.services.container(&cgroup(it)).is_some());
+        assert_eq!(is_known, [true, false, true]);
+    }
+}
