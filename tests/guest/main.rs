@@ -25,6 +25,7 @@ mod preemption;
 mod remedies;
 mod short;
 mod stacked;
+mod systemd;
 
 /// Every scenario calls this before it touches anything.
 pub fn require_guest() {
