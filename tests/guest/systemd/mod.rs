@@ -87,14 +87,18 @@ impl Systemd {
     /// Starts a container that sleeps, for `podman exec NAME load ...`. Returns its id.
     #[track_caller]
     pub fn container(&self, name: &str, options: &str) -> String {
-        let id = self.shell(&format!(
-            "if [[ ! -e /tmp/image ]]; then
-                mkdir -p /tmp/image/{{data,usr}}
-                ln -s usr/{{bin,lib,lib64}} /tmp/image
-                tar -cC /tmp/image . | podman import --quiet - {IMAGE} >&2
-            fi
-            podman run --detach --name {name} -v /usr:/usr:ro {options} {IMAGE} sleep infinity"
-        ));
-        id.trim().to_owned()
+        self.shell(&start_container(name, options)).trim().to_owned()
     }
+}
+
+/// The script for [`Systemd::container`], which any user can run.
+fn start_container(name: &str, options: &str) -> String {
+    format!(
+        "if [[ ! -e /tmp/image-$UID ]]; then
+            mkdir -p /tmp/image-$UID/{{data,usr}}
+            ln -s usr/{{bin,lib,lib64}} /tmp/image-$UID
+            tar --owner 0 --group 0 -cC /tmp/image-$UID . | podman import --quiet - {IMAGE} >&2
+        fi
+        podman run --detach --name {name} -v /usr:/usr:ro {options} {IMAGE} sleep infinity"
+    )
 }

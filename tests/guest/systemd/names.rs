@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::Systemd;
+use super::{Systemd, start_container};
 use crate::common::*;
 use crate::devices::*;
 
@@ -113,4 +113,27 @@ fn containers_and_their_files_go_by_their_own_names() {
         assert_eq!(refused.status.code(), Some(1), "{refused:?}");
         assert!(words.iter().all(|word| refused.stderr.contains(word)), "{refused:?}");
     }
+}
+
+#[test]
+#[ignore = "systemd takes over the guest"]
+fn the_unit_reads_a_rootless_containers_name_in_a_private_home() {
+    let systemd = Systemd::boot();
+    // With no subordinate ids, podman needs no newuidmap.
+    systemd.shell(&format!(
+        "useradd --create-home --uid 1234 --key SUB_UID_COUNT=0 --key SUB_GID_COUNT=0 ann
+        chmod 700 /home/ann
+        systemctl start systemd-logind user@1234
+        systemd-run --quiet --wait --pipe --user --machine ann@ --property KillMode=process \
+            bash -e < <(echo '{}')
+        echo IOWATCH_CGROUP=mine >>/etc/default/iowatch
+        systemctl start iowatch",
+        start_container("mine", "")
+    ));
+    // It listens only once it has found that name.
+    wait_until("iowatch listens", || {
+        assert_eq!(systemd.shell("systemctl is-active iowatch"), "active\n");
+        let mut scrape = systemd.command("curl --silent --fail 127.0.0.1:9477/metrics");
+        Process::spawn(&mut scrape).wait().stdout.contains("iowatch_")
+    });
 }
