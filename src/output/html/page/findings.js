@@ -93,7 +93,13 @@ export function findingItems() {
 
 /** @param {Victim} victim @param {number} index */
 const otherVictim = (victim, index) =>
-  el("div", {}, findLink(`also-${index}`, victim), victim.service ? ` in ${victim.service}` : "", ` for ${duration(victim.held_ns)}`);
+  el(
+    "div",
+    {},
+    findLink(`also-${index}`, victim),
+    victim.service ? ` in ${victim.service}` : "",
+    ` for ${duration(victim.held_ns)}`,
+  );
 
 /** @param {Finding} finding */
 const victimFacts = ({ victim, also, kind, held_ns, count }) =>
@@ -115,7 +121,19 @@ const victimFacts = ({ victim, also, kind, held_ns, count }) =>
 /** @param {Finding} finding */
 function culpritFacts({ culprit }) {
   if (!culprit) return remark("The evidence names none.");
-  const { comm, pid = null, tid, service, device, file, path, files, mount, cgroup, limit } = culprit;
+  const {
+    comm,
+    pid = null,
+    tid,
+    service,
+    device,
+    file,
+    path,
+    files,
+    mount,
+    cgroup,
+    limit,
+  } = culprit;
   const disk =
     device && isDevice(device) && action("culprit-device", () => choose({ device }), device);
   return facts([

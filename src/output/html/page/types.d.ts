@@ -210,7 +210,10 @@ export interface Finding {
   victim: Victim | null;
   also: Victim[];
   culprit:
-    | (Partial<Who> & Partial<Record<"cgroup" | "device" | "file" | "path" | "mount" | "limit", string>> & { files?: number })
+    | (Partial<Who> &
+        Partial<Record<"cgroup" | "device" | "file" | "path" | "mount" | "limit", string>> & {
+          files?: number;
+        })
     | null;
   held_ns: number;
   count: number;
