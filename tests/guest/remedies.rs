@@ -21,7 +21,14 @@ fn finding(kind: &str, options: &str, work: &dyn Fn() -> f64) -> (Value, f64) {
     let summary = watch.stop().summary;
     let is_wanted = |it: &&Value| it["kind"] == kind && it["certain"] == true;
     let found = summary["findings"].list().iter().find(is_wanted);
-    (found.unwrap_or_else(|| panic!("no {kind}: {} {}", summary["total"]["causes_ns"], summary["findings"])).clone(), time)
+    (
+        found
+            .unwrap_or_else(|| {
+                panic!("no {kind}: {} {}", summary["total"]["causes_ns"], summary["findings"])
+            })
+            .clone(),
+        time,
+    )
 }
 
 fn free_mebibytes() -> u64 {
@@ -140,7 +147,8 @@ fn memory_is_protected_along_all_the_cgroups_above() {
     let fs = Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "");
     let open = format!("{} open {}", shop.enter(), fs.file("data"));
     load(&format!("{open}; write 0 {MIB} 8; fsync"));
-    let work = &|| timed(&format!("{open}; repeat 3; read 0 65536 128; read 0 65536 128; sleep 700; end"));
+    let work =
+        &|| timed(&format!("{open}; repeat 3; read 0 65536 128; read 0 65536 128; sleep 700; end"));
     set("/sys/kernel/mm/transparent_hugepage/enabled", "madvise");
     let _ballast = Load::paused(&format!("huge {}", free_mebibytes() - 60), "");
     work();

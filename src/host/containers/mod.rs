@@ -30,12 +30,13 @@ pub fn names(containers: &[Name]) -> Vec<Option<Name>> {
     containers.iter().map(|cgroup| files.name(cgroup).map(Name::from)).collect()
 }
 
-/// The volumes of each; `None` for one that has no process to ask.
+/// The volumes of each; `None` where none are found, as when the process that was asked has yet to
+/// enter the container.
 pub fn volumes(containers: &[Name]) -> Vec<Option<Vec<Volume>>> {
     let host = host_mounts();
     let of = |cgroup: &Name| {
         let own = MountTable::read(&mount_table::path_of(cgroups::any_process(cgroup)?))?;
-        Some(volumes::between(&host, &own))
+        Some(volumes::between(&host, &own)).filter(|volumes| !volumes.is_empty())
     };
     containers.iter().map(of).collect()
 }
