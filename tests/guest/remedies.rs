@@ -49,6 +49,23 @@ fn serial_disk(mebibytes: u64, delay: u64) -> Null {
     disk
 }
 
+struct Swap(String);
+
+impl Swap {
+    fn on(disk: &str) -> Self {
+        run(&format!("mkswap /dev/{disk}"));
+        run(&format!("swapon /dev/{disk}"));
+        Self(disk.into())
+    }
+}
+
+impl Drop for Swap {
+    fn drop(&mut self) {
+        run(&format!("swapoff /dev/{}", self.0));
+        set("/proc/sys/vm/swappiness", 60);
+    }
+}
+
 fn busy(before: &str, steps: &str) -> Load {
     let mut hog =
         Load::paused(&format!("name hog; {before}"), &format!("repeat 1000000; {steps}; end"));
@@ -141,21 +158,23 @@ fn a_raid_check_is_slowed() {
 
 #[test]
 fn memory_is_protected_along_all_the_cgroups_above() {
-    let (disk, scope) = (serial_disk(64, 20), Cgroup::new().delegated());
+    let (swap, scope) = (serial_disk(256, 4), Cgroup::new().delegated());
     let slice = scope.child("slice").delegated();
-    let shop = slice.child("shop");
-    let fs = Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "");
-    let open = format!("{} open {}", shop.enter(), fs.file("data"));
-    load(&format!("{open}; write 0 {MIB} 8; fsync"));
-    let work =
-        &|| timed(&format!("{open}; repeat 3; read 0 65536 128; read 0 65536 128; sleep 700; end"));
-    set("/sys/kernel/mm/transparent_hugepage/enabled", "madvise");
-    let _ballast = Load::paused(&format!("huge {}", free_mebibytes() - 60), "");
-    work();
-    let (healthy, tape) = (work(), Null::next(&[("size", 256)]));
-    let twice = (0..128).map(|at| format!("repeat 2; read {} {MIB} 2; end;", at * 2 * MIB));
-    let _hog = busy(&format!("open /dev/{}", tape.name), &String::from_iter(twice));
-    let (finding, sick) = finding("memory", "", work);
+    let [shop, batch] = [slice.child("shop"), scope.child("batch")];
+    let _swap = Swap::on(&swap.name);
+    set("/proc/sys/vm/swappiness", 200);
+    // Reclaim from the root has no limit to blame, as on a machine that is short.
+    let after_reclaim = |amount: &str| {
+        let victim = Load::paused(&format!("name victim; {} use 6", shop.enter()), "use 6");
+        let _other = Load::paused(&format!("{} use 60", batch.enter()), "");
+        set("/proc/sys/vm/drop_caches", 3);
+        set("/sys/fs/cgroup/memory.reclaim", amount);
+        let began = std::time::Instant::now();
+        victim.finish();
+        began.elapsed().as_nanos() as f64
+    };
+    let (healthy, work) = (after_reclaim("0"), &|| after_reclaim("55M"));
+    let (finding, sick) = finding("swap", "", work);
     assert_eq!(lines(&finding["commands"]).len(), 3, "{finding:#}");
     Cure { work, times: [healthy, sick], shell: &shell, settings: &|| scope.settings() }
         .prove(&finding);
@@ -168,6 +187,7 @@ fn compaction_for_huge_pages_is_deferred() {
     set(&format!("{folder}/enabled"), "madvise");
     set(&format!("{folder}/defrag"), "madvise");
     let work = &|| timed("huge 600");
+    work();
     let healthy = work();
     set("/proc/sys/vm/compaction_proactiveness", 0);
     let _splinters = Load::paused(&format!("splinter {}", free_mebibytes() - 50), "");
