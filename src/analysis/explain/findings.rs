@@ -148,6 +148,12 @@ fn blamed(
         let (program, kernels) = (owner.filter(|it| !it.kernel), owner.filter(|it| it.kernel));
         let (cgroup, (folder, files)) =
             (program.and_then(|owner| owner.cgroup.clone()), neighbour.folder.clone().unzip());
+        // The neighbour is as one spell saw it, and may have used more files in the others.
+        let files = files.zip(folder.as_ref()).zip(measure.devices.get(*device)).map(
+            |((seen, folder), state)| {
+                state.load.files.count(neighbour.program, folder, story.during()).max(seen)
+            },
+        );
         let path = neighbour.file.clone().or(folder);
         return Blamed {
             pid: program.and_then(|owner| owner.process.pid),

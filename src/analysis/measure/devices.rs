@@ -160,7 +160,7 @@ impl Devices {
     pub fn coarsen_windows(&mut self, before: Nanos) {
         for state in self.states.values_mut() {
             state.load.windows.coarsen(before);
-            state.load.files.forget_before(before);
+            state.load.files.forget_old(before);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::windows::WINDOW;
+use super::windows::{MEMORY, WINDOW};
 use crate::model::{FileId, Name, Nanos};
 
 /// Past this many, the half that was used longest ago is forgotten.
@@ -46,8 +46,9 @@ impl UsedFiles {
         self.uses.extend(path.map(|path| (key, Use { path, first: window, last: window })));
     }
 
-    pub fn forget_before(&mut self, time: Nanos) {
-        self.uses.retain(|_, used| used.last >= time / WINDOW);
+    /// It remembers as far back as the windows do.
+    pub fn forget_old(&mut self, now: Nanos) {
+        self.uses.retain(|_, used| used.last >= now.saturating_sub(MEMORY) / WINDOW);
     }
 
     /// How many paths under `folder` the program used between two times.

@@ -6,7 +6,7 @@ use crate::model::{MILLISECOND, Nanos, SECOND};
 
 pub const WINDOW: Nanos = 100 * MILLISECOND;
 /// How far back windows reach, and about how many there are of the wider ones.
-const MEMORY: Nanos = 3600 * SECOND;
+pub const MEMORY: Nanos = 3600 * SECOND;
 const WIDE_WINDOWS: Nanos = 48;
 
 pub trait Sum: Default {

@@ -56,13 +56,15 @@ fn containers_and_their_files_go_by_their_own_names() {
     // This one begins while they watch.
     systemd.container("batch", "--volume /srv/jobs:/out");
 
-    let writers = (0..FILES).map(|file| format!("fork; direct /out/{file}; write 0 65536 20; end"));
+    let writers = (0..FILES).map(|file| format!("fork; direct /out/{file}; write 0 16384 40; end"));
     let batch =
         at_gate(&systemd, "batch", &format!("gate; {}", Vec::from_iter(writers).join("; ")));
+    // It reads alone at first, and then for as long as the batch takes.
     let reads = |count| format!("repeat {count}; read 0 4096; end");
-    let steps = format!("direct /data/db; write 0 4096; {}; gate; {}", reads(150), reads(200));
-    let mut reader = at_gate(&systemd, "shop", &steps);
-    reader.send("\n");
+    let (alone, meanwhile) = (reads(150), reads(100_000));
+    let steps =
+        format!("direct /data/db; write 0 4096; {alone}; thread; {meanwhile}; end; gate; quit");
+    let reader = at_gate(&systemd, "shop", &steps);
     batch.succeed();
     reader.succeed();
     by_name.next("finding", |finding| finding["kind"] == "neighbour");
