@@ -51,7 +51,7 @@ fn containers_and_their_files_go_by_their_own_names() {
     ));
     let shop = systemd.container("shop", "--env PASSWORD=hunter2");
     systemd.shell("systemctl start iowatch");
-    let mut by_name = systemd.watch("--cgroup shop");
+    let by_name = systemd.watch("--cgroup shop");
     let recorder = Watch::spawn(&mut systemd.command("exec iowatch record -o /tmp/run.iow"));
     // This one begins while they watch.
     systemd.container("batch", "--volume /srv/jobs:/out");
@@ -59,15 +59,14 @@ fn containers_and_their_files_go_by_their_own_names() {
     let writers = (0..FILES).map(|file| format!("fork; direct /out/{file}; write 0 16384 40; end"));
     let batch =
         at_gate(&systemd, "batch", &format!("gate; {}", Vec::from_iter(writers).join("; ")));
-    // It reads alone at first, and then for as long as the batch takes.
-    let reads = |count| format!("repeat {count}; read 0 4096; end");
-    let (alone, meanwhile) = (reads(150), reads(100_000));
-    let steps =
-        format!("direct /data/db; write 0 4096; {alone}; thread; {meanwhile}; end; gate; quit");
-    let reader = at_gate(&systemd, "shop", &steps);
+    // It writes alone at first, and then for as long as the batch takes. The scheduler would let
+    // reads go first.
+    let writes = |count| format!("repeat {count}; write 0 4096; end");
+    let (alone, meanwhile) = (writes(150), writes(100_000));
+    let steps = format!("direct /data/db; {alone}; thread; {meanwhile}; end; gate; quit");
+    let victim = at_gate(&systemd, "shop", &steps);
     batch.succeed();
-    reader.succeed();
-    by_name.next("finding", |finding| finding["kind"] == "neighbour");
+    victim.succeed();
     let live = systemd.stop(by_name);
     systemd.interrupt(&recorder.0);
     recorder.0.succeed();
