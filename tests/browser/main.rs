@@ -107,7 +107,8 @@ fn for_the_browser_a_chain_behind_a_neighbour() {
     let recording = folder.file("chain.iow");
     let diff = folder.page("diff", &format!("diff {recording}@..1s {recording}@1.3s..2.6s"));
     // Asleep in the one range and at work in the other, the backup is not what got slower.
-    assert!(diff.contains("<h2>Slower. indexer/") || diff.contains("<h2>Slower. api/"), "{diff}");
+    let is_slower = |name| diff.contains(&format!("<h2>Slower. {name}.service ({name}/"));
+    assert!(is_slower("indexer") || is_slower("api"), "{diff}");
 }
 
 #[test]
