@@ -1,5 +1,6 @@
 //! Time by the clock: stretches of it, of which those that overlap count once.
 
+use super::rules::is_most;
 use crate::model::Nanos;
 
 pub type During = (Nanos, Nanos);
@@ -38,6 +39,10 @@ impl Clock {
     /// From the start of the first to the end of the last.
     pub fn span(&self) -> During {
         self.0.first().zip(self.0.last()).map_or((0, 0), |(first, last)| (first.0.0, last.0.1))
+    }
+
+    pub fn has_most_of(&self, during: During) -> bool {
+        is_most(self.within(during), during.1 - during.0)
     }
 
     pub fn within(&self, (from, to): During) -> Nanos {

@@ -71,8 +71,7 @@ impl Sorted<'_> {
             let replies = parts.iter().filter(|it| it.wait.path.kind == Kind::Application);
             let replies = Clock::from_iter(replies.map(|it| it.during));
             parts.retain(|Part { wait, during, .. }| {
-                wait.path.kind != Kind::Peer
-                    || !rules::is_most(replies.within(*during), during.1 - during.0)
+                wait.path.kind != Kind::Peer || !replies.has_most_of(*during)
             });
         }
     }
@@ -98,7 +97,7 @@ impl Sorted<'_> {
                 };
                 part.disk.as_deref().is_some_and(is_idle)
                     && programs.contains(&program(part))
-                    && rules::is_most(held.within(part.during), part.during.1 - part.during.0)
+                    && held.has_most_of(part.during)
             };
             for ((service, _), parts) in self.trouble.iter_mut().chain(&mut self.routine) {
                 moved.extend(parts.extract_if(.., is_throttled).map(|part| {
@@ -121,7 +120,8 @@ impl Sorted<'_> {
         }
     }
 
-    /// A service that is short of memory faults its own pages back in, wherever they are stored.
+    /// A service that is short of memory faults its own pages back in, wherever they are stored. A
+    /// server that answers nobody is a root of its own.
     fn blame_reclaim(&mut self) {
         let keys = self.trouble.keys().filter(|(_, root)| root.kind == Kind::Memory);
         for key in Vec::from_iter(keys.cloned()) {
@@ -129,7 +129,8 @@ impl Sorted<'_> {
                 (clock(&self.trouble[&key]), self.trouble[&key][0].wait.path.clone());
             let is_refault = |Part { wait, during, .. }: &mut Part| {
                 wait.path.call == Some(CallKind::PageFault)
-                    && rules::is_most(held.within(*during), during.1 - during.0)
+                    && !wait.path.is_unanswered
+                    && held.has_most_of(*during)
             };
             let remote = self
                 .trouble

@@ -43,7 +43,7 @@ pub fn causes(device: DeviceId, waiter: &Waiter, measure: &Measure) -> Causes {
     for view in &stack.views {
         // A layer passes on the delays of those below it.
         let below = Clock::from_iter(spells.iter().map(|spell| spell.during));
-        let is_new = |it: &Spell| !is_most(below.within(it.during), it.during.1 - it.during.0);
+        let is_new = |it: &Spell| !below.has_most_of(it.during);
         spells
             .extend(disks::spells(view).into_iter().chain(stack.slow_member(view)).filter(is_new));
     }

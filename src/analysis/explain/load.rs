@@ -43,7 +43,7 @@ impl<'a> Waiter<'a> {
         strangers: &'a [u32],
         waited: &'a Clock,
     ) -> Self {
-        use CallKind::{IoGetevents, IoSubmit, IoUringEnter, Sync, Syncfs, Umount};
+        use CallKind::{Sync, Syncfs, Umount};
         let meets = |kind| manners.clone().any(|(met, _)| met == kind);
         let calls = || manners.clone().filter_map(|(_, call)| call);
         let is_heavy = thread.process.pid.is_some_and(|pid| strangers.contains(&pid));
@@ -56,7 +56,7 @@ impl<'a> Waiter<'a> {
                 || calls().any(CallKind::awaits_writeback),
             syncs_all: calls().any(|call| matches!(call, Sync | Syncfs | Umount)),
             is_throttled: meets(FindingKind::Dirty),
-            is_async: calls().any(|call| matches!(call, IoSubmit | IoGetevents | IoUringEnter)),
+            is_async: calls().any(CallKind::is_async),
             waited,
             long_syncs: &[],
         }

@@ -240,9 +240,7 @@ impl<'a> Division<'a> {
                 .iter()
                 .filter(|it| key(it) == (program, server))
                 .map(|it| it.during);
-            let mut kept = Vec::from_iter(
-                kept.filter(|&(from, to)| is_most(work.within((from, to)), to - from)),
-            );
+            let mut kept = Vec::from_iter(kept.filter(|&during| work.has_most_of(during)));
             let is_all = is_most(Clock::from_iter(kept.clone()).within(work.span()), work.total());
             UsualReplies::of(server, measure).inspect(|usual| usual.retain_unusual(&mut kept));
             let unusual = Clock::from_iter(kept);

@@ -4,6 +4,7 @@
 //! `#[ignore]`, and `tests/guest/run` gives each a guest of its own.
 
 mod names;
+mod remedies;
 
 use std::fs;
 use std::process::Command;

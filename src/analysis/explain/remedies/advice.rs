@@ -8,8 +8,7 @@ use crate::model::{CallKind, Detail, FindingKind as Kind, Root};
 impl Facts<'_> {
     pub(super) fn advice(&self) -> String {
         let (finding, culprit, path, cause) = (self.finding, self.culprit, self.path, self.disk);
-        let (disk, who) =
-            (culprit.device.as_deref().unwrap_or("the device"), culprit.comm.as_deref());
+        let (disk, who) = (self.device(), culprit.comm.as_deref());
         let syncs = path.call.is_some_and(CallKind::is_sync);
         let unlock = match finding.lock {
             Some(_) if syncs => " Do not sync under that lock.",
@@ -49,7 +48,7 @@ impl Facts<'_> {
             ),
             (Kind::Queueing, _) => format!(
                 "Keep fewer requests in flight, or use a faster device. Lowering {} only moves the wait.",
-                self.setting(Some(disk), "nr_requests")
+                self.setting(culprit.device.as_deref(), "nr_requests")
             ),
             (Kind::Journal, _) => format!(
                 "Sync less often, overwrite allocated space in place of appending, or put the journal on a faster device.{unlock}"

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::analysis::measure::{Measure, cgroups};
+use crate::model::Op;
 use crate::model::units::shell_word;
-use crate::model::{Name, Op};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
@@ -89,10 +89,9 @@ impl<'a> Cgroup<'a> {
         Self { path, measure }
     }
 
-    /// What people call it: its service's name, if it is all of that service.
-    pub fn name(self) -> Name {
-        let service = self.measure.service_name(self.path).filter(|_| self.is_service());
-        service.unwrap_or(if self.is_unit() { self.last() } else { self.path }.into())
+    pub fn name(self) -> String {
+        let label = self.measure.threads.services.label(self.path);
+        if label == self.path && self.is_unit() { self.last().into() } else { label }
     }
 
     /// podman runs a container in a cgroup below that of its scope.

@@ -67,6 +67,13 @@ impl<'a> Facts<'a> {
         Cgroup::new(path, self.measure)
     }
 
+    /// The culprit's device by its mapper's name, if it has one.
+    fn device(&self) -> &'a str {
+        let name = self.culprit.device.as_ref();
+        let state = self.measure.devices.all().find(|it| Some(&it.device.name) == name);
+        state.and_then(|it| it.device.mapper.as_ref()).or(name).map_or("the device", |it| it)
+    }
+
     fn victims_cgroup(&self) -> Option<Cgroup<'a>> {
         Some(self.cgroup(self.finding.victim.as_ref()?.cgroup.as_deref()?))
     }

@@ -18,7 +18,7 @@ impl<'a> Facts<'a> {
     pub(super) fn for_neighbour(&self) -> Remedy {
         let rivals = self.disk.map_or(&[][..], |disk| &disk.rivals);
         let work = self.disk.and_then(|it| it.neighbour.as_ref()).map(|it| it.class);
-        let disk = self.culprit.device.as_deref().unwrap_or("the device");
+        let disk = self.device();
         let who = self.culprit.comm.as_deref().unwrap_or("the writer");
         match work.map(|class| (class.op, class.origin)) {
             Some((_, Origin::Resync)) => self.slow_resync(who, rivals.first()),
@@ -29,7 +29,7 @@ impl<'a> Facts<'a> {
                 } else {
                     ""
                 },
-                self.setting(Some(disk), "discard_max_bytes")
+                self.setting(self.culprit.device.as_deref(), "discard_max_bytes")
             )),
             Some((_, Origin::Swap)) => {
                 Remedy::advice(format!("Free memory, or move the swap off {disk}."))
@@ -73,20 +73,23 @@ impl<'a> Facts<'a> {
     fn without_limit(&self, obstacle: Option<Obstacle>, who: &str, disk: &str) -> Remedy {
         Remedy::advice(match obstacle {
             Some(Obstacle::Awaited) => format!(
-                "The victim's syncs wait for the data of {who}, so a limit on that would slow them more. Move either to another filesystem, have {who} write with O_DIRECT, or sync only the victim's own files."
+                "Syncs on that filesystem wait for the data of {who}, so a limit on that would slow them more. Move either to another filesystem, or have {who} write with O_DIRECT."
             ),
             Some(Obstacle::Writeback) => format!(
                 "Limit {who} by its own options, or have it write with O_DIRECT: the throttles of cgroup version 1 never see writeback. Or move it off {disk}. A lower {} makes its bursts shorter.",
                 self.dirty_limit()
             ),
             _ => {
-                let is_ordered =
-                    matches!(self.value(&format!("{disk}/scheduler")), Some("bfq" | "mq-deadline"));
+                let name = self.culprit.device.as_deref();
+                let scheduler = name.and_then(|name| self.value(&format!("{name}/scheduler")));
+                let is_ordered = matches!(scheduler, Some("bfq" | "mq-deadline"));
                 let origin = self.disk.and_then(|it| it.rivals.first()).map(|it| it.origin);
                 let ionice = match is_ordered {
                     _ if origin == Some(Origin::Writeback) => String::new(),
                     true => " ionice -c 3 puts its requests last, among those that the disk has not yet taken.".into(),
-                    false => format!(" ionice needs bfq or mq-deadline as {}.", self.setting(Some(disk), "scheduler")),
+                    false => {
+                        format!(" ionice needs bfq or mq-deadline as {}.", self.setting(name, "scheduler"))
+                    }
                 };
                 format!(
                     "Limit {who} in a unit or a cgroup of its own, or move it off {disk}.{ionice}"
@@ -167,7 +170,7 @@ fn throttle(cgroup: Cgroup, disk: &str, rival: &Rival) -> Option<Remedy> {
         _ => "",
     };
     let text = format!(
-        "Limit {} to {}. Its I/O on {disk} will take {SLOWER} times as long.{lasting}",
+        "Limit {} to {}. Its I/O on that disk will take {SLOWER} times as long.{lasting}",
         cgroup.name(),
         limits.join(", and ")
     );

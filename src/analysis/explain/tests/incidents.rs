@@ -388,13 +388,17 @@ fn a_disk_is_slow_if_every_third_write_takes_very_long() {
 
 #[test]
 fn a_fault_on_a_remote_file_belongs_to_the_shortage_of_memory_around_it() {
-    for (call, kinds) in
-        [(CallKind::PageFault, &[K::Memory][..]), (CallKind::Read, &[K::Memory, K::RemoteFs])]
+    let (fault, both) = (CallKind::PageFault, &[K::Memory, K::RemoteFs][..]);
+    // In the last case the server answers nobody.
+    for (call, each, kinds) in
+        [(fault, 200, &[K::Memory][..]), (CallKind::Read, 200, both), (fault, 2000, both)]
     {
         let script = &mut server(2);
         let site = Site { call: Some(call), cause: Some(Cause::RemoteFs), ..Site::default() };
         script.at(1000, held(1, Some(Cause::Memory))).at(4000, held(1, None));
-        script.sleeps(1500, 2, site, None).wakes(3500, 2, None);
+        for from in (1500..3500).step_by(each as usize) {
+            script.sleeps(from, 2, site, None).wakes(from + each - 1, 2, None);
+        }
         assert_eq!(Vec::from_iter(incidents(script, 4100).iter().map(|it| it.kind)), kinds);
     }
 }
@@ -441,4 +445,27 @@ fn a_disk_that_takes_very_long_over_each_of_many_requests_has_not_paused() {
     assert_eq!(verdict.kind, K::Device, "{}", verdict.text);
     assert_ne!(verdict.detail, Some(D::Paused), "{}", verdict.text);
     assert_eq!(verdict.requests.unwrap().mean_ns, 350 * MS);
+}
+
+/// Thread 2 has the disk for 40 ms at a time, from `came` on. Each of 1's writes ends right after one
+/// of those, though now and then that is seen late.
+fn in_step_with_a_neighbour(came: Nanos) -> Script {
+    let mut script = Script::new(2);
+    // The first are a little late by themselves.
+    (0..came / 10)
+        .for_each(|turn| _ = script.writes([turn * 10, turn * 10 + 1 + turn / 60 * 2], 1));
+    for turn in 0..25 {
+        let (from, late) = (came + turn * 42, if turn % 5 == 2 { 5 } else { 0 });
+        script.request([from, from + 41], 2, 1 << 20).writes([from + 10, from + 42 + late], 1);
+    }
+    script
+}
+
+#[test]
+fn a_neighbour_is_found_through_jitter_and_from_when_it_came() {
+    for came in [0, 1000] {
+        let verdict = in_step_with_a_neighbour(came).summary(came + 1100).findings[0].clone();
+        assert_eq!((verdict.kind, verdict.certain), (K::Neighbour, true), "{}", verdict.text);
+        assert!(verdict.from_ns >= came * MS, "{}", verdict.from_ns);
+    }
 }

@@ -2,6 +2,7 @@
 
 mod incidents;
 mod names;
+mod remedies;
 mod replies;
 mod script;
 mod sleeps;

@@ -1,5 +1,6 @@
 //! Scripts events, and plays them with `--why`. Times are in milliseconds.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::analysis::Analysis;
@@ -133,8 +134,14 @@ impl Script {
     }
 
     pub fn reports(&mut self, end: Nanos) -> Vec<Report> {
+        self.reports_on(BTreeMap::new(), end)
+    }
+
+    /// On a host that has these settings.
+    pub fn reports_on(&mut self, settings: BTreeMap<String, String>, end: Nanos) -> Vec<Report> {
         let features = Features { sched: true, calls: true, why: true, ..Features::default() };
-        let run = Run { features, slow: 100 * MS, interval: 300 * MS, ..synthetic::run() };
+        let run =
+            Run { features, settings, slow: 100 * MS, interval: 300 * MS, ..synthetic::run() };
         let mut analysis = Analysis::new(Arc::new(run));
         let mut events = self.0.clone();
         events.push((end * MS, Event::Clock));

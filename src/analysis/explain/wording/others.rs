@@ -41,6 +41,9 @@ impl Words<'_> {
             kind @ (Kind::Memory | Kind::Swap) => {
                 let what = if kind == Kind::Swap { "swapping, under " } else { "" };
                 let root = match cgroup {
+                    _ if self.finding.detail == Some(Detail::Compaction) => {
+                        "the compaction of memory, for pages that lie together".into()
+                    }
                     Some(_) => format!("{what}{whose} cgroup's memory limit"),
                     None => format!("{what}a shortage of memory"),
                 };
@@ -55,7 +58,9 @@ impl Words<'_> {
                     let root = if self.finding.steady {
                         format!("waiting for a CPU, which it shares with {who}")
                     } else {
-                        format!("{who}, which had its CPU")
+                        let is_realtime = self.finding.detail == Some(Detail::Realtime);
+                        let how = if is_realtime { " at a real-time priority" } else { "" };
+                        format!("{who}, which had its CPU{how}")
                     };
                     (root, vec![Some(format!("{who} had that CPU for {percent}% of the wait"))])
                 }
