@@ -11,7 +11,7 @@ after(closeBrowser);
 const openVerdict = (page) =>
   page
     .locator("#findings")
-    .getByRole("button", { name: /^indexer\/.* by a neighbour/ })
+    .getByRole("button", { name: /^indexer\.service \(indexer\/.* by a neighbour/ })
     .click();
 const names = (list) => list.map((name) => name.replace(/\/\d+.*|(?<=loop)\d+/, ""));
 const threadLanes = async (page) => {
@@ -29,7 +29,10 @@ test("one click on a finding shows its victim, its chain and its culprit", () =>
     const [from, to] = await range(page);
     assert.ok(from > 0.5 && from < 1.1 && to > 2.5, `${from} to ${to}`);
     const sides = await page.locator(".sides > div").allInnerTexts();
-    assert.match(sides[0], /^Victim.*indexer\/\d+.*indexer\.service.*Also.*api\/\d+ for /s);
+    assert.match(
+      sides[0],
+      /^Victim.*indexer\/\d+.*indexer\.service.*Also.*api\/\d+ in api\.service for /s,
+    );
     assert.match(sides[1], /indexer\/\d+ in pread\(.*index\.db\).*behind backup/s);
     assert.match(sides[2], /^Culprit.*backup\/\d+.*backup\.tar/s);
     assert.deepEqual(names(await page.locator(".hop b").allTextContents()), [
