@@ -117,7 +117,7 @@ fn text_tells_a_finding_as_it_arises_folds_its_stalls_and_ends_on_it() {
     assert!(text.matches("STALL ").count() <= 3 && text.contains("more as above"), "{text}");
     let (_, verdict) = text.split_once("VERDICT").unwrap();
     let words = Vec::from_iter(verdict.split_whitespace()).join(" ");
-    for part in ["by its cgroup's I/O limit.", &cgroup.path, "IOReadIOPSMax"] {
+    for part in ["by its cgroup's I/O limit.", &cgroup.path, "# undo: echo"] {
         assert!(words.contains(part) && verdict.lines().count() < 24, "no {part} in {text}");
     }
 }

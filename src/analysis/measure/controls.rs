@@ -1,6 +1,7 @@
 //! The latest known settings of cgroups and threads. A cgroup's are kept after it has gone, since
 //! its unit or its container may come back.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -46,9 +47,11 @@ impl Controls {
         Some(self.cgroups.get(cgroup)?.1.files.as_ref()?.get(file)?)
     }
 
-    /// The threads of a process that have competed for a CPU since that time.
-    pub fn threads(&self, pid: u32, since: Nanos) -> impl Iterator<Item = &Scheduling> {
+    /// The threads of a process that have competed for a CPU since that time, the latest first.
+    pub fn threads(&self, pid: u32, since: Nanos) -> Vec<&Scheduling> {
         let all = self.threads.range((pid, 0)..=(pid, u32::MAX)).map(|(_, known)| known);
-        all.filter(move |(at, _)| *at >= since).map(|(_, thread)| &**thread)
+        let mut recent = Vec::from_iter(all.filter(|(at, _)| *at >= since));
+        recent.sort_by_key(|(at, _)| Reverse(*at));
+        recent.into_iter().map(|(_, thread)| &**thread).collect()
     }
 }

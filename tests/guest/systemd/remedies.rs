@@ -79,8 +79,12 @@ impl Host {
     /// limit on its memory, and freeze it.
     fn prove_all(&self, [weigh, quota, memory, freeze]: [&str; 4]) {
         let hog = |steps: &str| Hog(self, self.load("hog", &self.batch, steps));
-        let writers = "thread; repeat 1000000; write 1048576 4096; end; end;".repeat(32) + "join";
-        self.prove("neighbour", "", "repeat 40; write 0 4096; sleep 5; end", || hog(&writers));
+        for bytes in [4 * KIB, 64 * KIB] {
+            let writers = format!("thread; repeat 1000000; write {MIB} {bytes}; end; end;")
+                .repeat(12)
+                + "join";
+            self.prove("neighbour", "", "repeat 40; write 0 4096; sleep 5; end", || hog(&writers));
+        }
         let spins = "pin 1; repeat 30; spin 15; sleep 2; end";
         let loops = "pin 1;".to_owned() + &"thread; spin 1000000; end;".repeat(3) + "join";
         self.prove("cpu", "--why", spins, || {

@@ -238,10 +238,15 @@ impl<'a> Cgroup<'a> {
             Runtime::Kubelet => return None,
         };
         let action = match (setting, value) {
-            // Docker sets these only when it makes a container, and podman cannot lift one.
+            // Docker sets these only when it makes a container. podman has no word for no limit, so
+            // it gets the number that the kernel keeps for that.
             (Setting::Throttle(disk, op, unit), _) if program == "podman" => {
-                let unit = if unit == Unit::Bytes { "bps" } else { "iops" };
-                let limit = shell_word(&format!("/dev/{disk}:{}", value.unwrap_or(0)));
+                let (unit, most) = match unit {
+                    Unit::Bytes => ("bps", u64::MAX),
+                    Unit::Requests => ("iops", u32::MAX.into()),
+                };
+                let none = if self.is_legacy(setting) { 0 } else { most };
+                let limit = shell_word(&format!("/dev/{disk}:{}", value.unwrap_or(none)));
                 format!("update --device-{op}-{unit} {limit}")
             }
             (Setting::Weight, Some(shares)) if self.is_legacy(setting) => {

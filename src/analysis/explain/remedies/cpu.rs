@@ -26,7 +26,7 @@ impl<'a> Facts<'a> {
         pids.flat_map(|pid| self.threads_of(pid)).collect()
     }
 
-    fn threads_of(&self, pid: u32) -> impl Iterator<Item = &'a Scheduling> + use<'a> {
+    fn threads_of(&self, pid: u32) -> Vec<&'a Scheduling> {
         self.measure.controls.threads(pid, self.case.during.0.saturating_sub(SECOND))
     }
 
@@ -47,8 +47,11 @@ impl<'a> Facts<'a> {
             return apart;
         }
         let (rivals, victim) = (self.rivals(), self.finding.victim.as_ref().and_then(|it| it.pid));
-        let victim = victim.and_then(|pid| self.threads_of(pid).next());
+        let victim = victim.and_then(|pid| self.threads_of(pid).first().copied());
+        // In version 1 the CPU controller has a hierarchy of its own.
+        let is_legacy = self.cgroup("/").is_legacy(Setting::Weight);
         let place = |thread: Option<&'a Scheduling>, path: Option<&'a str>| {
+            let thread = thread.filter(|_| is_legacy);
             Some(self.cgroup(thread.and_then(|it| it.cgroup.as_deref()).or(path)?))
         };
         let own = place(victim, self.victims_cgroup().map(|it| it.path));

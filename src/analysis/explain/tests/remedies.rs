@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::script::{MS, Script};
 use crate::model::*;
 
-const UNIFIED: &[(&str, &str)] = &[
+type Pairs<'a> = &'a [(&'a str, &'a str)];
+
+const UNIFIED: Pairs = &[
     ("cgroup2/core", "/sys/fs/cgroup"),
     ("cgroup2/cpu", "/sys/fs/cgroup"),
     ("cgroup2/io", "/sys/fs/cgroup"),
@@ -13,8 +15,8 @@ const UNIFIED: &[(&str, &str)] = &[
     ("memory.available", "8000000000"),
     ("sda/dev", "8:0"),
 ];
-const LEGACY: &[(&str, &str)] = &[("cgroup1/blkio", "/sys/fs/cgroup/blkio"), ("sda/dev", "8:0")];
-const SYSTEMD: &[(&str, &str)] = &[("init", "systemd")];
+const LEGACY: Pairs = &[("cgroup1/blkio", "/sys/fs/cgroup/blkio"), ("sda/dev", "8:0")];
+const SYSTEMD: Pairs = &[("init", "systemd")];
 
 fn scope(parent: &str, runtime: &str) -> String {
     format!("{parent}/{runtime}-{}.scope", "a".repeat(64))
@@ -25,7 +27,7 @@ fn pod() -> String {
 }
 
 /// Puts a thread in a cgroup that has these files, and that is a container if its path says so.
-fn place(script: &mut Script, id: u32, cgroup: &str, files: &[(&str, &str)]) {
+fn place(script: &mut Script, id: u32, cgroup: &str, files: Pairs) {
     for (_, event) in &mut script.0 {
         if let Event::Thread(thread) = event
             && thread.id == ThreadId(id)
@@ -40,7 +42,7 @@ fn place(script: &mut Script, id: u32, cgroup: &str, files: &[(&str, &str)]) {
     script.at(0, cgroups::container(cgroup).map(|_| Event::Container(container.into())));
 }
 
-fn verdict(script: &mut Script, host: &[&[(&str, &str)]], end: Nanos) -> Finding {
+fn verdict(script: &mut Script, host: &[Pairs], end: Nanos) -> Finding {
     let settings = host.concat().into_iter().map(|(name, value)| (name.into(), value.into()));
     let Some(Report::Summary(summary)) = script.reports_on(settings.collect(), end).pop() else {
         panic!("no summary")
@@ -84,7 +86,7 @@ fn a_neighbour_is_limited_through_whatever_manages_its_cgroup() {
         format!("systemctl set-property --runtime {unit} '{property}'")
     };
     let in_docker = docker.rsplit('/').next().unwrap();
-    let cases: [(&str, &[&[_]], &[_], u32, [String; 2]); 6] = [
+    let cases: [(&str, &[Pairs], Pairs, _, _); 6] = [
         (
             unit,
             &[UNIFIED, SYSTEMD],
@@ -156,7 +158,7 @@ fn no_limit_is_given_that_would_do_nothing_or_hold_the_victim() {
 }
 
 /// Thread 1 works for 20 ms, and is then held for 80, again and again.
-fn held_by(cause: Cause, cgroup: &str, limit: &str, files: &[(&str, &str)]) -> Script {
+fn held_by(cause: Cause, cgroup: &str, limit: &str, files: Pairs) -> Script {
     let (mut script, thread) = (Script::new(1), ThreadId(1));
     place(&mut script, 1, cgroup, files);
     let note = Note { cgroup: Some(cgroup.into()), limit: Some(limit.into()), ..Note::default() };
