@@ -50,7 +50,8 @@ pub struct Live {
     readings: Readings,
     titles: Option<Titles>,
     stackings: Stackings,
-    controls: Controls,
+    /// `None` with `--light`, which gives no remedy.
+    controls: Option<Controls>,
     containers: Containers,
     lost: PerLoss,
     /// Why capture has stopped.
@@ -146,7 +147,7 @@ impl Attached {
             analysis,
             titles: Titles::start(&run.filter),
             stackings: Stackings::default(),
-            controls: Controls::start(run.features.sched),
+            controls: (!run.features.light).then(|| Controls::start(run.features.sched)),
             containers,
             run,
             child,
@@ -306,13 +307,13 @@ impl Live {
         let pump = |mut emit: &mut Sink| {
             self.containers.refresh(self.reached, &mut emit);
             self.stackings.pass_on(self.reached, &mut emit);
-            self.controls.refresh(self.reached, &mut emit);
+            self.controls.iter_mut().for_each(|it| it.refresh(self.reached, &mut emit));
             self.titles.iter_mut().for_each(|titles| titles.refresh(self.reached, &mut emit));
             self.capture.pump(until, &mut |at, event| {
                 self.containers.see(at, event, &mut emit);
                 emit(at, event);
                 self.stackings.see(event);
-                self.controls.see(at, event);
+                self.controls.iter_mut().for_each(|controls| controls.see(at, event));
                 if let Some(titles) = &mut self.titles {
                     titles.see(at, event, &self.containers.services, &mut emit);
                 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use procfs::process::{Process, StatFlags};
 
@@ -41,10 +43,13 @@ const FILES: [(Option<&str>, &[&str]); 4] = [
     ),
 ];
 
+static MOUNTS: LazyLock<[Option<PathBuf>; 4]> =
+    LazyLock::new(|| FILES.map(|(hierarchy, _)| cgroups::mount(hierarchy)));
+
 pub fn of_cgroup(path: Name) -> CgroupSettings {
     let mut found = None::<BTreeMap<Name, Name>>;
-    for (hierarchy, files) in FILES {
-        let folder = cgroups::mount(hierarchy).map(|it| it.join(path.trim_start_matches('/')));
+    for (mount, (_, files)) in MOUNTS.iter().zip(FILES) {
+        let folder = mount.as_ref().map(|it| it.join(path.trim_start_matches('/')));
         let Some(folder) = folder.filter(|folder| folder.exists()) else { continue };
         let read = |&file: &&str| {
             let text = fs::read_to_string(folder.join(file)).ok()?;

@@ -12,7 +12,7 @@ use super::rules::{
     self, CACHE_HIT, CONTRAST, FEW, NOTABLE, SLIGHT, Sample, exceeds, is_most, share,
 };
 use crate::analysis::measure::load::{Order, Usage};
-use crate::model::{AwaitedRequests, Detail, DeviceId, FindingKind as Kind, Nanos, Op};
+use crate::model::{AwaitedRequests, Detail, DeviceId, FindingKind as Kind, Nanos, Op, Origin};
 
 /// What the evidence leaves open.
 #[derive(Clone, Copy, PartialEq)]
@@ -392,11 +392,15 @@ fn behind_others(view: &View, range: Range<usize>) -> Option<Spell> {
     {
         return None;
     }
+    let is_direct =
+        view.cells(range.clone(), Role::Awaited).all(|it| it.key.class.origin == Origin::Direct);
     // A sync, a commit and a throttled writer also wait for data that is not their own.
     let covered = match waiter.syncs && neighbour.class.op == Op::Write {
         true if waiter.is_throttled => 0.0,
         true => share(own.latency, waited).max(1.0 - share(foreign_time, waited)),
         false if own.count == 0 => return None,
+        // Direct I/O waits for no other's pages, so the rest was the wait for a place in the queue.
+        false if is_direct && !waiter.is_async => share(own.latency, waited),
         false => 1.0,
     };
     let (kind, share) = match needed(view, range.clone()) {

@@ -1,6 +1,7 @@
 //! The remedy for a limit that holds the victim, and for a shortage of memory.
 
-use super::cgroups::{Cgroup, Memory, Runtime, Setting, Unit, size};
+use super::cgroups::{Cgroup, Memory, Runtime, Setting, Unit};
+use super::managers::size;
 use super::{Facts, Remedy, round};
 use crate::analysis::measure::cgroups::service;
 use crate::model::units;

@@ -5,6 +5,7 @@ mod advice;
 mod cgroups;
 mod cpu;
 mod limits;
+mod managers;
 mod neighbours;
 
 use super::cases::Case;

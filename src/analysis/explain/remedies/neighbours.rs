@@ -65,7 +65,9 @@ impl<'a> Facts<'a> {
         // In version 1 a limit does not hold for the cgroups below.
         let above = cgroups::service(own.path).map(|it| self.cgroup(it));
         let unit = own.lineage().find(|it| it.is_unit() && !it.path.ends_with(".slice"));
-        let places = [above.filter(|_| !is_legacy), Some(own), unit.filter(|_| !is_legacy)];
+        // A runtime keeps a container's limits where its processes are.
+        let above = above.filter(|_| !is_legacy && own.runtime().is_none());
+        let places = [above, Some(own), unit.filter(|_| !is_legacy)];
         let mut places = places.into_iter().flatten().filter(|&it| !self.has_victim(it));
         places.find_map(|cgroup| throttle(cgroup, disk, rival)).ok_or(Obstacle::NoCgroup)
     }
@@ -152,14 +154,15 @@ fn throttle(cgroup: Cgroup, disk: &str, rival: &Rival) -> Option<Remedy> {
                 ),
             };
             let now = cgroup.value(setting);
-            let step = cgroup
-                .change(setting, now, Some(limit))
-                .filter(|_| now.is_none_or(|it| it > limit));
-            step.zip(Some(words))
+            let is_limited = now.is_some_and(|now| now <= 2 * limit);
+            Some((cgroup.change(setting, now, Some(limit))?, words, is_limited))
         };
         let is_small = bytes < requests * LARGE_REQUEST as f64;
         let by_requests = by(Unit::Requests, requests).filter(|_| is_small);
-        let (step, words) = by_requests.or_else(|| by(Unit::Bytes, bytes))?;
+        let (step, words, is_limited) = by_requests.or_else(|| by(Unit::Bytes, bytes))?;
+        if is_limited {
+            return Some(Remedy::advice(format!("{} has been limited since.", cgroup.name())));
+        }
         remedy = remedy.then(Some(step));
         limits.push(words);
     }

@@ -469,3 +469,16 @@ fn a_neighbour_is_found_through_jitter_and_from_when_it_came() {
         assert!(verdict.from_ns >= came * MS, "{}", verdict.from_ns);
     }
 }
+
+#[test]
+fn a_wait_for_a_place_in_a_queue_that_another_fills_is_that_ones_doing() {
+    let script = &mut Script::new(2);
+    (0..200).for_each(|turn| _ = script.request([turn * 10, turn * 10 + 10], 2, 1 << 16));
+    for from in (0..20).map(|turn| turn * 100) {
+        script.sleeps(from, 1, Site::default(), Some(Reason::Disk));
+        script.request([from + 81, from + 91], 1, 4096).wakes(from + 91, 1, None);
+    }
+    let verdict = script.summary(2001).findings[0].clone();
+    assert_eq!((verdict.kind, verdict.culprit.unwrap().pid), (K::Neighbour, Some(2)));
+    assert_eq!(verdict.held_ns.div_ceil(10 * MS), 162);
+}

@@ -146,11 +146,13 @@ fn no_limit_is_given_that_would_do_nothing_or_hold_the_victim() {
     for (host, origin, cgroup, advice) in [
         ([LEGACY, &[]], Origin::Writeback, "/b", "version 1 never see writeback"),
         ([UNIFIED, ordered], Origin::Writeback, "/b", "would slow them more"),
+        ([UNIFIED, &[]], Origin::Direct, "/limited", "has been limited since"),
         ([UNIFIED, deadline], Origin::Direct, "/1", "ionice -c 3"),
         ([UNIFIED, &[]], Origin::Direct, "/", "ionice needs bfq or mq-deadline"),
     ] {
         let script = &mut behind_a_neighbour(1 << 20, origin);
-        place(script, 2, cgroup, files);
+        let limited = &[("io.max", "sda wbps=5200000")];
+        place(script, 2, cgroup, if cgroup == "/limited" { limited } else { files });
         let finding = verdict(script, &host, 4000);
         assert_eq!((finding.kind, finding.commands.len()), (FindingKind::Neighbour, 0));
         assert!(finding.remedy.as_ref().unwrap().contains(advice), "{finding:?}");
