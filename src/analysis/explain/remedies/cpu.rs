@@ -10,7 +10,8 @@ use crate::model::{Policy, SECOND, Scheduling};
 /// too.
 const ODDS: u64 = 100;
 const ODDS_OF_OTHERS: u64 = 10;
-/// The processes or threads that get a command each.
+const NICEST: i32 = 19;
+/// The processes that get a command each.
 const MOST_LINES: usize = 8;
 
 impl<'a> Facts<'a> {
@@ -82,8 +83,16 @@ impl<'a> Facts<'a> {
             Some(remedy) => remedy,
             None if is_grouped => apart,
             None => {
-                let is_in_root = !other.lineage().any(|it| it.has(Setting::Weight));
-                self.by_policy(who, &rivals, victim, is_in_root)
+                // The kernel groups by session only what is in no cgroup's group.
+                let [own, other] =
+                    [own, other].map(|it| !it.lineage().any(|it| it.has(Setting::Weight)));
+                let shared =
+                    victim.and_then(|it| it.autogroup).filter(|_| own).map(|(number, _)| number);
+                let session = |it: &Scheduling| {
+                    it.autogroup.filter(|&(number, _)| other && Some(number) != shared)
+                };
+                let known = if victim.is_some() || !own { &rivals[..] } else { &[] };
+                self.by_policy(who, known, session)
             }
         };
         self.without_realtime(who, &rivals, remedy)
@@ -150,45 +159,38 @@ impl<'a> Facts<'a> {
         (!remedy.commands.is_empty()).then_some(Remedy { text, ..remedy })
     }
 
-    /// For threads that compete directly, unless the kernel groups them by session.
+    /// For rivals that have no cgroup's weight. `session` gives the group that one has in its place.
     fn by_policy(
         &self,
         who: &str,
         rivals: &[&Scheduling],
-        victim: Option<&Scheduling>,
-        is_in_root: bool,
+        session: impl Fn(&Scheduling) -> Option<(u32, i32)>,
     ) -> Remedy {
-        let text = format!(
-            "Have {who} give way. It will get little of a CPU that the victim wants, and still all idle time."
-        );
         let mut processes = rivals.to_vec();
-        processes.dedup_by_key(|thread| thread.pid);
-        if !self.is_recent() || victim.is_none() || !(1..=MOST_LINES).contains(&processes.len()) {
+        processes
+            .retain(|it| session(it).map_or(it.policy != Policy::Idle, |(_, nice)| nice < NICEST));
+        processes.dedup_by_key(|it| session(it).ok_or(it.pid));
+        if !self.is_recent() || !(1..=MOST_LINES).contains(&processes.len()) {
             return Remedy::advice(format!(
                 "Start {who} in a unit or a cgroup of its own with a low CPU weight, or keep the two on different CPUs (taskset)."
             ));
         }
-        let session = |thread: &Scheduling| thread.autogroup.filter(|_| is_in_root);
-        let own = victim.and_then(|it| it.autogroup).map(|(number, _)| number);
-        processes.dedup_by_key(|it| {
-            session(it).filter(|&(number, _)| Some(number) != own).ok_or(it.pid)
-        });
         let step = |thread: &Scheduling| {
             let Scheduling { pid, policy, .. } = *thread;
-            let chrt = |policy| format!("chrt --all-tasks --{policy} --pid 0 {pid}");
-            match session(thread).filter(|&(number, _)| Some(number) != own) {
+            let before = if policy == Policy::Batch { policy } else { Policy::Other };
+            let lines = match session(thread) {
                 Some((_, nice)) => {
-                    [19, nice].map(|nice| format!("echo {nice} > /proc/{pid}/autogroup"))
+                    [NICEST, nice].map(|it| format!("echo {it} > /proc/{pid}/autogroup"))
                 }
-                None => {
-                    [Policy::Idle, if policy == Policy::Batch { policy } else { Policy::Other }]
-                        .map(chrt)
-                }
-            }
-            .map(|line| vec![line])
+                None => [Policy::Idle, before]
+                    .map(|it| format!("chrt --all-tasks --{it} --pid 0 {pid}")),
+            };
+            lines.map(|line| vec![line])
         };
-        let due =
-            processes.into_iter().filter(|it| it.policy != Policy::Idle || session(it).is_some());
-        due.fold(Remedy::advice(text), |all, it| all.then(Some(step(it))))
+        let whom = if processes.iter().any(|it| session(it).is_some()) { "'s session" } else { "" };
+        let text = format!(
+            "Have {who}{whom} give way. It will get little of a CPU that the victim wants, and still all idle time."
+        );
+        processes.into_iter().fold(Remedy::advice(text), |all, it| all.then(Some(step(it))))
     }
 }
