@@ -400,7 +400,9 @@ fn behind_others(view: &View, range: Range<usize>) -> Option<Spell> {
         true => share(own.latency, waited).max(1.0 - share(foreign_time, waited)),
         false if own.count == 0 => return None,
         // Direct I/O waits for no other's pages, so the rest was the wait for a place in the queue.
-        false if is_direct && !waiter.is_async => share(own.latency, waited),
+        false if is_direct && !waiter.is_async && !is_most(own.latency, waited) => {
+            share(own.latency, waited)
+        }
         false => 1.0,
     };
     let (kind, share) = match needed(view, range.clone()) {
