@@ -141,6 +141,9 @@ fn writeback_under_io_max(scene: &mut Scene) {
     scene.keep(Undo("/run/busybox sysctl -w vm.dirty_ratio=20".into()));
     scene.victim(&format!("open {file}"), &format!("write 0 65536 {}", scene.either(224, 1)));
     scene.expect("io_limit", json!({ "cgroup": scene.service.path, "limit": "io.max wbps=*" }));
+    // The limit holds nothing but that bulk work.
+    scene.expect_also("steady", json!(true));
+    scene.expect_also("severity", json!("bottleneck"));
 }
 
 fn a_raid_check(scene: &mut Scene) {
