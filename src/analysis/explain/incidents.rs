@@ -186,7 +186,8 @@ impl Stories {
             !(story.victims.is_empty()
                 || story.root.kind == Kind::Errors && story.root.device.is_some_and(passes_on))
         });
-        if self.all.iter().all(|story| story.root.device.is_none()) {
+        // A limit on I/O accounts for such waits too, since it holds back dirty pages.
+        if self.all.iter().all(|it| it.root.device.is_none() && it.root.kind != Kind::IoLimit) {
             self.all.extend(fallback);
         }
         let ranks = Vec::from_iter(self.all.iter().map(|it| it.rank(&self.all, measure.run.slow)));

@@ -345,6 +345,16 @@ fn a_server_that_computes_between_reclaims_is_short_of_memory() {
 }
 
 #[test]
+fn a_writer_that_a_limit_holds_gets_no_finding_for_a_trifle_beside_it() {
+    let (script, note) = (&mut Script::new(1), Some(NoteId(1)));
+    let limit = Note { cgroup: Some("/backup".into()), ..Note::default() };
+    script.at(0, [Event::Note(NoteId(1), limit.into())]).writes([10, 20], 1);
+    script.sleeps(100, 1, Site { note, ..Site::default() }, Some(Reason::Dirty));
+    let findings = &script.wakes(2900, 1, None).summary(3000).findings;
+    assert_eq!(Vec::from_iter(findings.iter().map(|it| it.kind)), [K::IoLimit]);
+}
+
+#[test]
 fn a_wait_for_an_idle_disk_belongs_to_the_throttle_that_holds_the_service() {
     let script = &mut server(2);
     for id in [1, 2] {
