@@ -67,8 +67,8 @@ pub fn run(Args {}: Args) -> Result<ExitCode> {
 
 /// True if a run with default options would start.
 fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
-    let (mut kernel, privileges) =
-        (tried(&Support::probe(), "has BTF and tracepoints"), privileges());
+    let support = Support::probe();
+    let (mut kernel, privileges) = (tried(&support, "has BTF and tracepoints"), privileges());
     let all = Features { sched: true, calls: true, stacks: true, why: true, ..Features::default() };
     let (core, missing) = match (kernel.0, privileges.0) {
         (Verdict::Fails, _) => (None, Err("needs a suitable kernel")),
@@ -89,7 +89,7 @@ fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
         Ok(None) => outcome(Verdict::Works, feature.gives()),
         Ok(Some(Absence { reason, .. })) => {
             let is_kernels =
-                Support::probe().is_ok_and(|it| it.lacks(&[feature]).contains(feature));
+                support.as_ref().is_ok_and(|it| it.lacks(&[feature]).contains(feature));
             let advice = if is_kernels { "" } else { "; a newer iowatch may have it" };
             (Verdict::Fails, format!("{reason}; unknown: {}{advice}", feature.gives()))
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::cgroups;
 use super::devices::{Block, Number, parse_number};
+use crate::model::UNLIMITED;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Limit {
@@ -15,9 +16,6 @@ pub enum Limit {
     Memory,
     Quota,
 }
-
-/// Version 1 says "no limit" with the largest multiple of a page.
-const UNLIMITED: u64 = 1 << 62;
 
 impl Limit {
     /// Its hierarchy in version 1, and its files in both versions.

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use super::kinds::kinds;
 use super::{Kind, Name};
 
+/// Version 1 of cgroups says "no limit" with the largest multiple of a page, which is above this.
+pub const UNLIMITED: u64 = 1 << 62;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct CgroupSettings {
     pub path: Name,

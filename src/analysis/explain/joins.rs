@@ -10,7 +10,7 @@ use super::rules::{self, NOTABLE, share};
 use super::waits::{Path, Service, Source};
 use crate::model::{CallKind, FindingKind as Kind, Root};
 
-impl Sorted<'_> {
+impl<'a> Sorted<'a> {
     pub fn join(&mut self) {
         self.doubt_neighbours();
         self.name_roots();
@@ -114,10 +114,7 @@ impl Sorted<'_> {
                 }));
             }
         }
-        moved.into_iter().for_each(|(key, part)| self.trouble.entry(key).or_default().push(part));
-        for all in [&mut self.trouble, &mut self.routine] {
-            all.retain(|_, parts| !parts.is_empty());
-        }
+        self.file_as_trouble(moved);
     }
 
     /// A service that is short of memory faults its own pages back in, wherever they are stored. A
@@ -137,11 +134,10 @@ impl Sorted<'_> {
                 .iter_mut()
                 .filter(|((service, root), _)| *service == key.0 && root.kind == Kind::RemoteFs);
             let faults = remote.flat_map(|(_, parts)| parts.extract_if(.., is_refault));
-            let faults =
-                Vec::from_iter(faults.map(|part| Part { further: Some(like.clone()), ..part }));
-            self.trouble.entry(key).or_default().extend(faults);
+            let faults = faults.map(|part| Part { further: Some(like.clone()), ..part });
+            let moved = Vec::from_iter(faults.map(|part| (key.clone(), part)));
+            self.file_as_trouble(moved);
         }
-        self.trouble.retain(|_, parts| !parts.is_empty());
     }
 
     /// Where a chain breaks off at a program that was itself held up meanwhile, that is the root.
@@ -196,6 +192,14 @@ impl Sorted<'_> {
                 trouble.is_none() && !(is_own_work && routines.iter().any(|it| covers(&it)))
             });
         }
+        self.file_as_trouble(moved);
+    }
+
+    /// Puts parts under their new roots, and forgets the roots that have none left.
+    fn file_as_trouble(&mut self, moved: Vec<((Service, Source), Part<'a>)>) {
         moved.into_iter().for_each(|(key, part)| self.trouble.entry(key).or_default().push(part));
+        for all in [&mut self.trouble, &mut self.routine] {
+            all.retain(|_, parts| !parts.is_empty());
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::analysis::measure::{Measure, cgroups};
-use crate::model::Op;
+use crate::model::{Op, UNLIMITED};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
@@ -41,9 +41,6 @@ pub enum Runtime {
     Podman,
     Kubelet,
 }
-
-/// Version 1 says "no limit" with the largest multiple of a page.
-pub const UNLIMITED: u64 = 1 << 62;
 
 impl Setting<'_> {
     /// By its names in version 2 and version 1.

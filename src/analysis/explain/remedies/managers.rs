@@ -1,8 +1,8 @@
 //! A change to a cgroup as lines of shell, for whatever manages that cgroup on this host.
 
-use super::cgroups::{Cgroup, Memory, Runtime, Setting, UNLIMITED, Unit, Value};
-use crate::model::Op;
+use super::cgroups::{Cgroup, Memory, Runtime, Setting, Unit, Value};
 use crate::model::units::shell_word;
+use crate::model::{Op, UNLIMITED};
 
 /// In microseconds, that which a runtime's `--cpus` sets.
 const PERIOD_OF_CPUS: u64 = 100_000;
