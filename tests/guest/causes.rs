@@ -98,8 +98,10 @@ fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
     let swap =
         Null::new("nullb1", &[("memory_backed", 1), ("irqmode", 2), ("completion_nsec", 2 * MS)]);
     let fs = Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "");
-    let file = fs.file("data");
-    load(&format!("direct {file}; write 0 {MIB} 24; fsync"));
+    let (file, note) = (fs.file("data"), fs.file("note"));
+    load(&format!(
+        "direct {file}; write 0 {MIB} 24; fsync; open {note}; write 0 1; fsync; uncache"
+    ));
     set(&format!("/sys/block/{}/queue/read_ahead_kb", disk.name), 128);
     set("/sys/fs/cgroup/cgroup.subtree_control", "+memory +io");
     let parent = Cgroup::new();
@@ -114,8 +116,9 @@ fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
         |cgroup: &Cgroup, steps: &str| load(&format!("{PINNED}; {} {steps}", cgroup.enter()));
     let read = format!("open {file}; read 0 65536 384");
     let cold = start(&roomy, &read);
+    // Only a thread that has waited gets a row, so the shell reads from the disk too.
     let trim = format!(
-        "{} echo 16M >/sys/fs/cgroup{}/memory.reclaim",
+        "{} read -r _ <{note}; echo 16M >/sys/fs/cgroup{}/memory.reclaim",
         trimming.enter_in_shell(),
         roomy.path
     );

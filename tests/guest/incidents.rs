@@ -15,17 +15,14 @@ fn what_is_frozen_or_priced_is_the_verdict() {
 }
 
 #[test]
-fn a_limit_on_memory_or_writeback_is_the_verdict() {
-    Stage::check(&[
-        a_file_reread_under_memory_max,
-        swapping_under_memory_max,
-        writeback_under_io_max,
-    ]);
+fn a_limit_on_memory_is_the_verdict() {
+    Stage::check(&[a_file_reread_under_memory_max, swapping_under_memory_max]);
 }
 
+/// A bottleneck is judged by its share of the time, so the writer has a short and frugal companion.
 #[test]
-fn a_raid_check_is_the_verdict() {
-    Stage::check(&[a_raid_check]);
+fn a_raid_check_or_a_limit_on_writeback_is_the_verdict() {
+    Stage::check(&[a_raid_check, writeback_under_io_max]);
 }
 
 #[test]
@@ -38,12 +35,12 @@ fn the_limit_that_holds_up_a_commit_is_the_verdict() {
     Stage::check(&[a_commit_behind_anothers_limit]);
 }
 
-/// A command for when the scene is over.
-struct Undo(String);
+/// What to do when the scene is over.
+struct Undo<F: Fn()>(F);
 
-impl Drop for Undo {
+impl<F: Fn()> Drop for Undo<F> {
     fn drop(&mut self) {
-        run(&self.0);
+        self.0();
     }
 }
 
@@ -124,7 +121,7 @@ fn swapping_under_memory_max(scene: &mut Scene) {
         let path = format!("/dev/{}", disk(scene, 16, &[]).name);
         run(&format!("mkswap {path}"));
         run(&format!("swapon {path}"));
-        scene.keep(Undo(format!("swapoff {path}")));
+        scene.keep(Undo(move || drop(run(&format!("swapoff {path}")))));
     }
     scene.service.set("memory.max", scene.either("8M", "64M"));
     scene.victim("use 9", "use 9");
@@ -136,10 +133,16 @@ fn writeback_under_io_max(scene: &mut Scene) {
     let disk = disk(scene, 1, &[]);
     let file = scene.keep(Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "")).file("data");
     let number = std::fs::read_to_string(format!("/sys/block/{}/dev", disk.name)).unwrap();
-    scene.service.set("io.max", &format!("{} wbps={}", number.trim(), scene.either(4, 2000) * MIB));
-    set("/proc/sys/vm/dirty_bytes", 6 * MIB);
-    scene.keep(Undo("/run/busybox sysctl -w vm.dirty_ratio=20".into()));
-    scene.victim(&format!("open {file}"), &format!("write 0 65536 {}", scene.either(224, 1)));
+    let service = scene.service.clone();
+    let limit = move |rate: u64| service.set("io.max", &format!("{} wbps={rate}", number.trim()));
+    // So low that the limit sets the pace, even where emulation makes the writer slow.
+    limit(scene.either(MIB, 2000 * MIB));
+    set("/proc/sys/vm/dirty_bytes", 3 * MIB);
+    scene.keep(Undo(move || {
+        limit(2000 * MIB);
+        set("/proc/sys/vm/dirty_ratio", 20);
+    }));
+    scene.victim(&format!("open {file}"), &format!("write 0 65536 {}", scene.either(144, 1)));
     scene.expect("io_limit", json!({ "cgroup": scene.service.path, "limit": "io.max wbps=*" }));
     // The limit holds nothing but that bulk work.
     scene.expect_also("steady", json!(true));
@@ -172,8 +175,8 @@ fn array(scene: &mut Scene, level: u32, delays: &[u64]) -> (Rc<Raid>, Vec<Rc<Nul
 }
 
 fn a_slow_member_of_a_mirror(scene: &mut Scene) {
-    let (array, disks) = array(scene, 1, &[1, scene.either(80, 1)]);
-    scene.victim(&format!("direct /dev/{}", array.name), "write 0 4096 20");
+    let (array, disks) = array(scene, 1, &[1, scene.either(120, 1)]);
+    scene.victim(&format!("direct /dev/{}", array.name), "write 0 4096 30");
     scene.expect("device", json!({ "device": disks[1].name }));
     scene.expect_also("detail", json!("member"));
 }
@@ -201,8 +204,9 @@ fn a_full_thin_pool(scene: &mut Scene) {
     Process::spawn(create.arg("create_thin 0")).succeed();
     let volume =
         scene.keep(Mapper::new(&format!("{label}thin"), 8, &format!("thin /dev/{} 0", pool.name)));
-    scene.victim(&format!("direct /dev/{}", volume.name), "write 0 65536 24");
-    scene.at(3000, || {});
+    let fill = format!("direct /dev/{}; write 0 65536 15", volume.name);
+    scene.victim(&fill, &format!("write {MIB} 65536 8"));
+    scene.at(4500, || {});
     scene.afterwards(move || {
         let mut grow = command(&format!("dmsetup reload {label} --table"));
         Process::spawn(grow.arg(format!("0 {} {table}", 8 * 2048))).succeed();
