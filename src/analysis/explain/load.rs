@@ -354,16 +354,27 @@ fn common_folder(files: &Tally<Option<Name>>) -> Option<Name> {
 /// The processes of a program that had the device far more than others of its name did, while those
 /// used it too.
 pub fn heavy_processes(program: u32, load: &DeviceLoad) -> Vec<u32> {
+    let windows = load.windows.iter().map(|window| {
+        let cells = window.sum.cells.iter().filter(move |cell| cell.key.program == program);
+        (window.to, cells.filter_map(|cell| Some((cell.key.pid?, &cell.usage))))
+    });
+    let windows = Vec::from_iter(windows);
+    // The ends of each process's first and last window.
+    let mut spans = FxHashMap::<u32, During>::default();
+    for (to, processes) in &windows {
+        processes.clone().for_each(|(pid, _)| spans.entry(pid).or_insert((*to, *to)).1 = *to);
+    }
+    // One that stops in the window in which another starts may never have met that other.
+    let overlap = |one, other| spans[&one].0 < spans[&other].1 && spans[&other].0 < spans[&one].1;
+
     // Each process's usage, the windows that it was in, and the latest of those.
     let mut used = FxHashMap::<u32, (Usage, u64, Nanos)>::default();
-    for window in load.windows.iter() {
-        let cells = window.sum.cells.iter().filter(|cell| cell.key.program == program);
-        let processes = cells.filter_map(|cell| Some((cell.key.pid?, &cell.usage)));
-        let first = processes.clone().next().map(|(pid, _)| pid);
-        let is_shared = processes.clone().any(|(pid, _)| Some(pid) != first);
-        for (pid, usage) in processes.filter(|_| is_shared) {
+    for (to, processes) in windows {
+        let is_shared =
+            |pid| processes.clone().any(|(other, _)| other != pid && overlap(pid, other));
+        for (pid, usage) in processes.clone().filter(|&(pid, _)| is_shared(pid)) {
             let (sum, windows, latest) = used.entry(pid).or_default();
-            *windows += u64::from(std::mem::replace(latest, window.to) != window.to);
+            *windows += u64::from(std::mem::replace(latest, to) != to);
             *sum += usage;
         }
     }

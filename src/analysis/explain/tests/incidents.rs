@@ -481,6 +481,28 @@ fn a_neighbour_is_found_through_jitter_and_from_when_it_came() {
 }
 
 #[test]
+fn a_process_is_no_neighbour_of_its_successor_and_shows_what_is_usual() {
+    for handover in (300..400).step_by(10) {
+        let script = &mut Script::new(3);
+        for (_, event) in &mut script.0 {
+            if let Event::Thread(thread) = event
+                && thread.id == ThreadId(3)
+            {
+                let successor = Arc::make_mut(thread);
+                (successor.process_comm, successor.cgroup) = ("1".into(), Some("/1".into()));
+            }
+        }
+        (0..handover).step_by(5).for_each(|at| _ = script.writes([at, at + 2], 1));
+        for from in (handover..).step_by(20).take(60) {
+            script.request([from, from + 17], 2, 1 << 20).writes([from + 1, from + 19], 3);
+        }
+        let verdict = script.summary(1600).findings[0].clone();
+        let usual = verdict.requests.and_then(|requests| Some(requests.usual_ns? / MS));
+        assert_eq!((verdict.kind, usual), (K::Neighbour, Some(2)), "at {handover}");
+    }
+}
+
+#[test]
 fn a_wait_for_a_place_in_a_queue_that_another_fills_is_that_ones_doing() {
     let script = &mut Script::new(2);
     (0..200).for_each(|turn| _ = script.request([turn * 10, turn * 10 + 10], 2, 1 << 16));
