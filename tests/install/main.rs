@@ -85,8 +85,8 @@ fn assert_marks_slow_writes(iowatch: &mut Command) {
 #[test]
 fn every_way_to_install_works() {
     let workshop = Workshop::new();
-    from_cargo(&workshop);
-    let made = workshop.shell(r#""$top/scripts/package" dist $cheap"#);
+    from_git(&workshop);
+    let made = package_the_crate(&workshop);
     let [binary, package] = made.lines().collect::<Vec<_>>()[..] else { panic!("{made}") };
     workshop.shell("rm -rf target");
 
@@ -94,14 +94,12 @@ fn every_way_to_install_works() {
     if let Ok(quiet) = fs::File::open(format!("{TOP}/target/quiet.lock")) {
         quiet.lock().unwrap();
     }
-    for way in ["git", "crate"] {
-        assert_marks_slow_writes(&mut Command::new(workshop.file(&format!("{way}/bin/iowatch"))));
-    }
+    assert_marks_slow_writes(&mut Command::new(workshop.file("git/bin/iowatch")));
     in_an_empty_root(&workshop, binary);
     from_the_package(&workshop, package);
 }
 
-fn from_cargo(workshop: &Workshop) {
+fn from_git(workshop: &Workshop) {
     // A repository of the files as they are now, whether committed or not.
     workshop.shell(
         r#"name=${PWD##*/}
@@ -112,15 +110,18 @@ fn from_cargo(workshop: &Workshop) {
         "${git[@]}" commit --quiet --no-verify --no-gpg-sign --message test
         cargo install --locked $cheap --root git --git "file://$PWD/$name""#,
     );
-    // `--path`, from only the crate's files. Those are dated long ago, so Cargo would take the
-    // checkout's build for theirs.
+}
+
+/// Builds from only the crate's files, and returns the paths of the static binary and the `.deb`.
+fn package_the_crate(workshop: &Workshop) -> String {
+    // Those files are dated long ago, so Cargo would take the checkout's build for theirs.
     workshop.shell(
         r#"rm -rf target/*/.fingerprint/iowatch-*
         cargo package --locked --allow-dirty --no-verify --manifest-path "$top/Cargo.toml"
         tar -xf "target/package/iowatch-$version.crate"
-        cargo install --locked $cheap --root crate --path "iowatch-$version"
+        "iowatch-$version/scripts/package" dist $cheap
         rm -rf "iowatch-$version""#,
-    );
+    )
 }
 
 fn in_an_empty_root(workshop: &Workshop, binary: &str) {
