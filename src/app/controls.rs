@@ -20,6 +20,9 @@ const CGROUPS: usize = 8;
 const THREADS: usize = 32;
 /// A thread that has run for this long when another gets its CPU may have kept that one waiting.
 const SLICE: Nanos = MILLISECOND / 2;
+/// A launcher moves a thread in one hierarchy after another, and sets its policy. So what is read
+/// this soon after a thread has started or moved is read again this much later.
+const SETTLING: Nanos = 200 * MILLISECOND;
 /// The questions that may be unanswered.
 const BACKLOG: usize = 4096;
 
@@ -35,12 +38,13 @@ pub struct Controls {
     answers: Receiver<Event>,
     /// The cgroups that the reader has been told of.
     cgroups: FxHashSet<Name>,
-    /// With `--sched`: the pid and the tid of each thread that is a program's.
-    ids: Option<FxHashMap<ThreadId, (u32, u32)>>,
+    /// With `--sched`: the pid and the tid of each thread that is a program's, and when it started,
+    /// moved or was renamed.
+    ids: Option<FxHashMap<ThreadId, (u32, u32, Nanos)>>,
     /// For each CPU that is not idle, the thread that got it last, and when.
     running: Vec<Option<(ThreadId, Nanos)>>,
-    /// Those that have been asked about in this period.
-    asked: Vec<ThreadId>,
+    /// Those that have been asked about in this period, and when.
+    asked: Vec<(ThreadId, Nanos)>,
     next_period: Nanos,
 }
 
@@ -51,6 +55,10 @@ impl Controls {
             let mut reader = Reader::default();
             asked.iter().flat_map(|it| reader.answer(it)).try_for_each(|it| answer.send(it))
         });
+        Self::new(questions, answers, sched)
+    }
+
+    fn new(questions: SyncSender<Question>, answers: Receiver<Event>, sched: bool) -> Self {
         let (cgroups, running, asked, next_period) = Default::default();
         let ids = sched.then(FxHashMap::default);
         Self { questions, answers, cgroups, ids, running, asked, next_period }
@@ -62,8 +70,8 @@ impl Controls {
             Event::Thread(ref thread) => {
                 thread.cgroup.iter().for_each(|cgroup| self.watch(cgroup));
                 let numbers = thread.process.pid.zip(thread.tid).filter(|_| !thread.kernel);
-                if let Some((ids, numbers)) = self.ids.as_mut().zip(numbers) {
-                    ids.insert(thread.id, numbers);
+                if let Some((ids, (pid, tid))) = self.ids.as_mut().zip(numbers) {
+                    ids.insert(thread.id, (pid, tid, at));
                 }
             }
             Event::Note(_, ref note) => note.cgroup.iter().for_each(|cgroup| self.watch(cgroup)),
@@ -83,14 +91,16 @@ impl Controls {
         }
         let last = self.running[cpu].replace((next, at));
         if let Some((last, _)) = last.filter(|&(_, since)| at - since >= SLICE) {
-            [last, next].into_iter().for_each(|id| self.ask_about(id));
+            [last, next].into_iter().for_each(|id| self.ask_about(at, id));
         }
     }
 
-    fn ask_about(&mut self, id: ThreadId) {
-        let is_due = self.asked.len() < THREADS && !self.asked.contains(&id);
-        if let Some(&(pid, tid)) = self.ids.as_ref().filter(|_| is_due).and_then(|it| it.get(&id)) {
-            self.asked.push(id);
+    fn ask_about(&mut self, now: Nanos, id: ThreadId) {
+        let ids = self.ids.as_ref().filter(|_| self.asked.len() < THREADS);
+        let Some(&(pid, tid, changed)) = ids.and_then(|ids| ids.get(&id)) else { return };
+        let last = self.asked.iter().rfind(|(asked, _)| *asked == id);
+        if last.is_none_or(|&(_, at)| at < changed + SETTLING && now >= at + SETTLING) {
+            self.asked.push((id, now));
             let _ = self.questions.try_send(Question::Thread(pid, tid));
         }
     }
@@ -161,5 +171,28 @@ impl Reader {
             self.turns.push_back(path);
         }
         (known.as_ref() != Some(&found)).then_some(Event::Settings(found))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recording::synthetic;
+
+    #[test]
+    fn a_thread_that_has_just_started_or_moved_is_read_once_more() {
+        let ((questions, asked), (_answer, answers)) = (sync_channel(BACKLOG), channel());
+        let mut controls = Controls::new(questions, answers, true);
+        let mut readings = Vec::new();
+        for time in (0..1000).step_by(10) {
+            let at = time * MILLISECOND;
+            if [0, 600].contains(&time) {
+                controls.see(at, &synthetic::thread(1, "api"));
+            }
+            controls.see(at, &Event::OnCpu { thread: ThreadId(1), cpu: 0 });
+            let threads = asked.try_iter().filter(|it| matches!(it, Question::Thread(..)));
+            readings.extend(threads.map(|_| time));
+        }
+        assert_eq!(readings, [10, 210, 600, 800]);
     }
 }

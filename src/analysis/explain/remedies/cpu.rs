@@ -70,6 +70,10 @@ impl<'a> Facts<'a> {
         let branch =
             |of: Cgroup<'a>, without: Cgroup| of.lineage().find(|it| !it.contains(without.path));
         let (own_branch, others_branch) = (branch(own, other), branch(other, own));
+        // The victim was read before it had been moved, and would get the lower weight too.
+        if others_branch.zip(named).is_some_and(|(branch, (own, _))| branch.contains(own.path)) {
+            return apart;
+        }
         if own_branch.is_some_and(|it| it.number("cpu.idle") == Some(1))
             || victim.is_some_and(|it| it.policy == Policy::Idle) && others_branch.is_none()
         {
