@@ -152,11 +152,17 @@ impl Threads {
         }
     }
 
-    #[inline(never)]
-    pub(super) fn wake(&mut self, now: Nanos, id: ThreadId, system: &mut System) {
+    /// Ends its plain sleep, if it is in one that no thread has ended.
+    #[inline]
+    fn end_unanswered_slice(&mut self, now: Nanos, id: ThreadId) {
         if self.book.why && self.states.get(id).is_some_and(|state| state.course.waker.is_none()) {
             self.end_slice(now, id, None);
         }
+    }
+
+    #[inline(never)]
+    pub(super) fn wake(&mut self, now: Nanos, id: ThreadId, system: &mut System) {
+        self.end_unanswered_slice(now, id);
         if let Some((state, before)) = self.states.wake(id) {
             state.changed(now, before, &mut self.processes, system);
             state.follow(now, &self.processes, &mut self.book);
@@ -172,6 +178,8 @@ impl Threads {
 
     #[inline(never)]
     pub(super) fn on_cpu(&mut self, now: Nanos, id: ThreadId, cpu: u32, system: &mut System) {
+        // The kernel may have withheld its wake-up.
+        self.end_unanswered_slice(now, id);
         let Self { processes, book, .. } = self;
         let changed = self.states.on_cpu(id, cpu, |other, before| {
             other.displaced(now, before, processes, system);

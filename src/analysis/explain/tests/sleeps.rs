@@ -109,6 +109,25 @@ fn timed_slices_are_one_wait() {
 }
 
 #[test]
+fn timed_slices_are_one_wait_whichever_of_their_events_are_withheld() {
+    let thread = ThreadId(1);
+    let (wake, runs) = (Event::Wake { thread }, Event::OnCpu { thread, cpu: 1 });
+    // Where neither is seen, the millisecond between the two slices passes for sleep.
+    for (seen, slept) in [(vec![wake], 1960), (vec![runs], 1960), (vec![], 1961)] {
+        let script = &mut Script::new(2);
+        script.writes([0, 1990], 2).ticks(2000);
+        for slice in 0..40 {
+            script.on_futex(slice * 50, 1, 7);
+            match slice {
+                30 => script.at(slice * 50 + 49, seen.clone()),
+                _ => script.wakes(slice * 50 + 49, 1, (slice == 39).then_some(2)),
+            };
+        }
+        assert_eq!(script.chains(1), [format!("1:thread:{slept} 2:disk:1990 device")], "{seen:?}");
+    }
+}
+
+#[test]
 fn a_queue_for_a_mutex_leads_to_the_owner_that_computes() {
     let script = &mut Script::new(4);
     for id in 1..=3 {
