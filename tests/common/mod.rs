@@ -22,6 +22,7 @@ mod process;
 mod programs;
 mod remote;
 mod scene;
+mod undo;
 mod watch;
 
 pub use btf::*;
@@ -39,4 +40,5 @@ pub use process::*;
 pub use programs::*;
 pub use remote::*;
 pub use scene::*;
+pub use undo::*;
 pub use watch::*;

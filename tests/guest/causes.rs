@@ -8,16 +8,6 @@ use serde_json::{Value, json};
 use crate::common::*;
 use crate::devices::*;
 
-/// Also after a failure, since what waits cannot be killed.
-struct Thaw<'a>(&'a str);
-
-impl Drop for Thaw<'_> {
-    fn drop(&mut self) {
-        run(&format!("fsfreeze --unfreeze {}", self.0));
-        run("dmsetup --noudevsync resume paused");
-    }
-}
-
 #[test]
 fn the_printed_command_thaws_a_filesystem_whatever_its_name() {
     let (disk, scratch) = (Null::new("nullb0", &[("memory_backed", 1)]), Scratch::new());
@@ -60,7 +50,11 @@ fn a_wait_for_a_frozen_filesystem_or_a_suspended_device_is_told_while_it_lasts()
         Load::paused(&format!("open {file}; write 0 4096; fsync; direct {file}"), "read 0 4096");
     run(&format!("fsfreeze --freeze {}", fs.path));
     run("dmsetup --noudevsync suspend paused");
-    let frozen = Thaw(&fs.path);
+    // What waits cannot be killed.
+    let frozen = undo(|| {
+        run(&format!("fsfreeze --unfreeze {}", fs.path));
+        run("dmsetup --noudevsync resume paused");
+    });
     early.open_gate();
     let mut watch = Watch::start("--comm load");
     late.iter_mut().for_each(Load::open_gate);

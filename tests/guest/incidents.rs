@@ -35,15 +35,6 @@ fn the_limit_that_holds_up_a_commit_is_the_verdict() {
     Stage::check(&[a_commit_behind_anothers_limit]);
 }
 
-/// What to do when the scene is over.
-struct Undo<F: Fn()>(F);
-
-impl<F: Fn()> Drop for Undo<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
 /// A number that no other device of this test program has.
 fn number() -> u32 {
     static MADE: AtomicU32 = AtomicU32::new(0);
@@ -121,7 +112,7 @@ fn swapping_under_memory_max(scene: &mut Scene) {
         let path = format!("/dev/{}", disk(scene, 16, &[]).name);
         run(&format!("mkswap {path}"));
         run(&format!("swapon {path}"));
-        scene.keep(Undo(move || drop(run(&format!("swapoff {path}")))));
+        scene.keep(undo(move || drop(run(&format!("swapoff {path}")))));
     }
     scene.service.set("memory.max", scene.either("8M", "64M"));
     scene.victim("use 9", "use 9");
@@ -138,7 +129,7 @@ fn writeback_under_io_max(scene: &mut Scene) {
     // So low that the limit sets the pace, even where emulation makes the writer slow.
     limit(scene.either(MIB, 2000 * MIB));
     set("/proc/sys/vm/dirty_bytes", 3 * MIB);
-    scene.keep(Undo(move || {
+    scene.keep(undo(move || {
         limit(2000 * MIB);
         set("/proc/sys/vm/dirty_ratio", 20);
     }));

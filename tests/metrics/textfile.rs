@@ -128,20 +128,13 @@ fn a_full_folder_keeps_the_old_file_and_loses_no_count() {
 
 #[test]
 fn a_folder_that_hangs_holds_up_nothing_else() {
-    /// Thaws also after a panic.
-    struct Frozen<'a>(&'a str);
-    impl Drop for Frozen<'_> {
-        fn drop(&mut self) {
-            let _ = command("fsfreeze --unfreeze").arg(self.0).output();
-        }
-    }
     let (disk, home) = (Disk::plain(16), Disk::plain(32));
     let folder = home.mount(Fs::Ext4);
     let file = folder.file("iowatch.prom");
     let options = format!("-q -i 10ms -d {} --listen 0 --textfile {file}", disk.name);
     let server = Server::iowatch(&mut iowatch(&options));
 
-    let frozen = Frozen(&folder.path);
+    let frozen = undo(|| drop(command("fsfreeze --unfreeze").arg(&folder.path).output()));
     run(&format!("fsfreeze --freeze {}", folder.path));
     load(&format!("direct {}; repeat 100; write 0 4096; sleep 10; end", disk.path));
     wait_until("the server has the writes", || {

@@ -73,18 +73,6 @@ impl Dose {
     }
 }
 
-pub struct Undo<'a>(Option<Box<dyn FnOnce() + 'a>>);
-
-impl Drop for Undo<'_> {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(|undo| undo());
-    }
-}
-
-fn undo<'a>(action: impl FnOnce() + 'a) -> Undo<'a> {
-    Undo(Some(Box::new(action)))
-}
-
 fn fault(rig: &Rig, rule: Rule) -> Undo<'_> {
     rig.disk.faults().add_first(rule);
     undo(|| rig.disk.faults().remove_first())
@@ -105,7 +93,7 @@ const ON_DISK: Trouble = Trouble {
     name: "none",
     kinds: &[],
     culprit: Culprit::Disk,
-    begin: |_, _| Undo(None),
+    begin: |_, _| Undo::default(),
     is_pulsed: false,
     is_io: true,
     is_own: false,

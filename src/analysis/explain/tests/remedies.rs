@@ -229,19 +229,13 @@ fn a_quota_on_work_that_never_pauses_is_a_bottleneck() {
 fn no_weight_is_lowered_above_a_victim_that_was_read_before_it_moved() {
     let lower = "echo 10 > /cpu/all/batch/cpu.shares";
     for (read_in, expected) in [("/all/shop", lower), ("/", "")] {
-        let (script, [job, rival]) = (&mut Script::new(2), [1, 2].map(ThreadId));
+        let script = &mut Script::new(2);
         for (id, cgroup) in [(0, "/all"), (1, "/all/shop"), (2, "/all/batch")] {
             place(script, id, cgroup, &[("cpu.shares", "1024")]);
         }
         let (policy, cgroup) = (Policy::Other, Some(read_in.into()));
         let reading = Scheduling { pid: 1, tid: 1, policy, priority: 0, cgroup, autogroup: None };
-        let off = |thread| Event::OffCpu { thread, runnable: true };
-        let on = |thread| Event::OnCpu { thread, cpu: 1 };
-        script.at(0, [Event::Scheduling(reading.into()), off(job), off(rival), on(rival)]);
-        for at in [1000, 2000] {
-            script.at(at, [off(rival), on(job)]).idles(at + 1, 1, CallKind::Sleep);
-            script.at(at + 1, [on(rival)]).at(at + 2, [Event::Wake { thread: job }]);
-        }
+        script.at(0, [Event::Scheduling(reading.into())]).starves();
         let finding = verdict(script, &[&[("cgroup1/cpu", "/cpu")]], 3000);
         assert_eq!((finding.steady, &*lines(&finding)[0]), (false, expected), "{finding:?}");
     }

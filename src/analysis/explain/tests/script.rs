@@ -133,6 +133,19 @@ impl Script {
         self.wakes(to, id, None)
     }
 
+    /// Thread 2 has the CPU that thread 1 wants, but for a moment after one second and after two.
+    pub fn starves(&mut self) -> &mut Self {
+        let [job, rival] = [1, 2].map(ThreadId);
+        let off = |thread| Event::OffCpu { thread, runnable: true };
+        let on = |thread| Event::OnCpu { thread, cpu: 1 };
+        self.at(0, [off(job), off(rival), on(rival)]);
+        for at in [1000, 2000] {
+            self.at(at, [off(rival), on(job)]).idles(at + 1, 1, CallKind::Sleep);
+            self.at(at + 1, [on(rival)]).at(at + 2, [Event::Wake { thread: job }]);
+        }
+        self
+    }
+
     pub fn reports(&mut self, end: Nanos) -> Vec<Report> {
         self.reports_on(BTreeMap::new(), end)
     }

@@ -1,0 +1,220 @@
+//! Waits for a disk: whether they are the device's doing or a neighbour's.
+
+use super::*;
+
+fn reads(script: &mut Script) -> &mut Script {
+    for (_, event) in &mut script.0 {
+        if let Event::Queued(request) = event {
+            request.op = Op::Read;
+        }
+    }
+    script
+}
+
+#[test]
+fn reads_that_may_have_left_a_cache_are_not_certainly_the_devices_doing() {
+    let script = &mut writer(4000, |now| if now < 2000 { 1 } else { 12 });
+    let verdict = incidents(reads(script), 4000).remove(0);
+    assert_eq!((verdict.kind, verdict.certain), (K::Device, false));
+    assert!(verdict.evidence.contains("pattern changed"), "{}", verdict.evidence);
+}
+
+#[test]
+fn a_disk_that_is_slow_throughout_is_named_at_its_latency() {
+    for latency in [30, 300] {
+        let verdict = writer(4000, |_| latency).summary(4000).findings[0].clone();
+        assert_eq!((verdict.severity, verdict.kind), (Severity::Bottleneck, K::Device));
+        assert!(verdict.text.contains("sda, which is slow"), "{}", verdict.text);
+        assert_eq!(verdict.requests.unwrap().mean_ns, latency * MS);
+    }
+}
+
+#[test]
+fn with_no_contrast_a_busy_neighbour_is_undetermined() {
+    let script = &mut Script::new(2);
+    for turn in 0..50 {
+        script
+            .request([turn * 40, turn * 40 + 40], 2, 1 << 20)
+            .writes([turn * 40 + 1, turn * 40 + 41], 1);
+    }
+    let verdict = script.summary(2001).findings[0].clone();
+    assert_eq!(
+        (verdict.kind, verdict.certain, verdict.culprit.unwrap().pid),
+        (K::Unknown, false, None)
+    );
+    assert!(verdict.evidence.contains("without that neighbour"), "{}", verdict.evidence);
+}
+
+#[test]
+fn a_sync_waits_for_whoever_dirtied_the_pages_unless_it_writes_them_itself() {
+    for (flusher, culprit) in [(None, Some(2)), (Some(ThreadId(1)), None)] {
+        let script = &mut Script::new(2);
+        (0..20).for_each(|turn| _ = script.request([turn * 50, turn * 50 + 50], 2, 1 << 20));
+        for (_, event) in &mut script.0 {
+            if let Event::Queued(request) = event {
+                (request.origin, request.flusher) = (Origin::Writeback, flusher);
+            }
+        }
+        let site = Site { call: Some(Syncfs), ..Site::default() };
+        script.sleeps(0, 1, site, Some(Reason::Other)).wakes(1000, 1, None);
+        let verdict = script.summary(1100).findings[0].clone();
+        assert_eq!((verdict.culprit.unwrap().pid, verdict.held_ns / MS), (culprit, 1000));
+    }
+}
+
+/// Thread 1 waits so many milliseconds for each of a reply's 30 writes.
+fn answer_after_writes(script: &mut Script, mut now: Nanos, latency: Nanos) -> Nanos {
+    for _ in 0..30 {
+        script.writes([now, now + latency], 1);
+        now += latency;
+    }
+    script.at(now, [reply(1, 30 * latency)]);
+    now
+}
+
+#[test]
+fn replies_that_are_always_slow_are_an_incident_only_if_the_disk_is_slow() {
+    for (latency, severity) in [(5, Severity::Bottleneck), (40, Severity::Incident)] {
+        let script = &mut Script::new(1);
+        let end = (0..20).fold(0, |now, _| answer_after_writes(script, now, latency));
+        let verdict = script.summary(end + 1).findings[0].clone();
+        assert_eq!((verdict.kind, verdict.severity), (K::Device, severity), "{}", verdict.text);
+        assert_eq!(verdict.certain, severity == Severity::Incident, "{}", verdict.evidence);
+    }
+}
+
+#[test]
+fn a_writer_that_waits_for_the_flusher_is_not_its_own_neighbour() {
+    let script = &mut Script::new(2);
+    (0..20).for_each(|turn| _ = script.request([turn * 50, turn * 50 + 50], 1, 4 << 20));
+    for (_, event) in &mut script.0 {
+        match event {
+            Event::Queued(request) => request.origin = Origin::Writeback,
+            Event::Thread(thread) if thread.id == ThreadId(2) => {
+                *thread = Arc::new(Thread { kernel: true, ..Thread::clone(thread) });
+            }
+            _ => {}
+        }
+    }
+    let site = Site { call: Some(CallKind::Write), ..Site::default() };
+    script.sleeps(0, 1, site, Some(Reason::Other)).writes([0, 1000], 2).wakes(1000, 1, Some(2));
+    let verdict = script.summary(1100).findings[0].clone();
+    assert_eq!((verdict.kind, verdict.severity), (K::Device, Severity::Bottleneck));
+    assert!(verdict.evidence.contains("in write"), "{}", verdict.evidence);
+}
+
+#[test]
+fn one_commit_behind_a_neighbours_data_stays_an_incident_though_later_ones_are_quick() {
+    let script = &mut Script::new(2);
+    (50..400).for_each(|turn| _ = script.request([turn * 20, turn * 20 + 20], 2, 1 << 20));
+    let site = Site { call: Some(CallKind::Fsync), ..Site::default() };
+    for at in (0..8000).step_by(50).filter(|at| !(1001..1400).contains(at)) {
+        let end = if at == 1000 { 1390 } else { at + 10 };
+        script.request([end - 10, end], 1, 4096);
+        script.sleeps(at, 1, site, Some(Reason::Disk)).wakes(end, 1, None);
+    }
+    let [verdict] = &incidents(script, 8000)[..] else { panic!("not one") };
+    assert_eq!((verdict.kind, verdict.culprit.as_ref().unwrap().pid), (K::Neighbour, Some(2)));
+    assert!((330..=390).contains(&(verdict.held_ns / MS)), "{}", verdict.text);
+}
+
+#[test]
+fn a_disk_is_slow_if_every_third_write_takes_very_long() {
+    let (script, mut now) = (&mut Script::new(1), 0);
+    for latency in [150, 1, 1].repeat(20) {
+        script.writes([now, now + latency], 1);
+        now += latency;
+    }
+    let verdict = script.summary(now + 1).findings[0].clone();
+    assert!(verdict.text.contains("which is slow"), "{}", verdict.text);
+}
+
+#[test]
+fn a_programs_failed_write_comes_before_those_that_are_nobodys() {
+    let script = &mut Script::new(1);
+    for at in [1000, 9000, 9010, 9020] {
+        script.request([at, at + 1], 1, 4096);
+    }
+    for (at, event) in &mut script.0 {
+        match event {
+            Event::Queued(request) if *at > 1000 * MS => request.owner = None,
+            Event::Completed { errno, .. } => *errno = 5,
+            _ => {}
+        }
+    }
+    let found = incidents(script, 9100);
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|it| (it.count, it.victim.is_some()))),
+        [(1, true), (3, false)]
+    );
+}
+
+#[test]
+fn a_disk_that_takes_very_long_over_each_of_many_requests_has_not_paused() {
+    let script = &mut Script::new(32);
+    for (at, id) in (0..10).flat_map(|round| (1..=32).map(move |id| (round * 351, id))) {
+        script.writes([at, at + 350], id);
+    }
+    let verdict = script.summary(3510).findings[0].clone();
+    assert_eq!(verdict.kind, K::Device, "{}", verdict.text);
+    assert_ne!(verdict.detail, Some(D::Paused), "{}", verdict.text);
+    assert_eq!(verdict.requests.unwrap().mean_ns, 350 * MS);
+}
+
+/// Thread 2 has the disk for 40 ms at a time, from `came` on. Each of 1's writes ends right after one
+/// of those, though now and then that is seen late.
+fn in_step_with_a_neighbour(came: Nanos) -> Script {
+    let mut script = Script::new(2);
+    // The first are a little late by themselves.
+    (0..came / 10)
+        .for_each(|turn| _ = script.writes([turn * 10, turn * 10 + 1 + turn / 60 * 2], 1));
+    for turn in 0..25 {
+        let (from, late) = (came + turn * 42, if turn % 5 == 2 { 5 } else { 0 });
+        script.request([from, from + 41], 2, 1 << 20).writes([from + 10, from + 42 + late], 1);
+    }
+    script
+}
+
+#[test]
+fn a_neighbour_is_found_through_jitter_and_from_when_it_came() {
+    for came in [0, 1000] {
+        let verdict = in_step_with_a_neighbour(came).summary(came + 1100).findings[0].clone();
+        assert_eq!((verdict.kind, verdict.certain), (K::Neighbour, true), "{}", verdict.text);
+        assert!(verdict.from_ns >= came * MS, "{}", verdict.from_ns);
+    }
+}
+
+#[test]
+fn a_process_is_no_neighbour_of_its_successor_and_shows_what_is_usual() {
+    for handover in (300..400).step_by(10) {
+        let script = &mut Script::new(3);
+        for (_, event) in &mut script.0 {
+            if let Event::Thread(thread) = event
+                && thread.id == ThreadId(3)
+            {
+                let successor = Arc::make_mut(thread);
+                (successor.process_comm, successor.cgroup) = ("1".into(), Some("/1".into()));
+            }
+        }
+        (0..handover).step_by(5).for_each(|at| _ = script.writes([at, at + 2], 1));
+        for from in (handover..).step_by(20).take(60) {
+            script.request([from, from + 17], 2, 1 << 20).writes([from + 1, from + 19], 3);
+        }
+        let verdict = script.summary(1600).findings[0].clone();
+        let usual = verdict.requests.and_then(|requests| Some(requests.usual_ns? / MS));
+        assert_eq!((verdict.kind, usual), (K::Neighbour, Some(2)), "at {handover}");
+    }
+}
+
+#[test]
+fn a_wait_for_a_place_in_a_queue_that_another_fills_is_that_ones_doing() {
+    let script = &mut Script::new(2);
+    (0..200).for_each(|turn| _ = script.request([turn * 10, turn * 10 + 10], 2, 1 << 16));
+    for from in (0..20).map(|turn| turn * 100) {
+        script.sleeps(from, 1, Site::default(), Some(Reason::Disk));
+        script.request([from + 81, from + 91], 1, 4096).wakes(from + 91, 1, None);
+    }
+    let verdict = script.summary(2001).findings[0].clone();
+    assert_eq!((verdict.kind, verdict.culprit.unwrap().pid), (K::Neighbour, Some(2)));
+    assert_eq!(verdict.held_ns.div_ceil(10 * MS), 162);
+}
