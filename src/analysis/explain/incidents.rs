@@ -34,6 +34,11 @@ impl Story {
         all.reduce(|one, next| (one.0.min(next.0), one.1.max(next.1))).unwrap_or_default()
     }
 
+    /// The longest that it held up any one victim.
+    fn held(&self) -> Nanos {
+        self.victims.iter().map(|case| case.held).max().unwrap_or(0)
+    }
+
     pub fn full_pool(&self, measure: &Measure) -> Option<DeviceId> {
         measure.devices.full_pool(self.root.device?, self.during())
     }
@@ -133,13 +138,11 @@ impl Stories {
             !is_over(story) || story.victims.iter().any(|it| matters(story, it, measure))
         });
         if self.all.len() > ROOM {
-            let held =
-                |story: &Story| story.victims.iter().map(|case| case.held).max().unwrap_or(0);
             self.all.sort_by_key(|it| {
-                Reverse((it.root.kind == Kind::Errors, it.is_incident, held(it)))
+                Reverse((it.root.kind == Kind::Errors, it.is_incident, it.held()))
             });
             let dropped = self.all.drain(ROOM / 2..).filter(|story| story.is_incident);
-            self.forgotten = dropped.map(|story| held(&story)).fold(self.forgotten, Nanos::max);
+            self.forgotten = dropped.map(|story| story.held()).fold(self.forgotten, Nanos::max);
         }
     }
 
@@ -149,8 +152,7 @@ impl Stories {
     pub fn ranked(mut self, is_io_bound: bool, measure: &Measure) -> Vec<Story> {
         let on_device =
             self.all.iter().filter(|story| story.root.kind == Kind::Device && !story.is_incident);
-        let fallback =
-            on_device.max_by_key(|story| story.victims[0].held).filter(|_| is_io_bound).cloned();
+        let fallback = on_device.max_by_key(|story| story.held()).filter(|_| is_io_bound).cloned();
         let failing = Vec::from_iter(
             self.all
                 .iter()
@@ -187,9 +189,12 @@ impl Stories {
                 || story.root.kind == Kind::Errors && story.root.device.is_some_and(passes_on))
         });
         // A limit on I/O accounts for such waits too, since it holds back dirty pages.
-        if self.all.iter().all(|it| it.root.device.is_none() && it.root.kind != Kind::IoLimit) {
-            self.all.extend(fallback);
-        }
+        let accounts_for = |story: &Story, waits: &Story| {
+            story.root.device.is_some()
+                || story.root.kind == Kind::IoLimit && story.held() >= waits.held()
+        };
+        let fallback = fallback.filter(|waits| !self.all.iter().any(|it| accounts_for(it, waits)));
+        self.all.extend(fallback);
         let ranks = Vec::from_iter(self.all.iter().map(|it| it.rank(&self.all, measure.run.slow)));
         let mut ranked = Vec::from_iter(ranks.into_iter().zip(self.all));
         ranked.sort_by(|(one, _), (other, _)| other.cmp(one));

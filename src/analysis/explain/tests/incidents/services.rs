@@ -154,6 +154,21 @@ fn a_writer_that_a_limit_holds_gets_no_finding_for_a_trifle_beside_it() {
 }
 
 #[test]
+fn a_brief_limit_does_not_hide_a_disk_that_others_wait_for_longer() {
+    let (script, note) = (&mut Script::new(4), Some(NoteId(1)));
+    let limit = Note { cgroup: Some("/backup".into()), ..Note::default() };
+    script.at(0, [Event::Note(NoteId(1), limit.into())]);
+    script.sleeps(100, 1, Site { note, ..Site::default() }, Some(Reason::Dirty));
+    for (turn, id) in (0..100).flat_map(|turn| (2..=4).map(move |id| (turn, id))) {
+        let from = turn * 30 + Nanos::from(id) * 5;
+        script.writes([from, from + 5], id).idles(from + 5, id, CallKind::Sleep);
+        script.wakes(from + 29, id, None);
+    }
+    let findings = &script.wakes(300, 1, None).summary(3000).findings;
+    assert_eq!(Vec::from_iter(findings.iter().map(|it| it.kind)), [K::IoLimit, K::Device]);
+}
+
+#[test]
 fn a_wait_for_an_idle_disk_belongs_to_the_throttle_that_holds_the_service() {
     let script = &mut server(2);
     for id in [1, 2] {
