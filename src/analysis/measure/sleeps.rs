@@ -11,7 +11,7 @@ use super::sampler::Weight;
 use super::thread::Account;
 use super::threads::Threads;
 use crate::model::{
-    Awaits, CallKind, Cause, Causes, Late, MILLISECOND, Nanos, SECOND, TargetsId, ThreadId,
+    Awaits, CallKind, Cause, Causes, Late, MILLISECOND, Nanos, SECOND, Site, TargetsId, ThreadId,
     WakeKind,
 };
 use crate::track::Tracked;
@@ -23,6 +23,8 @@ const LONGEST_BREAK: Nanos = 100 * MILLISECOND;
 #[derive(Default)]
 pub struct Sleep {
     wait: Wait,
+    /// The wait on a condition that has timed out, while the thread sleeps for that one's mutex.
+    set_aside: Option<Box<Wait>>,
     /// The latest futexes from which it was woken alone, and from which it woke one other.
     acquired: [u32; 4],
     released: [u32; 4],
@@ -38,6 +40,8 @@ struct Wait {
     /// The start of its latest slice, and the end of that if another may follow.
     slice: Option<Nanos>,
     paused: Option<Nanos>,
+    /// When the thread last woke from that slice, or from a sleep for a mutex after it.
+    woke: Option<Nanos>,
     /// What has not been judged for good: its start, and its time in slices that have ended.
     from: Nanos,
     slept: Nanos,
@@ -49,6 +53,23 @@ struct Wait {
     /// The slices that have been judged.
     episode: Option<Box<Episode>>,
     is_reported: bool,
+}
+
+impl Wait {
+    /// Whether the sleep at `site` from `since` is its next slice. The thread last woke at `woke`.
+    fn goes_on(&self, site: &Site, since: Nanos, woke: Option<Nanos>) -> bool {
+        self.place == (site.call, site.object)
+            && self.slice.zip(self.paused).is_some_and(|(began, ended)| {
+                match site.evidence.awaits {
+                    Some(Awaits::Answer) => site.evidence.is_again,
+                    _ => woke == self.woke && since.saturating_sub(ended) < ended - began,
+                }
+            })
+    }
+
+    fn may_be_on_condition(&self) -> bool {
+        self.place.0 == Some(CallKind::Futex) && self.paused.is_some() && self.episode.is_none()
+    }
 }
 
 fn remember(latest: &mut [u32; 4], futex: u32) {
@@ -143,17 +164,16 @@ impl Tracked<Account> {
         if wait.slice == Some(since) {
             return wait.from;
         }
-        let goes_on = wait.place == (site.call, site.object)
-            && wait.slice.zip(wait.paused).is_some_and(|(began, ended)| {
-                match site.evidence.awaits {
-                    Some(Awaits::Answer) => site.evidence.is_again,
-                    _ => woke == Some(ended) && since.saturating_sub(ended) < ended - began,
-                }
-            });
-        if !goes_on {
+        if !wait.goes_on(&site, since, woke) {
+            let (sleep, is_mutex) = (self.sleep_mut(), site.evidence.awaits == Some(Awaits::Mutex));
+            if is_mutex && sleep.wait.may_be_on_condition() {
+                sleep.set_aside = Some(std::mem::take(&mut sleep.wait).into());
+            }
+            let resumed = sleep.set_aside.take_if(|wait| wait.goes_on(&site, since, woke));
+            sleep.set_aside.take_if(|wait| !is_mutex || wait.woke != woke);
             self.end_wait(now, book);
             let (began_earlier, place) = (self.course.began_earlier, (site.call, site.object));
-            self.sleep_mut().wait = Wait {
+            let new = || Wait {
                 began: since,
                 began_earlier,
                 place,
@@ -161,6 +181,7 @@ impl Tracked<Account> {
                 counted_to: since,
                 ..Wait::default()
             };
+            self.sleep_mut().wait = resumed.map_or_else(new, |wait| *wait);
         }
         let wait = &mut self.sleep_mut().wait;
         (wait.slice, wait.paused) = (Some(since), None);
@@ -307,7 +328,11 @@ impl Threads {
         {
             sleeper.end_wait(now, &mut self.book);
         } else {
-            sleeper.sleep_mut().wait.paused = Some(now);
+            let wait = &mut sleeper.sleep_mut().wait;
+            (wait.paused, wait.woke) = (Some(now), Some(now));
+        }
+        if let Some(wait) = &mut sleeper.sleep_mut().set_aside {
+            wait.woke = Some(now);
         }
         judgement.is_some_and(|judgement| judgement.held.is_vague)
     }

@@ -128,6 +128,25 @@ fn timed_slices_are_one_wait_whichever_of_their_events_are_withheld() {
 }
 
 #[test]
+fn slices_stay_one_wait_across_the_conditions_mutex_but_not_across_work() {
+    let locks: fn(&mut Script, Nanos) =
+        |script, at| _ = script.on_mutex(at, 1, 8, 3).wakes(at + 1, 1, Some(3));
+    let writes: fn(&mut Script, Nanos) = |script, at| _ = script.writes([at, at + 1], 1);
+    for (between, slept) in [([locks, locks], 1800), ([locks, writes], 405), ([writes, locks], 405)]
+    {
+        let script = &mut Script::new(3);
+        script.writes([0, 1995], 2).ticks(2000);
+        for slice in 0..40 {
+            script.on_futex(slice * 50, 1, 7).wakes(slice * 50 + 45, 1, (slice == 39).then_some(2));
+        }
+        between[0](script, 1546);
+        between[1](script, 1548);
+        assert_eq!(script.time(1, Cause::Thread), slept);
+        assert_eq!(script.chains(1).len(), 1);
+    }
+}
+
+#[test]
 fn a_queue_for_a_mutex_leads_to_the_owner_that_computes() {
     let script = &mut Script::new(4);
     for id in 1..=3 {
