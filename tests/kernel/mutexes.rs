@@ -53,7 +53,8 @@ fn slices_are_one_wait_and_turns_are_contention_but_idle_threads_have_no_stall()
     let start = |steps: &str| {
         Load::start(&format!("{} direct {}; name main; {steps}", cgroup.enter(), disk.path))
     };
-    let sliced = start(&format!("thread; name waiter; {PINNED}; nap 25; end; write 0 4096; rouse"));
+    // The write ends in the middle of a slice, since a broadcast between two would wake nobody.
+    let sliced = start(&format!("thread; name waiter; {PINNED}; nap 80; end; write 0 4096; rouse"));
     let turn = format!("name turner; {PINNED}; repeat 8; take; read 0 4096 10; give; sleep 1; end");
     let turns = start(&format!("repeat 2; thread; {turn}; end; end"));
     let idle = [

@@ -40,7 +40,7 @@ struct Wait {
     /// The start of its latest slice, and the end of that if another may follow.
     slice: Option<Nanos>,
     paused: Option<Nanos>,
-    /// When the thread last woke from that slice, or from a sleep for a mutex after it.
+    /// When the thread last woke from that slice, or from a sleep on another futex after it.
     woke: Option<Nanos>,
     /// What has not been judged for good: its start, and its time in slices that have ended.
     from: Nanos,
@@ -165,12 +165,13 @@ impl Tracked<Account> {
             return wait.from;
         }
         if !wait.goes_on(&site, since, woke) {
-            let (sleep, is_mutex) = (self.sleep_mut(), site.evidence.awaits == Some(Awaits::Mutex));
-            if is_mutex && sleep.wait.may_be_on_condition() {
+            // A mutex that is held briefly seldom names its owner, so any futex may be that mutex.
+            let (sleep, is_futex) = (self.sleep_mut(), site.call == Some(CallKind::Futex));
+            if is_futex && sleep.wait.may_be_on_condition() {
                 sleep.set_aside = Some(std::mem::take(&mut sleep.wait).into());
             }
             let resumed = sleep.set_aside.take_if(|wait| wait.goes_on(&site, since, woke));
-            sleep.set_aside.take_if(|wait| !is_mutex || wait.woke != woke);
+            sleep.set_aside.take_if(|wait| !is_futex || wait.woke != woke);
             self.end_wait(now, book);
             let (began_earlier, place) = (self.course.began_earlier, (site.call, site.object));
             let new = || Wait {

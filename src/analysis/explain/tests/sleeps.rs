@@ -131,8 +131,11 @@ fn timed_slices_are_one_wait_whichever_of_their_events_are_withheld() {
 fn slices_stay_one_wait_across_the_conditions_mutex_but_not_across_work() {
     let locks: fn(&mut Script, Nanos) =
         |script, at| _ = script.on_mutex(at, 1, 8, 3).wakes(at + 1, 1, Some(3));
+    let names_no_owner: fn(&mut Script, Nanos) =
+        |script, at| _ = script.on_futex(at, 1, 8).wakes(at + 1, 1, Some(3));
     let writes: fn(&mut Script, Nanos) = |script, at| _ = script.writes([at, at + 1], 1);
-    for (between, slept) in [([locks, locks], 1800), ([locks, writes], 405), ([writes, locks], 405)]
+    for (between, slept) in
+        [([locks, names_no_owner], 1800), ([locks, writes], 405), ([writes, locks], 405)]
     {
         let script = &mut Script::new(3);
         script.writes([0, 1995], 2).ticks(2000);
