@@ -175,7 +175,7 @@ impl Totals<'_> {
         let (summary, observed, filter) = (self.summary, self.observed(), &self.run.filter);
         let running = |row: &ThreadRow| row.activity.sched.map_or(0, |sched| sched.cpu_ns);
         let threads = summary.threads.iter().filter(|row| row.who.tid.is_some());
-        let evidence = match threads.max_by_key(|row| running(row)) {
+        let mut evidence = match threads.max_by_key(|row| running(row)) {
             Some(row) if share(running(row), observed) >= 1.0 - NOTABLE => format!(
                 "The thread {} ran for {:.0}% of the time.",
                 task(row.who.comm.as_deref().unwrap_or_default(), row.who.tid),
@@ -189,10 +189,12 @@ impl Totals<'_> {
                 format!("The CPUs were busy {busy:.0}% of the time.")
             }
         };
-        Some(
-            self.plain(FindingKind::Cpu, "Bound by CPU.", evidence)
-                .with_severity(Severity::Bottleneck),
-        )
+        let certain = self.run.features.sched;
+        if !certain {
+            evidence += " Undetermined: whether that kept anyone waiting. --why would settle it.";
+        }
+        let finding = self.plain(FindingKind::Cpu, "Bound by CPU.", evidence);
+        Some(Finding { certain, ..finding.with_severity(Severity::Bottleneck) })
     }
 
     /// The server whose clients were most often kept waiting, if any were.

@@ -1,6 +1,8 @@
 //! Waits for a CPU: when they are an incident, and whose doing.
 
 use super::*;
+use crate::analysis::Analysis;
+use crate::recording::synthetic;
 
 #[test]
 fn a_job_is_an_incident_only_if_it_is_starved_and_by_a_stranger() {
@@ -63,4 +65,18 @@ fn a_thread_that_was_never_seen_to_run_is_not_surely_a_job_that_gives_way() {
     script.at(0, [off(thread), off(rival), on(rival)]).at(2900, [off(rival), on(thread)]);
     let verdict = script.summary(2901).findings[0].clone();
     assert_eq!((verdict.kind, verdict.certain), (K::Cpu, false), "{}", verdict.evidence);
+}
+
+#[test]
+fn busy_cpus_are_not_surely_harmless_if_waits_for_them_are_not_followed() {
+    for sched in [false, true] {
+        let features = Features { sched, ..Features::default() };
+        let mut analysis = Analysis::new(Arc::new(Run { features, cpus: 1, ..synthetic::run() }));
+        analysis.event(0, &Event::Cpu { cpu: 0, state: CpuState::Busy });
+        analysis.event(2000 * MS, &Event::Clock);
+        let Some(Report::Summary(summary)) = analysis.finish().pop() else { panic!("no summary") };
+        let verdict = &summary.findings[0];
+        assert_eq!((verdict.kind, verdict.certain), (K::Cpu, sched), "{verdict:?}");
+        assert_eq!(verdict.evidence.contains("--why would settle it"), !sched);
+    }
 }
