@@ -6,6 +6,8 @@ use std::fs;
 use procfs::{Current, Meminfo};
 
 use super::cgroups;
+use super::devices::Block;
+use super::mount_table::{self, MountTable};
 
 const SYSCTLS: [&str; 4] =
     ["vm.dirty_bytes", "vm.dirty_ratio", "vm.swappiness", "vm.compaction_proactiveness"];
@@ -25,6 +27,9 @@ const OF_DISKS: [(&str, &str); 6] = [
     ("sync_speed_min", "md/sync_speed_min"),
 ];
 const MOST_DISKS: usize = 256;
+/// The filesystems whose writeback a cgroup's throttle sees. FUSE's daemon does its own writing.
+const WITH_CGROUP_WRITEBACK: [&str; 7] =
+    ["ext2", "ext3", "ext4", "btrfs", "f2fs", "xfs", "fuseblk"];
 
 pub fn read() -> BTreeMap<String, String> {
     let sysctls = SYSCTLS.map(|it| (it.to_owned(), format!("/proc/sys/{}", it.replace('.', "/"))));
@@ -34,7 +39,8 @@ pub fn read() -> BTreeMap<String, String> {
     });
     let read = |(name, path)| Some((name, value(&fs::read_to_string(path).ok()?)?.to_owned()));
     let files = sysctls.into_iter().chain(others).chain(of_disks).filter_map(read);
-    files.chain(hierarchies()).chain(memory()).chain(committing_data()).collect()
+    let of_filesystems = committing_data().chain(writing_back_as_root());
+    files.chain(hierarchies()).chain(memory()).chain(of_filesystems).collect()
 }
 
 fn names_in(folder: &str) -> impl Iterator<Item = String> {
@@ -76,5 +82,17 @@ fn committing_data() -> impl Iterator<Item = (String, String)> {
         let has = |option| options.lines().any(|line| line == option);
         let does = has("data=journal") || has("data=ordered") && !has("dioread_nolock");
         does.then(|| (format!("{device}/commits_data"), "1".into()))
+    })
+}
+
+/// The disks whose only filesystem writes back in the name of the root cgroup, as
+/// `sdb/root_writeback`, each with the type of that filesystem.
+fn writing_back_as_root() -> impl Iterator<Item = (String, String)> {
+    let table = MountTable::read(&mount_table::path_of("self")).unwrap_or_default();
+    table.0.into_iter().filter_map(|(number, mut mounts)| {
+        let kind = mounts.pop()?.kind;
+        let (disk, _) = Block::with_number(number)?.place()?;
+        (!WITH_CGROUP_WRITEBACK.contains(&&*kind) && disk.partitions().len() <= 1)
+            .then(|| (format!("{}/root_writeback", disk.name), kind))
     })
 }

@@ -108,6 +108,62 @@ fn writeback_is_limited_in_a_cgroup_that_lacked_the_controllers() {
 }
 
 #[test]
+fn no_limit_is_given_for_a_filesystem_that_writes_back_as_the_root_cgroup() {
+    let (disk, scope) = (Disk::serial(128), Cgroup::new().delegated());
+    let [shop, batch] = ["shop", "batch"].map(|it| scope.child(it));
+    run(&format!("mkfs.minix -3 {}", disk.path));
+    let fs = Mount::at_scratch(&format!("-t minix {}", disk.path));
+    disk.faults().add(Rule::delay(ms(4)));
+    disk.faults().limit(4 * MIB);
+    set("/proc/sys/vm/dirty_background_bytes", MIB);
+    let files = "while :; do rm -f $((++i % 8)); head -c 2M /dev/zero >$((i % 8)); done";
+    let script = format!("{} cd {}; {files}", batch.enter_in_shell(), fs.path);
+    let reads = format!("readonly {}; repeat 20; read 0 4096; sleep 5; end", disk.path);
+    let (finding, _) = finding("neighbour", "", &|| {
+        let _hog = Process::spawn(command("bash -c").arg(&script));
+        wait_until("pages are written back", || disk.stats().in_flight > 0);
+        timed(&format!("{} {reads}", shop.enter()))
+    });
+    let charged = run(&format!("cat /sys/fs/cgroup{}/io.stat", batch.path));
+    disk.faults().clear();
+    set("/proc/sys/vm/dirty_background_ratio", 10);
+
+    // Only the filesystem's own blocks, which go through the device's cache, are the cgroup's.
+    let written =
+        charged.split(' ').filter_map(|it| it.strip_prefix("wbytes=")?.parse::<u64>().ok());
+    assert!(written.sum::<u64>() < MIB, "{charged}");
+    assert!(lines(&finding["commands"]).is_empty(), "{finding:#}");
+    assert!(finding["remedy"].text().contains("writeback of minix"), "{finding:#}");
+}
+
+#[test]
+fn a_suspended_device_is_resumed_and_a_stopped_process_goes_on() {
+    let mapper = Mapper::new("held", 16, &format!("linear /dev/{} 0", scratch_disk("virtio")));
+    let state = || run(&format!("cat /sys/block/{}/dm/suspended", mapper.name)).trim() == "1";
+    for kind in ["frozen", "stopped"] {
+        let mut victim =
+            Load::paused(&format!("name victim; direct /dev/{}", mapper.name), "read 0 4096; gate");
+        let mut watch = Watch::start("--comm victim");
+        match kind {
+            "frozen" => shell(&["dmsetup --noudevsync suspend held".into()]),
+            _ => victim.0.signal(Signal::STOP),
+        }
+        victim.open_gate();
+        watch.next("stall", |it| it["ongoing"] == true);
+        let finding = watch.stop().summary["findings"][0].clone();
+        assert_eq!(finding["kind"], kind, "{finding:#}");
+        let commands = lines(&finding["commands"]);
+        shell(&commands);
+        victim.at_gate();
+        shell(&lines(&finding["undo"]));
+        let is_stopped = || run(&format!("ps -o state= -p {}", victim.pid())).trim() == "T";
+        wait_until("it is held again", || if kind == "frozen" { state() } else { is_stopped() });
+        shell(&commands);
+        victim.finish();
+    }
+}
+
+#[test]
 fn a_real_time_rival_loses_that_policy() {
     let work = &|| timed("pin 1; repeat 4; spin 10; sleep 2; end");
     let healthy = work();

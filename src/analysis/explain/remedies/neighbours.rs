@@ -48,7 +48,7 @@ impl<'a> Facts<'a> {
     }
 
     /// The error says why no limit would help.
-    fn limit(&self, rival: &'a Rival) -> Result<Remedy, Obstacle> {
+    fn limit(&self, rival: &'a Rival) -> Result<Remedy, Obstacle<'a>> {
         let disk = &self.measure.devices.name(Some(rival.device)).ok_or(Obstacle::NoCgroup)?;
         let any = Setting::Throttle(disk, Op::Write, Unit::Bytes);
         let own = self.cgroup(rival.cgroup.as_deref().ok_or(Obstacle::NoCgroup)?);
@@ -59,8 +59,9 @@ impl<'a> Facts<'a> {
         if rival.is_awaited || is_in_commits {
             return Err(Obstacle::Awaited);
         }
-        if is_legacy && rival.origin == Origin::Writeback {
-            return Err(Obstacle::Writeback);
+        let filesystem = self.value(&format!("{disk}/root_writeback"));
+        if rival.origin == Origin::Writeback && (is_legacy || filesystem.is_some()) {
+            return Err(Obstacle::Writeback(filesystem));
         }
         // In version 1 a limit does not hold for the cgroups below.
         let above = cgroups::service(own.path).map(|it| self.cgroup(it));
@@ -77,8 +78,12 @@ impl<'a> Facts<'a> {
             Some(Obstacle::Awaited) => format!(
                 "Syncs on that filesystem wait for the data of {who}, so a limit on that would slow them more. Move either to another filesystem, or have {who} write with O_DIRECT."
             ),
-            Some(Obstacle::Writeback) => format!(
-                "Limit {who} by its own options, or have it write with O_DIRECT: the throttles of cgroup version 1 never see writeback. Or move it off {disk}. A lower {} makes its bursts shorter.",
+            Some(Obstacle::Writeback(filesystem)) => format!(
+                "Limit {who} by its own options, or have it write with O_DIRECT: {}. Or move it off {disk}. A lower {} makes its bursts shorter.",
+                match filesystem {
+                    Some(kind) => format!("no cgroup's throttle sees the writeback of {kind}"),
+                    None => "the throttles of cgroup version 1 never see writeback".into(),
+                },
                 self.dirty_limit()
             ),
             _ => {
@@ -126,10 +131,11 @@ impl<'a> Facts<'a> {
     }
 }
 
-enum Obstacle {
+enum Obstacle<'a> {
     /// It has none without a victim in it, or none that can be limited.
     NoCgroup,
-    Writeback,
+    /// No throttle sees its writeback: on a filesystem of that type, or else in version 1.
+    Writeback(Option<&'a str>),
     /// The victim waits for its data.
     Awaited,
 }

@@ -145,6 +145,7 @@ fn no_limit_is_given_that_would_do_nothing_or_hold_the_victim() {
         (&[("sda/commits_data", "1")][..], &[("sda/scheduler", "mq-deadline")][..]);
     for (host, origin, cgroup, advice) in [
         ([LEGACY, &[]], Origin::Writeback, "/b", "version 1 never see writeback"),
+        ([UNIFIED, &[("sda/root_writeback", "exfat")]], Origin::Writeback, "/b", "of exfat"),
         ([UNIFIED, ordered], Origin::Writeback, "/b", "would slow them more"),
         ([UNIFIED, &[]], Origin::Direct, "/limited", "has been limited since"),
         ([UNIFIED, deadline], Origin::Direct, "/1", "ionice -c 3"),
@@ -274,6 +275,27 @@ fn advice_follows_the_error_the_lock_and_the_controller() {
         (limited("io.latency"), "Relax that target", "io.cost"),
     ] {
         let advice = verdict(&mut script, &[], 1000).remedy.unwrap();
+        assert!(advice.contains(said) && !advice.contains(unsaid), "{said}: {advice}");
+    }
+}
+
+#[test]
+fn a_silent_server_and_a_slow_one_get_different_advice() {
+    for (filesystem, each, said, unsaid) in [
+        ("nfs4", 3000, "See that nas is up", "nfsiostat"),
+        ("nfs4", 150, "the load of nas", "is up"),
+        ("fuse.sshfs", 3000, "the daemon hangs", "load"),
+        ("fuse.sshfs", 150, "the daemon's load", "hangs"),
+    ] {
+        let (script, note) = (&mut Script::new(1), Some(NoteId(1)));
+        let [mount, filesystem, address] = ["/mnt", filesystem, "nas"].map(|it| Some(it.into()));
+        let remote = Note { mount, filesystem, address, ..Note::default() };
+        script.at(0, [Event::Note(NoteId(1), remote.into())]);
+        let site = Site { cause: Some(Cause::RemoteFs), note, ..Site::default() };
+        for from in (100..3100).step_by(each as usize) {
+            script.sleeps(from, 1, site, Some(Reason::Other)).wakes(from + each - 1, 1, None);
+        }
+        let advice = verdict(script, &[], 3200).remedy.unwrap();
         assert!(advice.contains(said) && !advice.contains(unsaid), "{said}: {advice}");
     }
 }
