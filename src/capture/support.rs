@@ -170,9 +170,11 @@ pub fn check_privileges() -> Result<()> {
             "not permitted to load BPF programs; run it as root (sudo iowatch), or give it CAP_BPF and CAP_PERFMON"
         );
     }
-    // SAFETY: there is no such command, so the kernel reads none of the other arguments.
-    unsafe { libc::syscall(libc::SYS_bpf, -1, 0, 0) };
-    let is_refused = io::Error::last_os_error().raw_os_error() != Some(libc::EINVAL);
+    // SAFETY: there is no such command, and every pointer is null with a size of 0. Newer kernels
+    // take five arguments, and have flags from bit 16 of the command.
+    unsafe { libc::syscall(libc::SYS_bpf, 0x7fff, 0_usize, 0, 0_usize, 0) };
+    let error = io::Error::last_os_error().raw_os_error();
+    let is_refused = matches!(error, Some(libc::EPERM | libc::EACCES | libc::ENOSYS));
     let status = || procfs::process::Process::myself()?.status();
     if is_refused && status().is_ok_and(|status| status.seccomp > Some(0)) {
         bail!(

@@ -1,5 +1,8 @@
 //! iowatch inside a container, with few privileges, beside itself, and killed.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
 use crate::common::*;
 
 /// Copies iowatch to where every user can run it, and returns a command line that runs it as
@@ -82,4 +85,43 @@ fn nothing_stays_in_the_kernel_after_kill_9() {
     watch.0.signal(Signal::KILL);
     watch.0.wait();
     wait_until("the kernel has freed every program, map and link", || holdings.surviving() == 0);
+}
+
+/// iowatch under a seccomp filter that takes this action on bpf(2), and allows all other calls.
+fn under_seccomp(action: u32, options: &str) -> Command {
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_bpf as u32, 1),
+        step(libc::BPF_RET, action, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let mut command = iowatch(options);
+    // SAFETY: the child makes one system call, which only reads `filter` and its steps.
+    unsafe {
+        command.pre_exec(move || {
+            let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+            let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+            match libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const filter) {
+                0 => Ok(()),
+                _ => Err(std::io::Error::last_os_error()),
+            }
+        })
+    };
+    command
+}
+
+#[test]
+fn a_seccomp_filter_is_blamed_only_if_it_forbids_bpf() {
+    let disk = Disk::plain(16);
+    let options = format!("--format json -d {}", disk.name);
+    let watch = Watch::spawn(&mut under_seccomp(libc::SECCOMP_RET_ALLOW, &options));
+    load(&format!("direct {}; write 0 4096 3", disk.path));
+    assert_eq!(watch.stop().op(&disk.name, "write")["count"], 3);
+
+    for errno in [libc::EPERM, libc::ENOSYS] {
+        let action = libc::SECCOMP_RET_ERRNO | errno as u32;
+        let refused = Process::spawn(&mut under_seccomp(action, &options)).wait();
+        assert!(refused.stderr.contains("a seccomp profile forbids bpf"), "{refused:?}");
+    }
 }
