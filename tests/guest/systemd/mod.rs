@@ -12,6 +12,7 @@ use std::process::Command;
 use rustix::process::{Pid, kill_process};
 
 use crate::common::*;
+use crate::devices::modprobe;
 use crate::require_guest;
 
 /// Has `load`, the guest's `/usr` as a volume, and an empty `/data`.
@@ -32,6 +33,9 @@ fn child_of(pid: u32) -> Option<u32> {
 impl Systemd {
     pub fn boot() -> Self {
         require_guest();
+        // Before Linux 6.14, ext4 has its checksum from a module of its own.
+        modprobe("ext4");
+        let _ = command("modprobe crc32c_generic").output();
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guest/systemd/boot");
         let mut boot = Process::spawn(Command::new(script).arg(IOWATCH));
         let has_bus = |pid: &u32| {

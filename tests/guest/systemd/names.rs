@@ -38,7 +38,6 @@ fn containers_and_their_files_go_by_their_own_names() {
     let disk = Null::new("nullb0", &settings);
     set("/sys/block/nullb0/queue/scheduler", "mq-deadline");
     set("/sys/block/nullb0/queue/nr_requests", 128);
-    modprobe("-a ext4 crc32c_generic");
     let systemd = Systemd::boot();
     // The store is not where podman has it by default.
     systemd.shell(&format!(
@@ -133,7 +132,7 @@ fn the_unit_reads_a_rootless_containers_name_in_a_private_home() {
     ));
     // It listens only once it has found that name.
     wait_until("iowatch listens", || {
-        assert_eq!(systemd.shell("systemctl is-active iowatch"), "active\n");
+        systemd.shell("systemctl is-active iowatch || { journalctl -u iowatch >&2; false; }");
         let mut scrape = systemd.command("curl --silent --fail 127.0.0.1:9477/metrics");
         Process::spawn(&mut scrape).wait().stdout.contains("iowatch_")
     });

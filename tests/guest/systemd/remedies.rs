@@ -39,6 +39,8 @@ impl Host {
         let disk = Null::new("nullb0", &timing);
         set("/sys/block/nullb0/queue/scheduler", "mq-deadline");
         set("/sys/block/nullb0/queue/nr_requests", 128);
+        // The newest kernels would leave each of the victim's writes until it expires, after 5 s.
+        set("/sys/block/nullb0/queue/iosched/write_expire", 50);
         let systemd = Systemd::boot();
         let [shop, batch] = ["shop", "batch"].map(|name| {
             let file = systemd.path(&format!("/proc/{}/cgroup", start(&systemd, name).trim()));
@@ -93,7 +95,6 @@ impl Host {
         });
 
         let disk = Null::next(&[("memory_backed", 1), ("irqmode", 2), ("completion_nsec", 5 * MS)]);
-        modprobe("-a ext4 crc32c_generic");
         self.systemd.shell(&format!("mkfs.ext4 -qF /dev/{0}; mount /dev/{0} /srv; load 'direct /srv/data; write 0 {MIB} 12'", disk.name));
         let rereads = "open /srv/data; uncache; repeat 8; read 0 65536 192; end";
         self.prove("memory", "", rereads, || self.systemd.shell(memory));
