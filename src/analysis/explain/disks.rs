@@ -247,15 +247,19 @@ impl<'a> Past<'a> {
         let is_confirmed = others.count >= FEW as f64 && exceeds(others.time, others.expected);
         let may_have_hit =
             |it: AwaitedRequests| it.op == Op::Read && it.usual_ns.is_none_or(|ns| ns < CACHE_HIT);
-        let is_flat = share(view.busy(range.clone()), (view.seconds(range.clone()) * 1e9) as Nanos)
-            >= 1.0 - SLIGHT
-            && self.is_flat(range.clone());
+        // The first window that is late, and the last, may be so only in part.
+        let is_late = |&at: &usize| self.sample(at..at + 1, Role::Awaited).ratio() >= CONTRAST;
+        let start = range.clone().find(is_late).map_or(range.end, |first| first + 1);
+        let inner = start..range.end.saturating_sub(1).max(start);
+        let rate = self.flat_rate(inner.clone());
         // A disk that gets slower serves as many at once as it did.
         let before = view.usage(self.calm.clone(), Role::Awaited);
         let was_parallel = is_most(before.order.count, before.count)
             && !is_evenly_spaced(&before.order)
             && self::takes_turns(&before.order) != Some(true);
-        let is_capped = is_flat && was_parallel && is_evenly_spaced(&own.order);
+        let is_capped = rate.is_some()
+            && was_parallel
+            && is_evenly_spaced(&view.usage(inner, Role::Awaited).order);
         let (detail, doubt) = match own.count {
             ..FEW => (Detail::Paused, None),
             _ if is_capped => (Detail::Cap, Some(Doubt::Cap)),
@@ -265,8 +269,6 @@ impl<'a> Past<'a> {
             }
             _ => (Detail::Slower, None),
         };
-        let rate =
-            is_flat.then(|| (own.count + foreign.count) as f64 / view.seconds(range.clone()));
         let cause = DiskCause { detail: Some(detail), rate, doubt, ..cause(Kind::Device) };
         // Where the best stretch is far from healthy too, none of the time was needed anyway.
         let [latency, bytes] = [before.latency, before.bytes].map(|sum| sum / before.count.max(1));
@@ -279,19 +281,21 @@ impl<'a> Past<'a> {
         Some(Spell { during, share: late.excess() * covered, cause })
     }
 
-    /// Whether the device completed as many requests in each quarter of that time.
-    fn is_flat(&self, range: Range<usize>) -> bool {
-        let quarter = range.len().saturating_sub(2) / 4;
-        let rate = |index| {
-            let part = range.start + 1 + index * quarter..range.start + 1 + (index + 1) * quarter;
-            [Role::Awaited, Role::Foreign]
-                .map(|role| self.view.usage(part.clone(), role).count)
-                .iter()
-                .sum()
+    /// The requests a second, if the device was always busy and completed as many in each quarter of
+    /// that time.
+    fn flat_rate(&self, range: Range<usize>) -> Option<f64> {
+        let (view, quarter) = (self.view, range.len() / 4);
+        let count = |part: Range<usize>| -> u64 {
+            [Role::Awaited, Role::Foreign].map(|it| view.usage(part.clone(), it).count).iter().sum()
         };
-        let rates: [u64; 4] = std::array::from_fn(rate);
-        let (least, most) = (rates.iter().min().unwrap_or(&0), rates.iter().max().unwrap_or(&0));
-        *least >= FEW && share(*least, *most) >= 1.0 - NOTABLE
+        let counts = [0, 1, 2, 3]
+            .map(|at| count(range.start + at * quarter..range.start + (at + 1) * quarter));
+        let (least, most) = (*counts.iter().min()?, *counts.iter().max()?);
+        let length = view.length(range.clone());
+        let is_flat = least >= FEW
+            && share(least, most) >= 1.0 - NOTABLE
+            && share(view.busy(range.clone()), length) >= 1.0 - SLIGHT;
+        is_flat.then(|| count(range) as f64 * 1e9 / length as f64)
     }
 }
 

@@ -238,6 +238,12 @@ impl<'a> View<'a> {
         ends.map_or(0, |(_, last)| last.0.1 - from).max(1) as f64 / 1e9
     }
 
+    /// From the start of the first window to the end of the last.
+    pub fn length(&self, range: Range<usize>) -> Nanos {
+        let ends = self.windows[range.clone()].first().zip(self.windows[range].last());
+        ends.map_or(0, |(((from, _), _), ((_, to), _))| to - from)
+    }
+
     /// The time of the device that each cell took. Flushes and a driver's refusals are caused by
     /// the bytes that came before, so their time is divided by bytes.
     fn taken(&self, range: Range<usize>) -> impl Iterator<Item = (&'a Cell, Nanos)> {

@@ -218,3 +218,30 @@ fn a_wait_for_a_place_in_a_queue_that_another_fills_is_that_ones_doing() {
     assert_eq!((verdict.kind, verdict.culprit.unwrap().pid), (K::Neighbour, Some(2)));
     assert_eq!(verdict.held_ns.div_ceil(10 * MS), 162);
 }
+
+#[test]
+fn a_cap_is_found_at_its_rate_wherever_in_a_window_it_begins_and_ends() {
+    for (begins, ends) in [(320, 1590), (380, 1590), (320, 1604), (380, 1604), (350, 1650)] {
+        let script = &mut Script::new(4);
+        // Four at once take 1 to 4 ms each, until one ends every 4 ms.
+        let (mut last, mut random) = ([0; 4], fastrand::Rng::with_seed(1));
+        for (now, id) in last.iter_mut().zip(1..) {
+            while *now + 4 < begins {
+                let end = *now + random.u64(1..=4);
+                script.writes([std::mem::replace(now, end), end], id);
+            }
+        }
+        for (at, id) in (begins + 4..=ends).step_by(4).zip((1..=4).cycle()) {
+            script.writes([std::mem::replace(&mut last[id as usize - 1], at), at], id);
+        }
+        for (_, event) in &mut script.0 {
+            if let Event::Thread(thread) = event {
+                let thread = Arc::make_mut(thread);
+                (thread.process_comm, thread.cgroup) = ("db".into(), Some("/db".into()));
+            }
+        }
+        let verdict = incidents(script, 1800).remove(0);
+        assert_eq!((verdict.detail, verdict.certain), (Some(D::Cap), false), "{begins} to {ends}");
+        assert!(verdict.evidence.contains(" 250 "), "{begins} to {ends}: {}", verdict.evidence);
+    }
+}
