@@ -214,8 +214,10 @@ fn readers_and_a_streamer(scene: &mut Scene, delay: u64, bandwidth: u64, think: 
     let (their_disk, elsewhere) = disk(scene, Disk::serial, delay);
     [&shared, &their_disk].iter().for_each(|it| it.faults().limit(bandwidth * MIB));
     let theirs = scene.either(&open, &elsewhere);
-    let small = format!("read {MIB} 4096; sleep {think}");
-    (0..16).for_each(|_| _ = scene.busy("reader", theirs, &small));
+    // Readers that keep in step would leave the queue at one length, and nothing to compare.
+    for think in (think..).step_by(2).take(16) {
+        scene.busy("reader", theirs, &format!("read {MIB} 4096; sleep {think}"));
+    }
     scene.busy("streamer", theirs, &format!("read 0 {MIB} 32"));
     scene.victim(&open, &service(15));
     shared
