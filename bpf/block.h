@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The life of a request, and of a bio on a device that has no requests. Nothing is kept between
- * events: the collector joins them by address.
+ * The life of a request, and of a bio on a device that has no requests. Each event has a record,
+ * which the collector joins to the others by address, unless the request is pending.
  */
 #pragma once
 
 #include "deferred.h"
 #include "origin.h"
+#include "pending.h"
 #include "pieces.h"
-#include "totals.h"
 
 /* A request or a bio, and what it points to. */
 struct view {
@@ -32,6 +32,20 @@ static __always_inline struct view view_of_bio(struct bio *bio)
 	return (struct view){ false, NULL, LOAD_ONCE(part->bd_disk), part, bio };
 }
 
+/* Whether another device is stacked on that of a bio: its folder of holders in sysfs has any. */
+static __always_inline bool has_holders(u64 bio)
+{
+	struct kobject *folder = READ(READ((struct bio *)bio, bi_bdev), bd_holder_dir);
+
+	return READ(READ(folder, sd), dir.children.rb_node);
+}
+
+/* The address under which a request starts. */
+static __always_inline u64 start_address(struct view view)
+{
+	return address_of(settings.starts_by_bio ? (void *)view.bio : view.rq);
+}
+
 /* Always in the submitter's context. False if the ring is full. */
 static __always_inline bool report_start(enum record_kind kind, struct view view, u32 *disk)
 {
@@ -53,7 +67,7 @@ static __always_inline bool report_start(enum record_kind kind, struct view view
 	if (settings.with.origins)
 		purpose = purpose_of(bio, end);
 	if (kind != RECORD_PIECE)
-		start.address = view.is_request ? (u64)rq : (u64)bio;
+		start.address = address_of(view.is_request ? (void *)rq : bio);
 	start.sector = view.is_request ? LOAD(rq, __sector) : LOAD(bio, bi_iter.bi_sector);
 	start.place = purpose.place;
 	start.bytes = view.is_request ? LOAD(rq, __data_len) : LOAD(bio, bi_iter.bi_size);
@@ -64,6 +78,9 @@ static __always_inline bool report_start(enum record_kind kind, struct view view
 		credit_requester(address_of(bio), &start);
 	else if ((in_context || task_flags & PF_IO_WORKER) && report_context())
 		start.flags |= START_FOR_CONTEXT;
+	if (settings.with.sums && !(task_flags & PF_KTHREAD) &&
+	    hold_start(&start, kind, has_holders(address_of(bio))))
+		return true;
 	divisible = purpose.by_pages && start.bytes > 1u << settings.page_shift;
 	if (kind == RECORD_PIECE)
 		return (divisible && report_pieces(&purpose.first_byte, &start)) ||
@@ -145,10 +162,18 @@ int request_complete(u64 *ctx)
 	struct request *rq = (void *)ctx[0];
 	u32 bytes = ctx[2], op = op_of(LOAD(rq, cmd_flags)), flags = op, disk;
 	struct view view = view_of(rq);
+	/* A write with a pre-flush completes twice; diskstats counts the second time. */
+	bool in_sequence = op != OP_FLUSH && LOAD(rq, rq_flags) & settings.flush_seq_flag;
+	bool is_whole = bytes >= LOAD(rq, __data_len);
+	struct pending *pending;
 	struct slot slot = {};
 	u8 status = ctx[1];
 
 	if (!is_counted(view))
+		return 0;
+	if ((pending = find_pending(start_address(view))) &&
+	    end_pending(pending, !status && bytes == pending->bytes && !in_sequence,
+			is_whole && (!in_sequence || settings.starts_by_bio)))
 		return 0;
 	/* Before the branches below, or the verifier goes through it once for each of their paths.
 	 */
@@ -156,11 +181,8 @@ int request_complete(u64 *ctx)
 		disk = introduce_disk(view.disk, view.part);
 	else
 		slot = CLAIM_FOR(view, complete, disk);
-	/* A write with a pre-flush completes twice; diskstats counts the second time. */
-	if (op != OP_FLUSH && LOAD(rq, rq_flags) & settings.flush_seq_flag)
-		flags |= bytes >= LOAD(rq, __data_len) ? COMPLETE_DATA_DONE : 0;
-	else if (bytes >= LOAD(rq, __data_len))
-		flags |= COMPLETE_FINAL;
+	if (is_whole)
+		flags |= in_sequence ? COMPLETE_DATA_DONE : COMPLETE_FINAL;
 	if (op != OP_FLUSH && !view.bio)
 		flags |= COMPLETE_EMPTY;
 	/* In doubt it may have been issued, so that its time is not put down to the queue. */
@@ -180,11 +202,17 @@ int request_complete(u64 *ctx)
 static __always_inline int report_request(enum record_kind kind, struct request *rq)
 {
 	struct view view = view_of(rq);
+	struct pending *pending;
 	struct slot slot;
 	u32 disk;
 
 	if (!is_counted(view))
 		return 0;
+	if (settings.with.sums && kind == RECORD_ISSUE &&
+	    hold_issue(start_address(view), address_of(rq), LOAD(rq, __data_len)))
+		return 0;
+	if (kind != RECORD_ISSUE && (pending = find_pending(start_address(view))))
+		end_pending(pending, false, kind == RECORD_MERGE);
 	slot = CLAIM_FOR(view, request, disk);
 	if (slot.record) {
 		slot.record->request.bytes = LOAD(rq, __data_len);
@@ -272,8 +300,11 @@ SEC("tp_btf/block_bio_complete")
 int bio_complete(u64 *ctx)
 {
 	struct bio *bio = DISTRUST(bio, ctx[1]);
+	struct pending *pending = find_pending(address_of(bio));
 	struct slot slot;
 
+	if (pending && pending->is_bio && end_pending(pending, !LOAD(bio, bi_status), true))
+		return 0;
 	/*
 	 * Its disk tells nothing, since a driver may have pointed it at the one below, as bcache
 	 * does. Few of those that end in a request come here, and the collector passes over them.
@@ -293,23 +324,33 @@ int bio_remap(u64 *ctx)
 {
 	struct bio *bio = DISTRUST(bio, ctx[0]);
 	struct block_device *to = bio->bi_bdev;
-	u32 from = ctx[1], disk;
+	struct remap_record remap = { .from_dev = ctx[1], .from_sector = ctx[2] };
+	struct pending *itself;
 	struct slot slot;
 
 	/* From a partition to its disk. */
-	if (from == LOAD(to, bd_dev))
+	if (remap.from_dev == LOAD(to, bd_dev))
 		return 0;
-	disk = introduce_disk(to->bd_disk, NULL);
+	remap.address = address_of(bio);
+	remap.sector = LOAD(bio, bi_iter.bi_sector) + LOAD(to, bd_start_sect);
+	remap.disk = introduce_disk(to->bd_disk, NULL);
+	remap.bytes = LOAD(bio, bi_iter.bi_size);
+	remap.op = op_of(LOAD(bio, bi_opf));
+	if (settings.with.sums && hold_remap(&remap))
+		return 0;
+	/* If the bio itself is sent on, its end will not be reported. */
+	if ((itself = find_pending(remap.address)))
+		drop_pending(itself);
 	slot = claim();
 	if (!slot.record)
 		return 0;
-	slot.record->remap.address = (u64)bio;
-	slot.record->remap.sector = LOAD(bio, bi_iter.bi_sector) + LOAD(to, bd_start_sect);
-	slot.record->remap.from_sector = ctx[2];
-	slot.record->remap.disk = disk;
-	slot.record->remap.bytes = LOAD(bio, bi_iter.bi_size);
-	slot.record->remap.from_dev = from;
-	slot.record->remap.op = op_of(LOAD(bio, bi_opf));
+	slot.record->remap.address = remap.address;
+	slot.record->remap.sector = remap.sector;
+	slot.record->remap.from_sector = remap.from_sector;
+	slot.record->remap.disk = remap.disk;
+	slot.record->remap.bytes = remap.bytes;
+	slot.record->remap.from_dev = remap.from_dev;
+	slot.record->remap.op = remap.op;
 	seal(slot, RECORD_REMAP);
 	return 0;
 }

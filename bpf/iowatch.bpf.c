@@ -32,6 +32,10 @@ struct wire_types {
 	enum function_role function_role;
 	enum call_args call_args;
 	enum task_state task_state;
+	enum totals_part totals_part;
+	enum stamp_bits stamp_bits;
+	struct summed_thread_record summed_thread_record;
+	struct pending_record pending_record;
 	struct thread_record thread_record;
 	struct cgroup_record cgroup_record;
 	struct disk_record disk_record;

@@ -175,11 +175,28 @@ struct mutex {
 struct percpu_rw_semaphore {
 };
 
+struct rb_node {
+	struct rb_node *rb_right, *rb_left;
+};
+
+struct rb_root {
+	struct rb_node *rb_node;
+};
+
+struct kernfs_elem_dir {
+	struct rb_root children;
+};
+
 struct kernfs_node {
+	struct kernfs_elem_dir dir;
 	struct kernfs_node *__parent;
 	const char *name;
 	void *priv;
 	u64 id;
+};
+
+struct kobject {
+	struct kernfs_node *sd;
 };
 
 struct kernfs_node___before_6_15 {
@@ -335,14 +352,6 @@ struct wait_queue_head {
 struct wait_page_queue {
 	struct folio *folio;
 	struct wait_queue_entry wait;
-};
-
-struct rb_node {
-	struct rb_node *rb_right, *rb_left;
-};
-
-struct rb_root {
-	struct rb_node *rb_node;
 };
 
 struct rb_root_cached {
@@ -631,6 +640,7 @@ struct device {
 };
 
 struct block_device {
+	struct kobject *bd_holder_dir;
 	u64 bd_start_sect;
 	struct gendisk *bd_disk;
 	atomic_t __bd_flags;

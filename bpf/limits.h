@@ -2,7 +2,7 @@
 /* Finds the limits of a task's cgroups that are biting: on I/O, on memory and on CPU time. */
 #pragma once
 
-#include "threads.h"
+#include "summed_threads.h"
 
 /* A cgroup's disks past this many are not looked at. */
 #define THROTTLED_DISKS 32
@@ -148,6 +148,7 @@ __noinline int report_quota(u64 address)
 		entity = FETCH(entity, parent);
 		queue = entity ? FETCH(entity, cfs_rq) : own;
 	}
+	trace_again(FETCH(task, pid));
 	report_hold(FETCH(task, pid), HOLD_QUOTA, introduce_cgroup((u64)&FETCH(queue, tg)->css));
 	return 0;
 }

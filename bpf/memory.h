@@ -18,6 +18,7 @@ static __always_inline int begin_reclaim(enum hold_kind hold, bool for_cgroup)
 	if (for_cgroup && !state && settings.with.memory)
 		return 0;
 	introduce_by_address(task);
+	trace_again(FETCH(task, pid));
 	return report_hold(FETCH(task, pid), hold, state ? introduce_cgroup(state) : 0);
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * --why: gathers the evidence on a plain sleep, which is idle unless that shows it to wait for
+ * Gathers the evidence on a plain sleep, which is idle unless that shows it to wait for
  * something: a mutex, room to write, or an answer.
  */
 #pragma once

@@ -45,6 +45,8 @@ enum record_kind {
 	RECORD_FRAMES,
 	RECORD_LONE,
 	RECORD_ADDRESS,
+	RECORD_SUMMED_THREAD,
+	RECORD_PENDING,
 };
 
 /* src/capture/wire.rs turns each value of these two into the model's, by name. */
@@ -88,7 +90,7 @@ enum sleep_kind {
 	SLEEP_ASYNC,
 	/* Interruptibly, in a call that may be waiting for a file lock or a remote filesystem. */
 	SLEEP_DOUBTFUL,
-	/* Any other sleep, with --why. */
+	/* Any other sleep. */
 	SLEEP_PLAIN,
 	/*
 	 * Stopped. `subject` is the signal, if one did that; `party` is its sender, or else the
@@ -186,6 +188,10 @@ enum switch_flag {
 	/* A wait whose wake-up was missed has ended. */
 	SWITCH_PREV_WOKE = 8,
 	SWITCH_NEXT_WOKE = 16,
+	/* The record says nothing of these, whose time is being summed. */
+	SWITCH_PREV_SUMMED = 32,
+	SWITCH_NEXT_SUMMED = 64,
+	SWITCH_CPU_SUMMED = 128,
 };
 
 enum call_flag {
@@ -301,8 +307,7 @@ struct switch_record {
 	u64 prev_born;
 	/* When the system call that it sleeps in began, or IN_FAULT; 0 if that is not followed. */
 	u64 call;
-	/* With --why, the run queue that it waits in, if a quota would stop all threads there at
-	 * once. */
+	/* The run queue that it waits in, if a quota would stop all threads there at once. */
 	u64 queue;
 };
 
@@ -310,7 +315,7 @@ struct wake_record {
 	RECORD_HEAD;
 	u16 how;
 	u32 tid;
-	/* With --why; 0 for an interrupt. */
+	/* 0 for an interrupt. */
 	u32 waker;
 	u32 unused;
 };
@@ -476,6 +481,10 @@ enum limit {
 	REPLY_BIN_BITS = 4,
 	/* The keys that one search through all open files can look for. */
 	WANTED_OWNERS = 256,
+	/* The kinds of wait that a thread's sums tell apart. */
+	WAIT_SUMS = 4,
+	/* The rows of totals that are kept for what finds no room by its span. */
+	SPARE_TOTALS = 2 * KNOWN_DISKS,
 };
 
 enum loss {
@@ -494,7 +503,15 @@ struct cpu_state {
 	u64 head;
 	u64 shedding;
 	u64 lost[LOSS_KINDS];
-	u64 unused_here[7];
+	/* The end of the present span, or 0 outside the run; and of the latest in which it summed. */
+	u64 span_end;
+	u64 summed_until;
+	/* Its switches and requests in that span, and those of them that had a record. */
+	u64 events;
+	u64 traced;
+	/* The span before had more events than the budget. */
+	u64 was_over;
+	u64 unused_here[2];
 	u64 tail;
 	/* The collector dozes, and wants to be woken when a request begins. */
 	u64 alarm;
@@ -517,7 +534,11 @@ struct id_bucket {
 	u64 watched[2];
 	/* The latest RECORD_CLIENT of the thread last announced. */
 	u64 client;
-	u64 unused;
+	/* Part of a span's end, and the threads' switches and requests in that span. */
+	u16 span;
+	u16 events;
+	/* One more than the place of the latest pending bio that one of them has submitted. */
+	u32 upper;
 };
 
 /* The run, on the monotonic clock. The collector sets it once the programs are attached. */
@@ -530,31 +551,134 @@ struct schedule {
 	u64 step;
 };
 
-/* Requests are summed with --light, and when they find their ring full. These have one sum. */
+/* Which of a request's times a row of totals has. */
+enum totals_part {
+	PART_LATENCY,
+	PART_QUEUE,
+	PART_DEVICE
+};
+
+/* The requests that have one row of totals. */
 struct totals_key {
-	/* The offset at which the span ends; 0 for any time within the run, and -1 for after it. */
+	/* The offset at which the span ends; -2 for any time within the run, and -1 for after it. */
 	u64 until;
 	u32 disk;
-	/* These two are 0 outside a span. A cgroup goes by the serial number of its I/O state. */
-	u32 cgroup;
-	u32 cpu;
+	/* A thread with `by_thread`; or else the serial number of a cgroup's I/O state, or 0. */
+	u32 owner;
+	/* The disk of the bio that they carry out, or 0. */
+	u32 via;
+	u16 cpu;
 	u8 op;
-	/* The logarithm of the latency; 0 where that is unknown. */
+	u8 by_thread;
+	/* These three are known with `by_thread`. Files are told apart by a few bits of their keys. */
+	u8 origin;
+	u8 size;
+	u8 file;
+	u8 slow;
+	u8 part;
+	/* The logarithm of the time; 0 where that is unknown. */
 	u8 octave;
-	u16 slow;
+	u16 unused;
 };
 
 struct totals {
+	struct totals_key key;
+	/* The place and the sector of the first request, and when that and the last completed. */
+	u64 place;
+	u64 sector;
+	u64 first;
+	u64 last;
 	u64 bytes;
-	/* The sums of the latencies and of the times on the device. */
+	/* The sum of the times, and without `by_thread` that of the times on the device. */
 	u64 time;
 	u64 device_time;
 	u64 max;
-	u32 errors;
+	u64 errors;
 	/* The id that it was announced with. */
-	u32 cgroup;
+	u64 cgroup;
+	u64 unused[2];
 	/* Requests, in equal parts of the octave. */
 	u32 bins[1 << BIN_BITS];
+};
+
+/* In the low bits of a time that says that a place is taken. 0 is a free place. */
+enum stamp_bits {
+	STAMP_BITS = 3,
+	/* With no time: the place is being filled. */
+	STAMP_CLAIMED = 1,
+	/* Of a struct pending: the collector has been told of it, so it will not be summed. */
+	STAMP_TOLD = 2,
+	/* Of a struct summed_thread: what it does. */
+	PHASE_RUNNING = 1,
+	PHASE_RUNNABLE = 2,
+	PHASE_ASLEEP = 3,
+};
+
+/* A request or a bio that has had no record yet, since it may turn out to be short. */
+struct pending {
+	/* When it started, with an enum stamp_bits. */
+	u64 stamp;
+	/* The end of that span. */
+	u64 until;
+	/* From here to `op` as in its start record. */
+	u64 address;
+	u64 sector;
+	u64 place;
+	u32 tid;
+	u32 disk;
+	u32 bytes;
+	u8 flags;
+	u8 op;
+	u16 is_bio;
+	/* When it was issued, or 0; and the address of its request. */
+	u64 issued;
+	u64 request;
+	u64 context;
+	/* The disk of the bio that it carries out, or 0; and one more than the place of that. */
+	u32 via;
+	u32 upper;
+	/* Of a bio that has been passed down: as in its remap record. */
+	u64 lower_sector;
+	u32 lower_disk;
+	u32 from_dev;
+	u64 unused[3];
+};
+
+/* A thread's short waits of one kind. */
+struct wait_sum {
+	/* Those of the first. */
+	struct wait_facts facts;
+	u32 kind;
+	u32 sleep;
+	u32 count;
+	u32 time;
+};
+
+/* A thread, or with no `tid` a CPU, whose time is being summed. An idle CPU is asleep. */
+struct summed_thread {
+	/* When its present phase began, with an enum stamp_bits. The sums reach up to then. */
+	u64 stamp;
+	/* The end of the span. */
+	u64 until;
+	u32 tid;
+	/* Where it runs, or ran last. */
+	u16 cpu;
+	/* Of its present sleep: how it sleeps, and the place in `waits` or WAIT_SUMS. */
+	u8 sleep;
+	u8 wait;
+	u32 running;
+	u32 runnable;
+	u32 idle;
+	/* How often it has waited for a CPU. */
+	u32 turns;
+	struct wait_facts facts;
+	/* Its context with SLEEP_ASYNC, and that one's clock. If it is preempted, its run queue. */
+	u64 context;
+	u64 context_clock;
+	u64 from;
+	u32 next_wait;
+	u32 unused;
+	struct wait_sum waits[WAIT_SUMS];
 };
 
 /*
@@ -734,7 +858,8 @@ struct features {
 	u8 mutexes;
 	u8 backpressure;
 	u8 replies;
-	u8 unused[4];
+	u8 sums;
+	u8 unused[3];
 };
 
 /* The kernel's ids of the structs that addresses are cast to; all 0 if it has no such cast. */
@@ -749,13 +874,18 @@ struct casts {
 
 struct settings {
 	u64 slow;
-	/* A reply that takes less is prompt, and may be summed. */
+	/* A request, a wait or a reply that takes less may be summed. */
 	u64 prompt;
 	struct casts casts;
 	u32 page_shift;
 	/* The inode of the collector's PID namespace; 0 for the initial one. */
 	u32 pid_namespace;
 	u32 flush_seq_flag;
+	/* The switches and requests of one CPU in one span that are traced in any case. */
+	u32 budget;
+	/* Powers of two: the places for summed threads and for pending requests; the rows of totals. */
+	u32 places;
+	u32 totals;
 	/* The FNV-1a hashes of functions' names, and the enum function_role of each. */
 	u32 function_names[KNOWN_FUNCTIONS];
 	u8 function_roles[KNOWN_FUNCTIONS];
@@ -765,6 +895,8 @@ struct settings {
 	u8 watch_all;
 	u8 watch_children;
 	u8 light;
+	u8 starts_by_bio;
+	u8 unused[3];
 	struct features with;
 };
 
@@ -845,6 +977,16 @@ struct address_record {
 	/* The port; for a Unix socket, the length of its name. */
 	u16 number;
 	u8 bytes[ADDRESS_BYTES];
+};
+
+struct summed_thread_record {
+	struct shared_header header;
+	struct summed_thread thread;
+};
+
+struct pending_record {
+	struct shared_header header;
+	struct pending pending;
 };
 
 struct maps_record {

@@ -8,8 +8,8 @@
  * slot is claimed; that keeps causes ahead of their effects when the rings are merged.
  *
  * Names and stacks are rare and large, and share one BPF ring buffer. They are sent before the
- * record that needs them reads its time. Markers, and the disks without which no request can be
- * counted, each have another, so that a flood of one kind costs no other kind.
+ * record that needs them reads its time. Markers, what is told late, and the disks without which no
+ * request can be counted, each have another, so that a flood of one kind costs no other kind.
  */
 #pragma once
 
@@ -30,10 +30,11 @@
 		__uint(max_entries, bytes);         \
 	} name SEC(".maps")
 
-/* The collector sets the sizes of these three. */
+/* The collector sets the sizes of these four. */
 MAPPED_ARRAY(cpus, struct cpu_state, 1);
 MAPPED_ARRAY(rings, union record, 1);
 RING_BUFFER(shared_ring, 4096);
+RING_BUFFER(late_ring, 4096);
 
 RING_BUFFER(marker_ring, 1 << 20);
 RING_BUFFER(disk_ring, 1 << 19);

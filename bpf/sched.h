@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Waits, idle CPUs, and the births and deaths of processes. Without --sched, a switch between two
- * threads that wait for no I/O makes no record.
+ * Waits, idle CPUs, and the births and deaths of processes. A switch has a record unless all that
+ * it concerns is being summed.
  */
 #pragma once
 
@@ -32,21 +32,17 @@ static __always_inline bool close_wait(u32 tid)
 
 /* Says what the current task is going to sleep for. Returns the `call` of its switch record. */
 static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum sleep_kind sleep,
-				       u32 state, enum size size)
+				       struct wait_facts *facts)
 {
-	struct wait_facts facts = {};
 	struct pt_regs *regs;
 	struct call *call;
 
-	gather_facts(ctx, task, sleep, state, &facts, size);
 	if (settings.with.wait_reasons)
-		report_facts(LOAD(task, pid), LOAD(task, start_time), &facts);
+		report_facts(LOAD(task, pid), LOAD(task, start_time), facts);
 	if (sleep == SLEEP_PLAIN)
 		return 0;
 	open_wait(LOAD(task, pid));
-	if (sleep == SLEEP_ASYNC)
-		report_context();
-	if (size == LEAN || !settings.with.calls || sleep == SLEEP_STOPPED ||
+	if (!settings.with.calls || sleep == SLEEP_STOPPED ||
 	    LOAD(task, flags) & PF_KTHREAD || !READ(task, mm) || !is_watched(LOAD(task, tgid)))
 		return 0;
 	regs = (void *)bpf_task_pt_regs(task);
@@ -59,19 +55,49 @@ static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum
 	if (!call || !call->start)
 		return 0;
 	if (!call->file && has_path(args_of(regs)))
-		call->file = facts.file;
+		call->file = facts->file;
 	if (settings.with.stacks)
 		stack_at_sleep(ctx, task, call, false);
 	return call->start;
 }
 
-static __always_inline int report_switch(u64 *ctx, enum size size)
+/* Returns the flags of the parts of a switch that have been summed, or that concern nobody. */
+__noinline int sum_switch(struct departure *left, u32 next_tid)
+{
+	struct cpu_state *state = this_cpu();
+	u64 now = bpf_ktime_get_ns();
+	u32 flags = 0;
+
+	if (!settings.with.sums || !state || !left)
+		return 0;
+	if (!left->tid || sum_departure(state, left, now))
+		flags |= SWITCH_PREV_SUMMED;
+	if (!next_tid || sum_arrival(next_tid, bpf_get_smp_processor_id(), now))
+		flags |= SWITCH_NEXT_SUMMED;
+	if ((left->tid && next_tid) ||
+	    sum_idling(state, now, !next_tid, flags == (SWITCH_PREV_SUMMED | SWITCH_NEXT_SUMMED)))
+		flags |= SWITCH_CPU_SUMMED;
+	return flags;
+}
+
+/* What a thread that is about to sleep in libaio or io_uring sleeps on. */
+static __always_inline u64 announce_context(u32 tid)
+{
+	struct id_bucket *bucket = bucket_of(tid);
+
+	report_context();
+	return bucket ? bucket->client : 0;
+}
+
+SEC("tp_btf/sched_switch")
+int task_switch(u64 *ctx)
 {
 	struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
 	u32 prev_tid = LOAD(prev, pid), next_tid = LOAD(next, pid), flags = 0;
 	u32 state = (u8)ctx[0] ? 0 : LOAD(prev, __state);
 	enum sleep_kind sleep = SLEEP_NONE;
-	u64 in_call = 0, queue = 0;
+	struct departure left = { .tid = prev_tid };
+	u64 in_call = 0;
 	struct slot slot;
 
 	/*
@@ -90,21 +116,35 @@ static __always_inline int report_switch(u64 *ctx, enum size size)
 	} else if (state) {
 		sleep = sleep_of(prev, state);
 	}
+	if (sleep != SLEEP_NONE || (settings.with.sched && prev_tid && !(state & TASK_DEAD))) {
+		if (!is_summed(prev_tid))
+			introduce_aside(prev);
+	}
+	if (sleep != SLEEP_NONE)
+		gather_facts(ctx, prev, sleep, state, &left.facts);
+	if (sleep == SLEEP_ASYNC)
+		left.context = announce_context(prev_tid);
+	else if (settings.with.why && !state && prev_tid)
+		left.context = check_quota(address_of(prev));
+	if (settings.with.sums) {
+		left.sleep = sleep;
+		left.must_be_traced = state & TASK_DEAD || sleep == SLEEP_STOPPED ||
+				      LOAD(prev, flags) & PF_MEMALLOC ||
+				      (sleep != SLEEP_PLAIN && left.facts.marks & MARK_THROTTLED);
+		flags |= sum_switch(&left, next_tid);
+		if (flags == (SWITCH_PREV_SUMMED | SWITCH_NEXT_SUMMED | SWITCH_CPU_SUMMED))
+			return 0;
+	}
 	if (prev_tid && close_wait(prev_tid))
 		flags |= SWITCH_PREV_WOKE;
 	if (next_tid && close_wait(next_tid))
 		flags |= SWITCH_NEXT_WOKE;
 	if (!settings.with.sched && !flags && sleep == SLEEP_NONE && prev_tid && next_tid)
 		return 0;
-
-	if (sleep != SLEEP_NONE || (settings.with.sched && prev_tid && !(state & TASK_DEAD)))
-		introduce_aside(prev);
 	if (settings.with.sched && next_tid)
 		introduce_aside(next);
-	if (sleep != SLEEP_NONE)
-		in_call = begin_sleep(ctx, prev, sleep, state, size);
-	else if (size == FULL && settings.with.why && !state && prev_tid)
-		queue = check_quota(address_of(prev));
+	if (sleep != SLEEP_NONE && !(flags & SWITCH_PREV_SUMMED))
+		in_call = begin_sleep(ctx, prev, sleep, &left.facts);
 	slot = claim();
 	if (!slot.record)
 		return 0;
@@ -115,21 +155,9 @@ static __always_inline int report_switch(u64 *ctx, enum size size)
 	slot.record->task_switch.prev_tid = prev_tid;
 	slot.record->task_switch.flags = flags | (state ? 0 : SWITCH_RUNNABLE);
 	slot.record->task_switch.sleep = sleep;
-	slot.record->task_switch.queue = queue;
+	slot.record->task_switch.queue = state ? 0 : left.context;
 	seal(slot, RECORD_SWITCH);
 	return 0;
-}
-
-SEC("tp_btf/sched_switch")
-int task_switch(u64 *ctx)
-{
-	return report_switch(ctx, LEAN);
-}
-
-SEC("tp_btf/sched_switch")
-int full_switch(u64 *ctx)
-{
-	return report_switch(ctx, FULL);
 }
 
 static __always_inline int report_wake(u32 tid, u32 waker, u32 how)
@@ -150,8 +178,13 @@ int task_wake(u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
 	u32 tid = LOAD(task, pid), waker, how = WAKE_PLAIN;
-	bool waited = close_wait(tid);
+	bool waited;
 
+	if (settings.with.sums && sum_wake(tid)) {
+		check_quota(address_of(task));
+		return 0;
+	}
+	waited = close_wait(tid);
 	if (!waited && !settings.with.sched)
 		return 0;
 	if (settings.with.sched)
@@ -166,7 +199,6 @@ int task_wake(u64 *ctx)
 	return 0;
 }
 
-/* Only with --sched. */
 SEC("tp_btf/sched_wakeup_new")
 int task_first_wake(u64 *ctx)
 {

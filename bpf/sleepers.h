@@ -13,7 +13,7 @@
 struct sleeper {
 	/* A hash of the latest RECORD_WAIT of one of them. */
 	u64 said;
-	/* With --why: the thread that is waking it, and the enum wake_kind of that. */
+	/* The thread that is waking it, and the enum wake_kind of that. */
 	u64 waking;
 	u64 wake_kind;
 	/* Of a process: the thread that last sent it a signal to stop. */

@@ -13,8 +13,11 @@ SEC("raw_tp")
 int survey_cpu(void *ctx)
 {
 	u32 tid = bpf_get_current_pid_tgid();
-	struct slot slot = claim();
+	struct slot slot;
 
+	if (settings.with.sums && is_cpu_summed())
+		return 0;
+	slot = claim();
 	if (slot.record) {
 		slot.record->cpu.running_tid = tid;
 		seal(slot, RECORD_CPU);
@@ -30,8 +33,7 @@ static __always_inline u32 cpu_of(struct task_struct *task)
 }
 
 /* Notes what a task is doing, and opens its wait if it is in one. */
-static __always_inline void survey_activity(struct task_struct *task, struct task_record *record,
-					    enum size size)
+static __always_inline void survey_activity(struct task_struct *task, struct task_record *record)
 {
 	u32 state = LOAD(task, __state);
 
@@ -44,7 +46,7 @@ static __always_inline void survey_activity(struct task_struct *task, struct tas
 	if (record->sleep != SLEEP_NONE || (settings.with.sched && record->state != TASK_IS_ASLEEP))
 		introduce_aside(task);
 	if (record->sleep != SLEEP_NONE)
-		gather_facts(NULL, task, record->sleep, state, &record->facts, size);
+		gather_facts(NULL, task, record->sleep, state, &record->facts);
 	if (settings.with.async_waits && record->sleep == SLEEP_ASYNC)
 		record->context = context_of_call(task);
 	record->header.time = bpf_ktime_get_ns();
@@ -60,7 +62,8 @@ static __always_inline void survey_activity(struct task_struct *task, struct tas
 	record->cpu = cpu_of(task);
 }
 
-static __always_inline int list_task(struct bpf_iter__task *ctx, enum size size)
+SEC("iter/task")
+int survey_tasks(struct bpf_iter__task *ctx)
 {
 	struct task_struct *task = ctx->task, *leader;
 	struct task_record record = {};
@@ -75,8 +78,8 @@ static __always_inline int list_task(struct bpf_iter__task *ctx, enum size size)
 		record.parent_tgid = LOAD(parent, tgid);
 	}
 	record.process_alive = LOAD(leader->signal, live.counter) > 0;
-	if (settings.with.earlier_waits)
-		survey_activity(task, &record, size);
+	if (settings.with.earlier_waits && !is_summed(LOAD(task, pid)))
+		survey_activity(task, &record);
 	record.header.tid = LOAD(task, pid);
 	record.born = LOAD(task, start_time);
 	record.process_born = LOAD(leader, start_time);
@@ -84,18 +87,6 @@ static __always_inline int list_task(struct bpf_iter__task *ctx, enum size size)
 	record.local_pid = local_id(address_of(leader));
 	bpf_seq_write(ctx->meta->seq, &record, sizeof(record));
 	return 0;
-}
-
-SEC("iter/task")
-int survey_tasks(struct bpf_iter__task *ctx)
-{
-	return list_task(ctx, LEAN);
-}
-
-SEC("iter/task")
-int full_survey(struct bpf_iter__task *ctx)
-{
-	return list_task(ctx, FULL);
 }
 
 /* Answers to the collector. */

@@ -1,34 +1,82 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Sums requests by their own timestamps: all of them with --light, and otherwise those that find
- * their ring full. A sum is for one CPU and one doubling of latency, so only those in use take
- * room.
+ * The rows in which requests are summed: the short ones of hot threads, by their threads; and by
+ * their cgroups and the kernel's own timestamps, all with --light and those that find their ring
+ * full. A row is for one span and one doubling of a time, so only those in use take room.
  */
 #pragma once
 
-#include "cgroups.h"
+#include "budget.h"
 #include "disks.h"
 
-volatile struct schedule schedule;
+/* A row may lie in any of this many places. One that is found twice does no harm. */
+#define TOTALS_WAYS 8
 
-/* By span. The collector sets its size, and removes the spans that have passed. */
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 1);
-	__type(key, struct totals_key);
-	__type(value, struct totals);
-} timed_totals SEC(".maps");
+/*
+ * Those by span, and then SPARE_TOTALS. Each row has a hash of its key, or 0 while it is free. The
+ * collector sets their sizes, takes the sums away at any time, and frees the rows of past spans.
+ */
+MAPPED_ARRAY(totals, struct totals, 1);
+MAPPED_ARRAY(totals_tags, u64, 1);
 
-/* What that has no room for. */
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 2 * KNOWN_DISKS);
-	__type(key, struct totals_key);
-	__type(value, struct totals);
-} overflow_totals SEC(".maps");
+static __always_inline u64 hash_of(const struct totals_key *key)
+{
+	const u64 *words = (const void *)key;
 
-/* It is too large for the stack. */
-static struct totals no_totals;
+	return mix(mix(mix(mix(words[0], 0), words[1]), words[2]), words[3]) | 1;
+}
+
+/* Finds or takes a row among `count`, from `first` on. Returns its place, or -1. */
+__noinline int find_row(struct totals_key *key, u32 first, u32 count, u64 now)
+{
+	struct totals *row;
+	u64 hash, *tag;
+
+	if (!key)
+		return -1;
+	hash = hash_of(key);
+	for (u32 way = 0; way < TOTALS_WAYS; way++) {
+		u32 index = first + (((hash >> 32) + way) & (count - 1));
+
+		if (!(tag = bpf_map_lookup_elem(&totals_tags, &index)))
+			return -1;
+		if (*tag == hash)
+			return index;
+		if (*tag || __sync_val_compare_and_swap(tag, 0, hash) ||
+		    !(row = bpf_map_lookup_elem(&totals, &index)))
+			continue;
+		__builtin_memcpy(&row->key.disk, &key->disk, sizeof(*key) - sizeof(key->until));
+		row->first = now;
+		/* The collector takes this to mean that the rest is there. */
+		barrier();
+		row->key.until = key->until;
+		return index;
+	}
+	return -1;
+}
+
+/* Null if there is no room. A row that lies in its first place needs no call. */
+static __always_inline struct totals *row_for(struct totals_key *key, u64 now)
+{
+	u64 hash = hash_of(key), *tag;
+	u32 index = hash >> 32 & (settings.totals - 1);
+
+	tag = bpf_map_lookup_elem(&totals_tags, &index);
+	if (!tag || *tag != hash)
+		index = find_row(key, 0, settings.totals, now);
+	return bpf_map_lookup_elem(&totals, &index);
+}
+
+static __always_inline void add_time(struct totals *row, u64 time, u32 count)
+{
+	u64 bin = time << BIN_BITS >> row->key.octave;
+
+	barrier_var(bin);
+	if (time > row->max)
+		row->max = time;
+	__sync_fetch_and_add(&row->time, time);
+	__sync_fetch_and_add(&row->bins[bin & ((1 << BIN_BITS) - 1)], count);
+}
 
 /* One request, or with a `count` of 0 a part of one. */
 struct summand {
@@ -45,69 +93,45 @@ struct summand {
 	u32 errors;
 };
 
-static __always_inline struct totals *totals_in(void *map, struct totals_key *key)
-{
-	struct totals *totals = bpf_map_lookup_elem(map, key);
-
-	if (totals)
-		return totals;
-	bpf_map_update_elem(map, key, &no_totals, BPF_NOEXIST);
-	return bpf_map_lookup_elem(map, key);
-}
-
-/* The end of the span of an offset: no span crosses the end of an interval, or of the run. */
-static __always_inline u64 span_end(u64 offset)
-{
-	u64 interval = schedule.interval, step = schedule.step, until;
-
-	if (offset >= schedule.end)
-		return -1;
-	until = least(offset - offset % step + step, offset - offset % interval + interval);
-	return least(until, schedule.end);
-}
-
 __noinline int add_to_totals(struct summand *more)
 {
+	struct cpu_state *state = this_cpu();
 	struct totals_key key = {};
-	struct totals *totals = NULL;
-	u64 latency, offset, bin;
+	struct totals *row = NULL;
+	u64 until;
+	u32 spare;
 
-	if (!more || !schedule.interval)
+	if (!more || !state || !schedule.interval || more->now < schedule.start)
 		return 0;
-	offset = more->now - schedule.start;
-	if ((s64)offset < 0)
-		return 0;
-	latency = more->latency;
-	key.until = span_end(offset);
+	until = present_span(state, more->now);
 	key.disk = more->disk;
 	key.op = more->op;
-	key.octave = octave_of(latency);
-	key.slow = latency >= settings.slow;
-	if (key.until != -1) {
+	key.octave = octave_of(more->latency);
+	key.slow = more->latency >= settings.slow;
+	if (until) {
+		key.until = until - schedule.start;
 		key.cpu = bpf_get_smp_processor_id();
 		if (settings.with.cgroups && more->cgroup)
-			key.cgroup = READ((struct cgroup_subsys_state *)more->cgroup, serial_nr);
-		totals = totals_in(&timed_totals, &key);
-		if (totals && more->cgroup && !totals->cgroup)
-			totals->cgroup = introduce_cgroup(more->cgroup);
-		key.until = key.cgroup = key.cpu = 0;
+			key.owner = READ((struct cgroup_subsys_state *)more->cgroup, serial_nr);
+		row = row_for(&key, more->now);
+		if (row && more->cgroup && !row->cgroup)
+			row->cgroup = (u32)introduce_cgroup(more->cgroup);
 	}
-	if (!totals)
-		totals = totals_in(&overflow_totals, &key);
-	if (!totals) {
+	if (!row) {
+		key.until = until ? -2 : -1;
+		key.owner = key.cpu = 0;
+		spare = find_row(&key, settings.totals, SPARE_TOTALS, more->now);
+		row = bpf_map_lookup_elem(&totals, &spare);
+	}
+	if (!row) {
 		count_loss(LOSS_TABLE);
 		return 0;
 	}
-	bin = latency << BIN_BITS >> key.octave;
-	barrier_var(bin);
-	if (latency > totals->max)
-		totals->max = latency;
 	if (more->errors)
-		__sync_fetch_and_add(&totals->errors, 1);
-	__sync_fetch_and_add(&totals->bytes, more->bytes);
-	__sync_fetch_and_add(&totals->time, latency);
-	__sync_fetch_and_add(&totals->device_time, more->device_time);
-	__sync_fetch_and_add(&totals->bins[bin & ((1 << BIN_BITS) - 1)], more->count);
+		__sync_fetch_and_add(&row->errors, 1);
+	__sync_fetch_and_add(&row->bytes, more->bytes);
+	__sync_fetch_and_add(&row->device_time, more->device_time);
+	add_time(row, more->latency, more->count);
 	return 0;
 }
 

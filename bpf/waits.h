@@ -196,18 +196,9 @@ __noinline int examine_sleep(struct caller *caller, u32 sleep, u32 state, struct
 		(!facts->file && caller->args != ARGS_NONE));
 }
 
-/*
- * The programs that look at sleeps come in two sizes, and the lean one lacks what --calls and --why
- * add. A program takes time to load for all its code, even that which a setting turns off.
- */
-enum size {
-	LEAN,
-	FULL
-};
-
 /* Fills `facts` for a task that sleeps in `state`. `ctx` is null unless it is the current one. */
 static __always_inline void gather_facts(void *ctx, struct task_struct *task, enum sleep_kind sleep,
-					 u32 state, struct wait_facts *facts, enum size size)
+					 u32 state, struct wait_facts *facts)
 {
 	struct caller caller = { .task = address_of(task) };
 	enum function_role role = ROLE_NONE;
@@ -227,8 +218,7 @@ static __always_inline void gather_facts(void *ctx, struct task_struct *task, en
 		facts->call = call_of(regs) + CALL_BIAS;
 	}
 	if (sleep == SLEEP_PLAIN) {
-		if (size == FULL)
-			examine_plain(&caller, facts);
+		examine_plain(&caller, facts);
 		return;
 	}
 	if (!examine_sleep(&caller, sleep, state, facts))

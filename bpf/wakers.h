@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * --why: who ends each sleep. Only sched_waking is sure to run in the waker, and it can come before
+ * Who ends each sleep. Only sched_waking is sure to run in the waker, and it can come before
  * the sleep itself. So it leaves a note, which the record of the wake-up takes along.
  */
 #pragma once

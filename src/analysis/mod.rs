@@ -145,6 +145,9 @@ impl Analysis {
         summary.interference = explain.verdict.news.interference(Span::Total);
         summary.diskstats = audit.as_deref().cloned();
         summary.findings = explain.verdict.summary(&summary, &mut measure);
+        if !measure.run.features.sched {
+            summary.hide_sched();
+        }
         measure.reports.push(Report::Summary(Arc::new(summary)));
         measure.reports
     }
@@ -158,6 +161,9 @@ impl Analysis {
             interval.items = measure.take_items(&interval);
             if self.extra == Some(Extra::Findings) {
                 interval.findings = self.explain.verdict.current(&interval, measure);
+            }
+            if !measure.run.features.sched {
+                interval.hide_sched();
             }
             measure.reports.push(Report::Interval(Arc::new(interval)));
         }

@@ -71,7 +71,7 @@ impl Selection {
 }
 
 /// The optional parts of capture.
-#[derive(Args, Clone, Copy, Debug, Default)]
+#[derive(Args, Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[command(next_help_heading = "More detail, at more cost")]
 pub struct Probes {
     /// Add each thread's CPU time, run-queue delay, switches and migrations
@@ -86,9 +86,13 @@ pub struct Probes {
     #[arg(long)]
     pub stacks: bool,
 
-    /// Time servers' replies, account for all of each thread's time, and follow each stall to its root; implies --calls and --sched
+    /// Both --calls and --sched
     #[arg(long)]
     pub why: bool,
+
+    /// Follow every request and wait singly, however many there are; each of the above implies it
+    #[arg(long)]
+    pub exact: bool,
 
     /// Add hardware counters where the machine has them
     #[arg(long)]
@@ -97,13 +101,6 @@ pub struct Probes {
     /// Sum requests in the kernel: latency, slow requests and cgroups, but no threads, files or waits
     #[arg(long, help_heading = "Less detail, at less cost")]
     pub light: bool,
-}
-
-impl From<Probes> for Features {
-    fn from(Probes { sched, calls, stacks, why, counters, light }: Probes) -> Self {
-        let (sched, calls) = (sched || why, calls || stacks || why);
-        Self { sched, calls, stacks, why, counters, light, reasons_only: false }
-    }
 }
 
 /// Everything that shapes a live run.
@@ -122,6 +119,15 @@ pub struct LiveArgs {
     /// Start this command, watch it and its descendants, and end with its status
     #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments, help_heading = None)]
     pub command: Vec<OsString>,
+}
+
+impl LiveArgs {
+    pub fn features(&self) -> Features {
+        let Probes { sched, calls, stacks, why, exact, counters, light } = self.probes;
+        let (sched, calls) = (sched || why, calls || stacks || why);
+        let sums = !(exact || sched || calls || light || self.selection.slow == Some(0));
+        Features { sched, calls, stacks, why: !light, sums, counters, light, reasons_only: false }
+    }
 }
 
 /// The formats that can be written as reports arrive.

@@ -77,6 +77,12 @@ impl Controls {
             Event::Note(_, ref note) => note.cgroup.iter().for_each(|cgroup| self.watch(cgroup)),
             Event::ThreadExit(id) => self.ids.iter_mut().for_each(|ids| _ = ids.remove(&id)),
             Event::OnCpu { thread, cpu } => self.switch(at, cpu as usize, thread),
+            Event::SummedThread(ref sums) if sums.runnable >= SLICE => {
+                self.ask_about(at, sums.thread)
+            }
+            Event::SummedCpu { cpu, .. } => {
+                self.running.get_mut(cpu as usize).into_iter().for_each(|last| *last = None)
+            }
             Event::Cpu { cpu, state } if state != CpuState::Busy => {
                 self.running.get_mut(cpu as usize).into_iter().for_each(|last| *last = None)
             }

@@ -69,7 +69,14 @@ pub fn run(Args {}: Args) -> Result<ExitCode> {
 fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
     let support = Support::probe();
     let (mut kernel, privileges) = (tried(&support, "has BTF and tracepoints"), privileges());
-    let all = Features { sched: true, calls: true, stacks: true, why: true, ..Features::default() };
+    let all = Features {
+        sched: true,
+        calls: true,
+        stacks: true,
+        why: true,
+        sums: true,
+        ..Features::default()
+    };
     let (core, missing) = match (kernel.0, privileges.0) {
         (Verdict::Fails, _) => (None, Err("needs a suitable kernel")),
         (_, Verdict::Fails) => (None, Err("needs the privileges above")),
@@ -104,8 +111,8 @@ fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
 /// Its option, or its name as words.
 fn subject(feature: Feature) -> String {
     let (initial, rest) = feature.name().split_at(1);
-    let is_part_of_why = feature.comes_with_why() && feature != Feature::Why;
-    match Features::default().wants(feature) || is_part_of_why {
+    match !matches!(feature, Feature::Sched | Feature::Calls | Feature::Stacks) {
+        true if feature == Feature::Why => "Chains".into(),
         true if feature == Feature::IoLimits => "I/O limits".into(),
         true => initial.to_uppercase() + &rest.replace('_', " "),
         false => format!("--{feature}"),

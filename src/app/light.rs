@@ -13,6 +13,7 @@ pub fn check_options(LiveArgs { selection, probes, command, .. }: &LiveArgs) -> 
     const BY_CGROUP: &str = "knows each request's cgroup but not its process; use --cgroup, or";
     let needs_more = [
         (probes.why, "--why", "follows no waits;"),
+        (probes.exact, "--exact", "sums every short request;"),
         (probes.stacks, "--stacks", "follows no calls;"),
         (probes.calls, "--calls", "follows no calls;"),
         (probes.sched, "--sched", "does not follow the scheduler;"),

@@ -147,7 +147,8 @@ impl Attached {
             analysis,
             titles: Titles::start(&run.filter),
             stackings: Stackings::default(),
-            controls: (!run.features.light).then(|| Controls::start(run.features.sched)),
+            controls: (!run.features.light)
+                .then(|| Controls::start(run.features.follows_switches())),
             containers,
             run,
             child,
@@ -193,7 +194,7 @@ impl Live {
         if args.probes.light {
             light::check_machine(&filter, &selected)?;
         }
-        let (features, slow) = (args.probes.into(), selection.slow.unwrap_or(DEFAULT_SLOW));
+        let (features, slow) = (args.features(), selection.slow.unwrap_or(DEFAULT_SLOW));
         let selects_processes = for_command || !filter.pids.is_empty();
         let interval = selection.interval.unwrap_or(DEFAULT_INTERVAL);
         let end = args.duration.unwrap_or(Nanos::MAX);

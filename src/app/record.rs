@@ -204,7 +204,7 @@ enum Plan {
     Flight(Series),
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
     let Args { output: path, force, format, quiet, max_memory, .. } = args;
     ensure!(&path != "-", Usage("a recording needs a file or a named pipe, not -".into()));
     ensure!(
@@ -222,6 +222,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         Plan::File(Claim::new(&path, force)?)
     };
+    args.live.probes.exact |= args.flight.keep.is_none();
     let attached = Live::attach(&args.live, !args.live.command.is_empty())?;
     let mut outputs = export::open(&args.export)?;
     if !quiet {

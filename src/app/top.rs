@@ -20,7 +20,7 @@ use super::replay::{Played, Replay};
 use super::signals::{catch_signals, interrupted};
 use super::{Usage, formats, say};
 use crate::analysis::Extra;
-use crate::model::{Features, Nanos, Report};
+use crate::model::{Nanos, Report};
 use crate::tui::{Screen, View};
 
 const CANNOT_DRAW: &str = "cannot use the terminal";
@@ -48,7 +48,7 @@ pub struct Args {
 }
 
 pub fn run(Args { recording, selection, duration, probes, part }: Args) -> Result<ExitCode> {
-    let for_live = duration.is_some() || Features::from(probes) != Features::default();
+    let for_live = duration.is_some() || probes != Probes::default();
     let for_recording = part.from.is_some() || part.to.is_some() || part.all;
     ensure!(
         !(for_live && recording.is_some()),

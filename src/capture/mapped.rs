@@ -4,7 +4,9 @@ use std::ffi::c_void;
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use plain::Plain;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 pub struct Mapped {
@@ -40,6 +42,17 @@ impl Mapped {
         // atomics; and atomics allow the kernel's writes behind a shared reference.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr().cast(), self.bytes / WORD) }
     }
+}
+
+/// A copy of a struct that lies in these words.
+pub fn copy<T: Plain + Default>(words: &[AtomicU64]) -> T {
+    let mut value = T::default();
+    // SAFETY: a plain struct is valid whatever its bytes, and records.h allows no padding.
+    let bytes = unsafe { plain::as_mut_bytes(&mut value) };
+    for (bytes, word) in bytes.as_chunks_mut().0.iter_mut().zip(words) {
+        *bytes = word.load(Relaxed).to_ne_bytes();
+    }
+    value
 }
 
 pub const WORD: usize = size_of::<u64>();

@@ -3,7 +3,8 @@
 //! Everything happens in [`Capture::pump`], on the caller's thread, and nothing there waits for a
 //! disk. When a ring overflows, the stream has a gap; once there is room again, a survey of CPUs,
 //! tasks and requests restates what is open, just as it does at the start. With `--light` the rings
-//! stay empty, and all comes as totals and notices.
+//! stay empty, and all comes as totals and notices. While threads are being summed, their part of a
+//! span is known only at its end, so decoding stays behind until then.
 
 mod audit;
 mod btf;
@@ -12,6 +13,7 @@ mod decode;
 mod functions;
 mod hotplug;
 mod kernel_frames;
+mod late;
 mod losses;
 mod mapped;
 mod modules;
@@ -32,6 +34,7 @@ mod sysfs;
 mod totals;
 mod wire;
 
+use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::thread::sleep;
@@ -48,7 +51,7 @@ use decode::Decoder;
 pub use decode::{Sink, Spans};
 pub use functions::AbsentFunctions;
 use notices::{Notice, Notices, SharedRings};
-use programs::Programs;
+use programs::{Programs, share};
 pub use support::{Support, Unsuitable, check_privileges};
 
 /// The deepest and the longest path of a cgroup that the programs can spell.
@@ -75,6 +78,9 @@ const NAPS: (Nanos, Nanos) = (MILLISECOND / 20, 10 * MILLISECOND);
 /// How long the start and the end of a run wait for such a program.
 const PATIENCE: Nanos = 3 * SECOND;
 
+/// A span's sums are taken this long after its end, when the programs have finished adding to them.
+const SETTLING: Nanos = MILLISECOND / 2;
+
 #[derive(Clone, Copy, Default)]
 pub struct Options {
     pub features: Features,
@@ -95,6 +101,11 @@ pub struct Capture {
     losses: losses::Losses,
     modules: modules::Modules,
     totals: totals::Totals,
+    untold: late::Untold,
+    /// The time up to which all that was summed or held back has been taken.
+    told_until: Nanos,
+    /// Records that have left their rings, and wait for that time to pass theirs.
+    held: Held,
     replies: Option<replies::Replies>,
     other_ends: other_ends::OtherEnds,
     /// With `--light`.
@@ -121,14 +132,21 @@ pub fn try_features(features: Features) -> Result<Missing> {
     Ok(capture.missing)
 }
 
-/// Decodes everything up to the time `until`. False if it had to stop short.
+/// Records, each with its CPU.
+type Held = VecDeque<(u32, wire::Words)>;
+
+/// Empties the rings up to the time `until`, and decodes everything up to the time `known`, which
+/// is no later. False if it had to stop short.
 fn decode_rings(
-    rings: &mut rings::Rings,
+    (rings, held): (&mut rings::Rings, &mut Held),
     notices: &mut Notices,
     decoder: &mut Decoder,
-    until: Nanos,
+    [known, until]: [Nanos; 2],
     emit: &mut Sink,
 ) -> bool {
+    while let Some((cpu, words)) = held.pop_front_if(|(_, words)| words[0] <= known) {
+        decoder.record(cpu, words[0], &words, notices, emit);
+    }
     let looks_ahead = decoder.has_many_threads();
     let mut merged = Vec::with_capacity(MERGED);
     let mut decode = |merged: &mut Vec<(u32, wire::Words)>| {
@@ -138,7 +156,10 @@ fn decode_rings(
         merged.iter().for_each(|(cpu, words)| decoder.record(*cpu, words[0], words, notices, emit));
         merged.clear();
     };
-    let whole = rings.drain(until, |cpu, _, words| {
+    let whole = rings.drain(until, |cpu, time, words| {
+        if time > known || !held.is_empty() {
+            return held.push_back((cpu, *words));
+        }
         merged.push((cpu, *words));
         if merged.len() == MERGED {
             decode(&mut merged);
@@ -146,7 +167,7 @@ fn decode_rings(
     });
     decode(&mut merged);
     if whole {
-        decoder.catch_up(notices, until, emit);
+        decoder.catch_up(notices, known, emit);
     }
     whole
 }
@@ -171,7 +192,17 @@ impl Capture {
             own_pid: std::process::id(),
         };
         let maps = &programs.skeleton.maps;
-        let shared = SharedRings::open(&[&maps.disk_ring, &maps.shared_ring, &maps.marker_ring])?;
+        let shared = SharedRings::open(&[
+            &maps.disk_ring,
+            &maps.shared_ring,
+            &maps.marker_ring,
+            &maps.late_ring,
+        ])?;
+        let totals = totals::Totals::new(share(&maps.totals)?, share(&maps.totals_tags)?);
+        let untold = late::Untold {
+            threads: share(&maps.summed_threads)?,
+            requests: share(&maps.pending_requests)?,
+        };
         let (started, start) = Bracket::around(|| {
             let (start, Spans { interval, end, step }) = (clock.now(), options.spans);
             programs.set_schedule(wire::schedule { start, interval, end, step });
@@ -188,7 +219,10 @@ impl Capture {
             hotplug,
             losses: losses::Losses::default(),
             modules,
-            totals: totals::Totals::default(),
+            totals,
+            untold,
+            told_until: 0,
+            held: Held::new(),
             census: options.features.light.then(census::Census::default),
             spans: options.spans,
             slow: options.slow,
@@ -252,7 +286,11 @@ impl Capture {
 
     /// Whether no request is under way, and the next one to begin will end a [`Self::wait`].
     pub fn can_doze(&mut self) -> bool {
-        self.decoder.is_quiet() && self.rings.set_alarms()
+        self.decoder.is_quiet() && !self.is_summing() && self.rings.set_alarms()
+    }
+
+    fn is_summing(&self) -> bool {
+        self.rings.summed_until() > self.told_until || !self.held.is_empty()
     }
 
     /// Sleeps until the offset `until`, or until a ring, a device or `other` needs attention.
@@ -266,6 +304,10 @@ impl Capture {
         let signals = [self.hotplug.signal(), Some(self.shared.signal()), other];
         let mut signals: Vec<_> =
             signals.iter().flatten().map(|signal| PollFd::new(signal, PollFlags::IN)).collect();
+        let until = match self.is_summing() {
+            true => self.spans.around(until.saturating_sub(1)).end.saturating_add(SETTLING),
+            false => until,
+        };
         let timeout =
             Timespec::try_from(Duration::from_nanos(until.saturating_sub(self.now()))).ok();
         // An error is a signal, which the caller will want to look at.
@@ -299,7 +341,7 @@ impl Capture {
         // In this order, so that whatever diskstats has is counted by the time it is compared.
         let least = (now >= self.next_audit)
             .then(|| audit::least_so_far(&self.started, &self.hotplug.removed));
-        self.fetch_totals(least.is_some());
+        let known = self.take_sums(least.is_some(), now);
         if let Some(least) = least {
             self.next_audit = now + AUDIT_PERIOD;
             self.shared.queue().push(self.clock.now(), Notice::Diskstats(least));
@@ -315,7 +357,8 @@ impl Capture {
                 self.shared.queue().push(self.clock.now(), notice);
             }
         }
-        if self.drain(self.decoder.time(until), emit) && self.decoder.is_waiting_for_room() {
+        let until = self.decoder.time(until);
+        if self.drain([known.min(until), until], emit) && self.decoder.is_waiting_for_room() {
             self.decoder.resume_at(self.clock.now());
             self.survey(false)?;
         }
@@ -335,7 +378,6 @@ impl Capture {
         let (ended, last) = Bracket::around(|| {
             self.check_presence(true);
             self.survey_cpus();
-            self.fetch_totals(true);
             let ended = self.clock.now().min(self.decoder.time(end));
             self.fetch_replies(ended);
             for notice in self.survey_sockets(ended) {
@@ -343,8 +385,10 @@ impl Capture {
                 self.shared.queue().bring_names_forward(ended);
                 self.shared.queue().push(ended, notice);
             }
+            self.untold.take(Nanos::MAX, &mut self.shared.queue());
+            self.take_totals(Nanos::MAX);
             let last = self.clock.now();
-            self.persist(|this| this.drain(last.min(this.decoder.time(end)), emit));
+            self.persist(|this| this.drain([last.min(this.decoder.time(end)); 2], emit));
             self.hotplug.check_disks(last);
             self.decoder.check_disks(emit);
             self.do_chores(true, emit);
@@ -353,7 +397,8 @@ impl Capture {
         self.pass_on_stacks(emit);
         let end = self.decoder.reached();
         // The audit runs to the instant between its two readings, which may be past the end.
-        let whole = self.nap.is_none() && self.persist(|this| this.drain(last, &mut |_, _| {}));
+        let whole =
+            self.nap.is_none() && self.persist(|this| this.drain([last; 2], &mut |_, _| {}));
         for event in self.stacks.take().into_iter().flat_map(stacks::Stacks::finish) {
             emit(end, &event);
         }
@@ -369,20 +414,35 @@ impl Capture {
         end
     }
 
-    /// With `--light` that is done once for each span, unless `all` so far are needed.
-    fn fetch_totals(&mut self, all: bool) {
-        let Self { totals, programs, rings, spans, decoder, clock, shared, .. } = self;
-        let now = || decoder.offset(clock.now());
+    /// Takes what the programs have summed and held back, and returns the time up to which that is
+    /// all. With `--light` it does so once for each span, unless `all` so far is needed.
+    fn take_sums(&mut self, all: bool, now: Nanos) -> Nanos {
+        let (offset, summed_until) = (self.decoder.offset(now), self.rings.summed_until());
+        let is_summing = summed_until > self.told_until;
+        let ended = self.decoder.time(self.spans.around(offset.saturating_sub(SETTLING)).start);
+        let has_ended_span = is_summing && ended > self.told_until;
+        if has_ended_span {
+            self.untold.take(ended, &mut self.shared.queue());
+            self.told_until = ended;
+        }
         let is_due = match self.census {
-            Some(_) => all || totals.has_ended_span(*spans, now()),
-            None => totals.has_overflow(rings.lost(wire::loss::LOSS_RECORDS), now()),
+            Some(_) => all || self.totals.has_ended_span(self.spans, offset),
+            None => self.totals.has_overflow(self.rings.lost(wire::loss::LOSS_RECORDS)),
         };
-        if is_due {
-            for (at, notice) in
-                totals.fetch(programs, *spans, self.slow, now, |disk| decoder.has_gone(disk))
-            {
-                shared.queue().push(decoder.time(at), notice);
-            }
+        if is_due || has_ended_span {
+            self.take_totals(self.decoder.offset(ended));
+        } else if self.census.is_none() {
+            self.totals.pass(offset);
+        }
+        if summed_until > self.told_until { self.told_until } else { now }
+    }
+
+    /// Threads' rows are taken if their spans end by the offset `ended`.
+    fn take_totals(&mut self, ended: Nanos) {
+        let times = [self.decoder.time(0), self.now(), ended];
+        let Self { totals, spans, slow, decoder, shared, .. } = self;
+        for (at, summed) in totals.take(*spans, *slow, times, |disk| decoder.has_gone(disk)) {
+            shared.queue().push(decoder.time(at), Notice::Sums(Box::new(summed)));
         }
     }
 
@@ -417,13 +477,14 @@ impl Capture {
         fetched
     }
 
-    /// False if it stopped short of `until`.
-    fn drain(&mut self, until: Nanos, emit: &mut Sink) -> bool {
+    /// As [`decode_rings`].
+    fn drain(&mut self, times @ [_, until]: [Nanos; 2], emit: &mut Sink) -> bool {
         // A record may need a name that was sent before it.
         let named = self.fetch_names().min(until);
-        let whole =
-            decode_rings(&mut self.rings, &mut self.shared.queue(), &mut self.decoder, named, emit)
-                && named == until;
+        let Self { rings, held, shared, decoder, .. } = self;
+        let times = times.map(|time| time.min(named));
+        let whole = decode_rings((rings, held), &mut shared.queue(), decoder, times, emit)
+            && named == until;
         self.nap = (!whole).then(|| self.nap.map_or(NAPS.0, |nap| NAPS.1.min(2 * nap)));
         if self.decoder.has_forgotten_files() {
             self.programs.forget_files();

@@ -2,19 +2,21 @@
 //! time, until the CPUs' rings have caught up with them.
 
 use std::cell::{RefCell, RefMut};
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use libbpf_rs::{AsRawLibbpf, MapCore, RingBuffer, RingBufferBuilder, libbpf_sys};
 
+use super::late;
+use super::totals::Summed;
 use super::wire::{
-    self, address_record, cgroup_record, connection, disk_record, file_record, found_request,
-    frames_record, lone_record, maps_record, record_kind, shared_header, stack_record, task_record,
-    thread_record,
+    self, Words, address_record, cgroup_record, connection, disk_record, file_record,
+    found_request, frames_record, lone_record, maps_record, pending_record, record_kind,
+    shared_header, stack_record, summed_thread, summed_thread_record, task_record, thread_record,
 };
-use crate::model::{Frame, Nanos, ReplySums, Sums};
+use crate::model::{Frame, Nanos, ReplySums};
 
 pub enum Notice {
     Thread(Box<thread_record>),
@@ -45,12 +47,11 @@ pub enum Notice {
     Census(Vec<u64>),
     /// A completion that has no place in a ring.
     Lone(lone_record),
-    /// What the programs have summed for a disk field and a cgroup. The decoder fills in the ids.
-    Sums {
-        disk: u32,
-        cgroup: u32,
-        sums: Box<Sums>,
-    },
+    /// A record that was held back, and its CPU.
+    Late(u32, Words),
+    Sums(Box<Summed>),
+    /// A thread's or a CPU's time, from now to its stamp.
+    Summed(Box<summed_thread>),
     Address(Box<address_record>),
     /// Those of the process with this id. The decoder fills in the thread.
     ReplySums(u32, Box<ReplySums>),
@@ -140,7 +141,11 @@ impl SharedRings {
 
 #[derive(Default)]
 pub struct Notices {
-    queue: VecDeque<(Nanos, Notice)>,
+    /// By time, and then by order of arrival.
+    queue: BTreeMap<(Nanos, u64), Notice>,
+    arrivals: u64,
+    /// The time of the first, which every record asks for.
+    first: Option<Nanos>,
     /// They join the queue in [`Self::name_frames`].
     unnamed: Vec<frames_record>,
 }
@@ -161,6 +166,14 @@ impl Notices {
             record_kind::RECORD_FRAMES => {
                 return self.unnamed.extend(wire::read::<frames_record>(bytes));
             }
+            record_kind::RECORD_SUMMED_THREAD => {
+                let record = wire::read::<summed_thread_record>(bytes);
+                return record.iter().for_each(|it| late::tell_thread(&it.thread, self));
+            }
+            record_kind::RECORD_PENDING => {
+                let record = wire::read::<pending_record>(bytes);
+                return record.iter().for_each(|it| late::tell_request(&it.pending, self));
+            }
             _ => None,
         };
         if let Some(notice) = notice {
@@ -175,14 +188,15 @@ impl Notices {
     }
 
     pub fn push(&mut self, time: Nanos, notice: Notice) {
-        let place = self.queue.partition_point(|&(earlier, _)| earlier <= time);
-        self.queue.insert(place, (time, notice));
+        self.arrivals += 1;
+        self.queue.insert((time, self.arrivals), notice);
+        self.first = Some(self.due().min(time));
     }
 
     /// Makes the names that have been announced so far known by `time`.
     pub fn bring_names_forward(&mut self, time: Nanos) {
-        for (due, notice) in &mut self.queue {
-            if matches!(
+        for ((due, _), notice) in std::mem::take(&mut self.queue) {
+            let is_name = matches!(
                 notice,
                 Notice::Thread(_)
                     | Notice::Cgroup(_)
@@ -190,21 +204,23 @@ impl Notices {
                     | Notice::File(_)
                     | Notice::Address(_)
                     | Notice::Frames(..)
-            ) {
-                *due = time.min(*due);
-            }
+            );
+            self.push(if is_name { time.min(due) } else { due }, notice);
         }
-        self.queue.make_contiguous().sort_by_key(|&(due, _)| due);
     }
 
     /// When the next one is due.
+    #[inline]
     pub fn due(&self) -> Nanos {
-        self.queue.front().map_or(Nanos::MAX, |&(time, _)| time)
+        self.first.unwrap_or(Nanos::MAX)
     }
 
     /// The next one, if it is due by `until`.
     pub fn pop(&mut self, until: Nanos) -> Option<(Nanos, Notice)> {
-        self.queue.pop_front_if(|(time, _)| *time <= until)
+        let ((time, _), notice) =
+            self.queue.first_entry().filter(|it| it.key().0 <= until)?.remove_entry();
+        self.first = self.queue.first_key_value().map(|(&(time, _), _)| time);
+        Some((time, notice))
     }
 }
 

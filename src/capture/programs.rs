@@ -22,7 +22,7 @@ use super::refusal::{self, Refusal};
 use super::rings::{FEWEST_BITS, Rings};
 use super::support::{Support, is_older_than_tested, unsuitable};
 use super::wire::{
-    self, IowatchSkel, IowatchSkelBuilder, OpenIowatchSkel, id_bucket, limit, totals, totals_key,
+    self, IowatchSkel, IowatchSkelBuilder, OpenIowatchSkel, id_bucket, limit, summed_thread_record,
 };
 use super::{Options, functions, selection, syscalls};
 use crate::host::namespaces;
@@ -31,8 +31,13 @@ use crate::model::{Feature, Kind, LONG_WAIT, Missing};
 const SHARED_BYTES: u32 = 2 << 20;
 const SHARED_BYTES_WITH_STACKS: u32 = 8 << 20;
 /// Room for totals: for the machine, for each online CPU, and for each with `--light`.
-const TOTALS: (usize, usize, usize) = (16_384, 64, 512);
-const MOST_TOTALS: usize = 1 << 18;
+const TOTALS: (usize, usize, usize) = (8192, 512, 1024);
+const MOST_TOTALS: usize = 1 << 17;
+/// The places for summed threads, and for pending requests: for each online CPU, and their bounds.
+const PLACES: (usize, usize, usize) = (1024, 4096, 1 << 16);
+/// The switches and requests in a span that are traced in any case: the machine's, and the bounds
+/// of one CPU's.
+const BUDGET: (usize, usize, usize) = (1 << 15, 128, 2048);
 /// Attached only while a bio-based device exists; in this order, so that no end is missed.
 const BIO_PROGRAMS: [&str; 3] = ["bio_complete", "bio_remap", "bio_start"];
 
@@ -55,6 +60,7 @@ struct Plan<'a> {
     /// The size of each possible CPU's ring.
     rings: &'a [u32],
     totals: usize,
+    online: usize,
     follow_bios: bool,
 }
 
@@ -75,9 +81,10 @@ impl Programs {
         let (unused, used) = (vec![FEWEST_BITS; cpus], Rings::sizes(cpus, online));
         let rings = if light { &unused } else { &used };
         let totals = TOTALS.0 + online.len() * if light { TOTALS.2 } else { TOTALS.1 };
-        let totals = totals.min(MOST_TOTALS);
+        let (totals, online) = (totals.next_power_of_two().min(MOST_TOTALS), online.len().max(1));
         let kernel = &Types::read("vmlinux", None).context("cannot read the kernel's BTF")?;
-        let mut plan = Plan { options, support, kernel, pid_namespace, rings, totals, follow_bios };
+        let mut plan =
+            Plan { options, support, kernel, pid_namespace, rings, totals, online, follow_bios };
         let all = Feature::ALL.iter().copied();
         let wanted = Vec::from_iter(all.filter(|&feature| options.features.wants(feature)));
         let mut missing = support.lacks(&wanted);
@@ -115,6 +122,11 @@ impl Programs {
         settings.slow = options.slow;
         settings.prompt = options.slow.min(LONG_WAIT);
         settings.light = light.into();
+        settings.starts_by_bio = (!support.io_start).into();
+        settings.budget = (BUDGET.0 / plan.online).clamp(BUDGET.1, BUDGET.2) as u32;
+        settings.totals = plan.totals as u32;
+        let places = (PLACES.0 * plan.online).next_power_of_two().clamp(PLACES.1, PLACES.2) as u32;
+        settings.places = places;
         settings.page_shift = rustix::param::page_size().ilog2();
         settings.flush_seq_flag = support.flush_seq_flag;
         settings.switch_has_state = support.switch_state.into();
@@ -150,6 +162,7 @@ impl Programs {
             mutexes: has(Feature::Mutexes).into(),
             backpressure: has(Feature::Backpressure).into(),
             replies: has(Feature::Replies).into(),
+            sums: has(Feature::Sums).into(),
             unused: Default::default(),
         };
         functions::fill(settings);
@@ -157,7 +170,15 @@ impl Programs {
 
         open.maps.cpus.set_max_entries(plan.rings.len() as u32)?;
         open.maps.rings.set_max_entries(Rings::slots(plan.rings) as u32)?;
-        open.maps.timed_totals.set_max_entries(plan.totals as u32)?;
+        for map in [&mut open.maps.totals, &mut open.maps.totals_tags] {
+            map.set_max_entries(plan.totals as u32 + limit::SPARE_TOTALS.0)?;
+        }
+        if has(Feature::Sums) {
+            open.maps.summed_threads.set_max_entries(places + plan.rings.len() as u32)?;
+            open.maps.pending_requests.set_max_entries(places)?;
+            let all_threads = places * size_of::<summed_thread_record>() as u32;
+            open.maps.late_ring.set_max_entries(all_threads.next_power_of_two())?;
+        }
         let shared_bytes =
             if has(Feature::Stacks) { SHARED_BYTES_WITH_STACKS } else { SHARED_BYTES };
         open.maps.shared_ring.set_max_entries(shared_bytes)?;
@@ -177,6 +198,7 @@ impl Programs {
             &mut programs.request_issue,
             &mut programs.request_requeue,
             &mut programs.request_merge,
+            &mut programs.task_switch,
             &mut programs.task_wake,
             &mut programs.survey_cpu,
         ] {
@@ -191,11 +213,7 @@ impl Programs {
         programs.dirty_folio.set_autoload(has(Feature::Writeback) && !support.dirty_pages);
         programs.dirty_page.set_autoload(has(Feature::Writeback) && support.dirty_pages);
         programs.process_fork.set_autoload(has(Feature::Processes));
-        let is_full = has(Feature::Calls) || has(Feature::Why);
-        programs.task_switch.set_autoload(!light && !is_full);
-        programs.full_switch.set_autoload(is_full);
-        programs.survey_tasks.set_autoload(has(Feature::Processes) && !is_full);
-        programs.full_survey.set_autoload(has(Feature::Processes) && is_full);
+        programs.survey_tasks.set_autoload(has(Feature::Processes));
         programs.survey_requests.set_autoload(has(Feature::EarlierRequests));
         programs.survey_presence.set_autoload(has(Feature::MissedEvents));
         programs.task_first_wake.set_autoload(has(Feature::Sched));
@@ -282,24 +300,6 @@ impl Programs {
             info.recursion_misses
         };
         self.tracepoints().map(skipped).sum()
-    }
-
-    /// What the programs have summed, each since its key was first used.
-    pub fn totals(&self) -> impl Iterator<Item = (totals_key, totals)> {
-        let maps = &self.skeleton.maps;
-        [&maps.timed_totals, &maps.overflow_totals].into_iter().flat_map(|map| {
-            map.keys().filter_map(|key| {
-                Some((wire::read(&key)?, wire::read(&map.lookup(&key, MapFlags::ANY).ok()??)?))
-            })
-        })
-    }
-
-    /// False if it could not be removed.
-    pub fn remove_totals(&self, key: &totals_key) -> bool {
-        let maps = &self.skeleton.maps;
-        let map = if key.until == 0 { &maps.overflow_totals } else { &maps.timed_totals };
-        // SAFETY: records.h allows no padding.
-        map.delete(unsafe { plain::as_bytes(key) }).is_ok()
     }
 
     pub fn set_schedule(&mut self, schedule: wire::schedule) {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::mapped::{Mapped, WORD};
+use super::mapped::{self, Mapped, WORD};
 use super::notices::Notice;
 use super::programs::{Programs, share};
 use super::refusal::Refusal;
-use super::wire::{self, connection, limit, reply_row};
+use super::wire::{connection, limit, reply_row};
 use crate::model::{Nanos, ReplySums, ThreadId};
 
 const ROW_WORDS: usize = size_of::<reply_row>() / WORD;
@@ -86,13 +86,7 @@ impl Replies {
             return Vec::new();
         }
         let places = self.connections.words().as_chunks::<{ size_of::<connection>() / WORD }>().0;
-        let read = |place: &[_; _]| {
-            let words = place
-                .each_ref()
-                .map(|word: &std::sync::atomic::AtomicU64| word.load(Relaxed).to_ne_bytes());
-            wire::read::<connection>(words.as_flattened())
-        };
         let is_open = |it: &connection| it.is_open != 0 && (1..=before).contains(&it.since());
-        places.iter().filter_map(read).filter(is_open).collect()
+        places.iter().map(|place| mapped::copy(place)).filter(is_open).collect()
     }
 }

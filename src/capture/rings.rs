@@ -23,6 +23,7 @@ const TAIL: usize = offset_of!(cpu_state, tail) / WORD;
 const ALARM: usize = offset_of!(cpu_state, alarm) / WORD;
 const FIRST: usize = offset_of!(cpu_state, first) / WORD;
 const BITS: usize = offset_of!(cpu_state, bits) / WORD;
+const SUMMED_UNTIL: usize = offset_of!(cpu_state, summed_until) / WORD;
 const LOST: usize = offset_of!(cpu_state, lost) / WORD;
 /// What all rings may take together, in slots: 48 MiB.
 const BUDGET: usize = 1 << 20;
@@ -186,6 +187,14 @@ impl Rings {
             Self::state(&self.states, cpu, HEAD).load(Relaxed) - ring.position
         };
         self.rings.iter().zip(0..).map(waiting).sum()
+    }
+
+    /// The end of the latest span in which any CPU has summed a thread or held back a request.
+    pub fn summed_until(&self) -> Nanos {
+        let cpus = 0..self.rings.len() as u32;
+        cpus.map(|cpu| Self::state(&self.states, cpu, SUMMED_UNTIL).load(Relaxed))
+            .max()
+            .unwrap_or(0)
     }
 
     /// What all CPUs have lost since the start.

@@ -116,7 +116,8 @@ impl Machine {
 
     /// Does the collector's work on what was filled.
     pub fn drain(&mut self, emit: &mut super::Sink) {
-        super::decode_rings(&mut self.rings, &mut self.notices, &mut self.decoder, self.time, emit);
+        let rings = (&mut self.rings, &mut super::Held::new());
+        super::decode_rings(rings, &mut self.notices, &mut self.decoder, [self.time; 2], emit);
         self.decoder.tidy(emit);
         emit(self.time, &Event::Clock);
     }

@@ -43,10 +43,8 @@ impl Programs {
         if !self.has(Feature::Processes) {
             return Ok(Vec::new());
         }
-        let progs = &self.skeleton.progs;
-        let survey =
-            if progs.full_survey.autoload() { &progs.full_survey } else { &progs.survey_tasks };
-        let link = survey.attach().context("cannot attach the task iterator")?;
+        let link =
+            self.skeleton.progs.survey_tasks.attach().context("cannot attach the task iterator")?;
         let mut tasks = Iter::new(&link).context("cannot list the tasks")?;
         let mut bytes = Vec::new();
         while (&mut tasks)

@@ -1,22 +1,47 @@
-//! Fetches what the programs have summed, and places it in time.
+//! Takes the requests that the programs have summed, and places them in time.
 
 use std::collections::BTreeMap;
-
-use rustc_hash::FxHashMap;
+use std::mem::offset_of;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::decode::Spans;
-use super::notices::Notice;
-use super::programs::Programs;
-use super::wire::{limit, to_op, totals, totals_key};
-use crate::model::{DeviceId, Nanos, SECOND, Sums};
+use super::mapped::{self, Mapped, WORD};
+use super::wire::{limit, to_op, to_origin, totals, totals_key, totals_part};
+use crate::model::{DeviceId, MILLISECOND, Nanos, Sums, ThreadsRequests, Times};
 
-/// A span's totals are kept this long after its end, for a program that was preempted.
-const GRACE: Nanos = SECOND;
+/// A span's rows are kept this long after its end, for a program that was preempted.
+const GRACE: Nanos = 100 * MILLISECOND;
+/// In place of the end of a span.
+const WITHIN_RUN: Nanos = Nanos::MAX - 1;
+const AFTER_RUN: Nanos = Nanos::MAX;
 
-#[derive(Default)]
+const ROW_WORDS: usize = size_of::<totals>() / WORD;
+const BINS: usize = offset_of!(totals, bins) / WORD;
+/// The words that programs add to.
+const ADDED: [usize; 4] = [
+    offset_of!(totals, bytes) / WORD,
+    offset_of!(totals, time) / WORD,
+    offset_of!(totals, device_time) / WORD,
+    offset_of!(totals, errors) / WORD,
+];
+
+/// Sums whose ids the decoder has yet to fill in.
+pub struct Summed {
+    pub sums: Sums,
+    /// Two disk fields; the second is that of the bio above, or 0.
+    pub disk: u32,
+    pub via: u32,
+    /// With `by_thread` a thread's id, and otherwise a cgroup's.
+    pub owner: u32,
+    /// Those of the first request, with `by_thread`.
+    pub place: u64,
+    pub sector: u64,
+}
+
 pub struct Totals {
-    /// What has been fetched of each key.
-    fetched: FxHashMap<(u64, [u32; 3], [u8; 2], u16), totals>,
+    rows: Mapped,
+    tags: Mapped,
     /// The records that had been dropped at the last two looks. A drop is counted before its
     /// request joins the totals, so those are read once more afterwards.
     dropped: [u64; 2],
@@ -25,14 +50,20 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Whether a ring has been full of late, given how many records have been dropped by `now`.
-    pub fn has_overflow(&mut self, dropped: u64, now: Nanos) -> bool {
+    pub fn new(rows: Mapped, tags: Mapped) -> Self {
+        Self { rows, tags, dropped: [0; 2], looked: 0 }
+    }
+
+    /// Whether a ring has been full of late, given how many records have been dropped.
+    pub fn has_overflow(&mut self, dropped: u64) -> bool {
         let changed = self.dropped[0] != dropped;
         self.dropped = [self.dropped[1], dropped];
-        if !changed {
-            self.looked = now;
-        }
         changed
+    }
+
+    /// Nothing has been summed since the last look.
+    pub fn pass(&mut self, now: Nanos) {
+        self.looked = now;
     }
 
     /// Whether a span has ended since the last look.
@@ -40,75 +71,132 @@ impl Totals {
         now >= spans.around(self.looked).end
     }
 
-    /// The gains since the last look, each with the offset that it belongs at, in that order.
-    pub fn fetch(
+    /// What has been added since the last look, each with the offset that it belongs at. Threads'
+    /// rows are left unless their spans end by the offset `ended`. The run began at `start`.
+    pub fn take(
         &mut self,
-        programs: &Programs,
         spans: Spans,
         slow: Nanos,
-        now: impl Fn() -> Nanos,
+        [start, now, ended]: [Nanos; 3],
         has_gone: impl Fn(u32) -> bool,
-    ) -> Vec<(Nanos, Notice)> {
-        let began = now();
-        let looked = std::mem::replace(&mut self.looked, began);
-        let all = Vec::from_iter(programs.totals());
-        let (now, mut gains) = (now(), BTreeMap::new());
-        for (key, sums) in all {
-            let id = (key.until, [key.disk, key.cgroup, key.cpu], [key.op, key.octave], key.slow);
-            let known = self.fetched.insert(id, sums).unwrap_or_default();
-            let figures = |it: &totals| (it.bins, it.bytes, it.time, it.device_time, it.errors);
-            let is_unchanged = figures(&sums) == figures(&known);
+    ) -> Vec<(Nanos, Summed)> {
+        let looked = std::mem::replace(&mut self.looked, now);
+        let mut gains = BTreeMap::new();
+        let rows = self.rows.words().as_chunks::<ROW_WORDS>().0;
+        for (tag, words) in self.tags.words().iter().zip(rows) {
+            if tag.load(Relaxed) == 0 || words[0].load(Acquire) == 0 {
+                continue;
+            }
+            let key = mapped::copy::<totals_key>(words);
+            if key.by_thread != 0 && key.until > ended {
+                continue;
+            }
+            let row = take_row(words);
+            let is_empty = row.bins == [0; _] && row.bytes == 0 && row.device_time == 0;
             // Those without a span last as long as their disk.
             let is_over = match key.until {
-                0 => is_unchanged && has_gone(key.disk),
-                until => until < began.saturating_sub(GRACE),
+                WITHIN_RUN => is_empty && has_gone(key.disk),
+                until => until < now.saturating_sub(GRACE),
             };
-            if is_over && programs.remove_totals(&key) {
-                self.fetched.remove(&id);
+            if is_over {
+                words.iter().for_each(|word| word.store(0, Relaxed));
+                tag.store(0, Release);
             }
-            if is_unchanged {
+            if is_empty {
                 continue;
             }
             let (since, at) = match key.until {
-                0 => (looked.min(spans.end), now.min(spans.end)),
-                Nanos::MAX => (spans.end, now.max(spans.end.saturating_add(1))),
+                WITHIN_RUN => (looked.min(spans.end), now.min(spans.end)),
+                AFTER_RUN => (spans.end, now.max(spans.end.saturating_add(1))),
+                until if key.by_thread != 0 => (until, until),
                 until => (spans.around(until - 1).start, now.min(until)),
             };
-            let gain = gains.entry((at, since, key.disk, key.op, sums.cgroup));
-            let gain = gain.or_insert_with(|| Sums::new(DeviceId(0), to_op(key.op), since));
-            add_gain(gain, &key, [&known, &sums], slow);
+            let totals_key { disk, via, op, by_thread, origin, size, file, .. } = key;
+            let owner = if by_thread != 0 { key.owner } else { row.cgroup as u32 };
+            let (at, gain) = gains
+                .entry((at, since, [disk, via, owner], [op, by_thread, origin, size, file]))
+                .or_insert_with(|| {
+                    let sums = Sums::new(DeviceId(0), to_op(op), since);
+                    (at, Summed { sums, disk, via, owner, place: 0, sector: 0 })
+                });
+            add_row(gain, &row, slow, start);
+            if by_thread != 0 {
+                *at = gain.sums.since;
+            }
         }
-        let notice = |((at, _, disk, _, cgroup), mut sums): (_, Sums)| {
-            let same = sums.latencies.chunk_by(|a, b| a.0 == b.0);
-            sums.latencies = same.map(|it| (it[0].0, it.iter().map(|it| it.1).sum())).collect();
-            (at, Notice::Sums { disk, cgroup, sums: Box::new(sums) })
-        };
-        gains.values_mut().for_each(|sums| sums.latencies.sort_unstable());
-        gains.into_iter().map(notice).collect()
+        gains.into_values().map(|(at, gain)| (at, tidied(gain))).collect()
     }
 }
 
-/// Each bin stands for its middle, or for the nearest latency that is as slow as its requests were.
-fn add_gain(gain: &mut Sums, key: &totals_key, [known, sums]: [&totals; 2], slow: Nanos) {
-    gain.bytes += sums.bytes - known.bytes;
-    gain.errors += u64::from(sums.errors.wrapping_sub(known.errors));
-    gain.time += sums.time - known.time;
-    gain.device_time += sums.device_time - known.device_time;
-    let bits = limit::BIN_BITS.0;
-    for ((&after, &before), bin) in sums.bins.iter().zip(&known.bins).zip(1_u64 << bits..) {
-        let count = u64::from(after.wrapping_sub(before));
-        if key.octave == 0 {
-            gain.untimed += count;
-        } else if count > 0 {
-            let [low, high] = [bin, bin + 1].map(|edge| edge << key.octave >> bits);
-            let max = sums.max.clamp(low, high);
-            let middle = low.midpoint(high).min(max);
-            let latency =
-                if key.slow == 0 { middle.min(slow.saturating_sub(1)) } else { middle.max(slow) };
-            gain.latencies.push((latency, count));
-            gain.max = gain.max.max(max);
+/// A copy of a row, with what programs add to taken away from it.
+fn take_row(words: &[AtomicU64; ROW_WORDS]) -> totals {
+    let take = |index: usize| match words[index].load(Relaxed) {
+        sum if sum != 0 && (index >= BINS || ADDED.contains(&index)) => {
+            words[index].swap(0, Relaxed)
         }
+        other => other,
+    };
+    mapped::copy(&std::array::from_fn::<_, ROW_WORDS, _>(|index| take(index).into()))
+}
+
+/// A thread's sums begin with their first completion, and last to their last.
+fn add_row(gain: &mut Summed, row: &totals, slow: Nanos, start: Nanos) {
+    let (sums, key) = (&mut gain.sums, &row.key);
+    if key.by_thread == 0 {
+        sums.device_time += row.device_time;
+    } else {
+        let requests = sums.by_thread.get_or_insert_with(|| {
+            let (length, file, via, queue, device) = Default::default();
+            ThreadsRequests { length, origin: to_origin(key.origin), file, via, queue, device }
+        });
+        match totals_part(key.part.into()) {
+            totals_part::PART_QUEUE => return add_times(&mut requests.queue, row, slow),
+            totals_part::PART_DEVICE => {
+                sums.device_time += row.time;
+                return add_times(&mut requests.device, row, slow);
+            }
+            _ => {}
+        }
+        let [first, last] = [row.first, row.last].map(|time| time.saturating_sub(start));
+        let known = (!sums.latency.counts.is_empty()).then_some(sums.since + requests.length);
+        if known.is_none() || first < sums.since {
+            (sums.since, gain.place, gain.sector) = (first, row.place, row.sector);
+        }
+        requests.length = last.max(known.unwrap_or(0)).saturating_sub(sums.since);
     }
+    sums.bytes += row.bytes;
+    sums.errors += row.errors;
+    match key.octave {
+        0 => sums.untimed += row.bins.iter().copied().map(u64::from).sum::<u64>(),
+        _ => add_times(&mut sums.latency, row, slow),
+    }
+}
+
+/// Each bin stands for its middle, or for the nearest time that is as slow as its requests were.
+fn add_times(times: &mut Times, row: &totals, slow: Nanos) {
+    let bits = limit::BIN_BITS.0;
+    times.sum += row.time;
+    for (&count, bin) in row.bins.iter().zip(1_u64 << bits..).filter(|(count, _)| **count > 0) {
+        let [low, high] = [bin, bin + 1].map(|edge| edge << row.key.octave >> bits);
+        let max = if row.max == 0 { 0 } else { row.max.clamp(low, high) };
+        let middle = low.midpoint(high).min(max);
+        let time =
+            if row.key.slow == 0 { middle.min(slow.saturating_sub(1)) } else { middle.max(slow) };
+        times.counts.push((time, count.into()));
+        times.max = times.max.max(max);
+    }
+}
+
+/// With one count for each latency, in rising order.
+fn tidied(mut gain: Summed) -> Summed {
+    let counts = &mut gain.sums.latency.counts;
+    counts.sort_unstable();
+    counts.dedup_by(|later, kept| {
+        let is_same = later.0 == kept.0;
+        kept.1 += if is_same { later.1 } else { 0 };
+        is_same
+    });
+    gain
 }
 
 #[cfg(test)]
@@ -116,7 +204,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::Op;
 
     proptest! {
         #![proptest_config(crate::model::seeded(500))]
@@ -128,18 +215,15 @@ mod tests {
             let latency = ((1.0 + part) * 2_f64.powi(octave as i32)) as Nanos;
             let (octave, slow) = (latency.ilog2(), (latency as f64 * near) as Nanos);
             let key = totals_key { octave: octave as u8, slow: (latency >= slow).into(), ..Default::default() };
-            // An earlier look saw a longer one, and this bin is about to wrap.
-            let mut known = totals { max: (2 << octave) - 1, ..Default::default() };
-            let bin = (latency << 5 >> octave) as usize % 32;
-            known.bins[bin] = u32::MAX;
-            let mut sums = totals { time: 2 * latency, ..known };
-            sums.bins[bin] = 1;
-            let mut gain = Sums::new(DeviceId(0), Op::Read, 0);
-            add_gain(&mut gain, &key, [&known, &sums], slow);
-            let [(stated, 2)] = gain.latencies[..] else { panic!("{gain:?}") };
+            // An earlier look saw a longer one.
+            let mut row = totals { key, time: 2 * latency, max: (2 << octave) - 1, ..Default::default() };
+            row.bins[(latency << 5 >> octave) as usize % 32] = 2;
+            let mut times = Times::default();
+            add_times(&mut times, &row, slow);
+            let [(stated, 2)] = times.counts[..] else { panic!("{times:?}") };
             prop_assert!(stated.abs_diff(latency) <= latency / 60 + 1);
-            prop_assert_eq!((stated >= slow, gain.time), (latency >= slow, 2 * latency));
-            prop_assert!(gain.max.abs_diff(latency) <= latency / 32 + 1);
+            prop_assert_eq!((stated >= slow, times.sum), (latency >= slow, 2 * latency));
+            prop_assert!(times.max.abs_diff(latency) <= latency / 32 + 1);
         }
     }
 }

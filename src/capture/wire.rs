@@ -19,10 +19,11 @@ pub use skeleton::types::{
     cgroup_record, client_record, complete_flag, complete_record, connection, cpu_record,
     cpu_state, dirty_record, disk_record, features, file_record, fork_record, found_request,
     frames_record, function_role, hold_kind, hold_record, id_bucket, limit, lone_record, loss,
-    maps_record, module_fields, op, origin, owner, plain_mark, record_kind, remap_record,
-    reply_flag, reply_record, reply_row, request_record, schedule, settings, shared_header,
-    sleep_kind, stack_record, start_flag, start_record, switch_flag, switch_record, task_record,
-    task_state, thread_record, totals, totals_key, wait_facts, wait_mark, wait_record, wake_kind,
+    maps_record, module_fields, op, origin, owner, pending, pending_record, plain_mark,
+    record_kind, remap_record, reply_flag, reply_record, reply_row, request_record, schedule,
+    settings, shared_header, sleep_kind, stack_record, stamp_bits, start_flag, start_record,
+    summed_thread, summed_thread_record, switch_flag, switch_record, task_record, task_state,
+    thread_record, totals, totals_key, totals_part, wait_facts, wait_mark, wait_record, wake_kind,
     wake_record,
 };
 pub use skeleton::{IowatchSkel, IowatchSkelBuilder, OpenIowatchSkel};
@@ -69,7 +70,11 @@ plain!(
     call_record,
     reply_record,
     totals,
-    totals_key
+    totals_key,
+    pending,
+    pending_record,
+    summed_thread,
+    summed_thread_record
 );
 
 /// A slot of a CPU's ring.
@@ -94,7 +99,6 @@ macro_rules! records {
             }
 
             /// As a program would write it at `time`, but for the lap.
-            #[cfg(any(test, feature = "bench"))]
             pub fn write(self, time: Nanos) -> Words {
                 let mut words = Words::default();
                 match self {$(

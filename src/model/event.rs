@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::{
     Audit, CallKind, CgroupSettings, Container, Device, DeviceId, File, FileId, Hold, Loss, Name,
     Nanos, Note, NoteId, Op, Origin, Reading, Reason, Reply, ReplySums, Scheduling, Site, Stack,
-    StackId, Stacking, Thread, ThreadId,
+    StackId, Stacking, SummedThread, Sums, Thread, ThreadId,
 };
 
 /// Names a request while it is open. Slots are small numbers, and are reused.
@@ -149,6 +149,13 @@ pub enum Event {
         thread: ThreadId,
         runnable: bool,
     },
+    SummedThread(Arc<SummedThread>),
+    /// A CPU is idle for `idle` of the `length` that begins now, in short stretches.
+    SummedCpu {
+        cpu: u32,
+        length: Nanos,
+        idle: Nanos,
+    },
     /// With `--calls`: a system call returned, or a page fault ended.
     Call(Call),
     /// The call that follows was over at this time, which was not known until now.
@@ -230,43 +237,6 @@ pub struct Share {
     pub file: Option<FileId>,
 }
 
-/// Requests that completed between `since` and the time of the event.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sums {
-    pub device: DeviceId,
-    pub op: Op,
-    /// The stand-in for their cgroup.
-    pub owner: Option<ThreadId>,
-    pub since: Nanos,
-    pub bytes: u64,
-    pub errors: u64,
-    /// Those of unknown latency.
-    pub untimed: u64,
-    /// The others: how many took about each time.
-    pub latencies: Vec<(Nanos, u64)>,
-    /// The sum and the maximum of their latencies, and the sum of their times on the device.
-    pub time: Nanos,
-    pub max: Nanos,
-    pub device_time: Nanos,
-}
-
-impl Sums {
-    pub fn new(device: DeviceId, op: Op, since: Nanos) -> Self {
-        let (owner, latencies) = Default::default();
-        let [bytes, errors, untimed, time, max, device_time] = [0; 6];
-        Self { device, op, owner, since, bytes, errors, untimed, latencies, time, max, device_time }
-    }
-
-    pub fn count(&self) -> u64 {
-        self.untimed.saturating_add(self.at_least(0))
-    }
-
-    /// How many took this long or longer.
-    pub fn at_least(&self, latency: Nanos) -> u64 {
-        self.latencies.iter().filter(|it| it.0 >= latency).map(|it| it.1).sum()
-    }
-}
-
 /// What a request went through before its `Queued` event. All zero when it is seen from its start.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Prior {
@@ -322,13 +292,15 @@ pub struct Call {
 impl Event {
     /// It tells of the time before it, so it belongs to a span that ends there.
     pub fn closes_span(&self) -> bool {
+        if let Self::Sums(sums) = self {
+            return sums.by_thread.is_none();
+        }
         matches!(
             self,
             Self::KernelIoWait { .. }
                 | Self::Counters(_)
                 | Self::TotalsSince(_)
                 | Self::Totals { .. }
-                | Self::Sums(_)
                 | Self::ReplySums(_)
                 | Self::Lost { loss: Loss::RequestDetail, .. }
         )

@@ -38,6 +38,7 @@ kinds! {
         Mutexes = "mutexes",
         Backpressure = "backpressure",
         Replies = "replies",
+        Sums = "sums",
     }
 }
 
@@ -75,6 +76,7 @@ impl Feature {
             Self::Mutexes => "the owners of mutexes, and deadlocks",
             Self::Backpressure => "waits to write to a pipe or socket",
             Self::Replies => "reply times, and waits for an answer",
+            Self::Sums => "short requests and waits, summed under load",
         }
     }
 
@@ -87,7 +89,7 @@ impl Feature {
             Self::Locks | Self::IoLimits | Self::Memory | Self::Stops => &[Self::WaitSites],
             Self::Stacks => &[Self::Calls],
             Self::Why => &[Self::WaitSites, Self::Sched],
-            Self::Mutexes | Self::Backpressure => &[Self::Why],
+            Self::Mutexes | Self::Backpressure | Self::Sums => &[Self::Why],
             Self::Replies => &[Self::Backpressure],
             _ => &[],
         }

@@ -28,6 +28,7 @@ mod services;
 mod site;
 mod snapshot;
 mod stall;
+mod sums;
 pub mod sweep;
 pub mod units;
 
@@ -54,6 +55,7 @@ pub use services::*;
 pub use site::*;
 pub use snapshot::*;
 pub use stall::*;
+pub use sums::*;
 
 pub type Nanos = u64;
 

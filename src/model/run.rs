@@ -49,7 +49,10 @@ pub struct Features {
     pub calls: bool,
     pub stacks: bool,
     pub counters: bool,
+    /// Chains, waits for a CPU or a quota, and replies are followed.
     pub why: bool,
+    /// Short requests and waits are summed under load.
+    pub sums: bool,
     /// Requests are summed in the kernel, and no thread is followed.
     pub light: bool,
     /// It is a recording from before waits had causes beyond their reasons.
@@ -60,7 +63,8 @@ impl Features {
     /// A feature that has no option is always wanted, unless the run is light.
     pub fn wants(self, feature: Feature) -> bool {
         match feature {
-            Feature::Sched => self.sched,
+            Feature::Sched => self.follows_switches(),
+            Feature::Sums => self.sums,
             Feature::Calls => self.calls,
             Feature::Stacks => self.stacks,
             _ if feature.comes_with_why() => self.why,
@@ -72,11 +76,21 @@ impl Features {
         }
     }
 
+    /// Whether every switch is accounted for. Only `sched` shows the figures of that.
+    pub fn follows_switches(self) -> bool {
+        self.sched || self.why
+    }
+
+    /// As with `--why`.
+    pub fn has_all_of_why(self) -> bool {
+        self.why && self.sched && self.calls
+    }
+
     pub fn without(self, missing: &Missing) -> Self {
-        let [sched, calls, stacks, why] =
-            [Feature::Sched, Feature::Calls, Feature::Stacks, Feature::Why]
+        let [switches, calls, stacks, why, sums] =
+            [Feature::Sched, Feature::Calls, Feature::Stacks, Feature::Why, Feature::Sums]
                 .map(|feature| self.wants(feature) && !missing.contains(feature));
-        Self { sched, calls, stacks, why, ..self }
+        Self { sched: self.sched && switches, calls, stacks, why, sums, ..self }
     }
 }
 

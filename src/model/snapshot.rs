@@ -1,15 +1,15 @@
 //! The figures for a span of time: one interval, or the whole run. Field names are those of the
 //! JSON. Rows that saw no activity are left out, and what was not measured is `None`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 
 use serde::Serialize;
 use serde::ser::SerializeStruct;
 
 use super::{
-    CallKind, Causes, DeviceId, Few, Finding, Interference, Items, Name, Nanos, Op, Origin,
-    PcieLink, PerLoss, Process, Reading, Replies, Waits, Who,
+    CallKind, Causes, DeviceId, Estimate, Few, Finding, Interference, Items, Name, Nanos, Op,
+    Origin, PcieLink, PerLoss, Process, Reading, Replies, Waits, Who,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -70,6 +70,9 @@ pub struct Snapshot {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diskstats: Option<Audit>,
     pub lost: Lost,
+    /// The figures that come from samples, since short requests or waits were summed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub estimated: BTreeSet<Estimate>,
     /// Of an interval, if the page asks.
     #[serde(skip)]
     pub items: Option<Box<Items>>,
@@ -83,6 +86,16 @@ impl Snapshot {
 
     pub fn cpu_busy_percent(&self) -> Option<f64> {
         percent(self.cpu_busy_ns, self.cpu_total_ns)
+    }
+
+    /// Leaves out the figures that only `--sched` shows.
+    pub fn hide_sched(&mut self) {
+        (self.runnable, self.runqueue_ns, self.total.sched) = (None, None, None);
+        for row in &mut self.threads {
+            (row.activity.sched, row.runqueue_delay_ns) = (None, None);
+        }
+        self.processes.iter_mut().for_each(|row| row.activity.sched = None);
+        self.cgroups.iter_mut().for_each(|row| row.activity.sched = None);
     }
 
     /// `amount` for each second of the span.

@@ -87,7 +87,9 @@ impl<'a> From<&'a Run> for Start<'a> {
             ("calls", features.calls),
             ("stacks", features.stacks),
             ("counters", features.counters),
-            ("why", features.why),
+            ("why", features.has_all_of_why()),
+            ("chains", features.why),
+            ("exact", !(features.sums || features.light)),
             ("light", features.light),
         ];
         Self {

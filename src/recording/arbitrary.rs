@@ -96,6 +96,26 @@ fn event() -> impl Strategy<Value = Event> {
     let share = (bytes(), kind(), of(thread()), of(thread()), of(file())).prop_map(
         |(bytes, origin, owner, flusher, file)| Share { bytes, origin, owner, flusher, file },
     );
+    let span = || number(1 << super::tail::SPAN_BITS);
+    let times = || {
+        (vec((count(), count()), 0..3), count(), count()).prop_map(|(counts, sum, max)| Times {
+            counts,
+            sum,
+            max,
+        })
+    };
+    let by_thread = (span(), kind(), of(file()), of(device()), times(), times()).prop_map(
+        |(length, origin, file, via, queue, device)| ThreadsRequests {
+            length,
+            origin,
+            file,
+            via,
+            queue,
+            device,
+        },
+    );
+    let wait = (of(kind()), kind(), bytes(), span())
+        .prop_map(|(reason, cause, count, time)| WaitSum { reason, cause, count, time });
     let timing = select(&[Timing::Whole, Timing::Whole, Timing::Total, Timing::Unknown][..]);
     let state = select(&[CpuState::Idle, CpuState::Busy, CpuState::Offline][..]);
     prop_oneof![
@@ -140,10 +160,17 @@ fn event() -> impl Strategy<Value = Event> {
         1 => (slot(), of(slot())).prop_map(|(slot, into)| Event::Merged { slot, into }),
         1 => (device(), kind(), count(), count(), count())
             .prop_map(|(device, op, count, bytes, errors)| Event::Totals { device, op, count, bytes, errors }),
-        1 => (device(), kind(), of(thread()), time(), [count(), count(), count(), count(), count(), count()], vec((count(), count()), 0..3))
-            .prop_map(|(device, op, owner, since, [bytes, errors, untimed, time, max, device_time], latencies)| {
-                Event::Sums(Arc::new(Sums { device, op, owner, since, bytes, errors, untimed, latencies, time, max, device_time }))
+        1 => (device(), kind(), of(thread()), time(), [count(), count(), count(), count()], times(), of(by_thread))
+            .prop_map(|(device, op, owner, since, [bytes, errors, untimed, device_time], latency, by_thread)| {
+                Event::Sums(Arc::new(Sums { device, op, owner, since, bytes, errors, untimed, latency, device_time, by_thread }))
             }),
+        1 => prop_oneof![
+            (thread(), cpu(), [span(), span(), span()], bytes(), vec(wait, 0..3)).prop_map(
+                |(thread, cpu, [running, runnable, asleep], turns, waits)| {
+                    Event::SummedThread(Arc::new(SummedThread { thread, cpu, running, runnable, turns, asleep, waits }))
+                }),
+            (cpu(), span(), span()).prop_map(|(cpu, length, idle)| Event::SummedCpu { cpu, length, idle: idle.min(length) }),
+        ],
         1 => (thread(), of(kind()), of(time()))
             .prop_map(|(thread, reason, call)| Event::Sleep { thread, reason, call }),
         1 => prop_oneof![

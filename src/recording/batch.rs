@@ -120,7 +120,7 @@ pub struct Batcher {
 impl Batcher {
     pub fn new(run: &Run) -> Self {
         Self {
-            restater: Restater::new(run.features.sched),
+            restater: Restater::new(run.features.follows_switches()),
             head: Head { run: run.started_unix_ns, ..Head::default() },
             clock_steps: run.clock_steps.clone(),
             open: Vec::new(),

@@ -161,7 +161,7 @@ impl Decoder<'_> {
             },
             tag::COUNTERS => Event::Counters(self.field::<Vec<_>>()?.into()),
             tag::AUDIT => Event::Audit(Arc::new(self.field()?)),
-            tag::SHARED..=tag::CONTAINER => self.with_tail(tag)?,
+            tag::SHARED..=tag::SUMMED_CPU => self.with_tail(tag)?,
             _ => Event::Lost { loss: Loss::Unknown, count: 1 },
         })
     }

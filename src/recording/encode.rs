@@ -137,6 +137,8 @@ impl Encoder {
             | Event::Held(..)
             | Event::Woken { .. }
             | Event::Sums(_)
+            | Event::SummedThread(_)
+            | Event::SummedCpu { .. }
             | Event::Reply(_)
             | Event::ReplySums(_)
             | Event::OneWay(_)

@@ -27,6 +27,8 @@ struct Stored {
     counters: bool,
     #[serde(default)]
     why: bool,
+    #[serde(default)]
+    sums: bool,
     /// Pairs of a feature and the reason. The first recorders had every feature or did not start.
     #[serde(default)]
     missing: Vec<(String, String)>,
@@ -99,7 +101,7 @@ pub fn write(run: &Run, first_event: u64) -> serde_json::Result<Vec<u8>> {
         filter,
         settings,
     } = run.clone();
-    let Features { sched, calls, stacks, counters, why, reasons_only, light: _ } = features;
+    let Features { sched, calls, stacks, counters, why, sums, reasons_only, light: _ } = features;
     let Filter { pids, children, devices, ops, comms, cgroups } = filter;
     serde_json::to_vec(&Stored {
         version: VERSION,
@@ -112,6 +114,7 @@ pub fn write(run: &Run, first_event: u64) -> serde_json::Result<Vec<u8>> {
         stacks,
         counters,
         why,
+        sums,
         missing: missing.0.into_iter().map(|it| (it.feature.to_string(), it.reason)).collect(),
         slow_ns: slow,
         interval_ns: interval,
@@ -151,11 +154,12 @@ pub fn read(json: &[u8]) -> Result<Header> {
         "its header claims an impossible time or number of CPUs"
     );
     let StoredFilter { pids, children, devices, ops, comms, cgroups } = stored.filter;
-    let Stored { sched, calls, stacks, counters, why, .. } = stored;
+    let Stored { sched, calls, stacks, counters, why, sums, .. } = stored;
     let reasons_only = stored.wait_causes.is_empty();
     let absence =
         |(name, reason): (String, _)| Some(Absence { feature: Feature::from_name(&name)?, reason });
-    let features = Features { sched, calls, stacks, counters, why, reasons_only, light: false };
+    let features =
+        Features { sched, calls, stacks, counters, why, sums, reasons_only, light: false };
     let mut missing = Missing(stored.missing.into_iter().filter_map(absence).collect());
     let is_unlisted =
         |cause: &&Cause| !reasons_only && !stored.wait_causes.contains(&cause.to_string());

@@ -138,6 +138,10 @@ impl Restater {
             Event::Sums(ref sums) => {
                 self.use_device(sums.device);
                 sums.owner.into_iter().for_each(|id| self.use_thread(id));
+                if let Some(requests) = &sums.by_thread {
+                    requests.via.into_iter().for_each(|id| self.use_device(id));
+                    requests.file.into_iter().for_each(|id| self.use_file(id));
+                }
             }
             Event::Shared { ref shares, .. } => {
                 for share in shares.iter() {
@@ -166,6 +170,7 @@ impl Restater {
             Event::Unanswered(ref open) => {
                 open.iter().for_each(|(reply, _)| self.use_names_of(reply))
             }
+            Event::SummedThread(ref sums) => self.use_thread(sums.thread),
             Event::ReplySums(ref sums) => self.use_thread(sums.thread),
             Event::Woken { thread, by, .. } => {
                 [thread, by].into_iter().for_each(|id| self.use_thread(id))

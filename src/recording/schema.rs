@@ -75,6 +75,8 @@ pub mod tag {
     pub const SETTINGS: u8 = 52;
     pub const SCHEDULING: u8 = 53;
     pub const CONTAINER: u8 = 54;
+    pub const SUMMED_THREAD: u8 = 55;
+    pub const SUMMED_CPU: u8 = 56;
     /// Added to a tag when the event has the time of the one before, which is then not stored.
     pub const SAME_TIME: u8 = 64;
 }

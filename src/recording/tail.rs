@@ -8,10 +8,14 @@ use std::sync::Arc;
 use super::columns::{Malformed, Parsed, narrow, require};
 use super::schema::{Kinds, MAX_TIME, listed, tag};
 use crate::model::{
-    Awaits, CgroupSettings, Container, DeviceId, Event, Evidence, FileId, Hold, Kind, MAX_SLOTS,
-    Name, Nanos, Note, NoteId, Policy, Reply, ReplySums, Scheduling, Share, Site, Slot, Stacking,
-    Sums, ThreadId, Volume, WakeKind, role_in,
+    Awaits, CgroupSettings, Container, DeviceId, Event, Evidence, FileId, Hold, Kind, MAX_CPUS,
+    MAX_SLOTS, Name, Nanos, Note, NoteId, Policy, Reply, ReplySums, Scheduling, Share, Site, Slot,
+    Stacking, SummedThread, Sums, ThreadId, ThreadsRequests, Times, Volume, WaitSum, WakeKind,
+    role_in,
 };
+
+/// A time within one span of sums has at most so many.
+pub const SPAN_BITS: u32 = 30;
 
 /// Each is stored as its place in its list.
 const AWAITS: [Option<Awaits>; 5] =
@@ -45,6 +49,11 @@ fn kind(kind: Option<impl Kind>) -> u64 {
 fn put_text(fields: &mut Vec<u64>, text: &Option<Name>) {
     fields.push(optional(text.as_ref().map(|text| text.len() as u64)));
     fields.extend(text.iter().flat_map(|text| text.bytes().map(u64::from)));
+}
+
+fn put_counts(fields: &mut Vec<u64>, counts: &[(Nanos, u64)]) {
+    fields.push(counts.len() as u64);
+    fields.extend(counts.iter().flat_map(|&(time, count)| [time, count]));
 }
 
 /// Adds an event's fields, and returns its tag; `None` if it is not one of these.
@@ -151,8 +160,8 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
         Event::OneWay(id) => put(tag::ONE_WAY, &[id.0.into()]),
         Event::ReplySums(ref sums) => {
             let ReplySums { thread, ref latencies, time, max } = **sums;
-            fields.extend([thread.0.into(), time, max, latencies.len() as u64]);
-            fields.extend(latencies.iter().flat_map(|&(latency, count)| [latency, count]));
+            fields.extend([thread.0.into(), time, max]);
+            put_counts(fields, latencies);
             Some(tag::REPLY_SUMS)
         }
         Event::Unanswered(ref open) => {
@@ -172,10 +181,9 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
                 bytes,
                 errors,
                 untimed,
-                ref latencies,
-                time,
-                max,
+                ref latency,
                 device_time,
+                ref by_thread,
             } = **sums;
             fields.extend([
                 device.0.into(),
@@ -185,10 +193,34 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
                 bytes,
                 errors,
             ]);
-            fields.extend([untimed, time, max, device_time, latencies.len() as u64]);
-            fields.extend(latencies.iter().flat_map(|&(latency, count)| [latency, count]));
+            fields.extend([untimed, latency.sum, latency.max, device_time]);
+            put_counts(fields, &latency.counts);
+            if let Some(ThreadsRequests { length, origin, file: id, via, queue, device }) =
+                by_thread
+            {
+                fields.extend([
+                    *length,
+                    origin.index() as u64,
+                    file(*id),
+                    optional(via.map(|id| id.0)),
+                ]);
+                for times in [queue, device] {
+                    fields.extend([times.sum, times.max]);
+                    put_counts(fields, &times.counts);
+                }
+            }
             Some(tag::SUMS)
         }
+        Event::SummedThread(ref sums) => {
+            let SummedThread { thread, cpu, running, runnable, turns, asleep, ref waits } = **sums;
+            fields.extend([thread.0.into(), cpu.into(), running, runnable, turns.into(), asleep]);
+            fields.push(waits.len() as u64);
+            for &WaitSum { reason, cause, count, time } in waits {
+                fields.extend([kind(reason), cause.index() as u64, count.into(), time]);
+            }
+            Some(tag::SUMMED_THREAD)
+        }
+        Event::SummedCpu { cpu, length, idle } => put(tag::SUMMED_CPU, &[cpu.into(), length, idle]),
         _ => None,
     }
 }
@@ -238,6 +270,61 @@ impl Fields<'_> {
 
     fn latencies(&mut self) -> Parsed<Vec<(Nanos, u64)>> {
         (0..self.number::<u32>()?).map(|_| Ok((self.amount(52)?, self.amount(40)?))).collect()
+    }
+
+    fn cpu(&mut self) -> Parsed<u32> {
+        let cpu = self.number()?;
+        require(cpu < MAX_CPUS).map(|()| cpu)
+    }
+
+    fn times(&mut self) -> Parsed<Times> {
+        Ok(Times { sum: self.amount(52)?, max: self.amount(52)?, counts: self.latencies()? })
+    }
+
+    fn sums(&mut self, kinds: &Kinds) -> Parsed<Sums> {
+        let (device, op) = (DeviceId(self.number()?), listed(&kinds.ops, self.number()?)?);
+        let (owner, since) = (self.optional()?.map(ThreadId), time(self.number()?)?);
+        let (bytes, errors, untimed) = (self.amount(52)?, self.amount(40)?, self.amount(40)?);
+        let (sum, max, device_time) = (self.amount(52)?, self.amount(52)?, self.amount(52)?);
+        let latency = Times { counts: self.latencies()?, sum, max };
+        let by_thread = self.added(|it| {
+            Ok(Some(ThreadsRequests {
+                length: it.amount(SPAN_BITS)?,
+                origin: listed(&kinds.origins, it.number()?)?,
+                file: it.optional()?.map(FileId),
+                via: it.optional()?.map(DeviceId),
+                queue: it.times()?,
+                device: it.times()?,
+            }))
+        })?;
+        Ok(Sums {
+            device,
+            op,
+            owner,
+            since,
+            bytes,
+            errors,
+            untimed,
+            latency,
+            device_time,
+            by_thread,
+        })
+    }
+
+    fn summed_thread(&mut self, kinds: &Kinds) -> Parsed<SummedThread> {
+        let wait = |it: &mut Self| {
+            let (reason, cause) = (it.kind(&kinds.reasons)?, listed(&kinds.causes, it.number()?)?);
+            Ok(WaitSum { reason, cause, count: it.number()?, time: it.amount(SPAN_BITS)? })
+        };
+        Ok(SummedThread {
+            thread: self.thread()?,
+            cpu: self.cpu()?,
+            running: self.amount(SPAN_BITS)?,
+            runnable: self.amount(SPAN_BITS)?,
+            turns: self.number()?,
+            asleep: self.amount(SPAN_BITS)?,
+            waits: (0..self.number::<u8>()?).map(|_| wait(self)).collect::<Parsed<_>>()?,
+        })
     }
 
     fn evidence(&mut self) -> Parsed<Evidence> {
@@ -371,19 +458,13 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
             let open = (0..it.number::<u32>()?).map(|_| Ok((it.reply()?, it.number()?)));
             Event::Unanswered(open.collect::<Parsed<_>>()?)
         }
-        tag::SUMS => Event::Sums(Arc::new(Sums {
-            device: DeviceId(it.number()?),
-            op: listed(&kinds.ops, it.number()?)?,
-            owner: it.optional()?.map(ThreadId),
-            since: time(it.number()?)?,
-            bytes: it.amount(52)?,
-            errors: it.amount(40)?,
-            untimed: it.amount(40)?,
-            time: it.amount(52)?,
-            max: it.amount(52)?,
-            device_time: it.amount(52)?,
-            latencies: it.latencies()?,
-        })),
+        tag::SUMS => Event::Sums(Arc::new(it.sums(kinds)?)),
+        tag::SUMMED_THREAD => Event::SummedThread(Arc::new(it.summed_thread(kinds)?)),
+        tag::SUMMED_CPU => {
+            let (cpu, length, idle) = (it.cpu()?, it.amount(SPAN_BITS)?, it.number()?);
+            require(idle <= length)?;
+            Event::SummedCpu { cpu, length, idle }
+        }
         _ => Event::CallEnded(time(it.number()?)?),
     })
 }

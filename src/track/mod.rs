@@ -12,7 +12,7 @@ pub use cpus::Cpus;
 pub use requests::{Open, Requests};
 pub use threads::{Phase, Status, Threads, Tracked, Wait};
 
-use crate::model::{Event, Nanos};
+use crate::model::{CpuState, Event, Nanos};
 
 /// All three parts, with no more data than it takes to restate them.
 pub struct Tracker {
@@ -52,6 +52,8 @@ impl Tracker {
             Event::OnCpu { thread, cpu } => _ = threads.on_cpu(thread, cpu, |_, _| {}),
             Event::OffCpu { thread, runnable } => _ = threads.off_cpu(thread, runnable),
             Event::Cpu { cpu, state } => cpus.set(now, cpu, state),
+            Event::SummedThread(ref sums) => _ = threads.leave_to_sums(sums.thread),
+            Event::SummedCpu { cpu, .. } => cpus.set(now, cpu, CpuState::Busy),
             Event::CpuUnseen { cpu } => _ = threads.vacate(cpu),
             Event::Gap => {
                 requests.drain().for_each(drop);

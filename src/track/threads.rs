@@ -219,6 +219,15 @@ impl<T> Threads<T> {
         })
     }
 
+    /// What it does from here on is known only as sums.
+    pub fn leave_to_sums(&mut self, id: ThreadId) -> Changed<'_, T> {
+        Self::change(&mut self.all, id, |status| {
+            if let Some(cpu) = std::mem::take(status).cpu {
+                self.occupants[cpu as usize].take_if(|occupant| *occupant == id);
+            }
+        })
+    }
+
     /// Whichever thread was running on the CPU has left it unseen, so its state is unknown.
     #[inline]
     pub fn vacate(&mut self, cpu: u32) -> Changed<'_, T> {

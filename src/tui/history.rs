@@ -103,6 +103,7 @@ impl History {
             findings: whole.findings.iter().take(FINDINGS).cloned().collect(),
             items: None,
             diskstats: None,
+            estimated: whole.estimated.clone(),
             ..*whole
         };
         moment.snapshot.runqueue_ns.iter_mut().for_each(|delays| delays.bins = Vec::new());

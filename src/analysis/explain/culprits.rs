@@ -219,7 +219,9 @@ pub fn on_cpu(
 ) -> Vec<(&Account, Nanos)> {
     let threads = &measure.threads;
     let (mut rivals, mut programs) = (FxHashMap::default(), FxHashMap::<_, Nanos>::default());
-    for (id, ns) in threads.book.slices(cpu, during).filter(|&(id, ns)| id != waiter && ns > 0) {
+    for (id, ns) in
+        threads.book.slices(cpu, during).into_iter().filter(|&(id, ns)| id != waiter && ns > 0)
+    {
         let Some(state) = threads.get(Some(id)) else { continue };
         rivals.entry(state.process).or_insert((&**state, 0)).1 += ns;
         *programs.entry(state.program).or_default() += ns;

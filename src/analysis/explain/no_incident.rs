@@ -189,7 +189,7 @@ impl Totals<'_> {
                 format!("The CPUs were busy {busy:.0}% of the time.")
             }
         };
-        let certain = self.run.features.sched;
+        let certain = self.run.features.follows_switches();
         if !certain {
             evidence += " Undetermined: whether that kept anyone waiting. --why would settle it.";
         }

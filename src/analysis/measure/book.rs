@@ -10,7 +10,8 @@ use super::history::Stretch;
 use super::replies::OpenRequests;
 use super::sampler;
 use super::silence::Silence;
-use crate::model::{DeviceId, Late, MAX_CPUS, Nanos, NoteId, Run, SECOND, ThreadId};
+use super::windows::WINDOW;
+use crate::model::{DeviceId, Late, MAX_CPUS, Nanos, NoteId, Run, SECOND, ThreadId, ratio};
 
 /// Past this many remote filesystems, what is known of them is forgotten.
 const REMOTES: usize = 256;
@@ -29,6 +30,8 @@ pub struct Book {
     pub began: Nanos,
     pub late: Option<Vec<Late>>,
     cpus: Vec<VecDeque<Slice>>,
+    /// By CPU: the threads whose time there was summed, each with how long it ran.
+    summed: FxHashMap<u32, VecDeque<(Slice, Nanos)>>,
     /// Time counts in the figures from here on.
     pub counted_from: Nanos,
     /// A filter chooses whose waits are told.
@@ -61,6 +64,7 @@ impl Book {
             began: 0,
             late: None,
             cpus: Vec::new(),
+            summed: FxHashMap::default(),
             counted_from: run.from,
             selects_threads: run.filter.selects_threads(),
             mutex_owners: FxHashMap::default(),
@@ -104,17 +108,39 @@ impl Book {
 
     pub fn lose_track(&mut self) {
         self.cpus.clear();
+        self.summed.clear();
     }
 
-    /// Who had a CPU between two times, and for how long; the latest first.
-    pub fn slices(
-        &self,
-        cpu: u32,
-        (from, to): (Nanos, Nanos),
-    ) -> impl Iterator<Item = (ThreadId, Nanos)> {
-        let slices = self.cpus.get(cpu as usize).into_iter().flat_map(|slices| slices.iter().rev());
-        let slices = slices.take_while(move |slice| slice.to > from);
-        slices.map(move |it| (it.thread, it.to.min(to).saturating_sub(it.from.max(from))))
+    pub fn add_summed_slices(&mut self, cpu: u32, during: Slice, ran: Nanos) {
+        let slices = self.summed.entry(cpu).or_default();
+        if slices.len() == SLICES {
+            slices.pop_front();
+        }
+        slices.push_back((during, ran));
+    }
+
+    /// Who had a CPU between two times in which it was never idle, and for how long. The time that
+    /// no traced thread had is divided among those that were summed, as far as they ran at all.
+    pub fn slices(&self, cpu: u32, (from, to): (Nanos, Nanos)) -> Vec<(ThreadId, Nanos)> {
+        let inside = |it: &Slice| it.to.min(to).saturating_sub(it.from.max(from));
+        let traced = self.cpus.get(cpu as usize).into_iter().flat_map(|slices| slices.iter().rev());
+        let mut all =
+            Vec::from_iter(traced.take_while(|it| it.to > from).map(|it| (it.thread, inside(it))));
+        let summed = self.summed.get(&cpu).into_iter().flat_map(|slices| slices.iter().rev());
+        let summed = summed.take_while(|(it, _)| it.from + WINDOW > from);
+        let part =
+            |ns: Nanos, part, whole| (ns as f64 * ratio(part, whole).unwrap_or(0.0)) as Nanos;
+        let summed = Vec::from_iter(
+            summed.map(|(it, ran)| (it, *ran, part(*ran, inside(it), it.to - it.from))),
+        );
+        let rest = to.saturating_sub(from).saturating_sub(all.iter().map(|(_, ns)| ns).sum());
+        let total = summed.iter().map(|(.., even)| even).sum();
+        all.extend(
+            summed.iter().map(|&(it, ran, even)| {
+                (it.thread, part(rest, even, total).min(ran).min(inside(it)))
+            }),
+        );
+        all
     }
 
     /// A long wait can end only to try again, so it takes a short one to show an answer.

@@ -35,6 +35,8 @@ pub struct DeviceState {
     pub stuck: u32,
     /// When a request last completed.
     pub last_done: Nanos,
+    /// Up to when requests complete that are known only as sums.
+    pub summed_until: Nanos,
     /// When it last got a request while it had none.
     pub busy_since: Nanos,
     /// Only a whole device has any.
@@ -78,6 +80,7 @@ impl Devices {
                 depth,
                 stuck: 0,
                 last_done: 0,
+                summed_until: 0,
                 busy_since: now,
                 load: DeviceLoad::default(),
                 layer: None,
@@ -126,7 +129,9 @@ impl Devices {
     }
 
     pub fn was_busy(&self, id: DeviceId, since: Nanos) -> bool {
-        self.get(id).is_some_and(|state| state.last_done >= since || state.depth.value() > 0)
+        self.get(id).is_some_and(|state| {
+            state.last_done.max(state.summed_until) >= since || state.depth.value() > 0
+        })
     }
 
     /// For a partition, its disk.

@@ -7,6 +7,7 @@ use crate::model::{Level, Nanos};
 pub struct Gauge {
     value: u32,
     since: Nanos,
+    settled: Nanos,
     tallies: Spans<Tally>,
 }
 
@@ -50,10 +51,20 @@ impl Gauge {
         (if span == Span::Total { total } else { interval }).area += u128::from(time);
     }
 
+    /// Counts `time` more in which it is thought to have been above zero.
+    pub fn add_busy(&mut self, time: Nanos) {
+        self.tallies.interval.busy = self.tallies.interval.busy.saturating_add(time);
+    }
+
     /// Ends the interval, and adds it to the total.
     pub fn settle(&mut self, now: Nanos) {
         self.advance(now);
         let Spans { interval, total } = &mut self.tallies;
+        // What was added may overlap what was followed, and may have been deeper than any sample.
+        let length = now - std::mem::replace(&mut self.settled, now);
+        interval.busy = interval.busy.min(length);
+        let mean = interval.area.checked_div(length.into()).unwrap_or(0);
+        interval.max = interval.max.max(mean.try_into().unwrap_or(u32::MAX));
         total.area += interval.area;
         total.busy += interval.busy;
         total.max = total.max.max(interval.max);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
 
-use crate::model::{Bin, Distribution, Nanos};
+use crate::model::{Bin, Distribution, Nanos, Times};
 
 /// With two significant digits, bins are then under 1% wide from 1 µs up.
 const NARROWEST_BIN: Nanos = 8;
@@ -42,9 +42,8 @@ impl Fine {
         self.max = self.max.max(duration);
     }
 
-    /// How many took about each duration, with their true sum and maximum.
-    pub fn record_all(&mut self, durations: &[(Nanos, u64)], sum: Nanos, max: Nanos) {
-        for &(duration, count) in durations.iter().filter(|it| it.1 > 0) {
+    pub fn record_all(&mut self, &Times { ref counts, sum, max }: &Times) {
+        for &(duration, count) in counts.iter().filter(|it| it.1 > 0) {
             let recorded = self.histogram().record_n(duration.min(LONGEST), count);
             recorded.expect("the histogram grows to fit");
         }

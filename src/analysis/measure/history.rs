@@ -3,6 +3,7 @@
 //! When that is full, stretches of one cause are summed. A sum no longer says where in it its time
 //! lies, so the less that matters, and the longer ago it was, the more is summed.
 
+use super::windows::WINDOW;
 use crate::model::{
     Awaits, CallKind, Cause, FileId, Kind, LONG_WAIT, MILLISECOND, Nanos, NoteId, Site, TargetsId,
     ThreadId,
@@ -51,6 +52,8 @@ pub struct Facts {
     /// For idle time: the thread had a request in hand. For a wait for a reader or an answer: that
     /// is trouble, and not how the program works. For a wait for a thread: that one held a mutex.
     pub matters: bool,
+    /// The kernel has summed it, so its time is taken to be spread evenly.
+    pub is_summed: bool,
 }
 
 impl Facts {
@@ -127,7 +130,8 @@ impl Stretch {
             return Some((self, false));
         }
         let least = self.ns.saturating_sub(length - inside);
-        let is_vague = self.ns.min(inside).saturating_sub(least) > LEEWAY.max((to - from) / 4);
+        let is_vague = !self.facts.is_summed
+            && self.ns.min(inside).saturating_sub(least) > LEEWAY.max((to - from) / 4);
         let even = (u128::from(self.ns) * u128::from(inside) / u128::from(length)) as Nanos;
         Some((Self { ns: if is_vague { least } else { even }, ..part }, is_vague))
     }
@@ -190,7 +194,9 @@ impl History {
                     && (from >= fence || later.to <= fence)
                 {
                     let larger = if earlier.ns > later.ns { *earlier } else { *later };
-                    later.facts = larger.facts;
+                    // Two sums are spread evenly together only if one follows the other at once.
+                    let is_summed = larger.facts.is_summed && later.to - from <= 2 * WINDOW;
+                    later.facts = Facts { is_summed, ..larger.facts };
                     later.is_scattered = larger.is_scattered || larger.ns < LONG_WAIT;
                     (later.from, later.ns, earlier.ns) = (from, ns, 0);
                     excess = excess.saturating_sub(1);

@@ -71,15 +71,34 @@ impl Measure {
         span: Span,
         traffic: Traffic,
     ) {
-        let (device, op, slow) = (sums.device, sums.op, self.run.slow);
+        let (device, op) = (sums.device, sums.op);
         let is_lower = self.devices.has_selected_above(device);
         let since = (span == Span::Total).then_some(sums.since);
-        let route = Route { device, is_lower, op, payer, sender: None, file: None, since };
+        self.add_sums(
+            Route { device, is_lower, op, payer, sender: None, file: None, since },
+            sums,
+            traffic,
+        );
+    }
+
+    /// The same for a thread's, of which `like` is one.
+    pub(super) fn itemise_like(
+        &mut self,
+        like: &Request,
+        payer: Option<ThreadId>,
+        sums: &Sums,
+        traffic: Traffic,
+    ) {
+        self.add_sums(self.route(like, payer), sums, traffic);
+    }
+
+    fn add_sums(&mut self, route: Route, sums: &Sums, traffic: Traffic) {
+        let slow = self.run.slow;
         let Some(flow) = self.flow(route) else { return };
         flow.traffic += traffic;
         flow.errors = flow.errors.saturating_add(sums.errors);
-        flow.max_ns = flow.max_ns.max(sums.max);
-        for &(latency, count) in &sums.latencies {
+        flow.max_ns = flow.max_ns.max(sums.latency.max);
+        for &(latency, count) in &sums.latency.counts {
             *flow.latencies.entry(latency_edge(latency, slow)).or_default() += count;
         }
     }

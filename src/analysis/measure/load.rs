@@ -10,8 +10,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::used_files::UsedFiles;
-use super::windows::{Sum, Windows};
-use crate::model::{MILLISECOND, Name, Nanos, Op, Origin, PerOp, Thread};
+use super::windows::{Sum, Window, Windows};
+use crate::model::{MILLISECOND, Name, Nanos, Op, Origin, PerOp, Thread, ratio};
 
 /// A working device answers within this time, and this much more for each byte: 2 MB a second.
 pub const SILENCE: Nanos = 100 * MILLISECOND;
@@ -134,12 +134,12 @@ impl Load {
     fn add(
         &mut self,
         places: &mut Places,
-        now: Nanos,
+        since: Nanos,
         mut key: Key,
         usage: &Usage,
         names: impl FnOnce() -> Names,
     ) {
-        let (count, since) = (self.cells.len(), now.saturating_sub(usage.latency));
+        let count = self.cells.len();
         let mut place = places.get(&key).copied();
         if place.is_none() && count >= CELLS.0 {
             key.pid = None;
@@ -168,8 +168,7 @@ impl Sum for Load {
         self.refused += later.refused;
         let (earlier, places) = (std::mem::take(&mut self.cells), &mut Places::default());
         for Cell { key, owner, file, since, usage } in earlier.into_iter().chain(later.cells) {
-            let (key, ended) = (Key { pid: None, ..key }, since.saturating_add(usage.latency));
-            self.add(places, ended, key, &usage, || (owner, file));
+            self.add(places, since, Key { pid: None, ..key }, &usage, || (owner, file));
         }
     }
 }
@@ -300,9 +299,30 @@ impl DeviceLoad {
     }
 
     #[inline]
-    pub fn add(&mut self, now: Nanos, key: Key, usage: &Usage, names: impl FnOnce() -> Names) {
+    pub fn add(
+        &mut self,
+        (since, now): (Nanos, Nanos),
+        key: Key,
+        usage: &Usage,
+        names: impl FnOnce() -> Names,
+    ) {
         self.current(now);
-        self.windows.at(now).add(&mut self.places, now, key, usage, names);
+        self.windows.at(now).add(&mut self.places, since, key, usage, names);
+    }
+
+    /// The device's time that requests take which are on it for `device_time`, by what like ones
+    /// have taken in this window or else by what all have.
+    pub fn estimate_taken(&self, now: Nanos, key: Key, device_time: Nanos) -> Nanos {
+        let Some(Window { sum: Load { cells, .. }, .. }) = self.windows.iter().next_back() else {
+            return device_time;
+        };
+        let like = self.places.get(&key).filter(|_| self.windows.is_current(now));
+        let usage = match like.and_then(|&place| cells.get(place)) {
+            Some(cell) => cell.usage,
+            None => cells.iter().map(|cell| &cell.usage).sum(),
+        };
+        let share = ratio(usage.taken, usage.latency.saturating_sub(usage.queued));
+        (device_time as f64 * share.unwrap_or(1.0).min(1.0)) as Nanos
     }
 
     pub fn clear_open(&mut self) {
@@ -323,6 +343,6 @@ impl DeviceLoad {
             let from = self.open_silence.map_or(from, |known| known.from.min(from));
             self.open_silence = Some(Silence { from, to: now, op: None });
         }
-        self.open.add(&mut self.open_places, now, key, &usage, names);
+        self.open.add(&mut self.open_places, now.saturating_sub(usage.latency), key, &usage, names);
     }
 }

@@ -1,7 +1,8 @@
 //! Enters requests in their devices' windows and histories.
 
 use super::Measure;
-use super::load::{Class, Completion, SILENCE, Usage};
+use super::devices::DeviceState;
+use super::load::{Class, Completion, Order, SILENCE, Usage};
 use super::requests::Open;
 use crate::model::{DeviceId, Nanos, Request};
 
@@ -20,7 +21,8 @@ impl Measure {
         let class = Class::new(request.op, request.origin, bytes);
         let (mut disk, mut usage, mut refused) = (request.device, Usage::default(), (0, 0));
         self.devices.update(request.device, |device| {
-            let last_done = std::mem::replace(&mut device.last_done, now);
+            let last_done =
+                std::mem::replace(&mut device.last_done, now).max(device.summed_until.min(now));
             disk = device.device.id;
             let is_timed = device.device.disk.is_none() && !open.data.is_blind;
             let Some((queued, issued)) = times.filter(|_| is_timed) else { return };
@@ -30,6 +32,12 @@ impl Measure {
             let times =
                 Completion { queued, issued, turn_wait, found_empty, last_done, busy_since };
             (usage, refused.1) = device.load.time(now, class, bytes, &times);
+            // Sums hide the completion before this one.
+            if now < device.summed_until {
+                let (key, _) = self.threads.load_key(request, class, false);
+                let taken = device.load.estimate_taken(now, key, now - issued);
+                usage = Usage { taken, order: Order::default(), ..usage };
+            }
             refused.0 = issued.min(busy_since);
         });
         if refused.1 > 0 {
@@ -46,23 +54,52 @@ impl Measure {
         class: Class,
         usage: Usage,
     ) {
-        if self.is_blind() {
-            return;
+        if !self.is_blind() {
+            let program = self.add_to_load(
+                request,
+                disk,
+                class,
+                &usage,
+                self.now.saturating_sub(usage.latency),
+            );
+            let taken = usage.taken.saturating_sub(usage.silent);
+            self.history.add(self.now, disk, request, program, (usage.bytes, taken));
         }
+    }
+
+    /// Requests like this one complete over the `length` that begins now.
+    pub(super) fn add_summed_load(
+        &mut self,
+        like: &Request,
+        disk: DeviceId,
+        class: Class,
+        usage: &Usage,
+        length: Nanos,
+    ) {
+        let program = self.add_to_load(like, disk, class, usage, self.now);
+        self.history.add_sums((self.now, self.now + length), disk, like, program, usage);
+    }
+
+    /// `since` is when the earliest was queued. Returns the program whose load that is.
+    #[inline(always)]
+    fn add_to_load(
+        &mut self,
+        request: &Request,
+        disk: DeviceId,
+        class: Class,
+        usage: &Usage,
+        since: Nanos,
+    ) -> u32 {
         let (key, user) = self.threads.load_key(request, class, usage.silent > 0);
-        if let Some(device) = self.devices.get_mut(disk) {
-            device
-                .load
-                .add(self.now, key, &usage, || (user.cloned(), self.files.path(request.file)));
+        if let Some(DeviceState { load, .. }) = self.devices.get_mut(disk) {
+            load.add((since, self.now), key, usage, || {
+                (user.cloned(), self.files.path(request.file))
+            });
             if let Some(file) = request.file {
-                device
-                    .load
-                    .files
-                    .add(self.now, (key.program, file), || self.files.path(Some(file)));
+                load.files.add(self.now, (key.program, file), || self.files.path(Some(file)));
             }
         }
-        let taken = usage.taken.saturating_sub(usage.silent);
-        self.history.add(self.now, disk, request, key.program, (usage.bytes, taken));
+        key.program
     }
 
     /// Gives each device the list of its requests that have been open for long.
@@ -77,7 +114,12 @@ impl Measure {
             let class = Class::new(request.op, request.origin, request.bytes);
             let (key, user) = self.threads.load_key(request, class, true);
             let names = || (user.cloned(), self.files.path(request.file));
-            device.load.add_open((device.last_done, now), key, usage, names);
+            device.load.add_open(
+                (device.last_done.max(device.summed_until.min(now)), now),
+                key,
+                usage,
+                names,
+            );
         }
     }
 }

@@ -29,6 +29,8 @@ mod shares;
 mod silence;
 mod sleeps;
 pub mod spans;
+mod summed_requests;
+mod summed_threads;
 mod system;
 pub mod table;
 mod targets;
@@ -39,14 +41,15 @@ mod used_files;
 pub mod windows;
 mod work;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 pub use crate::model::cgroups;
 use crate::model::{
-    Audit, Event, Loss, Lost, NOTES, Name, Nanos, Note, NoteId, Op, PerLoss, Reading, Report, Run,
-    SECOND, Snapshot, Sums, add_readings,
+    Audit, Estimate, Event, Loss, Lost, NOTES, Name, Nanos, Note, NoteId, Op, PerLoss, Reading,
+    Report, Run, SECOND, Snapshot, Sums, add_readings,
 };
 use crate::track::{self, Wait};
 pub use calls::Slow;
@@ -93,6 +96,7 @@ pub struct Measure {
     /// How many have ended.
     intervals: u64,
     lost: Spans<PerLoss>,
+    estimated: Spans<BTreeSet<Estimate>>,
     counters: Spans<Vec<Reading>>,
 }
 
@@ -123,6 +127,7 @@ impl Measure {
             next_ongoing: 0,
             intervals: 0,
             lost: Spans::default(),
+            estimated: Spans::default(),
             counters: Spans::default(),
             run,
         }
@@ -145,7 +150,10 @@ impl Measure {
                 let since = self.totals_since.unwrap_or(now);
                 self.summed(&Sums { untimed: count, bytes, errors, ..Sums::new(device, op, since) })
             }
-            Event::Sums(ref sums) => self.summed(sums),
+            Event::Sums(ref sums) => match &sums.by_thread {
+                Some(requests) => self.summed_by_thread(sums, requests),
+                None => self.summed(sums),
+            },
             Event::Sleep { thread, reason, call } => {
                 self.threads.sleep(now, thread, Wait { reason, call }, system);
                 if self.targets.is_some() {
@@ -209,6 +217,11 @@ impl Measure {
             Event::Since(id, since) => {
                 self.threads.backdate(now, *id, *since);
                 self.next_ongoing = now;
+            }
+            Event::SummedThread(sums) => self.summed_thread(sums),
+            Event::SummedCpu { cpu, length, idle } => {
+                self.system.summed_cpu(now, *cpu, *length, *idle);
+                self.estimate([Estimate::SystemIoWait, Estimate::SystemIoWaitTime]);
             }
             Event::Reply(reply) => self.replied(reply),
             Event::ReplySums(sums) => self.summed_replies(sums),
@@ -299,6 +312,10 @@ impl Measure {
         self.run.features.light || self.system.in_gap()
     }
 
+    fn estimate<const N: usize>(&mut self, figures: [Estimate; N]) {
+        self.estimated.both().into_iter().for_each(|estimated| estimated.extend(figures));
+    }
+
     fn lose(&mut self, loss: Loss, count: u64) {
         for lost in self.lost.both() {
             lost[loss] = lost[loss].saturating_add(count);
@@ -340,6 +357,7 @@ impl Measure {
             calls.clear(span);
         }
         self.lost.clear(span);
+        self.estimated.clear(span);
         self.counters.clear(span);
         self.threads.book.began = self.now;
         if !self.counting {
@@ -361,6 +379,7 @@ impl Measure {
             files: self.files.rows.get(span).rows(),
             counters: self.counters.get(span).clone(),
             lost: Lost { total: causes.total(), causes },
+            estimated: self.estimated.get(span).clone(),
             ..Snapshot::default()
         };
         self.system.fill(span, self.run.features.sched, &mut snapshot);

@@ -262,7 +262,7 @@ impl Measure {
 
     /// `payer` is `None` for what the filters leave out, and `Some(None)` for what is unowned.
     #[inline(always)]
-    fn charge(
+    pub(super) fn charge(
         &mut self,
         request: &Request,
         disk: DeviceId,

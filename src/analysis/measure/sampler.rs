@@ -4,7 +4,8 @@
 //! Each thread chooses among its own, which keeps its time exact. Where that still leaves too many,
 //! the machine chooses among those, which is right on average.
 
-use crate::model::{Cause, Few, MILLISECOND, Nanos};
+use super::windows::WINDOW;
+use crate::model::{Cause, Few, LONG_WAIT, MILLISECOND, Nanos};
 
 /// What is passed over at a time is at most this, and this part of a thread's waits so far.
 const MOST: Nanos = 32 * MILLISECOND;
@@ -41,6 +42,37 @@ impl Passed {
 pub struct OfThread {
     total: Nanos,
     passed: Passed,
+    /// The waits that the kernel has summed, and when that time ends.
+    summed: Few<Cause, (u32, u32)>,
+    summed_until: Nanos,
+}
+
+impl OfThread {
+    /// Its next short wait with this cause will stand for these too, which lie between two times.
+    pub fn add_summed(
+        &mut self,
+        (from, to): (Nanos, Nanos),
+        cause: Cause,
+        Weight { ns, count }: Weight,
+    ) {
+        if from > self.summed_until + WINDOW {
+            self.summed = Few::default();
+        }
+        let summed = &mut self.summed[cause];
+        *summed =
+            ((Nanos::from(summed.0) + ns).min(2 * WINDOW) as u32, summed.1.saturating_add(count));
+        self.summed_until = to;
+    }
+
+    /// A wait that comes a window later is no sample of them.
+    #[inline]
+    fn take_summed(&mut self, now: Nanos, cause: Cause, ns: Nanos) -> Weight {
+        if now >= self.summed_until + WINDOW || ns >= LONG_WAIT || self.summed_until == 0 {
+            return Weight { ns, count: 1 };
+        }
+        let (summed, count) = std::mem::take(&mut self.summed[cause]);
+        Weight { ns: ns + Nanos::from(summed), count: count.saturating_add(1) }
+    }
 }
 
 #[derive(Default)]
@@ -63,8 +95,9 @@ impl OfMachine {
         ns: Nanos,
     ) -> Option<Weight> {
         let least = self.least.max(LEAST).min(thread.total / PART);
-        thread.total += ns;
-        let weight = thread.passed.sift(cause, Weight { ns, count: 1 }, least)?;
+        let weight = thread.take_summed(now, cause, ns);
+        thread.total += weight.ns;
+        let weight = thread.passed.sift(cause, weight, least)?;
         let periods = (now - self.since) / BUDGET.1;
         if self.chosen >= BUDGET.0 {
             (self.least, self.chosen, self.since) =

@@ -2,7 +2,11 @@
 
 use std::collections::VecDeque;
 
-use crate::model::{DeviceId, FileId, IdMap, MILLISECOND, Nanos, Op, Origin, Request, ThreadId};
+use super::load::Usage;
+use super::windows::WINDOW;
+use crate::model::{
+    DeviceId, FileId, IdMap, MILLISECOND, Nanos, Op, Origin, Request, ThreadId, ratio,
+};
 
 /// Entries kept for each disk: with `--calls`, and without.
 const ROOM: (usize, usize) = (16_384, 4096);
@@ -15,6 +19,8 @@ const BURST: (usize, Nanos) = (16, 25 * MILLISECOND);
 pub struct History {
     room: usize,
     disks: IdMap<DeviceId, VecDeque<Served>>,
+    /// Those that the kernel has summed, in the order of their starts. None lasts past its window.
+    sums: IdMap<DeviceId, VecDeque<Served>>,
 }
 
 #[derive(Clone, Copy)]
@@ -37,7 +43,7 @@ pub struct Served {
 impl History {
     pub fn new(calls: bool) -> Self {
         let room = if calls { ROOM.0 } else { ROOM.1 };
-        Self { room, disks: IdMap::default() }
+        Self { room, disks: IdMap::default(), sums: IdMap::default() }
     }
 
     #[inline]
@@ -81,6 +87,37 @@ impl History {
         });
     }
 
+    /// Requests like this one complete between two times.
+    pub fn add_sums(
+        &mut self,
+        (from, to): (Nanos, Nanos),
+        disk: DeviceId,
+        like: &Request,
+        program: u32,
+        usage: &Usage,
+    ) {
+        let (Request { owner, flusher, file, origin, op, .. }, Usage { bytes, taken, .. }) =
+            (*like, *usage);
+        self.disks.entry(disk).or_default();
+        let sums = self.sums.entry(disk).or_default();
+        if sums.len() == self.room {
+            sums.pop_front();
+        }
+        sums.push_back(Served {
+            from,
+            at: from,
+            to,
+            owner,
+            flusher,
+            file,
+            origin,
+            op,
+            program,
+            bytes,
+            taken,
+        });
+    }
+
     /// Until `to`, the disk had requests waiting for `taken`, and took none. A driver that keeps to
     /// a rate does so after a burst.
     #[cold]
@@ -100,13 +137,14 @@ impl History {
 
     pub fn forget(&mut self, disk: DeviceId) {
         self.disks.swap_remove(&disk);
+        self.sums.swap_remove(&disk);
     }
 
     pub fn disks(&self) -> impl Iterator<Item = DeviceId> {
         self.disks.iter().map(|(&id, _)| id)
     }
 
-    /// What a disk served between two times, latest first, and whether that is only the end of it.
+    /// What a disk served between two times, and whether that is only the end of it.
     /// Of the requests that completed later, only the time that they took meanwhile is given.
     pub fn between(
         &self,
@@ -127,6 +165,14 @@ impl History {
             let bytes = if (from..=to).contains(&served.at) { served.bytes } else { 0 };
             Some(Served { taken: (served.taken as f64 * share) as Nanos, bytes, ..*served })
         };
-        Some((recent.filter_map(part), partial))
+        let spread = move |served: &Served| {
+            let inside = served.to.min(to).checked_sub(served.from.max(from))?;
+            let share = ratio(inside, served.to - served.from).unwrap_or(1.0);
+            let [taken, bytes] = [served.taken, served.bytes].map(|it| (it as f64 * share) as u64);
+            Some(Served { taken, bytes, ..*served })
+        };
+        let sums = self.sums.get(&disk).into_iter().flat_map(|sums| sums.iter().rev());
+        let sums = sums.take_while(move |it| it.from + WINDOW >= from).filter_map(spread);
+        Some((recent.filter_map(part).chain(sums), partial))
     }
 }

@@ -1,14 +1,23 @@
 //! The machine as a whole: idle CPUs, threads in I/O wait, and the integral of the lesser of the two.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use super::gauge::Gauge;
 use super::spans::{Span, Spans};
 use crate::model::{CpuState, Nanos, Snapshot, percent};
 use crate::track::Cpus;
 
+const FRACTION_BITS: u32 = 20;
+
 #[derive(Default)]
 pub struct System {
     cpus: Cpus,
     waiting: u64,
+    /// What sums add to the threads in I/O wait and to the idle CPUs, on average: each with its end,
+    /// and all together.
+    sums: BinaryHeap<Reverse<(Nanos, [u64; 2])>>,
+    summed: [u64; 2],
     since: Nanos,
     times: Spans<Times>,
     /// The total has the interval in it.
@@ -31,13 +40,47 @@ struct Times {
 impl System {
     #[inline]
     fn advance(&mut self, now: Nanos) {
-        let elapsed = now - self.since;
-        self.since = now;
+        while let Some(&Reverse((until, [waiting, idle]))) =
+            self.sums.peek().filter(|it| it.0.0 <= now)
+        {
+            self.count_to(until);
+            self.summed = [self.summed[0] - waiting, self.summed[1] - idle];
+            self.sums.pop();
+        }
+        self.count_to(now);
+    }
+
+    #[inline]
+    fn count_to(&mut self, now: Nanos) {
+        let elapsed = now - std::mem::replace(&mut self.since, now);
         let times = &mut self.times.interval;
-        times.io_wait += elapsed * self.waiting.min(self.cpus.idle());
-        times.idle += elapsed * self.cpus.idle();
-        times.busy += elapsed * self.cpus.busy();
+        let [waited, idled] = self
+            .summed
+            .map(|mean| ((u128::from(elapsed) * u128::from(mean)) >> FRACTION_BITS) as Nanos);
+        let busy = elapsed * self.cpus.busy();
+        let idle = elapsed * self.cpus.idle() + idled.min(busy);
+        times.io_wait += idle.min(elapsed * self.waiting + waited);
+        times.idle += idle;
+        times.busy += busy - idled.min(busy);
         times.gap += if self.cpus.in_gap() { elapsed } else { 0 };
+    }
+
+    /// Within the `length` that begins now there is this much I/O wait and this much idle time.
+    fn spread(&mut self, now: Nanos, length: Nanos, times: [Nanos; 2]) {
+        self.advance(now);
+        let means = times.map(|time| (time << FRACTION_BITS).checked_div(length).unwrap_or(0));
+        self.summed = [self.summed[0] + means[0], self.summed[1] + means[1]];
+        self.sums.push(Reverse((now + length, means)));
+    }
+
+    pub fn summed_waits(&mut self, now: Nanos, length: Nanos, io_wait: Nanos) {
+        self.spread(now, length, [io_wait, 0]);
+    }
+
+    /// The CPU counts as busy, less its share of idle time.
+    pub fn summed_cpu(&mut self, now: Nanos, cpu: u32, length: Nanos, idle: Nanos) {
+        self.set_cpu(now, cpu, CpuState::Busy);
+        self.spread(now, length, [0, idle]);
     }
 
     pub fn set_cpu(&mut self, now: Nanos, cpu: u32, state: CpuState) {
@@ -49,7 +92,7 @@ impl System {
     pub fn unseen(&mut self, now: Nanos, cpu: u32, began: Nanos) {
         self.advance(now);
         if let Some(since) = self.cpus.busy_since(cpu) {
-            let stretch = now - since.max(began);
+            let stretch = (now - since.max(began)).min(self.times.interval.busy);
             self.cpus.set(now, cpu, CpuState::Busy);
             self.times.interval.busy -= stretch;
             self.times.interval.unseen += stretch;
@@ -66,6 +109,7 @@ impl System {
     pub fn set_gap(&mut self, now: Nanos, in_gap: bool) {
         self.advance(now);
         self.cpus.set_gap(in_gap);
+        (self.sums, self.summed) = Default::default();
     }
 
     #[inline]

@@ -161,6 +161,11 @@ impl Account {
         if targets != TargetsId::NONE {
             self.in_call.targets = targets;
         }
+        self.add_wait(reason, waited, targets);
+    }
+
+    #[inline]
+    pub fn add_wait(&mut self, reason: Reason, waited: Nanos, targets: TargetsId) {
         if self.selected && self.selects(targets) {
             self.work.get_or_insert_default().waits[reason] += waited;
             if targets.is_numbered() && reason.is_io() {

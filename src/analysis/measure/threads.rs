@@ -44,7 +44,7 @@ pub struct Claim {
 impl Threads {
     pub fn new(run: &Run) -> Self {
         Self {
-            states: track::Threads::new(run.features.sched),
+            states: track::Threads::new(run.features.follows_switches()),
             processes: Processes::default(),
             book: Book::new(run),
             own_cgroup: None,

@@ -1,4 +1,4 @@
-//! Counts the requests of which only sums are known.
+//! Counts the requests of which only sums by cgroup are known.
 
 use super::{Measure, Span};
 use crate::model::{DeviceId, Loss, Nanos, Origin, Sums, Traffic};
@@ -20,7 +20,7 @@ impl Measure {
         if !wanted || (filter.selects_threads() && payer.is_none()) {
             return;
         }
-        let (requests, slow) = (sums.count(), sums.at_least(self.run.slow));
+        let (requests, slow) = (sums.count(), sums.latency.at_least(self.run.slow));
         if span == Span::Total {
             self.lose(Loss::Unplaced, requests);
         }
@@ -39,10 +39,10 @@ impl Measure {
                 stats.errors = stats.errors.saturating_add(sums.errors);
                 stats.slow += slow;
                 stats.summed_device += if light { sums.device_time } else { 0 };
-                stats.latency.record_all(&sums.latencies, sums.time, sums.max);
+                stats.latency.record_all(&sums.latency);
             }
         });
-        let traffic = Traffic { requests, bytes, slow, request_time_ns: sums.time };
+        let traffic = Traffic { requests, bytes, slow, request_time_ns: sums.latency.sum };
         let payer = payer.filter(|_| span == Span::Interval);
         self.itemise_sums(sums, payer, span, traffic);
         if self.devices.has_selected_above(id) {

@@ -179,6 +179,16 @@ impl Decoder {
             self.catch_up(notices, time, emit);
         }
         self.now = self.now.max(self.offset(time));
+        self.follow(cpu, words, emit);
+    }
+
+    #[inline(never)]
+    fn follow_late(&mut self, cpu: u32, words: &Words, emit: &mut Sink) {
+        self.follow(cpu, words, emit);
+    }
+
+    #[inline(always)]
+    fn follow(&mut self, cpu: u32, words: &Words, emit: &mut Sink) {
         if self.mode != Mode::Following {
             return self.unfollowed(words, emit);
         }
@@ -317,8 +327,15 @@ impl Decoder {
                 self.requests.lone(&it.end, [it.device_age, it.cgroup], &mut self.names, out)
             }
             Notice::Absent { address, since } => self.requests.absent(address, since, disks, out),
-            Notice::Sums { disk, cgroup, sums } => {
-                self.requests.summed(disk, cgroup, *sums, &mut self.names, out)
+            Notice::Late(cpu, words) => self.follow_late(cpu, &words, emit),
+            Notice::Sums(summed) => self.requests.summed(*summed, &mut self.names, out),
+            Notice::Summed(sums) if following => {
+                let Self { names, calls, requests, host, .. } = self;
+                self.sched.summed(
+                    &sums,
+                    &mut Sleepers { names, calls, requests, host: &mut **host },
+                    out,
+                )
             }
             Notice::Address(record) => addresses.announce(&record),
             Notice::Readers(readers) => self.sched.name_readers(&readers, threads, out),
@@ -332,7 +349,7 @@ impl Decoder {
             Notice::Diskstats(least) => {
                 out.lost[Loss::Unseen] += disks.audit(least, self.requests.disks())
             }
-            Notice::Task(_) | Notice::Found(_) | Notice::Lone(_) => {}
+            Notice::Task(_) | Notice::Found(_) | Notice::Lone(_) | Notice::Summed(_) => {}
         }
     }
 

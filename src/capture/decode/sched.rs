@@ -1,5 +1,7 @@
 //! Turns the scheduler's records into sleeps, wake-ups, holds, idle CPUs and exits.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::calls::Calls;
@@ -8,21 +10,23 @@ use super::names::Names;
 use super::out::Out;
 use super::quotas::Quotas;
 use super::requests::Requests;
-use super::threads::Threads;
+use super::threads::{Known, Threads};
 use super::throttles::Awaited;
 use super::waits::{Diagnosis, Sleep, Waits};
 use crate::capture::wire::{
-    hold_kind, hold_record, limit, sleep_kind, switch_flag, switch_record, task_record, task_state,
-    wait_facts, wait_mark,
+    hold_kind, hold_record, limit, sleep_kind, summed_thread, switch_flag, switch_record,
+    task_record, task_state, wait_facts, wait_mark,
 };
-use crate::model::{Awaits, Cause, CpuState, Event, Features, Hold, Nanos, Reason, WakeKind};
+use crate::model::{
+    Awaits, Cause, CpuState, Event, Features, Hold, Nanos, Reason, SummedThread, WaitSum, WakeKind,
+};
 
 /// The id of every CPU's idle task.
 const IDLE: u32 = 0;
 const NO_WAKER: (u32, WakeKind) = (0, WakeKind::Plain);
 
 pub struct Sched {
-    /// `--sched`: every switch has a record.
+    /// Every switch has a record, or is summed.
     all: bool,
     why: bool,
     /// What was last said of each CPU.
@@ -66,7 +70,8 @@ pub fn exit_if_dead(record: &switch_record, threads: &mut Threads, out: &mut Out
 }
 
 impl Sched {
-    pub fn new(Features { sched: all, why, .. }: Features) -> Self {
+    pub fn new(features: Features) -> Self {
+        let (all, why) = (features.follows_switches(), features.why);
         let (cpus, waits, quotas, blocked) = Default::default();
         Self { all, why, cpus, waits, quotas, blocked }
     }
@@ -187,7 +192,8 @@ impl Sched {
         if record.has(switch_flag::SWITCH_PREV_WOKE) {
             self.wake(prev, NO_WAKER, it, out);
         }
-        let concerned = self.all || how != sleep_kind::SLEEP_NONE;
+        let concerned = (self.all || how != sleep_kind::SLEEP_NONE)
+            && !record.has(switch_flag::SWITCH_PREV_SUMMED);
         if let Some(known) = concerned.then(|| it.names.threads.get_mut(prev)).flatten() {
             let (thread, runnable) = (known.id, record.has(switch_flag::SWITCH_RUNNABLE));
             let off = self.all.then_some(Event::OffCpu { thread, runnable });
@@ -207,10 +213,18 @@ impl Sched {
             }
         }
         exit_if_dead(record, &mut it.names.threads, out);
-        if (prev == IDLE || next == IDLE) && *self.state(cpu) != Some(CpuState::Offline) {
+        let idles = (prev == IDLE || next == IDLE) && !record.has(switch_flag::SWITCH_CPU_SUMMED);
+        if idles && *self.state(cpu) != Some(CpuState::Offline) {
             self.runs(cpu, prev, next, out);
         }
-        if record.has(switch_flag::SWITCH_NEXT_WOKE) {
+        if record.has(switch_flag::SWITCH_NEXT_SUMMED) {
+            return;
+        }
+        // The programs do not know of a sleep that was told late.
+        let in_context = |known: &Known| known.in_call.context.is_some();
+        if record.has(switch_flag::SWITCH_NEXT_WOKE)
+            || it.names.threads.get(next).is_some_and(in_context)
+        {
             self.wake(next, NO_WAKER, it, out);
         }
         if let Some(known) = self.all.then(|| it.names.threads.get_mut(next)).flatten() {
@@ -220,6 +234,36 @@ impl Sched {
             }
             out.emit(Event::OnCpu { thread: known.id, cpu });
         }
+    }
+
+    /// The time of a thread or a CPU, from now to its stamp.
+    #[inline(never)]
+    pub fn summed(&mut self, sums: &summed_thread, it: &mut Sleepers, out: &mut Out) {
+        let (tid, cpu, mut asleep) = (sums.tid, sums.cpu.into(), sums.idle.into());
+        if tid == IDLE {
+            let length = sums.stamp - sums.from;
+            if self.state(cpu).take_if(|state| *state != CpuState::Offline).is_some() {
+                out.emit(Event::SummedCpu { cpu, length, idle: length.min(asleep) });
+            }
+            return;
+        }
+        let mut waits = Vec::new();
+        for sum in sums.waits.iter().filter(|sum| sum.time > 0) {
+            let sleep =
+                Sleep { tid, how: sleep_kind(sum.sleep), facts: &sum.facts, swapping: false };
+            let Diagnosis { reason, site, .. } =
+                self.waits.diagnose(&sleep, it.names, it.host, out);
+            match site.cause.or(reason.map(Reason::cause)) {
+                Some(cause) => {
+                    waits.push(WaitSum { reason, cause, count: sum.count, time: sum.time.into() })
+                }
+                None => asleep += Nanos::from(sum.time),
+            }
+        }
+        let Some(thread) = it.names.threads.get(tid).map(|known| known.id) else { return };
+        let (running, runnable, turns) = (sums.running.into(), sums.runnable.into(), sums.turns);
+        let sums = SummedThread { thread, cpu, running, runnable, turns, asleep, waits };
+        out.emit(Event::SummedThread(Arc::new(sums)));
     }
 
     /// The keys of the pipes and sockets that a thread has been waiting to write to since `before`.

@@ -79,7 +79,7 @@ impl Requests {
             light: settings.features.light,
             claims: Claims::new(&settings.missing),
             open: OpenRequests::default(),
-            contexts: Contexts::new(settings.features.sched),
+            contexts: Contexts::new(settings.features.follows_switches()),
             throttles: Throttles::default(),
             overflow: Overflow::new(settings.spans),
             any_began: false,

@@ -11,8 +11,9 @@ use crate::capture::decode::names::Names;
 use crate::capture::decode::open::{Open, Source, Stage};
 use crate::capture::decode::out::Out;
 use crate::capture::decode::overflow;
+use crate::capture::totals::Summed;
 use crate::capture::wire::{self, complete_flag, complete_record, found_request, to_op};
-use crate::model::{Event, Loss, Nanos, Op, Prior, Slot, Sums, ThreadId, Timing};
+use crate::model::{Event, Loss, Nanos, Op, Prior, Slot, ThreadId, Timing};
 
 /// A request that ought to be open, for the caller to look for in the kernel.
 pub struct PresenceCheck {
@@ -77,16 +78,28 @@ impl Requests {
         out.lost[Loss::RequestDetail] += u64::from(!self.light);
     }
 
-    /// Passes on what the programs have summed for a disk field.
-    pub fn summed(&self, field: u32, cgroup: u32, sums: Sums, names: &mut Names, out: &mut Out) {
+    /// Passes on what the programs have summed.
+    pub fn summed(&mut self, summed: Summed, names: &mut Names, out: &mut Out) {
+        let Summed { mut sums, disk, via, owner, place, sector } = summed;
         let count = sums.count();
-        if let Some(device) =
-            overflow::count(field, sums.op, [count, sums.bytes], &mut names.disks, out)
-        {
-            let owner = self.stand_in(cgroup, names, out);
-            out.emit(Event::Sums(Arc::new(Sums { device, owner, ..sums })));
-            overflow::lose_detail(if self.light { 0 } else { count }, out);
+        let Some(device) =
+            overflow::count(disk, sums.op, [count, sums.bytes], &mut names.disks, out)
+        else {
+            return;
+        };
+        sums.device = device;
+        if let Some(requests) = &mut sums.by_thread {
+            let Some(target) = names.disks.target(disk, Some(sector), out) else { return };
+            let above = names.disks.target(via, None, out).map(|above| above.device);
+            (requests.file, requests.via) = (names.files.at(place), above.or(target.via));
+            (sums.device, sums.owner) = (target.device, names.threads.recent(owner));
+            self.any_began = true;
+        } else {
+            sums.owner = self.stand_in(owner, names, out);
         }
+        let lacks_detail = sums.by_thread.is_none() && !self.light;
+        out.emit(Event::Sums(Arc::new(sums)));
+        overflow::lose_detail(if lacks_detail { count } else { 0 }, out);
     }
 
     pub fn presence_checks(&mut self, all: bool, now: Nanos, disks: &Disks) -> Vec<PresenceCheck> {

@@ -1,0 +1,271 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Holds back the records of a hot thread's request, and sums it if it turns out short and plain.
+ *
+ * Any other is *told*: the collector gets what was held back, puts that in its place in time, and
+ * follows the request as if it had been traced from its start. So merges, retries, errors and every
+ * stack that is more than one bio passed straight down need no second way of finding owners.
+ */
+#pragma once
+
+#include "summed_threads.h"
+#include "totals.h"
+
+/* A told request whose end went unseen gives up its place after this many nanoseconds. */
+#define ABANDONED 1000000000
+#define FILE_BITS 4
+
+/* By a hash of their addresses. The collector sets its size. */
+MAPPED_ARRAY(pending_requests, struct pending, 1);
+
+static __always_inline u32 index_of_pending(u64 address)
+{
+	return mix(address, 0) >> 32 & (settings.places - 1);
+}
+
+static __always_inline struct pending *pending_at(u32 index)
+{
+	return bpf_map_lookup_elem(&pending_requests, &index);
+}
+
+/* Null unless the request or the bio at this address has a place. */
+static __always_inline struct pending *find_pending(u64 address)
+{
+	struct pending *it = settings.with.sums ? pending_at(index_of_pending(address)) : NULL;
+
+	return it && it->stamp > STAMP_BITS && it->address == address ? it : NULL;
+}
+
+static __always_inline bool is_untold(u64 stamp)
+{
+	return stamp && !(stamp & STAMP_BITS);
+}
+
+/* Tells a request, and each bio above that it carries out. A stack is no deeper than this. */
+#define PENDING_LEVELS 4
+
+__noinline int tell_pending(struct pending *it)
+{
+	for (int i = 0; settings.with.sums && i < PENDING_LEVELS && it; i++) {
+		u64 stamp = *(volatile u64 *)&it->stamp;
+		struct pending_record *record;
+
+		if (!is_untold(stamp))
+			break;
+		if ((record = reserve_late(sizeof(*record), RECORD_PENDING))) {
+			record->pending = *it;
+			record->pending.stamp = stamp;
+		}
+		submit_late(record, &it->stamp, stamp, stamp | STAMP_TOLD);
+		it = pending_at(it->upper - 1);
+	}
+	return 0;
+}
+
+/* It has ended, in a way that is not summed. */
+__noinline int drop_pending(struct pending *it)
+{
+	u64 stamp, context;
+
+	if (!settings.with.sums || !it)
+		return 0;
+	tell_pending(it);
+	stamp = it->stamp;
+	context = it->context;
+	if (stamp & STAMP_TOLD && __sync_val_compare_and_swap(&it->stamp, stamp, 0) == stamp)
+		close_in_context(context, bpf_ktime_get_ns());
+	return 0;
+}
+
+/* The bio that the current thread has last submitted to a stacked device, while that is untold. */
+static __always_inline struct pending *upper_of(struct id_bucket *bucket, u32 tid)
+{
+	struct pending *upper = bucket->upper ? pending_at(bucket->upper - 1) : NULL;
+
+	return upper && is_untold(upper->stamp) && upper->tid == tid && upper->is_bio ? upper : NULL;
+}
+
+/* Whoever dirtied the pages of a write is known only to the collector. */
+static __always_inline bool may_be_summed(const struct start_record *start)
+{
+	u32 origin = start->flags & START_ORIGIN_MASK;
+
+	return start->bytes && (origin <= ORIGIN_READAHEAD || origin == ORIGIN_METADATA);
+}
+
+/*
+ * Returns whether a start that a program has made is held back. A traced request of a context takes
+ * a place too, so that its end stops the context's clock. `is_stacked` says that another device
+ * is stacked on its own.
+ */
+__noinline int hold_start(struct start_record *start, u32 kind, u32 is_stacked)
+{
+	struct cpu_state *state = this_cpu();
+	struct pending *it, *upper = NULL;
+	u64 now, until, context, stamp;
+	struct context_clock *clock;
+	struct id_bucket *bucket;
+	u32 index, above;
+
+	if (!settings.with.sums || !start || !state || !(bucket = bucket_of(start->tid)))
+		return false;
+	now = bpf_ktime_get_ns();
+	until = count_event(state, bucket, now);
+	above = bucket->upper;
+	if (is_stacked && (upper = upper_of(bucket, start->tid)) && kind != RECORD_PIECE &&
+	    upper->lower_disk >> 8 == start->disk >> 8 && upper->lower_sector == start->sector &&
+	    upper->bytes == start->bytes) {
+		until = upper->until;
+	} else if (is_stacked || kind == RECORD_PIECE || !may_be_summed(start)) {
+		until = 0;
+	}
+	if ((start->flags & START_ORIGIN_MASK) == ORIGIN_SWAP)
+		trace_again(start->tid);
+	context = start->flags & START_FOR_CONTEXT && kind != RECORD_PIECE ? bucket->client : 0;
+	if (kind == RECORD_BIO_START)
+		bucket->upper = 0;
+	index = index_of_pending(start->address);
+	it = pending_at(index);
+	if (it && (stamp = it->stamp) > STAMP_BITS &&
+	    (it->address == start->address || (s64)(now - stamp) > ABANDONED)) {
+		drop_pending(it);
+		until = 0;
+	}
+	if (!it || !(until || context) || __sync_val_compare_and_swap(&it->stamp, 0, STAMP_CLAIMED)) {
+		if (upper)
+			tell_pending(upper);
+		return false;
+	}
+	it->until = until;
+	it->address = start->address;
+	it->sector = start->sector;
+	it->tid = start->tid;
+	it->disk = start->disk;
+	it->bytes = start->bytes;
+	it->op = start->op;
+	it->is_bio = kind == RECORD_BIO_START;
+	it->issued = 0;
+	it->context = context;
+	it->lower_disk = 0;
+	it->place = upper ? upper->place : start->place;
+	it->flags = upper ? upper->flags : start->flags;
+	it->via = upper ? upper->disk : 0;
+	it->upper = upper ? above : 0;
+	if (context && (clock = clock_of(context))) {
+		open_in_context(clock, now);
+		if (until)
+			clock->summed_until = until;
+	}
+	barrier();
+	it->stamp = (now & ~(u64)STAMP_BITS) | (until ? 0 : STAMP_TOLD);
+	if (!until) {
+		tell_pending(upper);
+		return false;
+	}
+	if (kind == RECORD_BIO_START)
+		bucket->upper = index + 1;
+	return true;
+}
+
+/* Returns whether the issue of the request that started under `address` is held back. */
+static __always_inline bool hold_issue(u64 address, u64 request, u32 bytes)
+{
+	struct pending *it = find_pending(address);
+
+	if (!it || !is_untold(it->stamp))
+		return false;
+	if (it->issued || it->bytes != bytes)
+		return tell_pending(it), false;
+	it->request = request;
+	it->issued = bpf_ktime_get_ns();
+	barrier();
+	return is_untold(*(volatile u64 *)&it->stamp);
+}
+
+/* Returns whether it is held back that the current thread passes a bio down. */
+__noinline int hold_remap(struct remap_record *remap)
+{
+	u32 tid = bpf_get_current_pid_tgid();
+	struct id_bucket *bucket = bucket_of(tid);
+	struct pending *upper;
+
+	if (!settings.with.sums || !remap || !bucket || !(upper = upper_of(bucket, tid)))
+		return false;
+	if (upper->lower_disk || upper->address == remap->address ||
+	    upper->sector != remap->from_sector || upper->bytes != remap->bytes ||
+	    upper->op != remap->op)
+		return tell_pending(upper), false;
+	upper->lower_sector = remap->sector;
+	upper->from_dev = remap->from_dev;
+	upper->lower_disk = remap->disk;
+	return true;
+}
+
+static __always_inline struct totals *row_of_part(struct totals_key *key, enum totals_part part,
+						  u64 time, u64 now)
+{
+	key->part = part;
+	key->octave = octave_of(time);
+	return row_for(key, now);
+}
+
+/* It has ended whole and well. Returns whether it has been summed. */
+__noinline int sum_pending(struct pending *it)
+{
+	struct totals *whole, *queue, *device;
+	u64 stamp, now, issued, context;
+	struct totals_key key = {};
+	u32 bytes;
+
+	if (!settings.with.sums || !it)
+		return false;
+	stamp = *(volatile u64 *)&it->stamp;
+	/* A bio that was not passed down here may be carried out by another thread. */
+	issued = !it->is_bio ? it->issued : it->lower_disk ? stamp : 0;
+	if (!is_untold(stamp) || !issued)
+		return false;
+	now = bpf_ktime_get_ns();
+	if (now >= it->until || now - stamp >= settings.prompt || now - stamp < 2)
+		return false;
+	bytes = it->bytes;
+	context = it->context;
+	key.until = it->until - schedule.start;
+	key.disk = it->disk;
+	key.owner = it->tid;
+	key.via = it->via;
+	key.op = it->op;
+	key.by_thread = true;
+	key.origin = it->flags & START_ORIGIN_MASK;
+	key.size = octave_of((bytes - 1) >> 10) / 2;
+	key.file = it->place >> (PLACE_REGION_BITS + 1) & ((1 << FILE_BITS) - 1);
+	whole = row_of_part(&key, PART_LATENCY, now - stamp, now);
+	queue = row_of_part(&key, PART_QUEUE, issued - stamp, now);
+	device = row_of_part(&key, PART_DEVICE, now - issued, now);
+	if (!whole || !queue || !device)
+		return false;
+	if (!whole->last) {
+		whole->place = it->place;
+		whole->sector = it->sector;
+	}
+	if (__sync_val_compare_and_swap(&it->stamp, stamp, 0) != stamp)
+		return false;
+	close_in_context(context, now);
+	whole->last = now;
+	__sync_fetch_and_add(&whole->bytes, bytes);
+	add_time(whole, now - stamp, 1);
+	add_time(queue, issued - stamp, 1);
+	add_time(device, now - issued, 1);
+	return true;
+}
+
+/* A completion of it. Returns whether that has been summed, and so needs no record. */
+static __always_inline bool end_pending(struct pending *it, bool is_plain, bool is_last)
+{
+	if (is_plain && sum_pending(it))
+		return true;
+	if (is_last)
+		drop_pending(it);
+	else
+		tell_pending(it);
+	return false;
+}
