@@ -76,7 +76,7 @@ static __always_inline bool report_start(enum record_kind kind, struct view view
 	start.flags = purpose.origin;
 	if (task_flags & PF_KTHREAD)
 		credit_requester(address_of(bio), &start);
-	else if ((in_context || task_flags & PF_IO_WORKER) && report_context())
+	else if ((in_context || task_flags & PF_IO_WORKER) && report_context(task))
 		start.flags |= START_FOR_CONTEXT;
 	if (settings.with.sums && !(task_flags & PF_KTHREAD) &&
 	    hold_start(&start, kind, has_holders(address_of(bio))))

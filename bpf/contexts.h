@@ -60,26 +60,25 @@ static __always_inline u64 context_of_call(struct task_struct *task)
 	return 0;
 }
 
-/* Reports the context for which the current task submits or sleeps. False if there is none. */
-__noinline int report_context(void)
+/* Reports the context for which the current task submits or sleeps. Returns it, or else 0. */
+static __always_inline u64 report_context(struct task_struct *task)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
 	struct id_bucket *bucket = bucket_of(LOAD(task, pid));
 	struct io_wq_work *work;
 	u64 context;
 
 	if (!settings.with.async_waits)
-		return false;
+		return 0;
 	if (bpf_core_type_exists(struct io_ring_ctx) && LOAD(task, flags) & PF_IO_WORKER) {
 		work = READ((struct io_worker *)READ(task, worker_private), cur_work);
 		context = ring_context(LOAD(task, tgid),
 				       work ? READ(CONTAINER(work, struct io_kiocb, work), ctx)
 					    : NULL);
 	} else if (!(context = context_of_call(task))) {
-		return false;
+		return 0;
 	}
 	/* This runs for each request, and a call costs more than the rest. */
 	if (bucket && bucket->client != context)
 		report_client(LOAD(task, pid), context);
-	return true;
+	return context;
 }

@@ -98,7 +98,7 @@ static __always_inline bool may_be_summed(const struct start_record *start)
  * a place too, so that its end stops the context's clock. `is_stacked` says that another device
  * is stacked on its own.
  */
-__noinline int hold_start(struct start_record *start, u32 kind, u32 is_stacked)
+static __always_inline bool hold_start(struct start_record *start, enum record_kind kind, bool is_stacked)
 {
 	struct cpu_state *state = this_cpu();
 	struct pending *it, *upper = NULL;
@@ -107,7 +107,7 @@ __noinline int hold_start(struct start_record *start, u32 kind, u32 is_stacked)
 	struct id_bucket *bucket;
 	u32 index, above;
 
-	if (!settings.with.sums || !start || !state || !(bucket = bucket_of(start->tid)))
+	if (!state || !(bucket = bucket_of(start->tid)))
 		return false;
 	now = bpf_ktime_get_ns();
 	until = count_event(state, bucket, now);
@@ -210,15 +210,13 @@ static __always_inline struct totals *row_of_part(struct totals_key *key, enum t
 }
 
 /* It has ended whole and well. Returns whether it has been summed. */
-__noinline int sum_pending(struct pending *it)
+static __always_inline bool sum_pending(struct pending *it)
 {
 	struct totals *whole, *queue, *device;
 	u64 stamp, now, issued, context;
 	struct totals_key key = {};
 	u32 bytes;
 
-	if (!settings.with.sums || !it)
-		return false;
 	stamp = *(volatile u64 *)&it->stamp;
 	/* A bio that was not passed down here may be carried out by another thread. */
 	issued = !it->is_bio ? it->issued : it->lower_disk ? stamp : 0;

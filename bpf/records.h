@@ -475,6 +475,7 @@ enum limit {
 	ADDRESS_BYTES = 128,
 	/* The connections that can have a request open at once. */
 	CONNECTIONS = 16384,
+	SURVEYED_CONNECTIONS = 64,
 	ONE_WAY_ARRIVALS = 3,
 	REPLY_ROWS = 4096,
 	/* As BIN_BITS, for replies: a bin's middle is within 3.1%. */
@@ -671,13 +672,14 @@ struct summed_thread {
 	u32 idle;
 	/* How often it has waited for a CPU. */
 	u32 turns;
+	/* The kernel's count of ticks when it left its CPU. */
+	u32 tick;
+	u32 next_wait;
 	struct wait_facts facts;
 	/* Its context with SLEEP_ASYNC, and that one's clock. If it is preempted, its run queue. */
 	u64 context;
 	u64 context_clock;
 	u64 from;
-	u32 next_wait;
-	u32 unused;
 	struct wait_sum waits[WAIT_SUMS];
 };
 

@@ -62,13 +62,13 @@ static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum
 }
 
 /* Returns the flags of the parts of a switch that have been summed, or that concern nobody. */
-__noinline int sum_switch(struct departure *left, u32 next_tid)
+static __always_inline u32 sum_switch(struct departure *left, u32 next_tid)
 {
 	struct cpu_state *state = this_cpu();
 	u64 now = bpf_ktime_get_ns();
 	u32 flags = 0;
 
-	if (!settings.with.sums || !state || !left)
+	if (!state)
 		return 0;
 	if (!left->tid || sum_departure(state, left, now))
 		flags |= SWITCH_PREV_SUMMED;
@@ -78,15 +78,6 @@ __noinline int sum_switch(struct departure *left, u32 next_tid)
 	    sum_idling(state, now, !next_tid, flags == (SWITCH_PREV_SUMMED | SWITCH_NEXT_SUMMED)))
 		flags |= SWITCH_CPU_SUMMED;
 	return flags;
-}
-
-/* What a thread that is about to sleep in libaio or io_uring sleeps on. */
-static __always_inline u64 announce_context(u32 tid)
-{
-	struct id_bucket *bucket = bucket_of(tid);
-
-	report_context();
-	return bucket ? bucket->client : 0;
 }
 
 SEC("tp_btf/sched_switch")
@@ -123,7 +114,7 @@ int task_switch(u64 *ctx)
 	if (sleep != SLEEP_NONE)
 		gather_facts(ctx, prev, sleep, state, &left.facts);
 	if (sleep == SLEEP_ASYNC)
-		left.context = announce_context(prev_tid);
+		left.context = report_context(prev);
 	else if (settings.with.why && !state && prev_tid)
 		left.context = check_quota(address_of(prev));
 	if (settings.with.sums) {

@@ -13,6 +13,9 @@
 #include "context_clocks.h"
 #include "sleepers.h"
 
+/* In nanoseconds. */
+#define LONGEST_TICK 10000000
+
 /* The threads' places, and then one for each CPU. The collector sets its size. */
 MAPPED_ARRAY(summed_threads, struct summed_thread, 1);
 
@@ -109,6 +112,15 @@ static __always_inline void add_sleep(struct summed_thread *it, u64 length, u64 
 	it->waits[index].time += waited;
 }
 
+/* Whether a thread is sure to be in a sleep that will be summed, without reading the clock. */
+static __always_inline bool sleeps_briefly(u32 tid)
+{
+	struct summed_thread *it = place_of_thread(tid);
+
+	return settings.prompt >= LONGEST_TICK && it && it->tick == (u32)bpf_jiffies64() &&
+	       (stamp_in(it, tid) & STAMP_BITS) == PHASE_ASLEEP;
+}
+
 /* These two return whether the event has been summed. */
 static __always_inline bool sum_wake(u32 tid)
 {
@@ -189,33 +201,40 @@ struct departure {
 };
 
 /*
- * The place in `waits` for a sleep. One of a new kind is traced, so that the collector knows its
- * stack and its names before the sums begin; this then returns -1.
+ * Notes a sleep of a new kind. That one is traced, so that the collector knows its stack and its
+ * names before the sums begin.
  */
-__noinline int wait_sum_for(struct summed_thread *it, struct departure *left)
+__noinline int add_wait_sum(struct summed_thread *it, struct departure *left, u32 kind)
 {
-	struct wait_facts *facts;
-	u32 kind, index;
+	u32 index;
 
 	if (!settings.with.sums || !it || !left)
 		return -1;
-	facts = &left->facts;
-	kind = mix(mix((u64)facts->frames << 32 | facts->party, left->sleep),
-		   (u64)facts->device << 32 | facts->call << 16 | facts->marks) | 1;
-	for (int i = 0; i < WAIT_SUMS; i++) {
-		if (it->waits[i].kind == kind && it->tid == left->tid)
-			return i;
-	}
 	tell_thread(it, stamp_in(it, left->tid));
 	if (__sync_val_compare_and_swap(&it->stamp, 0, STAMP_CLAIMED))
 		return -1;
 	for (int i = 0; i < WAIT_SUMS && it->tid != left->tid; i++)
 		it->waits[i].kind = 0;
 	index = it->next_wait++ % WAIT_SUMS;
-	it->waits[index] = (struct wait_sum){ *facts, kind, left->sleep };
+	it->waits[index] = (struct wait_sum){ left->facts, kind, left->sleep };
 	it->tid = left->tid;
 	barrier();
 	it->stamp = 0;
+	return -1;
+}
+
+/* The place in `waits` for a sleep, or -1 if it must be traced. */
+static __always_inline s32 wait_sum_for(struct summed_thread *it, struct departure *left)
+{
+	struct wait_facts *facts = &left->facts;
+	u32 kind = mix(mix((u64)facts->frames << 32 | facts->party, left->sleep),
+		       (u64)facts->device << 32 | (u32)facts->call << 16 | facts->marks) | 1;
+
+	for (int i = 0; i < WAIT_SUMS; i++) {
+		if (it->waits[i].kind == kind && it->tid == left->tid)
+			return i;
+	}
+	add_wait_sum(it, left, kind);
 	return -1;
 }
 
@@ -263,6 +282,7 @@ static __always_inline bool sum_departure(struct cpu_state *state, struct depart
 	} else if (!begin_sums(it, left->tid, (now & ~(u64)STAMP_BITS) | phase, until)) {
 		return false;
 	}
+	it->tick = bpf_jiffies64();
 	it->sleep = left->sleep;
 	it->wait = wait;
 	it->facts = left->facts;
@@ -273,14 +293,14 @@ static __always_inline bool sum_departure(struct cpu_state *state, struct depart
 }
 
 /* A CPU goes idle, or ceases to be. It begins to be summed if it does that `for_summed` thread. */
-__noinline int sum_idling(struct cpu_state *state, u64 now, u32 idles, u32 for_summed)
+static __always_inline bool sum_idling(struct cpu_state *state, u64 now, bool idles, bool for_summed)
 {
-	struct summed_thread *it;
 	enum stamp_bits phase = idles ? PHASE_ASLEEP : PHASE_RUNNING;
+	struct summed_thread *it = place_of_cpu();
 	u64 stamp, until;
 	s64 length;
 
-	if (!settings.with.sums || !state || !(it = place_of_cpu()))
+	if (!it)
 		return false;
 	if (!(stamp = stamp_in(it, 0))) {
 		if (!for_summed || !(until = present_span(state, now)))
@@ -289,7 +309,7 @@ __noinline int sum_idling(struct cpu_state *state, u64 now, u32 idles, u32 for_s
 		return begin_sums(it, 0, (now & ~(u64)STAMP_BITS) | phase, until);
 	}
 	if ((stamp & STAMP_BITS) == phase)
-		return tell_thread(it, stamp);
+		return tell_thread(it, stamp), false;
 	if ((length = turn(it, stamp, now, phase)) < 0)
 		return false;
 	if (!idles)

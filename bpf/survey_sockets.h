@@ -17,10 +17,12 @@ struct connection_survey {
 	/* Only requests that arrived by this time are of interest. */
 	u64 before;
 	u64 found;
+	u64 first;
 };
 
-static long survey_connection(u32 index, struct connection_survey *survey)
+static long survey_connection(u32 step, struct connection_survey *survey)
 {
+	u32 index = survey->first + step;
 	struct connection *connection = bpf_map_lookup_elem(&connections, &index);
 	struct sock *sk;
 	u64 since;
@@ -51,14 +53,16 @@ static long survey_connection(u32 index, struct connection_survey *survey)
 	return 0;
 }
 
-/* Marks the connections whose requests have been open since the time in its argument, and counts
- * them. */
+/*
+ * Marks the connections whose requests have been open since a time, and counts them. The arguments
+ * are that time, and the first of the SURVEYED_CONNECTIONS places to look at.
+ */
 SEC("raw_tp")
 int survey_connections(u64 *ctx)
 {
-	struct connection_survey survey = { .before = ctx[0] };
+	struct connection_survey survey = { .before = ctx[0], .first = ctx[1] };
 
-	bpf_loop(CONNECTIONS, survey_connection, &survey, 0);
+	bpf_loop(SURVEYED_CONNECTIONS, survey_connection, &survey, 0);
 	return survey.found;
 }
 

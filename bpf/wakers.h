@@ -65,13 +65,16 @@ static __always_inline enum wake_kind kind_of_wake(struct task_struct *waker,
 SEC("tp_btf/sched_waking")
 int task_waking(u64 *ctx)
 {
-	struct task_struct *waker = bpf_get_current_task_btf(), *task = (void *)ctx[0];
+	struct task_struct *waker, *task = (void *)ctx[0];
 	u32 tid = LOAD(task, pid);
 	struct sleeper *sleeper = sleeper_of(tid);
 
 	if (!sleeper)
 		return 0;
 	sleeper->waking = 0;
+	if (settings.with.sums && sleeps_briefly(tid))
+		return 0;
+	waker = bpf_get_current_task_btf();
 	if (!is_own_doing(ctx, waker))
 		return 0;
 	sleeper->wake_kind = kind_of_wake(waker, (void *)address_of(task), tid);

@@ -46,7 +46,7 @@ const EXAMPLES: &str = "\
 Examples:
   iowatch --slow 30ms            mark every request that takes 30 ms or more
   iowatch --pid 1234 --calls     explain the slow calls of one process
-  iowatch --why                  follow every stall to its root, and say what to do
+  iowatch --why                  add each slow system call, and each thread's CPU time
   iowatch --light --listen 9477  export latency at the least cost
   iowatch -- cp -r src dst       watch a command from start to end
 

@@ -53,7 +53,7 @@ pub fn run(Args { recording, selection, duration, probes, part }: Args) -> Resul
     ensure!(
         !(for_live && recording.is_some()),
         Usage(
-            "--duration, --sched, --calls, --stacks, --why, --counters and --light are for a live run; \
+            "--duration, --sched, --calls, --stacks, --why, --exact, --counters and --light are for a live run; \
                a recording shows what it was made with"
                 .into()
         )

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::mapped::{self, Mapped, WORD};
@@ -16,6 +17,9 @@ const KEY: usize = offset_of!(reply_row, key) / WORD;
 const TIME: usize = offset_of!(reply_row, time) / WORD;
 const MAX: usize = offset_of!(reply_row, max) / WORD;
 const BINS: usize = offset_of!(reply_row, bins) / WORD;
+/// The words of a connection that say since when it has a request.
+const ARRIVALS: [usize; 2] =
+    [offset_of!(connection, arrived) / WORD, offset_of!(connection, request_arrived) / WORD];
 const BIN_BITS: u32 = limit::REPLY_BIN_BITS.0;
 /// A row that is found empty this many times running is freed.
 const IDLE_FETCHES: u8 = 10;
@@ -82,11 +86,19 @@ impl Replies {
 
     /// The connections that have had a request open since the time `before`.
     pub fn unanswered(&self, programs: &Programs, before: Nanos) -> Vec<connection> {
-        if programs.survey_connections(before) == 0 {
-            return Vec::new();
-        }
+        const PLACES: usize = limit::SURVEYED_CONNECTIONS.0 as usize;
         let places = self.connections.words().as_chunks::<{ size_of::<connection>() / WORD }>().0;
+        let is_old = |place: &[AtomicU64; _]| {
+            ARRIVALS.iter().any(|&word| (1..=before).contains(&place[word].load(Relaxed)))
+        };
+        let found = places.chunks(PLACES).enumerate().filter(|(index, places)| {
+            places.iter().any(is_old) && programs.survey_connections(before, index * PLACES) > 0
+        });
         let is_open = |it: &connection| it.is_open != 0 && (1..=before).contains(&it.since());
-        places.iter().map(|place| mapped::copy(place)).filter(is_open).collect()
+        found
+            .flat_map(|(_, places)| places)
+            .map(|place| mapped::copy(place))
+            .filter(is_open)
+            .collect()
     }
 }

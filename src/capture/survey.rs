@@ -72,9 +72,10 @@ impl Programs {
         }
     }
 
-    /// Marks the connections that have had a request open since `before`, and counts them.
-    pub fn survey_connections(&self, before: Nanos) -> i32 {
-        run(&self.skeleton.progs.survey_connections, &[before], None).unwrap_or(0)
+    /// Marks the connections that have had a request open since `before`, and counts them. It looks
+    /// at a few places, from `first` on.
+    pub fn survey_connections(&self, before: Nanos, first: usize) -> i32 {
+        run(&self.skeleton.progs.survey_connections, &[before, first as u64], None).unwrap_or(0)
     }
 
     /// Who has each of these sockets, or reads each of these pipes. It looks at every open file.

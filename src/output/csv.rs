@@ -324,6 +324,9 @@ impl Csv {
         for (cause, &count) in snapshot.lost.causes.iter().filter(|(_, count)| **count > 0) {
             self.put(Row { cause: Some(cause.name()), lost: Some(count), ..row("lost") })?;
         }
+        for figure in &snapshot.estimated {
+            self.put(Row { name: Some(Cell::new(figure.name())), ..row("estimated") })?;
+        }
         for finding in &snapshot.findings {
             let parts = [Some(&finding.text), Some(&finding.evidence), finding.remedy.as_ref()];
             let parts = Vec::from_iter(

@@ -7,8 +7,9 @@ use std::ops::Range;
 use super::history::Moment;
 use super::view::View;
 use crate::model::units::duration;
-use crate::model::{DeviceId, DeviceRow, Nanos, OpRow, Snapshot};
+use crate::model::{DeviceId, DeviceRow, Estimate, Nanos, OpRow, Snapshot};
 use crate::output::text::devices::{self, level, rates};
+use crate::output::text::health::mark;
 use crate::output::text::line::{Line, Page, Tone};
 use crate::output::text::table::{Column, Table};
 use crate::output::text::words::{counted, latency};
@@ -96,7 +97,9 @@ pub fn device_table(page: &mut Page, view: &View, rows: usize) {
             bytes,
             if count == 0 { Tone::Faint.of("-") } else { latency(p99(now), view.run.slow) },
             sparkline(latencies.collect(), 0.0).right(span),
-            depth(now).map_or(Tone::Faint.of("-"), |depth| level(depth).into()),
+            depth(now).map_or(Tone::Faint.of("-"), |depth| {
+                level(depth, mark(&now.snapshot, Estimate::GreatestDepth)).into()
+            }),
             sparkline(depths.collect(), 1.0).right(span),
         ]);
     }

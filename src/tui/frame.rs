@@ -20,7 +20,7 @@ const HELP: [(&str, &str); 17] = [
     ("n N", "the next or previous interval with a stall"),
     ("d D", "the next or previous device for the heat map"),
     ("o", "all ops, or one, in the devices' figures and the heat map"),
-    ("1 2 3 4 Tab", "processes, threads, stalls by their root, or replies (--why)"),
+    ("1 2 3 4 Tab", "processes, threads, stalls by their root, or replies"),
     ("↑ ↓ PgUp PgDn", "scroll, or choose a root"),
     ("Enter", "its longest stall and the chain; ← → for the others"),
     ("s S r", "sort by the next or previous column; reverse"),

@@ -70,7 +70,11 @@ impl View {
             KeyCode::Char('N') => self.find_markers((0..self.index()).rev()),
             KeyCode::Char(digit @ '1'..='4') => match tabs.get(digit as usize - '1' as usize) {
                 Some(&tab) => self.show(tab),
-                None => self.warning = Some("replies need --why, and Linux 6.3 or later".into()),
+                None => {
+                    self.warning = Some(
+                        "replies need Linux 6.3 or later, and a run that follows chains".into(),
+                    )
+                }
             },
             KeyCode::Tab => self.show(cycle(&tabs, self.tab, 1)),
             KeyCode::BackTab => self.show(cycle(&tabs, self.tab, -1)),

@@ -70,7 +70,7 @@ fn the_screens_at_80_by_24() {
 
 #[test]
 fn servers_have_a_tab_where_replies_were_timed() {
-    assert_shows(&press(&mut half_minute(None, "orders"), "4"), "replies need --why");
+    assert_shows(&press(&mut half_minute(None, "orders"), "4"), "replies need Linux 6.3");
     let Report::Start(mut run) = start() else { unreachable!() };
     Arc::make_mut(&mut run).features.why = true;
     let mut view = View::new(run, None);

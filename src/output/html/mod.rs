@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 
 use super::Output;
 use super::clock::Time;
-use super::text::replies;
+use super::text::{health, replies};
 use crate::model::{
     CallKind, Cause, Event, Figure, Kind, MILLISECOND, Nanos, Op, ProcessRow, Report, Run, Snapshot,
 };
@@ -117,6 +117,7 @@ impl Html {
             },
             "children": filter.children,
             "lost": summary.lost,
+            "estimated": health::estimated(summary),
             "missing": Vec::from_iter(self.run.missing.0.iter().map(|absence| {
                 json!([absence.feature, absence.reason, absence.feature.gives()])
             })),

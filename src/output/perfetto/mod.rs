@@ -228,6 +228,11 @@ impl Perfetto {
             let fields = serde_json::json!({ "gap_ns": snapshot.gap_ns, "lost": snapshot.lost });
             self.slice((Group::System, "losses".into()), "events missing".into(), span, fields)?;
         }
+        if !snapshot.estimated.is_empty() {
+            let span = (snapshot.offset_ns as i64, snapshot.duration_ns);
+            let fields = serde_json::json!({ "estimated": snapshot.estimated });
+            self.slice((Group::System, "estimates".into()), "summed".into(), span, fields)?;
+        }
         self.set_counters(snapshot.offset_ns, counters(snapshot))
     }
 

@@ -104,6 +104,13 @@ pub fn encode(totals: &Totals, encoder: DescriptorEncoder) -> fmt::Result {
     page.table(SYSTEM, [(NO_LABELS, totals)].into_iter())?;
     let lost = totals.lost.iter().map(|(cause, &count)| ([("cause", cause.name())], count as f64));
     page.numbers(Counter, "lost", "What iowatch could not observe or deliver.", lost)?;
+    let estimated = totals.estimated_seconds.iter().filter(|_| run.features.sums);
+    page.numbers(
+        Counter,
+        "estimated_seconds",
+        "Time in which a figure came from samples, since short requests or waits were summed.",
+        estimated.map(|(figure, &time)| ([("figure", figure.name())], time)),
+    )?;
     devices(&mut page, &totals.devices)?;
     owners(&mut page, totals, run)?;
     let readings = totals.readings.iter().map(|((event, scope, unit), &total)| {

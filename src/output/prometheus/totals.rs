@@ -11,8 +11,8 @@ use super::histogram::{Histogram, seconds};
 use super::labels::label;
 use super::roster::{Roster, Tally};
 use crate::model::{
-    Activity, Cause, Kind, Name, Nanos, OTHER, Per, PerLoss, PerOp, PerReason, Resource, Run,
-    Snapshot, counter,
+    Activity, Cause, Estimate, Kind, Name, Nanos, OTHER, Per, PerLoss, PerOp, PerReason, Resource,
+    Run, Snapshot, counter,
 };
 
 pub const PROCESS_LIMIT: usize = 128;
@@ -129,6 +129,8 @@ pub struct Totals {
     pub cpu_busy_seconds: f64,
     pub gap_seconds: f64,
     pub lost: PerLoss,
+    /// The length of the intervals in which each figure was estimated.
+    pub estimated_seconds: Per<Estimate, f64, { Estimate::ALL.len() }>,
     pub devices: Devices,
     pub processes: Roster<Name, Usage>,
     pub threads: Roster<ThreadKey, Usage>,
@@ -152,6 +154,7 @@ impl Totals {
             cpu_busy_seconds: 0.0,
             gap_seconds: 0.0,
             lost: PerLoss::default(),
+            estimated_seconds: Per::default(),
             devices: Devices::default(),
             processes: Roster::new(PROCESS_LIMIT, linger, OTHER.into()),
             threads: Roster::new(THREAD_LIMIT, linger, (None, None, OTHER.into())),
@@ -183,6 +186,7 @@ impl Totals {
         self.cpu_busy_seconds += seconds(interval.cpu_busy_ns);
         self.gap_seconds += seconds(interval.gap_ns);
         self.lost += interval.lost.causes;
+        interval.estimated.iter().for_each(|&it| self.estimated_seconds[it] += seconds(duration));
 
         let asked = self.run.as_ref().map_or(&[][..], |run| &run.filter.devices);
         self.devices.add(now, &interval.devices, asked, self.linger);

@@ -3,7 +3,7 @@
 use super::line::{Line, Page, Tone};
 use super::table::{Column, Table};
 use super::words::{UNKNOWN, counted, exact, latency, list, size, unless_zero};
-use crate::model::{DeviceRow, Level, Name, Nanos, Snapshot, units};
+use crate::model::{DeviceRow, Estimate, Level, Name, Nanos, Snapshot, units};
 
 /// How a table gives requests and bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,10 +47,10 @@ pub fn name(row: &DeviceRow) -> String {
     format!("{}{mapper}{}", row.device, if row.removed { " (gone)" } else { "" })
 }
 
-/// `3.2/32`: the mean and the maximum.
-pub fn level(level: Option<Level>) -> String {
+/// `3.2/32`: the mean, and the maximum after its `mark`.
+pub fn level(level: Option<Level>, mark: &str) -> String {
     let Some(Level { mean, max }) = level else { return UNKNOWN.into() };
-    let max = max.map_or(UNKNOWN.into(), |max| max.to_string());
+    let max = max.map_or(UNKNOWN.into(), |max| format!("{mark}{max}"));
     if mean < 99.95 { format!("{mean:.1}/{max}") } else { format!("{mean:.0}/{max}") }
 }
 
@@ -80,7 +80,10 @@ pub fn table(snapshot: &Snapshot, slow: Nanos, amounts: Amounts) -> Table {
         Column::Right("DEPTH/MAX", 9),
     ]);
     for (label, device) in tree(&snapshot.devices) {
-        let mut once = Some((label, Line::from(level(device.depth))));
+        let mut once = Some((
+            label,
+            Line::from(level(device.depth, super::health::mark(snapshot, Estimate::GreatestDepth))),
+        ));
         for (op, row) in &device.ops {
             let (label, depth) = once.take().unwrap_or_default();
             let [count, bytes] = match amounts {

@@ -1,9 +1,9 @@
-//! How far the figures can be trusted: losses, gaps, and the check against /proc/diskstats.
+//! How far the figures can be trusted: losses, gaps, estimates, and the check against /proc/diskstats.
 
 use super::line::{Page, Tone};
-use super::words::{counted, exact, ranked};
+use super::words::{counted, exact, list, ranked};
 use crate::model::units::duration;
-use crate::model::{Absence, Loss, Missing, Snapshot};
+use crate::model::{Absence, Estimate, Loss, Missing, Snapshot};
 
 pub fn losses(page: &mut Page, snapshot: &Snapshot) {
     for (loss, count) in ranked(&snapshot.lost.causes, |count| count) {
@@ -37,6 +37,17 @@ pub fn losses(page: &mut Page, snapshot: &Snapshot) {
     }
 }
 
+/// The figures that come from samples, in words.
+pub fn estimated(snapshot: &Snapshot) -> Option<String> {
+    let figures = Vec::from_iter(snapshot.estimated.iter().filter_map(|figure| figure.words()));
+    (!figures.is_empty()).then(|| list(figures, "and"))
+}
+
+/// What goes before a figure.
+pub fn mark(snapshot: &Snapshot, figure: Estimate) -> &'static str {
+    if snapshot.estimated.contains(&figure) { "~" } else { "" }
+}
+
 /// For the summary, which also says when all is well.
 pub fn write(page: &mut Page, snapshot: &Snapshot, missing: &Missing) {
     page.gap();
@@ -45,6 +56,12 @@ pub fn write(page: &mut Page, snapshot: &Snapshot, missing: &Missing) {
         page.prose(Tone::Slow.of("MISSING "), Tone::Plain, &text);
     }
     losses(page, snapshot);
+    if let Some(figures) = estimated(snapshot) {
+        let text = format!(
+            "{figures}, since short requests or waits were summed. --exact measures those too."
+        );
+        page.prose(Tone::Faint.of("Estimated: "), Tone::Faint, &text);
+    }
     let mut well = Vec::new();
     if snapshot.cpu_unseen_ns > 0 {
         let unseen = duration(snapshot.cpu_unseen_ns);

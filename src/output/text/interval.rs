@@ -8,7 +8,7 @@ use super::owners::{by_demand_for_cpu, cgroup};
 use super::words::{main_cause, percentage, thread};
 use super::{health, replies};
 use crate::model::units::duration;
-use crate::model::{Cause, Nanos, Snapshot, ThreadRow, percent};
+use crate::model::{Cause, Estimate, Nanos, Snapshot, ThreadRow, percent};
 
 const WAITERS: usize = 3;
 /// System I/O wait from which the figure is highlighted.
@@ -36,12 +36,16 @@ pub fn system(snapshot: &Snapshot) -> Vec<Line> {
     let io_wait = snapshot.io_wait_percent();
     let tone = if io_wait >= Some(NOTABLE_PERCENT) { Tone::Slow } else { Tone::Plain };
     let kernel = format!(" (kernel's {})", percentage(snapshot.kernel_io_wait_percent));
+    let mark = health::mark(snapshot, Estimate::SystemIoWait);
     let mut phrases = vec![
-        tone.of(format!("I/O wait {}", percentage(io_wait))) + Tone::Faint.of(kernel),
+        tone.of(format!("I/O wait {mark}{}", percentage(io_wait))) + Tone::Faint.of(kernel),
         format!("CPU {}", percentage(snapshot.cpu_busy_percent())).into(),
     ];
     if snapshot.runnable.is_some() {
-        phrases.push(format!("runnable {}", devices::level(snapshot.runnable)).into());
+        phrases.push(format!("runnable {}", devices::level(snapshot.runnable, "")).into());
+    }
+    if !snapshot.estimated.is_empty() {
+        phrases.push(Tone::Faint.of("summed; ~ is estimated"));
     }
     phrases
 }

@@ -83,15 +83,15 @@ impl Facts<'_> {
             }
             (Kind::Peer, _) => match culprit.pid {
                 Some(pid) => format!(
-                    "Look at that server: iowatch --why --pid {pid} shows its replies and its waits."
+                    "Look at that server: iowatch --pid {pid} shows its replies and its waits."
                 ),
-                None => "Run iowatch --why on that server, and check the network to it.".into(),
+                None => "Run iowatch on that server, and check the network to it.".into(),
             },
             _ if cause.is_some_and(|it| it.doubt == Some(Doubt::Neighbour)) => {
                 "Pause that neighbour for a second while iowatch runs (kill -STOP, then -CONT)."
                     .into()
             }
-            _ => "Run again with --why --stacks, or read /proc/PID/stack while it waits.".into(),
+            _ => "Run again with --stacks, or read /proc/PID/stack while it waits.".into(),
         }
     }
 
@@ -147,7 +147,7 @@ impl Facts<'_> {
                 "The holder may be on another machine. Find it with lslocks on the server.".into()
             }
             (Some("flock" | "fcntl" | "file" | "lease"), _) => "Find the holder with lslocks, and have it let go sooner.".into(),
-            _ => "Run again with --why --stacks, to see who holds the lock and where.".into(),
+            _ => "Run again with --stacks, to see who holds the lock and where.".into(),
         }
     }
 }

@@ -65,6 +65,10 @@ export function drawHeader() {
       ),
     );
   }
+  if (run.estimated) {
+    const text = ` ${run.estimated}, since short requests or waits were summed.`;
+    findings.push(el("li", { className: "warning" }, el("b", {}, "Estimated:"), text));
+  }
   for (const [feature, reason, gives] of run.missing) {
     const title = el("b", {}, `Recorded without ${feature}:`);
     findings.push(el("li", { className: "warning" }, title, ` ${reason}. Unknown: ${gives}.`));

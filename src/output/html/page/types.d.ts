@@ -262,6 +262,8 @@ export interface Data {
     filter: Record<string, (string | number)[]>;
     children: boolean;
     lost: Record<string, number>;
+    /** In words: the figures that come from samples. */
+    estimated: string | null;
     missing: [feature: string, reason: string, gives: string][];
   };
   ops: Op[];
