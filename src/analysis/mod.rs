@@ -63,14 +63,6 @@ impl Analysis {
         }
     }
 
-    /// As [`Self::event`] for each, but quicker where threads are many.
-    pub fn events(&mut self, events: &[(Nanos, Event)]) {
-        for (index, (at, event)) in events.iter().enumerate() {
-            self.measure.prefetch(&events[index..]);
-            self.event(*at, event);
-        }
-    }
-
     #[inline(never)]
     fn other_event(&mut self, event: &Event) {
         let Self { measure, explain, .. } = self;

@@ -319,8 +319,8 @@ fn a_wait_is_timed_by_the_clock_and_summed_over_threads() {
 #[test]
 fn totals_count_only_in_spans_that_hold_all_of_them() {
     let totals = |since, at, count| {
-        let totals = Event::Totals { device: DISK, op: Op::Read, count, bytes: count, errors: 0 };
-        [(at, Event::TotalsSince(since)), (at, totals)]
+        let sums = Sums { untimed: count, bytes: count, ..Sums::new(DISK, Op::Read, since) };
+        [(at, Event::Sums(Arc::new(sums)))]
     };
     let events = [totals(50, 150, 1), totals(100, 200, 10), totals(150, 350, 100)].concat();
     let Outcome { intervals, summary, .. } = analyse(Run { from: 100, ..run(100) }, events, END);

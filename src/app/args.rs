@@ -94,6 +94,10 @@ pub struct Probes {
     #[arg(long)]
     pub exact: bool,
 
+    /// Sum from this many switches and requests on a CPU in 100 ms; for tests on slow machines
+    #[arg(long, hide = true, value_name = "EVENTS")]
+    pub budget: Option<u32>,
+
     /// Add hardware counters where the machine has them
     #[arg(long)]
     pub counters: bool,
@@ -123,10 +127,10 @@ pub struct LiveArgs {
 
 impl LiveArgs {
     pub fn features(&self) -> Features {
-        let Probes { sched, calls, stacks, why, exact, counters, light } = self.probes;
+        let Probes { sched, calls, stacks, why, exact, counters, light, budget: _ } = self.probes;
         let (sched, calls) = (sched || why, calls || stacks || why);
         let sums = !(exact || sched || calls || light || self.selection.slow == Some(0));
-        Features { sched, calls, stacks, why: !light, sums, counters, light, reasons_only: false }
+        Features { sched, calls, stacks, why: !light, sums, counters, light }
     }
 }
 

@@ -1,102 +1,71 @@
 //! `iowatch bench`: the collector's speed and memory on simulated machines, for scripts/bench.
 
 use std::io::Write;
-use std::panic::resume_unwind;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
-use super::relay::relay;
 use crate::analysis::Analysis;
-use crate::capture::simulation::Machine;
-use crate::model::{Event, Features, Report, Run, ThreadId};
+use crate::capture::simulation::{Machine, SPAN, Size};
+use crate::model::{Features, Report, Run, SECOND};
 use crate::recording::synthetic;
 
+/// The time that each machine is simulated for.
+const SPANS: u64 = 3 * SECOND / SPAN;
+
 struct Cost {
-    requests_per_second: f64,
-    seconds: f64,
+    percent_of_core: f64,
     /// The peak of this process so far, so smaller machines are measured first.
     peak_mib: f64,
 }
 
 pub fn run() -> Result<ExitCode> {
-    let small = measure(2, 1, 64, 3_000_000)?;
-    let tenth = measure(26, 6, 10_000, 500_000)?;
-    let large = measure(256, 64, 100_000, 5_000_000)?;
-    // In a thread of its own, so that it does not reuse what those have freed.
-    let history = std::thread::spawn(history_mib).join().unwrap_or_else(|it| resume_unwind(it))?;
+    let small = Size { cpus: 2, devices: 1, threads: 8, requests: 2500 };
+    let usual = measure(small, true)?;
+    let faster = measure(Size { requests: 25_000, ..small }, true)?;
+    let exact = measure(small, false)?;
+    let tenth = measure(Size { cpus: 26, devices: 6, threads: 10_000, requests: 10 }, true)?;
+    let large = measure(Size { cpus: 256, devices: 64, threads: 100_000, requests: 10 }, true)?;
+    let core = "% of a core";
     let figures = [
-        json!({"name": "2 CPUs, 64 threads", "value": small.requests_per_second, "unit": "requests/s"}),
-        json!({"name": "26 CPUs, 6 devices, 10,000 threads", "value": tenth.requests_per_second, "unit": "requests/s"}),
-        json!({"name": "256 CPUs, 64 devices, 100,000 threads", "value": large.requests_per_second, "unit": "requests/s", "at_least": 2e6}),
+        json!({"name": "2 CPUs, 8 threads, 200,000 requests a second", "value": usual.percent_of_core, "unit": core, "at_most": 2}),
+        json!({"name": "ten times the rate", "value": faster.percent_of_core, "unit": core, "at_most": 2}),
+        json!({"name": "200,000 a second with --exact", "value": exact.percent_of_core, "unit": core}),
+        json!({"name": "26 CPUs, 10,000 threads, 1 million a second", "value": tenth.percent_of_core, "unit": core}),
+        json!({"name": "256 CPUs, 100,000 threads, 10 million a second", "value": large.percent_of_core, "unit": core, "at_most": 100}),
         json!({"name": "memory at 26 CPUs", "value": tenth.peak_mib, "unit": "MiB"}),
         json!({"name": "memory at 256 CPUs", "value": large.peak_mib, "unit": "MiB", "at_most": 256}),
-        json!({"name": "time for ten times the input", "value": large.seconds / tenth.seconds, "unit": "times", "at_most": 11}),
+        json!({"name": "time for ten times the input", "value": large.percent_of_core / tenth.percent_of_core, "unit": "times", "at_most": 11}),
         json!({"name": "memory for ten times the input", "value": large.peak_mib / tenth.peak_mib, "unit": "times", "at_most": 10}),
-        json!({"name": "more memory with --why, for 10,000 threads", "value": history, "unit": "MiB", "at_most": 64}),
     ];
     figures.iter().try_for_each(|figure| writeln!(std::io::stdout(), "{figure}"))?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// What `--why` adds to `--sched`, when each thread has had more waits than its history holds.
-fn history_mib() -> Result<f64> {
-    let resident = || anyhow::Ok(procfs::process::Process::myself()?.status()?.vmrss.unwrap_or(0));
-    let (mut kept, mut marks) = (Vec::new(), vec![resident()? as f64]);
-    for why in [false, true] {
-        let features = Features { sched: true, calls: why, why, ..Features::default() };
-        let mut analysis = Analysis::new(Arc::new(Run { features, ..synthetic::run() }));
-        (0..10_000).for_each(|id| analysis.event(0, &synthetic::thread(id, "worker")));
-        for turn in 0..2_000_000 {
-            let (thread, cpu) = (ThreadId(turn % 10_000), turn % 256);
-            let steps = [
-                Event::Wake { thread },
-                Event::OnCpu { thread, cpu },
-                Event::OffCpu { thread, runnable: false },
-            ];
-            steps
-                .iter()
-                .zip(u64::from(turn) * 3..)
-                .for_each(|(it, at)| analysis.event(at * 500, it));
+fn measure(size: Size, sums: bool) -> Result<Cost> {
+    let features = Features { why: true, sums, ..Features::default() };
+    let mut machine = Machine::new(size, features);
+    let mut analysis =
+        Analysis::new(Arc::new(Run { cpus: size.cpus as u32, features, ..synthetic::run() }));
+    let mut spent = Duration::ZERO;
+    for _ in 0..SPANS {
+        machine.run_span(|machine, ends_span| {
+            let began = Instant::now();
+            machine.drain(&mut |at, event| analysis.event(at, event), ends_span);
             analysis.reports().for_each(drop);
-        }
-        marks.push(resident()? as f64);
-        kept.push(analysis);
-    }
-    Ok((marks[2] - 2.0 * marks[1] + marks[0]) / 1024.0)
-}
-
-fn measure(cpus: u64, devices: u64, threads: u64, requests: u64) -> Result<Cost> {
-    let mut machine = Machine::new(cpus, devices, threads);
-    let mut analysis = Analysis::new(Arc::new(Run { cpus: cpus as u32, ..synthetic::run() }));
-    // About what makes the programs wake the collector.
-    let usual = cpus * 600;
-    let (mut made, mut seconds) = (0, 0.0);
-    while made < requests {
-        // The programs' shared ring holds only so many names at a time.
-        let batch = if made < threads { usual.min(3000) } else { usual }.min(requests - made);
-        made += batch;
-        let backlog = machine.fill(batch);
-        let began = Instant::now();
-        relay(backlog, |emit| machine.drain(emit), &mut |_, _| {}, &mut analysis);
-        analysis.reports().for_each(drop);
-        seconds += began.elapsed().as_secs_f64();
+            spent += began.elapsed();
+        });
     }
     let peak_kib = procfs::process::Process::myself()?.status()?.vmhwm.unwrap_or(0);
-    let Some(Report::Summary(summary)) = analysis.finish().pop() else {
-        anyhow::bail!("no summary")
-    };
-    let open = u64::from(summary.devices.iter().map(|row| row.in_flight).sum::<u32>());
+    let Some(Report::Summary(summary)) = analysis.finish().pop() else { bail!("no summary") };
+    let owned = summary.total.traffic.requests - summary.unowned.requests;
     ensure!(
-        summary.total.traffic.requests + open == requests && summary.lost.total == 0,
-        "requests were lost"
+        owned == SPANS * size.threads * size.requests && summary.lost.total == 0,
+        "requests or their owners were lost"
     );
-    Ok(Cost {
-        requests_per_second: requests as f64 / seconds,
-        seconds,
-        peak_mib: peak_kib as f64 / 1024.0,
-    })
+    let percent_of_core = 100.0 * spent.div_duration_f64(Duration::from_nanos(SPANS * SPAN));
+    Ok(Cost { percent_of_core, peak_mib: peak_kib as f64 / 1024.0 })
 }

@@ -13,8 +13,8 @@ use super::say;
 /// Arguments and subcommands that cannot go together. Where one side is on the command line, the
 /// other side's variable gives way.
 const EXCLUSIVE: [(&str, &[&str]); 2] = [
-    ("light", &["why", "stacks", "calls", "sched", "pid", "comm", "command", "record"]),
-    ("recording", &["duration", "why", "stacks", "calls", "sched", "counters", "light"]),
+    ("light", &["why", "exact", "stacks", "calls", "sched", "pid", "comm", "command", "record"]),
+    ("recording", &["duration", "why", "exact", "stacks", "calls", "sched", "counters", "light"]),
 ];
 
 /// The long names of the options that a run takes from the environment.

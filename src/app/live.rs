@@ -11,13 +11,12 @@ use super::args::{DEFAULT_INTERVAL, DEFAULT_SLOW, LiveArgs};
 use super::command::{self, Spawned};
 use super::containers::Containers;
 use super::controls::Controls;
-use super::relay::relay;
 use super::signals::{self, catch_signals, interrupted};
 use super::stacking::Stackings;
 use super::titles::Titles;
 use super::{light, say};
 use crate::analysis::{Analysis, Extra};
-use crate::capture::{Capture, Options, Sink, Spans};
+use crate::capture::{Capture, Options, Spans};
 use crate::host::counters::Counters;
 use crate::host::{cpus, device_names, devices};
 use crate::model::{
@@ -203,6 +202,7 @@ impl Live {
             features,
             slow,
             spans: Spans::new(interval, end, args.probes.light),
+            budget: args.probes.budget,
             selects_processes,
             children: filter.children,
         })?;
@@ -281,7 +281,7 @@ impl Live {
 
     /// Waits for a [`TICK`] at most, and returns the reports that are then ready. `tap` sees every
     /// event, and must not block.
-    pub fn step(&mut self, tap: &mut (impl FnMut(Nanos, &Event) + Send)) -> Vec<Report> {
+    pub fn step(&mut self, tap: &mut impl FnMut(Nanos, &Event)) -> Vec<Report> {
         if self.failure.is_some() {
             thread::sleep(Duration::from_nanos(COMMAND_TICK));
         } else if let Err(error) = self.advance(tap) {
@@ -290,7 +290,7 @@ impl Live {
         self.analysis.reports().collect()
     }
 
-    fn advance(&mut self, tap: &mut (impl FnMut(Nanos, &Event) + Send)) -> Result<()> {
+    fn advance(&mut self, tap: &mut impl FnMut(Nanos, &Event)) -> Result<()> {
         let interval = self.run.interval;
         let cut = (self.reached / interval + 1) * interval;
         let stop = cut.min(self.end);
@@ -304,27 +304,23 @@ impl Live {
         let now = self.capture.now();
         // When intervals have piled up, the rings come first; analysis cuts them all the same.
         let until = if now >= stop + interval { now.min(self.end) } else { now.min(stop) };
-        let backlog = self.capture.backlog();
-        let pump = |mut emit: &mut Sink| {
-            self.containers.refresh(self.reached, &mut emit);
-            self.stackings.pass_on(self.reached, &mut emit);
-            self.controls.iter_mut().for_each(|it| it.refresh(self.reached, &mut emit));
-            self.titles.iter_mut().for_each(|titles| titles.refresh(self.reached, &mut emit));
-            self.capture.pump(until, &mut |at, event| {
-                self.containers.see(at, event, &mut emit);
-                emit(at, event);
-                self.stackings.see(event);
-                self.controls.iter_mut().for_each(|controls| controls.see(at, event));
-                if let Some(titles) = &mut self.titles {
-                    titles.see(at, event, &self.containers.services, &mut emit);
-                }
-            })
-        };
-        self.reached = relay(backlog, pump, tap, &mut self.analysis)?;
         let mut emit = |at: Nanos, event: &Event| {
             tap(at, event);
             self.analysis.event(at, event);
         };
+        self.containers.refresh(self.reached, &mut emit);
+        self.stackings.pass_on(self.reached, &mut emit);
+        self.controls.iter_mut().for_each(|it| it.refresh(self.reached, &mut emit));
+        self.titles.iter_mut().for_each(|titles| titles.refresh(self.reached, &mut emit));
+        self.reached = self.capture.pump(until, &mut |at, event| {
+            self.containers.see(at, event, &mut emit);
+            emit(at, event);
+            self.stackings.see(event);
+            self.controls.iter_mut().for_each(|controls| controls.see(at, event));
+            if let Some(titles) = &mut self.titles {
+                titles.see(at, event, &self.containers.services, &mut emit);
+            }
+        })?;
         report_losses(&mut self.lost, self.reached, &mut emit);
         // The last readings are taken when the run ends.
         if self.reached >= cut && self.reached < self.end {

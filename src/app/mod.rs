@@ -19,7 +19,6 @@ mod moment;
 mod outlet;
 mod part;
 mod record;
-mod relay;
 mod replay;
 mod report;
 mod signals;

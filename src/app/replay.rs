@@ -344,15 +344,15 @@ mod tests {
 
     #[test]
     fn totals_that_end_where_a_range_does_count_in_it_and_not_in_the_next() {
-        let (device, op) = (crate::model::DeviceId(0), crate::model::Op::Read);
+        use crate::model::{DeviceId, Op, Sums};
+        let (device, op) = (DeviceId(0), Op::Read);
         let mut events = Vec::new();
         let workload = Workload { requests: 1, waiters: 1, depth: 1, latency: MILLISECOND };
         workload.generate(|_, event| {
             events.extend(matches!(event, Event::Device(_)).then(|| (0, event.clone())));
         });
         events.extend([
-            (2 * SECOND, Event::TotalsSince(SECOND)),
-            (2 * SECOND, Event::Totals { device, op, count: 7, bytes: 0, errors: 0 }),
+            (2 * SECOND, Event::Sums(Sums { untimed: 7, ..Sums::new(device, op, SECOND) }.into())),
             (3 * SECOND, Event::Clock),
         ]);
         let file = record(&synthetic::run(), &events);

@@ -48,7 +48,8 @@ use crate::host::devices::Block;
 use crate::model::{Event, Feature, Features, MILLISECOND, Missing, Nanos, Process, SECOND};
 use audit::Bracket;
 use decode::Decoder;
-pub use decode::{Sink, Spans};
+use decode::Sink;
+pub use decode::Spans;
 pub use functions::AbsentFunctions;
 use notices::{Notice, Notices, SharedRings};
 use programs::{Programs, share};
@@ -60,9 +61,6 @@ pub const CGROUP_PATH_BYTES: usize = wire::limit::CGROUP_PATH.0 as usize;
 
 /// The checks that cost system calls are made no more often than this, however busy the rings are.
 const CHORE_PERIOD: Nanos = 50 * MILLISECOND;
-
-/// So many records are merged before any is decoded, so that their threads can be loaded together.
-const MERGED: usize = 32;
 
 /// How often to look for requests that stay unanswered and writers that stay blocked, and the age
 /// from which those are of interest.
@@ -86,6 +84,8 @@ pub struct Options {
     pub features: Features,
     pub slow: Nanos,
     pub spans: Spans,
+    /// In place of the one that suits the machine.
+    pub budget: Option<u32>,
     /// Calls and stacks are taken only for processes given to [`Capture::watch`].
     pub selects_processes: bool,
     pub children: bool,
@@ -147,25 +147,10 @@ fn decode_rings(
     while let Some((cpu, words)) = held.pop_front_if(|(_, words)| words[0] <= known) {
         decoder.record(cpu, words[0], &words, notices, emit);
     }
-    let looks_ahead = decoder.has_many_threads();
-    let mut merged = Vec::with_capacity(MERGED);
-    let mut decode = |merged: &mut Vec<(u32, wire::Words)>| {
-        for (_, words) in merged.iter().filter(|_| looks_ahead) {
-            decoder.prefetch(words);
-        }
-        merged.iter().for_each(|(cpu, words)| decoder.record(*cpu, words[0], words, notices, emit));
-        merged.clear();
-    };
-    let whole = rings.drain(until, |cpu, time, words| {
-        if time > known || !held.is_empty() {
-            return held.push_back((cpu, *words));
-        }
-        merged.push((cpu, *words));
-        if merged.len() == MERGED {
-            decode(&mut merged);
-        }
+    let whole = rings.drain(until, |cpu, time, words| match time <= known && held.is_empty() {
+        true => decoder.record(cpu, time, words, notices, emit),
+        false => held.push_back((cpu, *words)),
     });
-    decode(&mut merged);
     if whole {
         decoder.catch_up(notices, known, emit);
     }
@@ -277,11 +262,6 @@ impl Capture {
     /// Whether the process, or with `children` any descendant, is alive as far as events have told.
     pub fn is_alive(&self, process: Process, children: bool) -> bool {
         self.decoder.processes().family(process, children).next().is_some()
-    }
-
-    /// The records that the next [`Self::pump`] may take.
-    pub fn backlog(&self) -> u64 {
-        self.rings.backlog()
     }
 
     /// Whether no request is under way, and the next one to begin will end a [`Self::wait`].

@@ -123,7 +123,7 @@ impl Programs {
         settings.prompt = options.slow.min(LONG_WAIT);
         settings.light = light.into();
         settings.starts_by_bio = (!support.io_start).into();
-        settings.budget = (BUDGET.0 / plan.online).clamp(BUDGET.1, BUDGET.2) as u32;
+        settings.budget = options.budget.unwrap_or(budget(plan.online));
         settings.totals = plan.totals as u32;
         let places = (PLACES.0 * plan.online).next_power_of_two().clamp(PLACES.1, PLACES.2) as u32;
         settings.places = places;
@@ -364,6 +364,11 @@ fn open_for(
     types.and_then(|types| file.write_all(&types)).map_err(failed)?;
     drop(own);
     Ok((open, file))
+}
+
+/// That of each CPU, on a machine with so many.
+pub fn budget(cpus: usize) -> u32 {
+    (BUDGET.0 / cpus).clamp(BUDGET.1, BUDGET.2) as u32
 }
 
 fn is_for_bios(program: &Program) -> bool {

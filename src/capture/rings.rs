@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::mapped::{Mapped, WORD};
 use super::wire::{Words, any_record, cpu_state, loss};
-use crate::model::{Nanos, prefetch};
+use crate::model::Nanos;
 
 const RECORD_WORDS: usize = size_of::<Words>() / WORD;
 const STATE_WORDS: usize = size_of::<cpu_state>() / WORD;
@@ -31,8 +31,6 @@ const BUDGET: usize = 1 << 20;
 pub const FEWEST_BITS: u32 = 7;
 const MOST_BITS: u32 = 16;
 const OFFLINE_BITS: u32 = 10;
-/// A processor follows a few rings by itself, but not hundreds, so each is loaded this far ahead.
-const AHEAD: u64 = 4;
 /// A long drain hands slots back this often.
 const RELEASE_EVERY: u64 = 256;
 
@@ -130,7 +128,6 @@ impl Rings {
             let ring = &mut rings[cpu as usize];
             let later = loop {
                 let words = ring.slot(slots, ring.position).each_ref().map(|it| it.load(Relaxed));
-                prefetch(ring.slot(slots, ring.position + AHEAD));
                 take(cpu, words[0], &words);
                 ring.position += 1;
                 if ring.position % RELEASE_EVERY == 0 {
@@ -179,14 +176,6 @@ impl Rings {
             Self::state(&self.states, cpu, HEAD).load(Relaxed) - ring.position
                 >= 1 << (ring.bits - 2)
         })
-    }
-
-    /// The records that wait to be drained.
-    pub fn backlog(&self) -> u64 {
-        let waiting = |(ring, cpu): (&Ring, u32)| {
-            Self::state(&self.states, cpu, HEAD).load(Relaxed) - ring.position
-        };
-        self.rings.iter().zip(0..).map(waiting).sum()
     }
 
     /// The end of the latest span in which any CPU has summed a thread or held back a request.

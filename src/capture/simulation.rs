@@ -1,39 +1,66 @@
-//! A made-up machine that fills the rings as the programs would, for benchmarks of the collector.
+//! A made-up machine that does what the programs would, for benchmarks of the collector. Its threads
+//! make direct reads one at a time: a sample of those is traced in each span, and the rest is summed.
 
 use super::decode::{Decoder, Settings};
 use super::notices::{Notice, Notices};
 use super::rings::Rings;
 use super::sysfs::Sysfs;
+use super::totals::Summed;
 use super::wire::{
     Record, cgroup_record, complete_flag, complete_record, disk_record, request_record,
-    shared_header, sleep_kind, start_record, switch_record, thread_record, wake_record,
+    shared_header, sleep_kind, stamp_bits, start_record, summed_thread, switch_record,
+    thread_record, wait_sum, wake_record,
 };
-use crate::model::{Event, Nanos};
+use super::{Held, late, programs};
+use crate::model::{
+    DeviceId, Event, Features, MILLISECOND, Nanos, Op, Origin, Sums, ThreadsRequests, Times,
+};
 
-/// The time between two records of one CPU. A larger machine makes more in the same time.
-const STEP: Nanos = 25_600;
-/// Requests that are open at any moment, for each CPU.
-const DEPTH: u64 = 16;
+pub const SPAN: Nanos = 100 * MILLISECOND;
 const FIRST_TID: u64 = 1000;
+/// As bpf/budget.h has it, in requests, each of which is two events: the least and the most of a
+/// thread's sample.
+const SAMPLE: (u64, u64) = (2, 32);
+/// The rings take this many requests at a time.
+const BATCH: u64 = 500;
+/// The bins that the times of a thread's requests fall in.
+const BINS: u64 = 64;
+
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub cpus: u64,
+    pub devices: u64,
+    pub threads: u64,
+    /// Of each thread in each span.
+    pub requests: u64,
+}
 
 pub struct Machine {
-    cpus: u64,
-    devices: u64,
-    threads: u64,
+    size: Size,
     rings: Rings,
     notices: Notices,
     decoder: Decoder,
     time: Nanos,
-    requests: u64,
+    /// The time between two records.
+    step: Nanos,
+    /// How many of each thread's requests in a span are traced.
+    sample: u64,
 }
 
 impl Machine {
-    pub fn new(cpus: u64, devices: u64, threads: u64) -> Self {
+    pub fn new(size: Size, features: Features) -> Self {
+        let Size { cpus, devices, threads, requests } = size;
         let rings = Rings::simulated(&Rings::sizes(cpus as usize, &Vec::from_iter(0..cpus as u32)));
-        let (notices, decoder) =
-            (Notices::default(), Decoder::new(0, &Settings::default(), Box::new(Sysfs::new())));
+        let decoder =
+            Decoder::new(0, &Settings { features, ..Settings::default() }, Box::new(Sysfs::new()));
+        let budget = u64::from(programs::budget(cpus as usize)) * cpus / 2;
+        let sample = match features.sums {
+            true => (budget / threads).clamp(SAMPLE.0, SAMPLE.1).min(requests),
+            false => requests,
+        };
+        let step = SPAN / (7 * threads * sample.max(requests.min(2 * sample)));
         let mut machine =
-            Self { cpus, devices, threads, rings, notices, decoder, time: 0, requests: 0 };
+            Self { size, rings, notices: Notices::default(), decoder, time: 0, step, sample };
         let root = cgroup_record { id: 1, path_whole: 1, ..cgroup_record::default() };
         machine.notices.push(0, Notice::Cgroup(Box::new(root)));
         for sequence in 1..=devices as u32 {
@@ -41,63 +68,58 @@ impl Machine {
             disk.name[..8].copy_from_slice(format!("made{sequence:04}").as_bytes());
             machine.notices.push(0, Notice::Disk(disk));
         }
+        for tid in (FIRST_TID..FIRST_TID + threads).map(|tid| tid as u32) {
+            let (header, tgid) = (shared_header { tid, ..shared_header::default() }, tid & !7);
+            let (local_tid, local_pid, process_born) = (tid, tgid, tgid.into());
+            let thread = thread_record {
+                header,
+                tgid,
+                local_tid,
+                local_pid,
+                process_born,
+                cgroup: 1,
+                ..Default::default()
+            };
+            machine.notices.push(0, Notice::Thread(Box::new(thread)));
+        }
         machine
     }
 
     fn put(&mut self, cpu: u64, record: Record) {
-        self.time += STEP / self.cpus;
-        let cpu = (cpu % self.cpus) as u32;
-        let position = self.rings.claim(cpu).expect("a fill is smaller than the rings");
-        self.rings.seal(cpu, position, record.write(self.time));
+        self.time += self.step;
+        let position = self.rings.claim(cpu as u32).expect("a batch is smaller than the rings");
+        self.rings.seal(cpu as u32, position, record.write(self.time));
     }
 
-    /// The start of the nth request.
-    fn request(&self, number: u64) -> start_record {
-        start_record {
-            address: 0xffff_8000_0000_0000 + number % (2 * DEPTH * self.cpus) * 384,
-            sector: number.wrapping_mul(0x9e37_79b9) % (1 << 30),
-            disk: ((number % self.devices + 1) as u32) << 8,
-            bytes: 4096,
-            tid: (FIRST_TID + number % self.threads) as u32,
-            ..start_record::default()
-        }
+    /// The CPU, the id and the disk field of the nth thread.
+    fn place(&self, thread: u64) -> (u64, u32, u32) {
+        (
+            thread % self.size.cpus,
+            (FIRST_TID + thread) as u32,
+            ((thread % self.size.devices + 1) as u32) << 8,
+        )
     }
 
-    /// Adds requests, each a start, an issue, a sleep, a completion, a wake-up and a switch back.
-    /// Returns the number of records.
-    pub fn fill(&mut self, requests: u64) -> u64 {
-        let began = self.time;
-        for number in self.requests..self.requests + requests {
-            let new = self.request(number);
-            if number < self.threads {
-                let (header, tgid) =
-                    (shared_header { tid: new.tid, ..shared_header::default() }, new.tid & !7);
-                let thread = thread_record {
-                    header,
-                    tgid,
-                    local_tid: new.tid,
-                    local_pid: tgid,
-                    process_born: tgid.into(),
-                    cgroup: 1,
-                    ..thread_record::default()
-                };
-                self.notices.push(self.time, Notice::Thread(Box::new(thread)));
-            }
-            let start_record { address, sector, disk, bytes, tid: prev_tid, .. } = new;
-            let issue =
-                request_record { address, sector, disk, bytes, age: 1, ..Default::default() };
-            let asleep = switch_record {
-                prev_tid,
-                sleep: sleep_kind::SLEEP_IO.0 as u8,
+    /// A switch to the thread, a start, an issue, a sleep, a completion and a wake-up.
+    fn trace(&mut self, thread: u64) {
+        let (cpu, tid, disk) = self.place(thread);
+        let (address, sector, bytes) =
+            (0xffff_8000_0000_0000 + thread * 384, self.time % (1 << 30), 4096);
+        let flags = (complete_flag::COMPLETE_FINAL.0 | complete_flag::COMPLETE_ISSUED.0) as u8;
+        let sleep = sleep_kind::SLEEP_IO.0 as u8;
+        for record in [
+            Record::Switch(switch_record { next_tid: tid, ..Default::default() }),
+            Record::Start(start_record { address, sector, disk, bytes, tid, ..Default::default() }),
+            Record::Issue(request_record {
+                address,
+                sector,
+                disk,
+                bytes,
+                age: 1,
                 ..Default::default()
-            };
-            self.put(number, Record::Start(new));
-            self.put(number, Record::Issue(issue));
-            self.put(number, Record::Switch(asleep));
-            let Some(number) = number.checked_sub(DEPTH * self.cpus) else { continue };
-            let start_record { address, sector, disk, bytes, tid, .. } = self.request(number);
-            let flags = (complete_flag::COMPLETE_FINAL.0 | complete_flag::COMPLETE_ISSUED.0) as u8;
-            let end = complete_record {
+            }),
+            Record::Switch(switch_record { prev_tid: tid, sleep, ..Default::default() }),
+            Record::Complete(complete_record {
                 address,
                 sector,
                 disk,
@@ -105,20 +127,82 @@ impl Machine {
                 age: 1,
                 flags,
                 ..Default::default()
-            };
-            self.put(number + 1, Record::Complete(end));
-            self.put(number + 1, Record::Wake(wake_record { tid, ..Default::default() }));
-            self.put(number, Record::Switch(switch_record { next_tid: tid, ..Default::default() }));
+            }),
+            Record::Wake(wake_record { tid, ..Default::default() }),
+        ] {
+            self.put(cpu, record);
         }
-        self.requests += requests;
-        (self.time - began) / (STEP / self.cpus)
     }
 
-    /// Does the collector's work on what was filled.
-    pub fn drain(&mut self, emit: &mut super::Sink) {
-        let rings = (&mut self.rings, &mut super::Held::new());
+    /// The rest of a thread's span, which ends at `end`.
+    fn sum(&mut self, thread: u64, end: Nanos) {
+        let ((cpu, tid, disk), count) = (self.place(thread), self.size.requests - self.sample);
+        let (from, stamp) = (self.time, end - 4 + u64::from(stamp_bits::PHASE_ASLEEP.0));
+        let (length, sleep) = ((end - 4 - from) as u32, sleep_kind::SLEEP_IO.0);
+        let mut sums = summed_thread {
+            stamp,
+            from,
+            tid,
+            cpu: cpu as u16,
+            sleep: sleep as u8,
+            ..Default::default()
+        };
+        sums.running = length / 2;
+        sums.waits[0] = wait_sum {
+            sleep,
+            count: count as u32,
+            time: length - length / 2,
+            ..Default::default()
+        };
+        late::tell_thread(&sums, &mut self.notices);
+
+        let (bins, latency) = (count.min(BINS), Nanos::from(length) / 2 / count);
+        let counts = (0..bins).map(|bin| (latency + latency * bin / BINS, (count + bin) / bins));
+        let times = Times { counts: counts.collect(), sum: latency * count, max: 2 * latency };
+        let (queue, device) = (times.clone(), times.clone());
+        let requests = ThreadsRequests {
+            length: length.into(),
+            origin: Origin::Direct,
+            file: None,
+            via: None,
+            queue,
+            device,
+        };
+        let (bytes, device_time, by_thread) = (4096 * count, times.sum, Some(requests));
+        let sums = Sums {
+            bytes,
+            latency: times,
+            device_time,
+            by_thread,
+            ..Sums::new(DeviceId(0), Op::Read, from)
+        };
+        let summed = Summed { sums, disk, via: 0, owner: tid, place: 0, sector: 0 };
+        self.notices.push(from, Notice::Sums(Box::new(summed)));
+    }
+
+    /// Lets one span pass. `collect` is to call [`Self::drain`], and is what a benchmark times.
+    pub fn run_span(&mut self, mut collect: impl FnMut(&mut Self, bool)) {
+        let (threads, end) = (self.size.threads, self.time + SPAN);
+        for number in 0..threads * self.sample {
+            self.trace(number % threads);
+            if number % BATCH == BATCH - 1 {
+                collect(self, false);
+            }
+        }
+        if self.sample < self.size.requests {
+            (0..threads).for_each(|thread| self.sum(thread, end));
+        }
+        self.time = end;
+        collect(self, true);
+    }
+
+    /// Does the collector's work so far, and that of the end of a span.
+    pub fn drain(&mut self, emit: &mut super::Sink, ends_span: bool) {
+        let rings = (&mut self.rings, &mut Held::new());
         super::decode_rings(rings, &mut self.notices, &mut self.decoder, [self.time; 2], emit);
-        self.decoder.tidy(emit);
-        emit(self.time, &Event::Clock);
+        if ends_span {
+            self.decoder.tidy(emit);
+            emit(self.time, &Event::Clock);
+        }
     }
 }

@@ -92,19 +92,8 @@ pub enum Event {
         errno: u16,
         timing: Timing,
     },
-    /// Completed requests of which only the totals are known.
-    Totals {
-        device: DeviceId,
-        op: Op,
-        count: u64,
-        bytes: u64,
-        errors: u64,
-    },
-    /// Completed requests of which the kernel has kept the totals and a histogram.
+    /// Completed requests of which only sums are known.
     Sums(Arc<Sums>),
-    /// The totals that follow completed between this time and their own. Where a stream does not
-    /// say, that time is the start of the latest gap.
-    TotalsSince(Nanos),
 
     /// A thread began to wait. `call` is when its system call began, if `--calls` follows that one.
     Sleep {
@@ -299,8 +288,6 @@ impl Event {
             self,
             Self::KernelIoWait { .. }
                 | Self::Counters(_)
-                | Self::TotalsSince(_)
-                | Self::Totals { .. }
                 | Self::ReplySums(_)
                 | Self::Lost { loss: Loss::RequestDetail, .. }
         )

@@ -44,15 +44,6 @@ impl<K: Copy + Eq + Hash + Into<u32>, V> IdMap<K, V> {
         Some(index)
     }
 
-    /// Starts to load what is most likely this id's entry.
-    #[inline(always)]
-    pub fn prefetch(&self, id: K) {
-        if let Some((key, value)) = self.entries.get_index(self.guesses[self.cell(id)] as usize) {
-            super::prefetch(key);
-            super::prefetch(value);
-        }
-    }
-
     #[inline(always)]
     pub fn get(&self, id: &K) -> Option<&V> {
         match self.guess(*id) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cause, ClockSteps, Feature, Kind, Missing, Nanos, Op, Reason};
+use super::{Cause, ClockSteps, Feature, Missing, Nanos, Op};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
@@ -34,11 +34,33 @@ impl Run {
 
     /// Whether time with this cause is told apart.
     pub fn knows(&self, cause: Cause) -> bool {
-        let is_reason = Reason::ALL.iter().any(|reason| reason.cause() == cause);
         !self.features.light
             && !self.missing.hides(cause)
             && (self.features.why || !cause.needs_why())
-            && (is_reason || !self.features.reasons_only)
+    }
+
+    /// Whether a figure is unknown, by the name of its field in reports. Outputs then leave it out,
+    /// whatever the field holds. For waits by reason and by cause, see [`Self::knows`].
+    pub fn lacks(&self, field: &str) -> bool {
+        const NEED_THREADS: [&str; 14] = [
+            "io_wait_ns",
+            "cpu_total_ns",
+            "cpu_busy_ns",
+            "cpu_unseen_ns",
+            "processes.bytes",
+            "origin",
+            "origins",
+            "files",
+            "interference",
+            "retries",
+            "ops.queue_ns",
+            "busy_ns",
+            "in_flight",
+            "depth.max",
+        ];
+        let has_no_files =
+            [Feature::Files, Feature::Origins].iter().any(|&it| self.missing.contains(it));
+        self.features.light && NEED_THREADS.contains(&field) || field == "files" && has_no_files
     }
 }
 
@@ -55,8 +77,6 @@ pub struct Features {
     pub sums: bool,
     /// Requests are summed in the kernel, and no thread is followed.
     pub light: bool,
-    /// It is a recording from before waits had causes beyond their reasons.
-    pub reasons_only: bool,
 }
 
 impl Features {

@@ -12,15 +12,13 @@ use super::clock::Time;
 use super::text::chains;
 use crate::model::units::printable;
 use crate::model::{
-    Activity, CallKind, Causes, Distribution, Figure, FindingKind, Kind, Missing, Name, Nanos, Op,
-    Origin, Reason, Replies, Report, RequestMarker, Run, Snapshot, Stall, Waits, Who,
+    Activity, CallKind, Causes, Distribution, Figure, FindingKind, Kind, Name, Nanos, Op, Origin,
+    Reason, Replies, Report, RequestMarker, Run, Snapshot, Stall, Waits, Who,
 };
 
 pub struct Csv {
     out: csv::Writer<Box<dyn Write + Send>>,
     run: Option<Arc<Run>>,
-    missing: Missing,
-    light: bool,
 }
 
 /// Text from the system, safe to show in a terminal and to open in a spreadsheet.
@@ -149,16 +147,19 @@ impl Row {
         }
     }
 
-    fn waits(self, waits: &Waits) -> Self {
-        Self {
-            io_wait_ns: Some(waits.io()),
-            disk_wait_ns: Some(waits[Reason::Disk]),
-            journal_wait_ns: Some(waits[Reason::Journal]),
-            dirty_wait_ns: Some(waits[Reason::Dirty]),
-            async_wait_ns: Some(waits[Reason::Async]),
-            other_wait_ns: Some(waits[Reason::Other]),
-            ..self
+    fn wait(&mut self, reason: Reason) -> &mut Option<Nanos> {
+        match reason {
+            Reason::Disk => &mut self.disk_wait_ns,
+            Reason::Journal => &mut self.journal_wait_ns,
+            Reason::Dirty => &mut self.dirty_wait_ns,
+            Reason::Async => &mut self.async_wait_ns,
+            Reason::Other => &mut self.other_wait_ns,
         }
+    }
+
+    fn waits(mut self, waits: &Waits) -> Self {
+        waits.iter().for_each(|(reason, &time)| *self.wait(reason) = Some(time));
+        Self { io_wait_ns: Some(waits.io()), ..self }
     }
 
     fn amounts(self, count: u64, bytes: u64, slow: u64) -> Self {
@@ -191,25 +192,20 @@ impl Row {
 
 impl Csv {
     pub fn new(out: Box<dyn Write + Send>) -> Self {
-        Self {
-            out: csv::Writer::from_writer(out),
-            run: None,
-            missing: Missing::default(),
-            light: false,
-        }
+        Self { out: csv::Writer::from_writer(out), run: None }
     }
 
     fn put(&mut self, mut row: Row) -> io::Result<()> {
-        row.journal_wait_ns.take_if(|_| self.missing.hides_reason(Reason::Journal));
-        row.dirty_wait_ns.take_if(|_| self.missing.hides_reason(Reason::Dirty));
-        row.async_wait_ns.take_if(|_| self.missing.hides_reason(Reason::Async));
-        if self.light {
-            if row.r#type == "origin" {
+        if let Some(run) = &self.run {
+            if row.r#type == "origin" && run.lacks("origins") {
                 return Ok(());
             }
-            (row.io_wait_ns, row.disk_wait_ns, row.journal_wait_ns) = Default::default();
-            (row.dirty_wait_ns, row.async_wait_ns, row.other_wait_ns) = Default::default();
-            (row.origin, row.cpu_unseen_ns) = Default::default();
+            row.origin.take_if(|_| run.lacks("origin"));
+            row.io_wait_ns.take_if(|_| run.lacks("io_wait_ns"));
+            row.cpu_unseen_ns.take_if(|_| run.lacks("cpu_unseen_ns"));
+            for &reason in Reason::ALL.iter().filter(|reason| !run.knows(reason.cause())) {
+                *row.wait(reason) = None;
+            }
         }
         // The library's own conversion would hide a closed pipe behind another kind of error.
         self.out.serialize(row).map_err(|error| match error.into_kind() {
@@ -442,8 +438,7 @@ impl Output for Csv {
     fn write(&mut self, report: &Report) -> io::Result<()> {
         match report {
             Report::Start(run) => {
-                (self.run, self.missing) = (Some(run.clone()), run.missing.clone());
-                self.light = run.features.light;
+                self.run = Some(run.clone());
                 self.put(Row {
                     name: Some(Cell::new(&run.host)),
                     text: Some(Cell::new(&run.kernel)),

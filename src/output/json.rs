@@ -11,8 +11,7 @@ use serde_json::Value;
 use super::Output;
 use super::clock::Time;
 use crate::model::{
-    Cause, CounterFigure, Feature, Kind, Missing, Nanos, Op, Reason, Report, Run, Snapshot,
-    counter_figures,
+    Cause, CounterFigure, Kind, Missing, Nanos, Op, Reason, Report, Run, Snapshot, counter_figures,
 };
 
 /// Raised when a field changes its meaning or goes away, but not when one is added.
@@ -22,10 +21,6 @@ const BUFFER_BYTES: usize = 64 << 10;
 pub struct Json {
     out: BufWriter<Box<dyn Write + Send>>,
     run: Option<Arc<Run>>,
-    missing: Missing,
-    /// Those that a run would have had, but for its kernel or its age.
-    hidden: Vec<Cause>,
-    light: bool,
 }
 
 #[derive(Serialize)]
@@ -116,27 +111,19 @@ impl<'a> From<&'a Run> for Start<'a> {
 
 impl Json {
     pub fn new(out: Box<dyn Write + Send>) -> Self {
-        Self {
-            out: BufWriter::with_capacity(BUFFER_BYTES, out),
-            run: None,
-            missing: Missing::default(),
-            hidden: Vec::new(),
-            light: false,
-        }
+        Self { out: BufWriter::with_capacity(BUFFER_BYTES, out), run: None }
     }
 
     fn line(&mut self, r#type: &'static str, at: i128, body: impl Serialize) -> io::Result<()> {
         let time = Time::new(self.run.as_ref().map_or(at, |run| run.unix_ns(at)));
         let line = Line { r#type, time, body };
-        if self.missing.0.is_empty() && self.hidden.is_empty() {
-            serde_json::to_writer(&mut self.out, &line)?;
-        } else {
-            let mut line = serde_json::to_value(line)?;
-            blank_unknown(&mut line, &self.missing, &self.hidden);
-            if self.light {
-                blank_unfollowed(&mut line);
+        match self.run.as_deref().filter(|run| run.features.light || !run.missing.0.is_empty()) {
+            None => serde_json::to_writer(&mut self.out, &line)?,
+            Some(run) => {
+                let mut line = serde_json::to_value(line)?;
+                blank_unknown(&mut line, run);
+                serde_json::to_writer(&mut self.out, &line)?;
             }
-            serde_json::to_writer(&mut self.out, &line)?;
         }
         self.out.write_all(b"\n")
     }
@@ -151,58 +138,38 @@ impl Json {
             io_wait_percent: snapshot.io_wait_percent(),
             cpu_busy_percent: snapshot.cpu_busy_percent(),
             counter_figures: counter_figures(&snapshot.counters, snapshot.duration_ns),
-            missing: (r#type == "summary").then(|| self.missing.clone()),
+            missing: self
+                .run
+                .as_ref()
+                .filter(|_| r#type == "summary")
+                .map(|run| run.missing.clone()),
             snapshot,
         };
         self.line(r#type, snapshot.offset_ns.into(), figures)
     }
 }
 
-/// Puts null in place of the zeros and empty tables that only a missing feature made.
-fn blank_unknown(value: &mut Value, missing: &Missing, hidden: &[Cause]) {
+/// Puts null in place of the zeros and empty tables that stand for what the run does not know.
+fn blank_unknown(value: &mut Value, run: &Run) {
     match value {
-        Value::Array(items) => {
-            items.iter_mut().for_each(|item| blank_unknown(item, missing, hidden))
-        }
+        Value::Array(items) => items.iter_mut().for_each(|item| blank_unknown(item, run)),
         Value::Object(fields) => {
             for (name, field) in fields {
                 match name.as_str() {
                     "waits_ns" => {
-                        let hidden =
-                            Reason::ALL.iter().filter(|&&reason| missing.hides_reason(reason));
-                        hidden.for_each(|reason| field[reason.name()] = Value::Null);
+                        let unknown =
+                            Reason::ALL.iter().filter(|reason| !run.knows(reason.cause()));
+                        unknown.for_each(|reason| field[reason.name()] = Value::Null);
                     }
-                    "causes_ns" => hidden.iter().for_each(|it| field[it.name()] = Value::Null),
-                    "files"
-                        if missing.contains(Feature::Files)
-                            || missing.contains(Feature::Origins) =>
-                    {
-                        *field = Value::Null
+                    "causes_ns" => {
+                        let listed =
+                            Cause::ALL.iter().filter(|it| run.features.why || !it.needs_why());
+                        listed
+                            .filter(|&&it| !run.knows(it))
+                            .for_each(|it| field[it.name()] = Value::Null);
                     }
-                    _ => blank_unknown(field, missing, hidden),
-                }
-            }
-        }
-        _ => {}
-    }
-}
-
-/// Puts null in place of what `--light` does not follow.
-fn blank_unfollowed(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(blank_unfollowed),
-        Value::Object(fields) => {
-            for (name, field) in fields {
-                match (name.as_str(), field) {
-                    ("waits_ns", Value::Object(waits)) => {
-                        waits.values_mut().for_each(|it| *it = Value::Null)
-                    }
-                    (
-                        "io_wait_ns" | "cpu_total_ns" | "cpu_busy_ns" | "cpu_unseen_ns" | "busy_ns"
-                        | "in_flight" | "retries" | "origin" | "origins" | "files" | "interference",
-                        field,
-                    ) => *field = Value::Null,
-                    (_, field) => blank_unfollowed(field),
+                    name if run.lacks(name) => *field = Value::Null,
+                    _ => blank_unknown(field, run),
                 }
             }
         }
@@ -214,13 +181,7 @@ impl Output for Json {
     fn write(&mut self, report: &Report) -> io::Result<()> {
         match report {
             Report::Start(run) => {
-                (self.run, self.missing) = (Some(run.clone()), run.missing.clone());
-                self.light = run.features.light;
-                self.hidden = Cause::ALL
-                    .iter()
-                    .copied()
-                    .filter(|&it| (run.features.why || !it.needs_why()) && !run.knows(it))
-                    .collect();
+                self.run = Some(run.clone());
                 self.line("start", 0, Start::from(&**run))
             }
             Report::Slow(slow) => self.marker("slow", slow.request.queued, slow),

@@ -138,7 +138,6 @@ fn event() -> impl Strategy<Value = Event> {
             thread().prop_map(Event::ThreadExit),
             thread().prop_map(Event::ForgetThread),
             file().prop_map(Event::ForgetFile),
-            time().prop_map(Event::TotalsSince),
             thread().prop_map(|thread| Event::WaitEnded { thread }),
             select(vec![Event::Gap, Event::Resume, Event::Clock, Event::CpuUnseen { cpu: 1 }]),
             (kind().prop_filter("it marks a later version", |&loss| loss != Loss::Unknown), count()).prop_map(|(loss, count)| Event::Lost { loss, count }),
@@ -158,8 +157,6 @@ fn event() -> impl Strategy<Value = Event> {
         1 => (slot(), vec(share, 0..3)).prop_map(|(slot, shares)| Event::Shared { slot, shares: shares.into() }),
         1 => (slot(), flag()).prop_map(|(slot, retry)| Event::Returned { slot, retry }),
         1 => (slot(), of(slot())).prop_map(|(slot, into)| Event::Merged { slot, into }),
-        1 => (device(), kind(), count(), count(), count())
-            .prop_map(|(device, op, count, bytes, errors)| Event::Totals { device, op, count, bytes, errors }),
         1 => (device(), kind(), of(thread()), time(), [count(), count(), count(), count()], times(), of(by_thread))
             .prop_map(|(device, op, owner, since, [bytes, errors, untimed, device_time], latency, by_thread)| {
                 Event::Sums(Arc::new(Sums { device, op, owner, since, bytes, errors, untimed, latency, device_time, by_thread }))

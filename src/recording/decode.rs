@@ -12,7 +12,8 @@ use super::schema::{
 };
 use super::tail;
 use crate::model::{
-    Call, CpuState, Event, Loss, MAX_CPUS, MAX_SLOTS, Nanos, Prior, Request, Slot, ThreadId, Timing,
+    Call, CpuState, Event, Loss, MAX_CPUS, MAX_SLOTS, Nanos, Prior, Request, Slot, Sums, ThreadId,
+    Timing,
 };
 
 /// No real count of requests, bytes or losses in one event reaches this.
@@ -36,13 +37,16 @@ struct Decoder<'a> {
     request_templates: Vec<(RequestTemplate, Extent)>,
     call_templates: Vec<CallTemplate>,
     thread: Option<ThreadId>,
+    totals_since: &'a mut Option<Nanos>,
 }
 
-/// Replaces the contents of `events` with those of the section in `frame`.
+/// Replaces the contents of `events` with those of the section in `frame`. Earlier recorders wrote
+/// sums without their start, which `totals_since` carries from one section to the next.
 pub fn decode(
     frame: &[u8],
     start: Nanos,
     kinds: &Kinds,
+    totals_since: &mut Option<Nanos>,
     events: &mut Vec<(Nanos, Event)>,
 ) -> Parsed<()> {
     events.clear();
@@ -63,6 +67,7 @@ pub fn decode(
         request_templates: Vec::new(),
         call_templates: Vec::new(),
         thread: None,
+        totals_since,
     };
     events.reserve_exact(count);
     for _ in 0..count {
@@ -140,16 +145,31 @@ impl Decoder<'_> {
                 errno: self.field()?,
                 timing: self.field()?,
             },
-            tag::TOTALS => Event::Totals {
-                device: self.field()?,
-                op: self.field()?,
-                count: below(MAX_COUNT, self.field()?)?,
-                bytes: below(MAX_COUNT, self.field()?)?,
-                errors: below(MAX_COUNT, self.field()?)?,
-            },
+            tag::TOTALS => {
+                let (device, op) = (self.field()?, self.field()?);
+                let mut amount = || below(MAX_COUNT, self.field()?);
+                let (untimed, bytes, errors) = (amount()?, amount()?, amount()?);
+                let since = self.totals_since.unwrap_or(self.now);
+                Event::Sums(Arc::new(Sums {
+                    untimed,
+                    bytes,
+                    errors,
+                    ..Sums::new(device, op, since)
+                }))
+            }
+            tag::TOTALS_SINCE => {
+                let fields = self.input.columns.get_from_tail(tag, MAX_ITEMS - self.input.items)?;
+                self.input.items += fields.len();
+                *self.totals_since = Some(below(MAX_TIME, *fields.first().ok_or(Malformed)?)?);
+                // Events are numbered, so it needs one, which changes nothing.
+                Event::Lost { loss: Loss::RequestDetail, count: 0 }
+            }
             tag::CPU_OFFLINE => Event::Cpu { cpu: self.cpu()?, state: CpuState::Offline },
             tag::CPU_UNSEEN => Event::CpuUnseen { cpu: self.cpu()? },
-            tag::GAP => Event::Gap,
+            tag::GAP => {
+                *self.totals_since = Some(self.now);
+                Event::Gap
+            }
             tag::RESUME => Event::Resume,
             tag::LOST => {
                 Event::Lost { loss: self.field()?, count: below(MAX_COUNT, self.field()?)? }

@@ -89,10 +89,6 @@ impl Encoder {
                     self.tag(tag::COMPLETED_CHANGED).field(&bytes).field(&errno).field(&timing)
                 }
             }
-            Event::Totals { device, op, count, bytes, errors } => {
-                self.tag(tag::TOTALS).field(&device).field(&op);
-                self.field(&count).field(&bytes).field(&errors)
-            }
             Event::Sleep { thread, reason: Some(reason), call } => {
                 self.thread(thread).put(Column::Reason, reason.index() as u64);
                 match call.map(|began| difference(began, self.now)) {
@@ -127,7 +123,6 @@ impl Encoder {
             Event::Counters(ref readings) => self.tag(tag::COUNTERS).field(&readings.to_vec()),
             Event::Audit(ref audit) => self.tag(tag::AUDIT).field(&**audit),
             Event::Shared { .. }
-            | Event::TotalsSince(_)
             | Event::WaitEnded { .. }
             | Event::Note(..)
             | Event::Title(..)
@@ -269,5 +264,19 @@ impl Encoder {
             self.field(&stack);
         }
         self.tag(tag::CALL).put(Column::CallTime, latency)
+    }
+}
+
+/// As earlier recorders wrote sums: their start, if they knew it, and then the totals.
+#[cfg(test)]
+impl Encoder {
+    pub fn push_earlier_totals(&mut self, since: Option<Nanos>, [count, bytes, errors]: [u64; 3]) {
+        self.step = 0;
+        if let Some(since) = since {
+            self.output.columns.put_in_tail(tag::TOTALS_SINCE, &[since]);
+            self.tag(tag::TOTALS_SINCE).events += 1;
+        }
+        self.tag(tag::TOTALS).field(&0_u32).field(&crate::model::Op::Read);
+        self.field(&count).field(&bytes).field(&errors).events += 1;
     }
 }

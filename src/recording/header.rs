@@ -1,7 +1,7 @@
 //! The JSON message that says what a recording is: its format version, its run, and the names
 //! that its numbers for operations, reasons and the like stand for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -101,7 +101,7 @@ pub fn write(run: &Run, first_event: u64) -> serde_json::Result<Vec<u8>> {
         filter,
         settings,
     } = run.clone();
-    let Features { sched, calls, stacks, counters, why, sums, reasons_only, light: _ } = features;
+    let Features { sched, calls, stacks, counters, why, sums, light: _ } = features;
     let Filter { pids, children, devices, ops, comms, cgroups } = filter;
     serde_json::to_vec(&Stored {
         version: VERSION,
@@ -125,7 +125,7 @@ pub fn write(run: &Run, first_event: u64) -> serde_json::Result<Vec<u8>> {
         ops: names(Op::ALL),
         origins: names(Origin::ALL),
         reasons: names(Reason::ALL),
-        wait_causes: names(if reasons_only { &[] } else { Cause::ALL }),
+        wait_causes: names(Cause::ALL),
         causes: names(Loss::ALL),
         call_kinds: names(CallKind::ALL),
     })
@@ -155,16 +155,18 @@ pub fn read(json: &[u8]) -> Result<Header> {
     );
     let StoredFilter { pids, children, devices, ops, comms, cgroups } = stored.filter;
     let Stored { sched, calls, stacks, counters, why, sums, .. } = stored;
-    let reasons_only = stored.wait_causes.is_empty();
     let absence =
         |(name, reason): (String, _)| Some(Absence { feature: Feature::from_name(&name)?, reason });
-    let features =
-        Features { sched, calls, stacks, counters, why, sums, reasons_only, light: false };
+    let features = Features { sched, calls, stacks, counters, why, sums, light: false };
     let mut missing = Missing(stored.missing.into_iter().filter_map(absence).collect());
-    let is_unlisted =
-        |cause: &&Cause| !reasons_only && !stored.wait_causes.contains(&cause.to_string());
-    let later = Cause::ALL.iter().filter(is_unlisted).filter_map(|cause| cause.row().needs);
-    for feature in later.filter(|&feature| features.wants(feature)) {
+    // Every recorder has known the causes that are reasons, though the first listed none.
+    let is_known = |cause: Cause| {
+        stored.wait_causes.contains(&cause.to_string())
+            || Reason::ALL.iter().any(|it| it.cause() == cause)
+    };
+    let later =
+        Cause::ALL.iter().filter(|&&cause| !is_known(cause)).filter_map(|cause| cause.row().needs);
+    for feature in BTreeSet::from_iter(later.filter(|&feature| features.wants(feature))) {
         missing
             .0
             .push(Absence { feature, reason: "an earlier iowatch made this recording".into() });

@@ -184,7 +184,7 @@ impl Recording {
     fn oldest_open(&self, batch: &Batch) -> Nanos {
         let mut state = Vec::new();
         // If it is malformed, reading the batch will say so.
-        let _ = decode(&batch.state, batch.head.start, &self.header.kinds, &mut state);
+        let _ = decode(&batch.state, batch.head.start, &self.header.kinds, &mut None, &mut state);
         let began = state.iter().filter_map(|(at, event)| match *event {
             Event::Queued(request) => Some(at.saturating_sub(request.prior.age)),
             Event::Sleep { reason, call, .. } if reason != Some(Reason::Async) => call,

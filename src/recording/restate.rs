@@ -127,9 +127,7 @@ impl Restater {
                 thread.cgroup.iter().for_each(|path| self.use_cgroup(path));
             }
             Event::Scheduling(ref it) => it.cgroup.iter().for_each(|path| self.use_cgroup(path)),
-            Event::DeviceGone(device)
-            | Event::Stacking(device, _)
-            | Event::Totals { device, .. } => self.use_device(device),
+            Event::DeviceGone(device) | Event::Stacking(device, _) => self.use_device(device),
             Event::Queued(Request { device, via, owner, flusher, file, .. }) => {
                 via.into_iter().chain([device]).for_each(|id| self.use_device(id));
                 owner.into_iter().chain(flusher).for_each(|id| self.use_thread(id));

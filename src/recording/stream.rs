@@ -79,6 +79,8 @@ pub struct Stream {
     /// It has met an event of a later version.
     newer: bool,
     faults: Vec<Fault>,
+    /// See [`decode`].
+    totals_since: Option<Nanos>,
 }
 
 impl Stream {
@@ -104,6 +106,7 @@ impl Stream {
             done: false,
             newer: false,
             faults: Vec::new(),
+            totals_since: None,
         })
     }
 
@@ -162,7 +165,7 @@ impl Stream {
     }
 
     fn unpack(
-        &self,
+        &mut self,
         batch: &Batch,
         state: &mut Vec<(Nanos, Event)>,
         events: &mut Vec<(Nanos, Event)>,
@@ -172,11 +175,11 @@ impl Stream {
         require(head.first >= self.expected && head.start >= self.now)?;
         state.clear();
         if !(follows && self.knows_all) {
-            decode(&batch.state, head.start, kinds, state)?;
+            decode(&batch.state, head.start, kinds, &mut self.totals_since, state)?;
             require(state.last().is_none_or(|&(at, _)| at == head.start))?;
             state.retain(|(_, event)| !is_unknown(event));
         }
-        decode(&batch.events, head.start, kinds, events)?;
+        decode(&batch.events, head.start, kinds, &mut self.totals_since, events)?;
         // Or a few forged bytes could stand for days, and so for millions of intervals.
         require(events.iter().nth_back(1).is_none_or(|&(at, _)| at - head.start < BATCH_SPAN))?;
         let end = events.last().map_or(head.start, |&(at, _)| at);

@@ -76,7 +76,6 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
             }));
             Some(tag::SHARED)
         }
-        Event::TotalsSince(since) => put(tag::TOTALS_SINCE, &[since]),
         Event::WaitEnded { thread } => put(tag::WAIT_ENDED, &[thread.0.into()]),
         Event::Note(id, ref note) => {
             let Note { function, lock, mount, filesystem, cgroup, limit, address, signal, device } =
@@ -370,7 +369,6 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
                 shares: it.0.as_chunks().0.iter().map(share).collect::<Parsed<_>>()?,
             }
         }
-        tag::TOTALS_SINCE => Event::TotalsSince(time(it.number()?)?),
         tag::WAIT_ENDED => Event::WaitEnded { thread: it.thread()? },
         tag::NOTE => Event::Note(
             NoteId(it.number()?),

@@ -183,7 +183,25 @@ proptest! {
 fn decoded(frame: &[u8]) -> Option<Events> {
     let kinds = header::read(&header::write(&synthetic::run(), 0).unwrap()).unwrap().kinds;
     let mut events = Vec::new();
-    decode(frame, 0, &kinds, &mut events).ok().map(|()| events)
+    decode(frame, 0, &kinds, &mut None, &mut events).ok().map(|()| events)
+}
+
+#[test]
+fn the_totals_of_earlier_recorders_are_read_as_sums_since_their_start_or_the_gap() {
+    let mut encoder = Encoder::new(0);
+    encoder.push(10, &Event::Gap);
+    encoder.push(30, &Event::Clock);
+    encoder.push_earlier_totals(None, [1, 512, 0]);
+    encoder.push_earlier_totals(Some(20), [2, 1024, 1]);
+    let mut frame = Vec::new();
+    encoder.compress(&mut frame).unwrap();
+    let events = decoded(&frame).unwrap();
+    let sums = events.iter().filter_map(|(at, event)| match event {
+        Event::Sums(sums) => Some([*at, sums.since, sums.untimed, sums.bytes, sums.errors]),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(sums), [[30, 10, 1, 512, 0], [30, 20, 2, 1024, 1]]);
+    assert_eq!(events.len(), encoder.events());
 }
 
 #[test]

@@ -48,11 +48,6 @@ impl<T> Requests<T> {
         self.slots.get(slot.0 as usize)?.as_ref()
     }
 
-    #[inline(always)]
-    pub fn prefetch(&self, slot: Slot) {
-        self.slots.get(slot.0 as usize).into_iter().for_each(crate::model::prefetch);
-    }
-
     #[inline]
     fn get_mut(&mut self, slot: Slot) -> Option<&mut Open<T>> {
         self.slots.get_mut(slot.0 as usize)?.as_mut()

@@ -112,11 +112,6 @@ impl<T> Threads<T> {
         self.all.get_mut(&id)
     }
 
-    #[inline(always)]
-    pub fn prefetch(&self, id: ThreadId) {
-        self.all.prefetch(id);
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = &Tracked<T>> {
         self.all.values()
     }

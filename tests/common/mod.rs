@@ -22,6 +22,7 @@ mod process;
 mod programs;
 mod remote;
 mod scene;
+mod sums;
 mod undo;
 mod watch;
 
@@ -40,5 +41,6 @@ pub use process::*;
 pub use programs::*;
 pub use remote::*;
 pub use scene::*;
+pub use sums::*;
 pub use undo::*;
 pub use watch::*;

@@ -178,3 +178,41 @@ fn for_the_browser_a_volume_on_a_mirror_beside_a_plain_disk() {
         assert_eq!(summary.process(report["pid"].int())["requests"], 60);
     }
 }
+
+#[test]
+fn summed_requests_keep_their_owners_on_linear_on_crypt_and_in_writeback() {
+    let disks =
+        [0, 1, 2].map(|number| Null::new(&format!("nullb{number}"), &[("memory_backed", 1)]));
+    let volume = Mapper::new("vg-data", 32, "linear /dev/nullb0 2048");
+    modprobe("dm-crypt");
+    let vault = Mapper::new("vault", 32, &format!("crypt aes-xts-plain64 {KEY} 0 /dev/nullb1 0"));
+    let cached = Mapper::new("vg-cached", 32, "linear /dev/nullb2 0");
+    let layers = [&volume.name, &vault.name, &cached.name]
+        .into_iter()
+        .chain(disks.iter().map(|it| &it.name));
+    let direct = "write 0 4096 300; read 0 8192 300; uring 0 4096 200";
+    let scripts = [
+        (format!("direct /dev/{}; {direct}", volume.name), 1100),
+        (format!("direct /dev/{}; {direct}", vault.name), 1100),
+        (
+            format!(
+                "open /dev/{}; random; read 0 4096 300; write 0 4096 300 8192; fsync",
+                cached.name
+            ),
+            600,
+        ),
+    ];
+    let ([summed, exact], (gained, pids)) = summed_and_exact(summing_options(), || {
+        let before = Vec::from_iter(layers.clone().map(|layer| settled(layer)));
+        let pids = scripts.each_ref().map(|(script, _)| load(script)["pid"].int());
+        (Vec::from_iter(layers.clone().zip(before).map(|(it, before)| settled(it) - before)), pids)
+    });
+
+    layers.zip(gained).for_each(|(layer, gained)| summed.assert_settled(layer, gained));
+    for (pid, (script, pages)) in pids.into_iter().zip(&scripts) {
+        let rows = [&summed, &exact].map(|run| run.process(pid));
+        assert_eq!(rows[0]["bytes"], pages * 4096, "{script}");
+        assert_eq!(rows[0]["requests"], rows[1]["requests"], "{script}");
+    }
+    assert_eq!(summed.summary["total"]["bytes"], exact.summary["total"]["bytes"]);
+}

@@ -5,11 +5,14 @@ use serde_json::{Value, json};
 
 use crate::common::*;
 
-/// The causes that took more than a twentieth of a thread's stalled time.
+/// The causes that took more than a twentieth of a thread's time in sleeps that are waits.
 fn causes(run: &Run, report: &Value) -> String {
-    let all = run.thread(report["tid"].int())["causes_ns"].as_object().unwrap();
-    let whole: u64 = all.values().map(Value::int).sum();
-    let notable = all.iter().filter(|(_, time)| time.int() > whole / 20);
+    let all = run.thread(report["tid"].int())["causes_ns"].as_object().unwrap().iter();
+    let all = all.filter(|(cause, time)| {
+        !time.is_null() && !["running", "cpu_queue", "idle"].contains(&cause.as_str())
+    });
+    let whole: u64 = all.clone().map(|(_, time)| time.int()).sum();
+    let notable = all.filter(|(_, time)| time.int() > whole / 20);
     Vec::from_iter(notable.map(|(cause, _)| &**cause)).join(" ")
 }
 

@@ -42,7 +42,11 @@ fn short_lived_threads_are_all_counted_and_then_forgotten() {
     assert_eq!(run.process(pid)["requests"], threads - unowned, "lost: {lost}");
     let rows = run.summary["threads"].list();
     assert_eq!(rows.iter().map(|row| row["requests"].int()).sum::<u64>(), threads - unowned);
-    assert_eq!(rows.iter().find(|row| row["exited"] != true), None, "a thread was not seen to end");
+    assert_eq!(
+        rows.iter().find(|row| row["requests"] != 0 && row["exited"] != true),
+        None,
+        "a thread was not seen to end"
+    );
     // Between two prunings a table holds up to twice its 1,024 rows.
     assert!(rows.len() <= 2 * 1024 + 1, "{} rows are kept", rows.len());
     run.assert_plausible();

@@ -10,7 +10,7 @@ fn a_gap_takes_only_itself_from_a_wait() {
     let lock = format!("open {}", scratch.file("lock"));
     let holder = Load::paused(&format!("{lock}; flock"), "funlock");
     let mut waiter = Load::paused(&lock, "flock");
-    let watch = Watch::start(&format!("--pid {}", waiter.pid()));
+    let watch = Watch::start(&format!("--exact --pid {}", waiter.pid()));
     waiter.open_gate();
     sleep(ms(2000));
     watch.0.signal(Signal::STOP);

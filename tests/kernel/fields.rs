@@ -39,7 +39,7 @@ fn the_core_needs_only_its_few_fields() {
     assert!((390 * MS..=reader["io_ns"].int()).contains(&waits["disk"].int()), "{waits}");
     let unknown = [&waits["journal"], &waits["dirty"], &waits["async"], &run.summary["files"]];
     assert_eq!(unknown, [&Value::Null; 4]);
-    assert_eq!(run.records[0]["features"], json!([]));
+    assert_eq!(run.records[0]["features"], json!(["exact"]));
 }
 
 #[test]

@@ -38,6 +38,7 @@ mod running;
 mod sched;
 mod stacks;
 mod stops;
+mod sums;
 mod system_wait;
 mod throttled;
 mod waits;

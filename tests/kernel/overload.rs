@@ -1,4 +1,4 @@
-//! A collector that cannot keep up loses owners and depth, says so, and keeps counts, latency and
+//! With `--exact`, a collector that cannot keep up loses owners and depth, says so, and keeps counts, latency and
 //! slow markers.
 
 use std::io::Read;
@@ -44,7 +44,7 @@ fn assert_short_only_as_reported(run: &Run, device: &str, gained: Diskstats, lim
 fn a_collector_stopped_under_full_load_loses_only_detail_and_recovers() {
     let (fast, slow) = (Disk::for_floods(), Disk::parallel(16));
     slow.faults().add(Rule::hold().op(Op::Read));
-    let mut watch = Watch::start("--slow 5s");
+    let mut watch = Watch::start("--exact --slow 5s");
     let before = [fast.settle(), slow.settle()];
     // The end of this wait is lost, as is the start of the two after it.
     let early = Load::start(&format!("direct {}; read 0 4096", slow.path));
@@ -107,13 +107,12 @@ fn a_collector_stopped_under_full_load_loses_only_detail_and_recovers() {
     assert!(next["threads"].list().iter().all(|thread| thread["tid"] != early), "{next}");
 }
 
-/// As if as many devices and spans as there is room for had met a full ring before.
-fn fill(watch: &Watch, table: &str) {
-    let table = Holdings::of(watch.0.pid).map(table);
-    let nothing = vec![0; table.value_size() as usize];
-    for device in 0..u64::from(table.max_entries()) {
-        let key = [0, 0xff00_0000 + device, 0].map(u64::to_ne_bytes);
-        table.update(key.as_flattened(), &nothing, MapFlags::ANY).unwrap();
+/// As if as many devices and spans as there is room for had met a full ring before. The last rows
+/// are for what finds no room by its span.
+fn fill(watch: &Watch, spare_rows: u32) {
+    let tags = Holdings::of(watch.0.pid).map("totals_tags");
+    for row in 0..tags.max_entries() - spare_rows {
+        tags.update(&row.to_ne_bytes(), &2_u64.to_ne_bytes(), MapFlags::ANY).unwrap();
     }
 }
 
@@ -125,9 +124,9 @@ fn reads_in(span: &Value, device: &str) -> u64 {
 #[test]
 fn a_stopped_collector_puts_each_request_in_its_own_span_or_in_none() {
     let disk = Disk::for_floods();
-    let options = format!("--slow 1h -i 250ms -d {}", disk.name);
+    let options = format!("--exact --slow 1h -i 250ms -d {}", disk.name);
     let crowded = Watch::start(&options);
-    fill(&crowded, "timed_totals");
+    fill(&crowded, 8192);
     let mut reader = Load::paused(
         &format!("pin 0; direct {}", disk.path),
         "repeat 4; read 0 512 100; gate; end",
@@ -174,9 +173,8 @@ fn a_stopped_collector_puts_each_request_in_its_own_span_or_in_none() {
 #[test]
 fn what_a_full_table_cannot_hold_is_counted_as_lost() {
     let disk = Disk::for_floods();
-    let mut watch = Watch::start("--slow 1h");
-    fill(&watch, "timed_totals");
-    fill(&watch, "overflow_totals");
+    let mut watch = Watch::start("--exact --slow 1h");
+    fill(&watch, 0);
     let before = disk.settle();
     watch.0.signal(Signal::STOP);
     disk.flood("read", 25_000);

@@ -58,6 +58,9 @@ struct Options {
     /// Grade the kept recordings again, and stage nothing
     #[arg(long)]
     regrade: bool,
+    /// Stage each trial beside a flood of short requests, so that iowatch sums
+    #[arg(long, conflicts_with_all = ["fixed", "check"])]
+    flood: bool,
     /// Take CI's handful instead, and fail unless each is right with --why and a filter
     #[arg(long, conflicts_with_all = ["seed", "trials"])]
     fixed: bool,
@@ -93,7 +96,7 @@ impl Options {
     /// It has all the plan's words, so that a change to the lists cannot mix up two trials.
     fn folder(&self, plan: &Plan) -> PathBuf {
         let set = if self.fixed { "fixed".into() } else { self.seed.to_string() };
-        target(&set).join(plan.words().join("_"))
+        target(&(set + if self.flood { "-flood" } else { "" })).join(plan.words().join("_"))
     }
 
     /// `None` if it could not be staged. CI needs a grade, so one of its trials that is spoilt, and
@@ -131,9 +134,9 @@ fn check_here(plan: &Plan, check: Check) -> ExitCode {
     ExitCode::from(u8::from(checked.is_err()))
 }
 
-fn stage_here(plan: &Plan) -> ExitCode {
+fn stage_here(plan: &Plan, beside_flood: bool) -> ExitCode {
     let folder = Scratch::new();
-    let account = trial::stage(plan, &built(plan), Path::new(&folder.path));
+    let account = trial::stage(plan, &built(plan), Path::new(&folder.path), beside_flood);
     fs::write(folder.file(ACCOUNT), serde_json::to_vec(&account).unwrap()).unwrap();
     let archive = Command::new("tar").args(["-c", "-C", &folder.path, "."]).status().unwrap();
     ExitCode::from(u8::from(!archive.success()))
@@ -173,7 +176,9 @@ fn main() -> ExitCode {
         // A trial is short, and only its end removes its disks and its limits.
         ctrlc::set_handler(|| eprintln!("score: finishing this trial first")).unwrap();
         let plan = plans.iter().find(|plan| plan.number == number).unwrap();
-        return options.check.map_or_else(|| stage_here(plan), |check| check_here(plan, check));
+        return options
+            .check
+            .map_or_else(|| stage_here(plan, options.flood), |check| check_here(plan, check));
     }
     plans.retain(|plan| options.filter.iter().all(|word| plan.words().contains(word)));
     if plans.is_empty() {

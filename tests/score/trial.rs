@@ -12,8 +12,10 @@ use crate::plan::{Onset, Plan};
 use crate::rig::Rig;
 use crate::troubles::{Culprit, Dose};
 
-/// The name of each recording, and its options. Both are made at once.
-pub const RECORDINGS: [(&str, &str); 2] = [("plain.iow", ""), ("why.iow", "--why")];
+/// The name of each recording, and its options. Both are made at once. Only the flight recorder sums
+/// as a plain run does; this one writes a single file, when it ends.
+pub const RECORDINGS: [(&str, &str); 2] =
+    [("plain.iow", "--keep 1h --after 1h"), ("why.iow", "--why")];
 
 /// Runs round after round, and adds a line to `$RUN/rounds` for each.
 fn start_clients(plan: &Plan, rig: &Rig) -> Process {
@@ -100,9 +102,14 @@ fn start_recorders(folder: &Path) -> [Watch; 2] {
     })
 }
 
-fn stop_recorders(recorders: [Watch; 2]) {
+fn stop_recorders(recorders: [Watch; 2], folder: &Path) {
+    recorders[0].0.signal(Signal::USR1);
     recorders.iter().for_each(|recorder| recorder.0.signal(Signal::INT));
     recorders.into_iter().for_each(|recorder| drop(recorder.0.succeed()));
+    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut stamped = files.filter(|path| path.to_string_lossy().contains("/plain-"));
+    std::fs::rename(stamped.next().unwrap(), folder.join(RECORDINGS[0].0)).unwrap();
+    assert_eq!(stamped.next(), None);
 }
 
 /// What is true if the trouble bites. The account decides whether it did.
@@ -129,13 +136,24 @@ fn staged(plan: &Plan, rig: &Rig) -> Root {
     }
 }
 
-pub fn stage(plan: &Plan, built: &Path, folder: &Path) -> Account {
+/// Reads a disk in memory as fast as it can, on the CPUs that the program does not have.
+fn start_flood(rig: &Rig) -> (Process, Cgroup, Disk) {
+    let (disk, cgroup) = (Disk::for_floods(), Cgroup::new());
+    cgroup.give_way();
+    run(&format!("chown nobody {}", disk.path));
+    let job = "--name=flood --direct=1 --rw=randread --ioengine=libaio --iodepth=32 --norandommap";
+    let script = format!("fio {job} --thread --time_based --runtime=10m --filename={}", disk.path);
+    (rig.spawn(&cgroup, &script), cgroup, disk)
+}
+
+pub fn stage(plan: &Plan, built: &Path, folder: &Path, beside_flood: bool) -> Account {
     let rig = &Rig::new(plan, built);
     let clients = start_clients(plan, rig);
     wait_until("the program answers", || !rounds(rig).is_empty());
     rig.slow_to_normal();
     await_rounds(rig, 4);
 
+    let _flood = beside_flood.then(|| start_flood(rig));
     let recorders = (plan.onset != Onset::Before).then(|| start_recorders(folder));
     let dose = &measure_health(plan, rig);
     // Under emulation a round can take a second.
@@ -151,7 +169,7 @@ pub fn stage(plan: &Plan, built: &Path, folder: &Path) -> Account {
                 sleep(beat / 2);
                 let recorders = start_recorders(folder);
                 sleep(beat * 3);
-                stop_recorders(recorders);
+                stop_recorders(recorders, folder);
             });
             vec![inflict(plan, rig, dose, &mut root, || !run.is_finished())]
         }),
@@ -164,7 +182,7 @@ pub fn stage(plan: &Plan, built: &Path, folder: &Path) -> Account {
     };
     if let Some(recorders) = recorders {
         sleep(beat / 2);
-        stop_recorders(recorders);
+        stop_recorders(recorders, folder);
     }
     troubled.retain(|_| !plan.trouble.kinds.is_empty());
 

@@ -11,7 +11,7 @@ from ..harness import Bench, output, part
 
 @part("collector")
 def collector(bench: Bench) -> None:
-    """Requests a second with full detail, and growth with the size of the machine"""
+    """The collector's share of a core, and its growth with the rate and the size of the machine"""
     rounds = bench.repeat(lambda: output(bench.binary, "bench").splitlines())
     for lines in zip(*rounds, strict=True):
         figures = [json.loads(line) for line in lines]

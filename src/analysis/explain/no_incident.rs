@@ -117,8 +117,9 @@ impl Totals<'_> {
         let binds = is_asked_about && share(case.held, case.during.1 - case.during.0) >= BINDING;
         let is_slow =
             case.disk.as_ref().is_some_and(|(_, it)| it.slowness >= 1.0 || it.doubt.is_some());
-        let features = self.run.features;
-        !(story.is_incident || features.why || features.reasons_only || binds || is_slow)
+        // Without even the waits for locks, `missing` says what may be hidden.
+        !(story.is_incident || self.run.features.why || binds || is_slow)
+            && self.run.knows(Cause::Lock)
     }
 
     /// What is missing that waits may have gone unseen for.

@@ -19,7 +19,6 @@ mod layers;
 mod ledger;
 pub mod load;
 mod loading;
-mod prefetch;
 mod processes;
 mod replies;
 mod requests;
@@ -49,7 +48,7 @@ use rustc_hash::FxHashMap;
 pub use crate::model::cgroups;
 use crate::model::{
     Audit, Estimate, Event, Loss, Lost, NOTES, Name, Nanos, Note, NoteId, Op, PerLoss, Reading,
-    Report, Run, SECOND, Snapshot, Sums, add_readings,
+    Report, Run, SECOND, Snapshot, add_readings,
 };
 use crate::track::{self, Wait};
 pub use calls::Slow;
@@ -86,8 +85,6 @@ pub struct Measure {
     targets: Option<Box<targets::Targets>>,
     system: system::System,
     requests: track::Requests<requests::Notes>,
-    /// Since when the totals that come next have gathered, if that has been said.
-    totals_since: Option<Nanos>,
     calls: Option<calls::Calls>,
     /// When the call that comes next was over, if that has been said.
     call_ended: Option<Nanos>,
@@ -121,7 +118,6 @@ impl Measure {
             targets: run.filter.selects_requests().then(Box::default),
             system: system::System::default(),
             requests: track::Requests::default(),
-            totals_since: None,
             calls: run.features.calls.then(calls::Calls::default),
             call_ended: None,
             next_ongoing: 0,
@@ -145,10 +141,6 @@ impl Measure {
             Event::Merged { slot, into } => self.merged(slot, into),
             Event::Completed { slot, bytes, errno, timing } => {
                 self.completed(slot, bytes, errno, timing)
-            }
-            Event::Totals { device, op, count, bytes, errors } => {
-                let since = self.totals_since.unwrap_or(now);
-                self.summed(&Sums { untimed: count, bytes, errors, ..Sums::new(device, op, since) })
             }
             Event::Sums(ref sums) => match &sums.by_thread {
                 Some(requests) => self.summed_by_thread(sums, requests),
@@ -228,7 +220,6 @@ impl Measure {
             Event::OneWay(thread) => self.one_way(*thread),
             Event::Unanswered(open) => self.unanswered(open),
             Event::CallEnded(at) => self.call_ended = Some(*at),
-            Event::TotalsSince(since) => self.totals_since = Some(*since),
             Event::WaitEnded { thread } => self.threads.end_wait(now, *thread, &mut self.system),
             Event::CpuUnseen { cpu } => {
                 self.system.unseen(now, *cpu, self.began);
@@ -252,7 +243,6 @@ impl Measure {
 
     /// Forgets what is open. Its waits should have been explained first.
     pub fn begin_gap(&mut self) {
-        self.totals_since = Some(self.now);
         self.requests.drain().for_each(|open| self.release(&open));
         self.threads.lose_track(self.now, &mut self.system);
         self.system.set_gap(self.now, true);

@@ -21,7 +21,7 @@ fn analyse(machine: &Machine, trace: &Trace) -> (Arc<Snapshot>, Vec<Value>) {
     let filter = Filter { cgroups: vec![cgroup("service")], ..Filter::default() };
     let run = Run { features, filter, cpus: machine.cpus(), ..synthetic::run() };
     let mut analysis = Analysis::new(Arc::new(run));
-    analysis.events(&trace.events);
+    trace.events.iter().for_each(|(at, event)| analysis.event(*at, event));
     let mut reports = analysis.finish();
     let Some(Report::Summary(summary)) = reports.pop() else { panic!("no summary") };
     let stalls = reports.into_iter().filter_map(|report| match report {

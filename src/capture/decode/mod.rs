@@ -146,24 +146,6 @@ impl Decoder {
         self.now
     }
 
-    /// Whether they outgrow the processor's cache.
-    pub fn has_many_threads(&self) -> bool {
-        self.names.threads.count() > 1000
-    }
-
-    /// Starts to load what a record that is about to come will need.
-    #[inline(always)]
-    pub fn prefetch(&self, words: &Words) {
-        let tid = match Record::read(words) {
-            Some(Record::Start(record)) => record.tid,
-            Some(Record::Wake(record)) => record.tid,
-            Some(Record::Switch(record)) => record.prev_tid,
-            Some(Record::Call(record)) => record.tid,
-            _ => return,
-        };
-        self.names.threads.prefetch(tid);
-    }
-
     /// Decodes a record of a CPU's ring, after the notices that are due by its time.
     #[inline(always)]
     pub fn record(

@@ -1,13 +1,14 @@
 //! Keeps counts exact for what the decoder can neither follow nor time, by summing it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::disks::Disks;
 use super::out::Out;
 use crate::capture::wire::{complete_flag, complete_record, errno, start_record, to_op};
-use crate::model::{DeviceId, Event, Loss, MILLISECOND, Nanos, Op, SECOND, is_failure};
+use crate::model::{DeviceId, Event, Loss, MILLISECOND, Nanos, Op, SECOND, Sums, is_failure};
 
 /// The ends of the run and of its intervals, which no sum may cross.
 #[derive(Clone, Copy)]
@@ -100,8 +101,8 @@ impl Overflow {
     pub fn emit(&mut self, out: &mut Out) {
         self.due = Nanos::MAX;
         for ((device, op), Totals { count, bytes, errors }) in self.sums.drain() {
-            out.emit(Event::TotalsSince(self.since));
-            out.emit(Event::Totals { device, op, count, bytes, errors });
+            let sums = Sums { untimed: count, bytes, errors, ..Sums::new(device, op, self.since) };
+            out.emit(Event::Sums(Arc::new(sums)));
             lose_detail(count, out);
         }
     }

@@ -112,15 +112,6 @@ impl Threads {
         self.by_tid.get_mut(&tid)
     }
 
-    pub fn count(&self) -> usize {
-        self.by_tid.len()
-    }
-
-    #[inline(always)]
-    pub fn prefetch(&self, tid: u32) {
-        self.by_tid.prefetch(tid);
-    }
-
     /// One that lives, or has just exited. A thread lets go of its files, and wakes whoever waits
     /// for it, after its exit is recorded.
     #[inline]

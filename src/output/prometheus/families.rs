@@ -4,6 +4,7 @@
 //! the step that creates a series.
 
 use std::fmt;
+use std::sync::Arc;
 
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
@@ -13,79 +14,65 @@ use super::histogram::seconds;
 use super::totals::{Totals, Transfers, Usage};
 use crate::model::{Cause, Feature, Kind, Op, PcieLink, Reason, Run};
 
-/// A metric with one number for each `T`: its type, name, help text, and how to get the number.
-/// The encoder adds `iowatch_` to each name, and `_total` to those of counters.
-type Family<T> = (MetricType, &'static str, &'static str, fn(&T) -> f64);
+/// A metric with one number for each `T`: its type, its name, its field in reports if a run can lack
+/// that, its help text, and how to get the number. The encoder adds `iowatch_` to each name, and `_total` to those of counters.
+type Family<T> = (MetricType, &'static str, Option<&'static str>, &'static str, fn(&T) -> f64);
 
 #[rustfmt::skip]
 const RUN: &[Family<Run>] = &[
-    (Gauge, "start_time_seconds", "When iowatch started, since the Unix epoch.", |run| run.started_unix_ns as f64 / 1e9),
-    (Gauge, "slow_threshold_seconds", "The latency from which a request counts as slow.", |run| seconds(run.slow)),
-    (Gauge, "interval_seconds", "How often the metrics are updated.", |run| seconds(run.interval)),
+    (Gauge, "start_time_seconds", None, "When iowatch started, since the Unix epoch.", |run| run.started_unix_ns as f64 / 1e9),
+    (Gauge, "slow_threshold_seconds", None, "The latency from which a request counts as slow.", |run| seconds(run.slow)),
+    (Gauge, "interval_seconds", None, "How often the metrics are updated.", |run| seconds(run.interval)),
 ];
 
 #[rustfmt::skip]
 const SYSTEM: &[Family<Totals>] = &[
-    (Counter, "io_wait_seconds", "CPU time left idle while threads waited for I/O.", |all| all.io_wait_seconds),
-    (Counter, "cpu_seconds", "The observed time of all online CPUs, busy or idle.", |all| all.cpu_seconds),
-    (Counter, "cpu_busy_seconds", "CPU time spent running threads.", |all| all.cpu_busy_seconds),
-    (Counter, "gap_seconds", "Time with events missing, which waits and CPU times leave out.", |all| all.gap_seconds),
+    (Counter, "io_wait_seconds", Some("io_wait_ns"), "CPU time left idle while threads waited for I/O.", |all| all.io_wait_seconds),
+    (Counter, "cpu_seconds", Some("cpu_total_ns"), "The observed time of all online CPUs, busy or idle.", |all| all.cpu_seconds),
+    (Counter, "cpu_busy_seconds", Some("cpu_busy_ns"), "CPU time spent running threads.", |all| all.cpu_busy_seconds),
+    (Counter, "gap_seconds", None, "Time with events missing, which waits and CPU times leave out.", |all| all.gap_seconds),
 ];
 
 #[rustfmt::skip]
 const REQUESTS: &[Family<Requests>] = &[
-    (Counter, "requests", "Completed requests, those of unknown latency included.", |op| op.count as f64),
-    (Counter, "request_bytes", "Bytes in completed requests.", |op| op.bytes as f64),
-    (Counter, "request_errors", "Requests that failed.", |op| op.errors as f64),
-    (Counter, "request_retries", "Times that a request was issued again.", |op| op.retries as f64),
-    (Counter, "slow_requests", "Requests that took at least the slow threshold.", |op| op.slow as f64),
-    (Counter, "request_queue_seconds", "Time that completed requests spent queued.", |op| op.queue_seconds),
-    (Counter, "request_device_seconds", "Time that completed requests spent on the device. Its rate is the mean depth.", |op| op.device_seconds),
+    (Counter, "requests", None, "Completed requests, those of unknown latency included.", |op| op.count as f64),
+    (Counter, "request_bytes", None, "Bytes in completed requests.", |op| op.bytes as f64),
+    (Counter, "request_errors", None, "Requests that failed.", |op| op.errors as f64),
+    (Counter, "request_retries", Some("retries"), "Times that a request was issued again.", |op| op.retries as f64),
+    (Counter, "slow_requests", None, "Requests that took at least the slow threshold.", |op| op.slow as f64),
+    (Counter, "request_queue_seconds", Some("ops.queue_ns"), "Time that completed requests spent queued.", |op| op.queue_seconds),
+    (Counter, "request_device_seconds", None, "Time that completed requests spent on the device. Its rate is the mean depth.", |op| op.device_seconds),
 ];
 
 #[rustfmt::skip]
 const DEVICE: &[Family<Device>] = &[
-    (Counter, "device_busy_seconds", "Time with at least one request on the device.", |device| seconds(device.busy_ns)),
-    (Gauge, "queue_depth", "Requests on the device at the end of the last interval.", |device| device.in_flight.into()),
-    (Gauge, "queue_depth_max", "The most requests on the device at once in the last minute.", |device| device.max_depth().into()),
-    (Gauge, "stuck_requests", "Requests in flight for longer than both the slow threshold and one second.", |device| device.stuck.into()),
+    (Counter, "device_busy_seconds", Some("busy_ns"), "Time with at least one request on the device.", |device| seconds(device.busy_ns)),
+    (Gauge, "queue_depth", Some("in_flight"), "Requests on the device at the end of the last interval.", |device| device.in_flight.into()),
+    (Gauge, "queue_depth_max", Some("depth.max"), "The most requests on the device at once in the last minute.", |device| device.max_depth().into()),
+    (Gauge, "stuck_requests", None, "Requests in flight for longer than both the slow threshold and one second.", |device| device.stuck.into()),
 ];
 
 #[rustfmt::skip]
 const PCIE: &[Family<PcieLink>] = &[
-    (Gauge, "pcie_bandwidth_bytes_per_second", "The usable bandwidth, each way, of the narrowest PCIe link to the device.", |link| link.bytes_per_second as f64),
-    (Gauge, "pcie_transfers_per_second", "The signalling rate of each lane of that link.", |link| link.gigatransfers * 1e9),
-    (Gauge, "pcie_max_transfers_per_second", "The signalling rate that the link's downstream end supports.", |link| link.max_gigatransfers * 1e9),
-    (Gauge, "pcie_lanes", "The lanes in use on that link.", |link| link.lanes.into()),
-    (Gauge, "pcie_max_lanes", "The lanes that the link's downstream end supports.", |link| link.max_lanes.into()),
+    (Gauge, "pcie_bandwidth_bytes_per_second", None, "The usable bandwidth, each way, of the narrowest PCIe link to the device.", |link| link.bytes_per_second as f64),
+    (Gauge, "pcie_transfers_per_second", None, "The signalling rate of each lane of that link.", |link| link.gigatransfers * 1e9),
+    (Gauge, "pcie_max_transfers_per_second", None, "The signalling rate that the link's downstream end supports.", |link| link.max_gigatransfers * 1e9),
+    (Gauge, "pcie_lanes", None, "The lanes in use on that link.", |link| link.lanes.into()),
+    (Gauge, "pcie_max_lanes", None, "The lanes that the link's downstream end supports.", |link| link.max_lanes.into()),
 ];
 
 #[rustfmt::skip]
 const CGROUP: &[Family<Transfers>] = &[
-    (Counter, "cgroup_requests", "Completed requests, by the cgroup that owns them.", |op| op.requests as f64),
-    (Counter, "cgroup_request_bytes", "Bytes in those requests.", |op| op.bytes as f64),
-    (Counter, "cgroup_request_seconds", "The sum of those requests' latencies.", |op| op.seconds),
-    (Counter, "cgroup_slow_requests", "Those requests that took at least the slow threshold.", |op| op.slow as f64),
-];
-
-/// `--light` does not know these, so it leaves them out, and all that end in `_wait_seconds`.
-const UNFOLLOWED: [&str; 9] = [
-    "cpu_seconds",
-    "cpu_busy_seconds",
-    "request_retries",
-    "request_queue_seconds",
-    "device_busy_seconds",
-    "queue_depth",
-    "queue_depth_max",
-    "process_request_bytes",
-    "cgroup_interference_seconds",
+    (Counter, "cgroup_requests", None, "Completed requests, by the cgroup that owns them.", |op| op.requests as f64),
+    (Counter, "cgroup_request_bytes", None, "Bytes in those requests.", |op| op.bytes as f64),
+    (Counter, "cgroup_request_seconds", None, "The sum of those requests' latencies.", |op| op.seconds),
+    (Counter, "cgroup_slow_requests", None, "Those requests that took at least the slow threshold.", |op| op.slow as f64),
 ];
 
 const NO_LABELS: [(&str, &str); 0] = [];
 
 pub fn encode(totals: &Totals, encoder: DescriptorEncoder) -> fmt::Result {
-    let light = totals.run.as_ref().is_some_and(|run| run.features.light);
-    let mut page = Page { encoder, light };
+    let mut page = Page { encoder, run: totals.run.clone() };
     let version = [([("version", env!("CARGO_PKG_VERSION"))], 1.0)];
     page.numbers(Gauge, "build_info", "The version of iowatch.", version)?;
     let Some(run) = &totals.run else { return Ok(()) };
@@ -147,7 +134,7 @@ fn owners(page: &mut Page, totals: &Totals, run: &Run) -> fmt::Result {
     let processes = totals.processes.iter().map(|(comm, usage)| ([("comm", &**comm)], usage));
     page.waits("process", processes.clone(), run)?;
     page.stalls("process", processes.clone(), run)?;
-    let bytes = processes.flat_map(|(labels, usage)| {
+    let bytes = processes.filter(|_| !run.lacks("processes.bytes")).flat_map(|(labels, usage)| {
         [Op::Read, Op::Write].map(|op| ((labels, [("op", op.name())]), usage.ops[op].bytes as f64))
     });
     page.numbers(Counter, "process_request_bytes", "Bytes in requests, by process name.", bytes)?;
@@ -180,7 +167,7 @@ fn owners(page: &mut Page, totals: &Totals, run: &Run) -> fmt::Result {
         Counter,
         "cgroup_interference_seconds",
         "Waiting that one cgroup caused another.",
-        interference,
+        interference.filter(|_| !run.lacks("interference")),
     )?;
     let ops = cgroups.flat_map(|(labels, usage)| {
         let used = Op::ALL.iter().filter(|&&op| is_shown(op, usage.ops[op].requests));
@@ -210,7 +197,7 @@ fn is_shown(op: Op, requests: u64) -> bool {
 
 struct Page<'a> {
     encoder: DescriptorEncoder<'a>,
-    light: bool,
+    run: Option<Arc<Run>>,
 }
 
 impl Page<'_> {
@@ -222,9 +209,7 @@ impl Page<'_> {
         encode: impl Fn(V, MetricEncoder) -> fmt::Result,
     ) -> fmt::Result {
         let mut series = series.into_iter().peekable();
-        let is_unknown =
-            self.light && (UNFOLLOWED.contains(&name) || name.ends_with("_wait_seconds"));
-        if is_unknown || series.peek().is_none() {
+        if series.peek().is_none() {
             return Ok(());
         }
         let mut family = self.encoder.encode_descriptor(name, help, None, kind)?;
@@ -254,7 +239,10 @@ impl Page<'_> {
         families: &[Family<T>],
         rows: impl Iterator<Item = (L, &'a T)> + Clone,
     ) -> fmt::Result {
-        families.iter().try_for_each(|&(kind, name, help, value)| {
+        families.iter().try_for_each(|&(kind, name, field, help, value)| {
+            if field.zip(self.run.as_ref()).is_some_and(|(field, run)| run.lacks(field)) {
+                return Ok(());
+            }
             self.numbers(kind, name, help, rows.clone().map(|(labels, row)| (labels, value(row))))
         })
     }
@@ -282,15 +270,19 @@ impl Page<'_> {
         run: &Run,
     ) -> fmt::Result {
         let io = rows.clone().flat_map(|(labels, usage)| {
-            let io = usage.wait_seconds.iter().filter(|&(reason, _)| {
-                reason != Reason::Other && !run.missing.hides_reason(reason)
-            });
+            let io = usage
+                .wait_seconds
+                .iter()
+                .filter(|&(reason, _)| reason != Reason::Other && run.knows(reason.cause()));
             io.map(move |(reason, &wait)| ((labels, [("reason", reason.name())]), wait))
         });
         let help = format!("Time that threads slept waiting for I/O, by {owner}.");
         self.numbers(Counter, &format!("{owner}_io_wait_seconds"), &help, io)?;
 
-        let other = rows.clone().map(|(labels, usage)| (labels, usage.wait_seconds[Reason::Other]));
+        let other = rows
+            .clone()
+            .filter(|_| run.knows(Cause::Other))
+            .map(|(labels, usage)| (labels, usage.wait_seconds[Reason::Other]));
         let help = format!("Uninterruptible sleep that is not I/O wait, by {owner}.");
         self.numbers(Counter, &format!("{owner}_other_wait_seconds"), &help, other)?;
 

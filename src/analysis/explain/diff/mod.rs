@@ -62,7 +62,7 @@ impl<'a> View<'a> {
         let Summary { run, figures, .. } = *summary;
         let comparable = |activity: &Activity| {
             let mut causes = activity.causes_ns;
-            if run.features.reasons_only != other.features.reasons_only {
+            if run.knows(Cause::Lock) != other.knows(Cause::Lock) {
                 causes = Causes::default();
                 Reason::ALL.iter().for_each(|&it| causes[it.cause()] = activity.waits_ns[it]);
             }

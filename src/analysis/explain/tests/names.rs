@@ -76,7 +76,7 @@ fn a_filter_selects_a_container_from_when_it_has_the_name() {
     {
         let filter = Filter { cgroups: vec![value.into()], ..Filter::default() };
         let mut analysis = Analysis::new(Run { filter, slow: MS, ..synthetic::run() }.into());
-        analysis.events(&script.0);
+        script.0.iter().for_each(|(at, event)| analysis.event(*at, event));
         let Some(Report::Summary(summary)) = analysis.finish().pop() else { panic!("no summary") };
         assert_eq!(summary.total.traffic.requests, requests, "{value}");
     }

@@ -30,8 +30,8 @@ impl Words<'_> {
                 "why that layer kept its requests from the disks below, as a full pool does",
                 "`dmsetup status` or /proc/mdstat would settle it",
             ),
-            (Kind::Unknown, _) if run.features.reasons_only => {
-                ("the cause, which this recording lacks", "A new recording would have it")
+            (Kind::Unknown, _) if run.missing.contains(Feature::WaitSites) => {
+                ("the cause, which this run lacks", "A run that has wait_sites would say more")
             }
             (Kind::Unknown, _) if !run.features.why => {
                 ("the cause", "--why and --stacks would say more")

@@ -287,7 +287,9 @@ impl Script {
                     lines.push(Vec::from_iter(parts.into_iter().flatten()).join(", "));
                 }
                 Event::Gap => open.drain().for_each(drop),
-                Event::Totals { device, op, count, bytes, .. } => {
+                Event::Sums(sums) => {
+                    let (device, op, count, bytes) =
+                        (sums.device, sums.op, sums.count(), sums.bytes);
                     lines.push(format!("{} {op:?} totals {count}, {bytes}", devices[&device]));
                 }
                 Event::Lost { loss, count } => lines.push(lost(loss, count)),
