@@ -92,7 +92,8 @@ fn write_thirty(disk: &Disk) {
 #[test]
 fn live_it_shows_stalls_and_ends_with_the_summary() {
     let disk = slow_disk();
-    let terminal = Terminal::run_top(&format!("--slow 250ms -i 200ms -d {}", disk.name));
+    let terminal =
+        Terminal::run_top(&format!("--slow 250ms -i 200ms --comm orders -d {}", disk.name));
     terminal.shows(&["LIVE"]);
     write_thirty(&disk);
     terminal.press("3");

@@ -135,7 +135,7 @@ fn ids_that_cannot_be_translated_into_a_namespace_are_unknown() {
     load(&format!("name reader; direct {}; read 0 4096 3", disk.path));
     let run = watch.wait();
 
-    assert_eq!(missing(&run.summary), "namespace_ids");
+    assert_eq!(missing(&run.summary), "namespace_ids mutexes");
     let marked = Vec::from_iter(run.all("slow").iter().map(|it| json!([it["comm"], it["pid"]])));
     assert_eq!(marked, vec![json!(["reader", null]); 3]);
 }

@@ -9,7 +9,7 @@ use super::clock::During;
 use super::culprits::{self, Judged, Question};
 use super::rules::{NOTABLE, is_most, is_notable, share};
 use crate::analysis::measure::Measure;
-use crate::analysis::measure::history::{Facts, Stretch};
+use crate::analysis::measure::history::Stretch;
 use crate::analysis::measure::thread::Account;
 use crate::model::{
     CallKind, Cause, Causes, Chain, DeviceId, FileId, Link, Nanos, Note, NoteId, Op, Root, ThreadId,
@@ -68,19 +68,11 @@ fn past_queue(
     seen: &mut FxHashSet<ThreadId>,
     measure: &Measure,
 ) -> Step {
-    let awaited = |it: &Step| {
-        let Facts { call, file, subject, note, object, .. } = it.stretch.facts;
-        let file = subject.get(FileId).or(file.get(FileId));
-        match it.stretch.cause {
-            Cause::Thread | Cause::Lock | Cause::Idle if call == Some(CallKind::Futex) => {
-                Some((None, note, object))
-            }
-            Cause::Lock => Some((file, note, 0)),
-            _ => None,
-        }
-    };
     for _ in 0..MOST_HANDED_ON {
-        let is_fellow = awaited(&step).is_some_and(|it| Some(it) == awaited(waiter));
+        let is_fellow = step.stretch.queue().is_some_and(|it| Some(it) == waiter.stretch.queue());
+        if is_fellow {
+            step = head_of_queue(&step, measure).unwrap_or(step);
+        }
         let Some(further) = is_fellow.then(|| next(&step, true, seen, measure).ok()).flatten()
         else {
             break;
@@ -89,6 +81,16 @@ fn past_queue(
         step = further;
     }
     step
+}
+
+/// The wait of the furthest thread ahead in this one's queue that only waited too.
+fn head_of_queue(step: &Step, measure: &Measure) -> Option<Step> {
+    let (threads, Stretch { from, to, .. }) = (&measure.threads, step.stretch);
+    let (queue, number) = threads.get(Some(step.thread))?.course.ticket?;
+    let head = threads.book.turns.ahead_of(number, (from, to)).take(MOST_HANDED_ON).last()?;
+    let parts = threads.get(Some(head.thread))?.course.between(from, head.during.1);
+    let waits = parts.map(|(part, _)| part).filter(|part| part.queue() == Some(queue));
+    Some(Step { thread: head.thread, stretch: waits.max_by_key(|part| part.ns)? })
 }
 
 /// What the thread that this one waited for was doing. The error is the root, where the step's own

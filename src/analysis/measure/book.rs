@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::course::Episode;
 use super::history::Stretch;
+use super::queues::Turns;
 use super::replies::OpenRequests;
 use super::sampler;
 use super::silence::Silence;
@@ -38,6 +39,7 @@ pub struct Book {
     pub selects_threads: bool,
     /// By futex: who last took each mutex that has sleepers, and when.
     pub mutex_owners: FxHashMap<u32, (ThreadId, Nanos)>,
+    pub turns: Turns,
     pub open_requests: OpenRequests,
     /// By disk: the kernel's thread that an I/O limit last held up there.
     pub throttled: FxHashMap<DeviceId, ThreadId>,
@@ -68,6 +70,7 @@ impl Book {
             counted_from: run.from,
             selects_threads: run.filter.selects_threads(),
             mutex_owners: FxHashMap::default(),
+            turns: Turns::default(),
             open_requests: OpenRequests::default(),
             throttled: FxHashMap::default(),
             remotes: FxHashMap::default(),

@@ -5,6 +5,7 @@ use super::book::Book;
 use super::gaps::{Earlier, Interrupted};
 use super::history::{Facts, History, Packed, Stretch};
 use super::processes::Processes;
+use super::queues::Ticket;
 use super::sampler::{self, Weight};
 use super::thread::Account;
 use crate::model::{Cause, Causes, Nanos, TargetsId, ThreadId};
@@ -70,6 +71,7 @@ pub struct Course {
     /// What its present idle stretch has been judged to be so far: the cause, for whom it waits, and
     /// whether that matters.
     pub(super) judged: Option<(Cause, Option<ThreadId>, bool)>,
+    pub ticket: Option<Ticket>,
     pub history: History,
     pub sampler: sampler::OfThread,
     /// When its latest sleep ended.

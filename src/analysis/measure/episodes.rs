@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::course::Episode;
 use super::evidence::Waker;
 use super::history::Packed;
+use super::queues::Turn;
 use super::thread::Account;
 use super::threads::Threads;
 use crate::model::{CallKind, Cause, Hold, Nanos, TargetsId, Thread, ThreadId};
@@ -38,12 +39,17 @@ impl Threads {
     /// Returns whether the waker's history fell short.
     #[inline]
     pub(super) fn woken(&mut self, now: Nanos, id: ThreadId, waker: Waker) -> bool {
-        if self.states.get(waker.thread).is_none() {
+        let Some(ticket) = self.states.get(waker.thread).map(|it| it.course.ticket) else {
             return false;
-        }
+        };
         let Some(sleeper) = self.states.get_mut(id).filter(|it| it.course.is_asleep()) else {
             return false;
         };
+        if let Some(queue) = sleeper.course.present(now).and_then(|sleep| sleep.queue()) {
+            let before = ticket.filter(|(its, _)| *its == queue).map(|(_, number)| number);
+            let turn = Turn { thread: id, during: (sleeper.course.since, now), before };
+            sleeper.course.ticket = Some((queue, self.book.turns.add(turn)));
+        }
         sleeper.course.waker.replace(waker.thread).is_none() && self.end_slice(now, id, Some(waker))
     }
 

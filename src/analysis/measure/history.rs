@@ -77,6 +77,9 @@ impl Facts {
     }
 }
 
+/// What tells one lock from another: its file, its note and its futex.
+pub type Queue = (Option<FileId>, Packed, u32);
+
 /// `ns` of the time between `from` and `to` had this cause.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stretch {
@@ -100,6 +103,18 @@ impl Stretch {
 
     pub fn is_for_lock(&self) -> bool {
         self.cause == Cause::Lock || self.cause == Cause::Thread && self.facts.matters
+    }
+
+    /// The lock that it may be a wait for.
+    pub fn queue(&self) -> Option<Queue> {
+        let Facts { call, file, subject, note, object, .. } = self.facts;
+        match self.cause {
+            Cause::Thread | Cause::Lock | Cause::Idle if call == Some(CallKind::Futex) => {
+                Some((None, note, object))
+            }
+            Cause::Lock => Some((subject.get(FileId).or(file.get(FileId)), note, 0)),
+            _ => None,
+        }
     }
 
     /// Whether it is a sleep for a set time or for a child, and so no wait for work.

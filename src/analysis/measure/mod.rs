@@ -20,6 +20,7 @@ mod ledger;
 pub mod load;
 mod loading;
 mod processes;
+mod queues;
 mod replies;
 mod requests;
 pub mod sampler;
