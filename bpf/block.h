@@ -79,7 +79,8 @@ static __always_inline bool report_start(enum record_kind kind, struct view view
 	else if ((in_context || task_flags & PF_IO_WORKER) && report_context(task))
 		start.flags |= START_FOR_CONTEXT;
 	if (settings.with.sums && !(task_flags & PF_KTHREAD) &&
-	    hold_start(&start, kind, has_holders(address_of(bio))))
+	    (kind == RECORD_START ? hold_start(&start, kind, has_holders(address_of(bio)))
+				  : hold_bio_start(&start, kind, has_holders(address_of(bio)))))
 		return true;
 	divisible = purpose.by_pages && start.bytes > 1u << settings.page_shift;
 	if (kind == RECORD_PIECE)

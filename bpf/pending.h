@@ -82,7 +82,8 @@ static __always_inline struct pending *upper_of(struct id_bucket *bucket, u32 ti
 {
 	struct pending *upper = bucket->upper ? pending_at(bucket->upper - 1) : NULL;
 
-	return upper && is_untold(upper->stamp) && upper->tid == tid && upper->is_bio ? upper : NULL;
+	return upper && is_untold(upper->stamp) && upper->tid == tid && upper->is_bio ? upper
+										      : NULL;
 }
 
 /* Whoever dirtied the pages of a write is known only to the collector. */
@@ -98,7 +99,8 @@ static __always_inline bool may_be_summed(const struct start_record *start)
  * a place too, so that its end stops the context's clock. `is_stacked` says that another device
  * is stacked on its own.
  */
-static __always_inline bool hold_start(struct start_record *start, enum record_kind kind, bool is_stacked)
+static __always_inline bool hold_start(struct start_record *start, enum record_kind kind,
+				       bool is_stacked)
 {
 	struct cpu_state *state = this_cpu();
 	struct pending *it, *upper = NULL;
@@ -131,7 +133,8 @@ static __always_inline bool hold_start(struct start_record *start, enum record_k
 		drop_pending(it);
 		until = 0;
 	}
-	if (!it || !(until || context) || __sync_val_compare_and_swap(&it->stamp, 0, STAMP_CLAIMED)) {
+	if (!it || !(until || context) ||
+	    __sync_val_compare_and_swap(&it->stamp, 0, STAMP_CLAIMED)) {
 		if (upper)
 			tell_pending(upper);
 		return false;
@@ -165,6 +168,12 @@ static __always_inline bool hold_start(struct start_record *start, enum record_k
 	if (kind == RECORD_BIO_START)
 		bucket->upper = index + 1;
 	return true;
+}
+
+/* The same in a frame of its own, without which bio_report has too much stack for Linux 6.1. */
+__noinline int hold_bio_start(struct start_record *start, enum record_kind kind, bool is_stacked)
+{
+	return settings.with.sums && start && hold_start(start, kind, is_stacked);
 }
 
 /* Returns whether the issue of the request that started under `address` is held back. */

@@ -150,6 +150,7 @@ static __always_inline void examine_plain(struct caller *caller, struct wait_fac
 	else if (settings.with.backpressure && (output = awaited_output(caller)) >= 0)
 		examine_output(caller, output, facts);
 	/* The test saves a call. */
-	if (settings.with.replies && talker_of(READ((struct task_struct *)caller->task, pid), false))
+	if (settings.with.replies &&
+	    talker_of(READ((struct task_struct *)caller->task, pid), false))
 		examine_talk(caller, facts);
 }

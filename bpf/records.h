@@ -504,7 +504,8 @@ struct cpu_state {
 	u64 head;
 	u64 shedding;
 	u64 lost[LOSS_KINDS];
-	/* The end of the present span, or 0 outside the run; and of the latest in which it summed. */
+	/* The end of the present span, or 0 outside the run; and of the latest in which it summed.
+	 */
 	u64 span_end;
 	u64 summed_until;
 	/* Its switches and requests in that span, and those of them that had a record. */
@@ -561,7 +562,8 @@ enum totals_part {
 
 /* The requests that have one row of totals. */
 struct totals_key {
-	/* The offset at which the span ends; -2 for any time within the run, and -1 for after it. */
+	/* The offset at which the span ends; -2 for any time within the run, and -1 for after it.
+	 */
 	u64 until;
 	u32 disk;
 	/* A thread with `by_thread`; or else the serial number of a cgroup's I/O state, or 0. */
@@ -571,7 +573,8 @@ struct totals_key {
 	u16 cpu;
 	u8 op;
 	u8 by_thread;
-	/* These three are known with `by_thread`. Files are told apart by a few bits of their keys. */
+	/* These three are known with `by_thread`. Files are told apart by a few bits of their keys.
+	 */
 	u8 origin;
 	u8 size;
 	u8 file;
@@ -885,7 +888,8 @@ struct settings {
 	u32 flush_seq_flag;
 	/* The switches and requests of one CPU in one span that are traced in any case. */
 	u32 budget;
-	/* Powers of two: the places for summed threads and for pending requests; the rows of totals. */
+	/* Powers of two: the places for summed threads and for pending requests; the rows of
+	 * totals. */
 	u32 places;
 	u32 totals;
 	/* The FNV-1a hashes of functions' names, and the enum function_role of each. */

@@ -42,8 +42,8 @@ static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum
 	if (sleep == SLEEP_PLAIN)
 		return 0;
 	open_wait(LOAD(task, pid));
-	if (!settings.with.calls || sleep == SLEEP_STOPPED ||
-	    LOAD(task, flags) & PF_KTHREAD || !READ(task, mm) || !is_watched(LOAD(task, tgid)))
+	if (!settings.with.calls || sleep == SLEEP_STOPPED || LOAD(task, flags) & PF_KTHREAD ||
+	    !READ(task, mm) || !is_watched(LOAD(task, tgid)))
 		return 0;
 	regs = (void *)bpf_task_pt_regs(task);
 	call = bpf_task_storage_get(&calls, task, NULL, 0);

@@ -228,7 +228,8 @@ static __always_inline s32 wait_sum_for(struct summed_thread *it, struct departu
 {
 	struct wait_facts *facts = &left->facts;
 	u32 kind = mix(mix((u64)facts->frames << 32 | facts->party, left->sleep),
-		       (u64)facts->device << 32 | (u32)facts->call << 16 | facts->marks) | 1;
+		       (u64)facts->device << 32 | (u32)facts->call << 16 | facts->marks) |
+		   1;
 
 	for (int i = 0; i < WAIT_SUMS; i++) {
 		if (it->waits[i].kind == kind && it->tid == left->tid)
@@ -293,7 +294,8 @@ static __always_inline bool sum_departure(struct cpu_state *state, struct depart
 }
 
 /* A CPU goes idle, or ceases to be. It begins to be summed if it does that `for_summed` thread. */
-static __always_inline bool sum_idling(struct cpu_state *state, u64 now, bool idles, bool for_summed)
+static __always_inline bool sum_idling(struct cpu_state *state, u64 now, bool idles,
+				       bool for_summed)
 {
 	enum stamp_bits phase = idles ? PHASE_ASLEEP : PHASE_RUNNING;
 	struct summed_thread *it = place_of_cpu();
