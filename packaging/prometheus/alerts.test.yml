@@ -149,4 +149,4 @@ tests:
               summary: /tar on a holds up /db
               description: >-
                 On average 2.0 threads wait while it has the disk.
-                `iowatch --why --cgroup /db` names the process.
+                `iowatch --cgroup /db` names the process.

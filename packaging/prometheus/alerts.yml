@@ -71,7 +71,7 @@ groups:
           summary: "{{ $labels.culprit }} on {{ $labels.instance }} holds up {{ $labels.cgroup }}"
           description: >-
             On average {{ $value | printf "%.1f" }} threads wait while it has the
-            {{ $labels.resource }}. `iowatch --why --cgroup {{ $labels.cgroup }}` names the process.
+            {{ $labels.resource }}. `iowatch --cgroup {{ $labels.cgroup }}` names the process.
 
       # One burst of losses is over before anyone could act on it.
       - alert: IowatchLosingEvents

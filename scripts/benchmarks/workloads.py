@@ -1,14 +1,17 @@
 """Work for an observer to watch, on loop devices in memory that last only as long as it does."""
 
 import json
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from .harness import TOP, output
+
+DEEP = "--ioengine=io_uring --iodepth=32"
 
 
 @dataclass
@@ -31,6 +34,19 @@ def loop_device(mebibytes: int = 256) -> Iterator[str]:
 
 
 @contextmanager
+def linear_volume() -> Iterator[str]:
+    """What LVM makes of a plain logical volume. It needs a kernel with device mapper."""
+    name = f"iowatch-bench-{os.getpid()}"
+    with loop_device() as device:
+        sectors = output("blockdev", "--getsz", device).strip()
+        output("dmsetup", "create", "--noudevsync", name, f"--table=0 {sectors} linear {device} 0")
+        try:
+            yield "/dev/" + output("dmsetup", "info", "-c", "--noheadings", "-oblkdevname", name).strip()
+        finally:
+            output("dmsetup", "remove", "--noudevsync", "--retry", name)
+
+
+@contextmanager
 def ext4() -> Iterator[Path]:
     with loop_device(512) as device, tempfile.TemporaryDirectory() as folder:
         output("mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=0", device)
@@ -50,23 +66,32 @@ def fio(target: str | Path, requests: int, options: str) -> float:
 
 
 @contextmanager
-def direct_reads(requests: int, engine: str) -> Iterator[Workload]:
-    with loop_device() as device:
+def direct_reads(
+    requests: int, engine: str, disk: Callable[[], AbstractContextManager[str]] = loop_device
+) -> Iterator[Workload]:
+    with disk() as device:
         options = f"--direct=1 --rw=randread --norandommap {engine}"
         yield Workload("request", requests, lambda: fio(device, requests, options))
 
 
 @contextmanager
-def async_reads() -> Iterator[Workload]:
+def async_reads(requests: int = 200_000) -> Iterator[Workload]:
     """Direct reads, 32 at a time."""
-    with direct_reads(200_000, "--ioengine=io_uring --iodepth=32") as workload:
+    with direct_reads(requests, DEEP) as workload:
+        yield workload
+
+
+@contextmanager
+def volume_reads() -> Iterator[Workload]:
+    """The same, through device mapper."""
+    with direct_reads(200_000, DEEP, linear_volume) as workload:
         yield workload
 
 
 @contextmanager
 def paced_reads(rate: int) -> Iterator[Workload]:
     """Direct reads at a steady rate for two seconds, up to 32 at a time."""
-    with direct_reads(2 * rate, f"--ioengine=io_uring --iodepth=32 --rate_iops={rate}") as workload:
+    with direct_reads(2 * rate, f"{DEEP} --rate_iops={rate}") as workload:
         yield workload
 
 

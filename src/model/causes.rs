@@ -165,7 +165,7 @@ impl Cause {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Causes {
     nanos: Per<Cause, Nanos, { Cause::ALL.len() }>,
-    /// It is all of the time, as with `--why`.
+    /// It is all of the time, as where chains are followed.
     whole: bool,
 }
 

@@ -106,7 +106,7 @@ pub enum Event {
     Since(ThreadId, Option<Nanos>),
     /// Something holds a thread up from now on, or no longer. A CPU quota ends when it runs.
     Held(ThreadId, Option<Hold>),
-    /// With `--why`: the wake-up that follows is this other thread's doing.
+    /// The wake-up that follows is this other thread's doing.
     Woken {
         thread: ThreadId,
         by: ThreadId,
@@ -150,7 +150,7 @@ pub enum Event {
     /// The call that follows was over at this time, which was not known until now.
     CallEnded(Nanos),
 
-    /// With `--why`: a server sent a reply.
+    /// A server sent a reply.
     Reply(Reply),
     /// It sent others, of which the kernel has kept a histogram.
     ReplySums(Arc<ReplySums>),

@@ -340,7 +340,7 @@ pub struct ProcessRow {
     pub exited: bool,
     #[serde(flatten)]
     pub activity: Activity,
-    /// With `--why`, where it has any.
+    /// Where it has any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replies: Option<Box<Replies>>,
 }
@@ -363,7 +363,7 @@ pub struct CgroupRow {
     pub service: Option<Name>,
     #[serde(flatten)]
     pub activity: Activity,
-    /// With `--why`, where it has any.
+    /// Where it has any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replies: Option<Box<Replies>>,
 }

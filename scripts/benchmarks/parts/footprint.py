@@ -58,7 +58,7 @@ def idle(bench: Bench) -> None:
             with bpf_statistics(), observer([bench.binary, *options]) as running:
                 time.sleep(1)
                 used = bench.repeat(partial(measure, running))
-            bench.figure(name, used, "% of a core", at_most=0.1)
+            bench.figure(name, used, "% of a core", at_most=0.2)
 
 
 @part("rates")

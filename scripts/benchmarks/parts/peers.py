@@ -42,16 +42,29 @@ def async_reads(bench: Bench) -> None:
     compare(bench, workloads.async_reads(), [BIOLATENCY], 0.8)
 
 
+@part("lvm")
+def lvm(bench: Bench) -> None:
+    """CPU for each direct read at depth 32 from a linear volume, against biolatency"""
+    compare(bench, workloads.volume_reads(), [BIOLATENCY], None)
+
+
+@part("exact")
+def exact(bench: Bench) -> None:
+    """CPU with --exact, against the peers of async and switch"""
+    compare(bench, workloads.async_reads(), [BIOLATENCY], None, "--exact")
+    compare(bench, workloads.switches(), ["runqlat"], None, "--exact")
+
+
 @part("light")
 def light(bench: Bench) -> None:
     """CPU for each direct read at depth 32 with --light, against biolatency"""
-    compare(bench, workloads.async_reads(), [BIOLATENCY], 0.35, "--light")
+    compare(bench, workloads.async_reads(), [BIOLATENCY], 0.22, "--light")
 
 
 @part("sync")
 def sync_reads(bench: Bench) -> None:
     """CPU for each direct read at depth 1, against biolatency and offcputime"""
-    compare(bench, workloads.sync_reads(), [BIOLATENCY, "offcputime --state 2"], 0.15)
+    compare(bench, workloads.sync_reads(), [BIOLATENCY, "offcputime --state 2"], 0.2)
 
 
 @part("floor")
@@ -62,6 +75,7 @@ def floor(bench: Bench) -> None:
         "block_rq_issue",
         "block_rq_complete",
         "sched_switch",
+        "sched_waking",
         "sched_wakeup",
     ]
 
@@ -81,23 +95,10 @@ def floor(bench: Bench) -> None:
 @part("switch")
 def switch(bench: Bench) -> None:
     """CPU for each context switch, against runqlat"""
-    compare(bench, workloads.switches(), ["runqlat"], 0.35)
-
-
-@part("sched")
-def sched(bench: Bench) -> None:
-    """CPU for each context switch with --sched, against runqlat"""
-    compare(bench, workloads.switches(), ["runqlat"], 0.9, "--sched")
+    compare(bench, workloads.switches(), ["runqlat"], 0.45)
 
 
 @part("buffered")
 def buffered(bench: Bench) -> None:
     """CPU for each buffered write of 4 KiB, beside biolatency, which sees only the writeback"""
     compare(bench, workloads.buffered_writes(), [BIOLATENCY], None)
-
-
-@part("why")
-def why(bench: Bench) -> None:
-    """CPU with --why, against --calls --sched"""
-    for work in [workloads.async_reads, workloads.sync_reads, workloads.switches]:
-        compare(bench, work(), [f"{bench.binary} --calls --sched"], 1.25, "--why")

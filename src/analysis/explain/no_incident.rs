@@ -12,7 +12,7 @@ use crate::model::{
 
 /// The long sleeps that an all-clear lists.
 const SLEEPS: usize = 3;
-/// Without `--why`, a wait must fill this much of a program's time to be sure that it is the bound.
+/// Without chains, a wait must fill this much of a program's time to be sure that it is the bound.
 const BINDING: f64 = 2.0 / 3.0;
 
 pub struct Totals<'a> {

@@ -19,6 +19,7 @@ fn first_step(episode: &Episode) -> Option<Step> {
         cause,
         facts: episode.facts,
         is_scattered: false,
+        is_summed: false,
     };
     Some(Step { thread: episode.thread, stretch })
 }

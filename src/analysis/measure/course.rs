@@ -101,7 +101,15 @@ impl Course {
             }
             None => (self.cause?, self.facts),
         };
-        Some(Stretch { from, to, ns: to - from, cause, facts, is_scattered: false })
+        Some(Stretch {
+            from,
+            to,
+            ns: to - from,
+            cause,
+            facts,
+            is_scattered: false,
+            is_summed: false,
+        })
     }
 
     /// What it did between two times, each part with whether it may have been more.

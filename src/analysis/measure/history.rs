@@ -52,8 +52,6 @@ pub struct Facts {
     /// For idle time: the thread had a request in hand. For a wait for a reader or an answer: that
     /// is trouble, and not how the program works. For a wait for a thread: that one held a mutex.
     pub matters: bool,
-    /// The kernel has summed it, so its time is taken to be spread evenly.
-    pub is_summed: bool,
 }
 
 impl Facts {
@@ -91,6 +89,8 @@ pub struct Stretch {
     pub facts: Facts,
     /// It is a sum whose larger part is of short stretches.
     pub is_scattered: bool,
+    /// The kernel has summed it, so its time is taken to be spread evenly.
+    pub is_summed: bool,
 }
 
 impl Stretch {
@@ -145,7 +145,7 @@ impl Stretch {
             return Some((self, false));
         }
         let least = self.ns.saturating_sub(length - inside);
-        let is_vague = !self.facts.is_summed
+        let is_vague = !self.is_summed
             && self.ns.min(inside).saturating_sub(least) > LEEWAY.max((to - from) / 4);
         let even = (u128::from(self.ns) * u128::from(inside) / u128::from(length)) as Nanos;
         Some((Self { ns: if is_vague { least } else { even }, ..part }, is_vague))
@@ -210,8 +210,8 @@ impl History {
                 {
                     let larger = if earlier.ns > later.ns { *earlier } else { *later };
                     // Two sums are spread evenly together only if one follows the other at once.
-                    let is_summed = larger.facts.is_summed && later.to - from <= 2 * WINDOW;
-                    later.facts = Facts { is_summed, ..larger.facts };
+                    later.is_summed = larger.is_summed && later.to - from <= 2 * WINDOW;
+                    later.facts = larger.facts;
                     later.is_scattered = larger.is_scattered || larger.ns < LONG_WAIT;
                     (later.from, later.ns, earlier.ns) = (from, ns, 0);
                     excess = excess.saturating_sub(1);
@@ -244,7 +244,10 @@ mod tests {
         let flurry = (0..60).map(|at| (Cause::ALL[at % 12], 2 * MILLISECOND));
         for (cause, ns) in [(Cause::Thread, 5000 * MILLISECOND)].into_iter().chain(flurry) {
             let (from, to, facts) = (now, now + ns, Facts::default());
-            history.push(Stretch { from, to, ns, cause, facts, is_scattered: false }, 0);
+            history.push(
+                Stretch { from, to, ns, cause, facts, is_scattered: false, is_summed: false },
+                0,
+            );
             now = to;
         }
         history.shrink(now);
@@ -263,7 +266,7 @@ mod tests {
             for (cause, exponent) in steps {
                 let (from, ns) = (now, 10_f64.powf(exponent) as Nanos);
                 now += ns;
-                all.push(Stretch { from, to: now, ns, cause: causes[cause], facts: Facts::default(), is_scattered: false });
+                all.push(Stretch { from, to: now, ns, cause: causes[cause], facts: Facts::default(), is_scattered: false, is_summed: false });
                 history.push(all[all.len() - 1], 0);
             }
             prop_assert!(history.stretches.capacity() * size_of::<Stretch>() <= 4500);

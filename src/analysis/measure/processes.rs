@@ -17,7 +17,7 @@ pub struct Processes {
     no_server: Server,
 }
 
-/// What tells, with `--why`, whether a process was working on a request.
+/// What tells whether a process was working on a request.
 #[derive(Default)]
 pub struct Server {
     /// Those that live.

@@ -205,6 +205,7 @@ impl Tracked<Account> {
             cause,
             facts,
             is_scattered: false,
+            is_summed: false,
         };
         let ((from, to), facts) =
             (held.during, Facts { targets: held.targets, matters: cause == Cause::Lock, ..facts });

@@ -84,8 +84,9 @@ impl Account {
                 self.course.sampler.add_summed(during, cause, weight);
             }
             if book.keeps_history {
-                let ((from, to), facts) = (during, Facts { is_summed: true, ..facts });
-                let stretch = Stretch { from, to, ns: weight.ns, cause, facts, is_scattered: true };
+                let ((from, to), ns) = (during, weight.ns);
+                let stretch =
+                    Stretch { from, to, ns, cause, facts, is_scattered: true, is_summed: true };
                 self.course.history.push(stretch, 0);
             }
         }
@@ -99,7 +100,7 @@ impl Account {
     /// Divides plain sleep among causes as its short sleeps in the window before `now` were.
     fn divide_sleep(&self, now: Nanos, asleep: Nanos) -> Vec<(Cause, Weight, Facts)> {
         let recent = self.course.history.after(now.saturating_sub(WINDOW)).filter(is_short_sleep);
-        let (summed, traced): (Vec<_>, Vec<_>) = recent.partition(|it| it.facts.is_summed);
+        let (summed, traced): (Vec<_>, Vec<_>) = recent.partition(|it| it.is_summed);
         let sample = if traced.is_empty() { summed } else { traced };
         let total = sample.iter().map(|it| it.ns).sum();
         let mut parts = Vec::<(Cause, Weight, Facts)>::new();

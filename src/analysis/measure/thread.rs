@@ -24,7 +24,7 @@ pub struct Account {
     /// What people call its cgroup.
     pub service_name: Option<Name>,
     pub course: Course,
-    /// With `--why`, from its first plain sleep.
+    /// From its first plain sleep.
     pub sleep: Option<Box<Sleep>>,
     /// It passes the filters on threads.
     pub selected: bool,

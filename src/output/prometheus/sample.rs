@@ -15,7 +15,7 @@ pub fn run() -> Run {
         kernel: String::new(),
         host: String::new(),
         cpus: 2,
-        features: Features::default(),
+        features: Features { why: true, sums: true, ..Features::default() },
         missing: Default::default(),
         slow: 100 * MILLISECOND,
         interval: SECOND,

@@ -219,3 +219,13 @@ fn the_manual_lists_every_metric_and_states_the_bound() {
     add(&metrics, 2, sample::crowd("new"));
     assert_eq!(scrape(&metrics).len(), series.len());
 }
+
+#[test]
+fn the_time_for_which_a_figure_was_estimated_is_counted() {
+    let metrics = started(Filter::default());
+    for second in 1..=3 {
+        let estimated = (second != 2).then_some(Estimate::Files).into_iter().collect();
+        add(&metrics, second, Snapshot { estimated, ..Default::default() });
+    }
+    assert_eq!(scrape(&metrics)[r#"estimated_seconds_total{figure="files"}"#], 2.0);
+}

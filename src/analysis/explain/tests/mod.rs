@@ -6,6 +6,7 @@ mod remedies;
 mod replies;
 mod script;
 mod sleeps;
+mod sums;
 
 use std::sync::Arc;
 
@@ -24,6 +25,24 @@ fn a_queue_of_waiters_leads_to_the_one_that_was_held_up() {
         script.on_futex(0, id, 7).wakes(541 - Nanos::from(id), id, Some(id + 1));
     }
     assert_eq!(script.chains(1), ["1:thread:500 41:disk:500 device"]);
+}
+
+#[test]
+fn each_of_two_thousand_in_a_queue_is_led_to_its_head() {
+    let script = &mut Script::new(2001);
+    script.writes([0, 500], 2001);
+    for id in 1..=2000 {
+        let thread = ThreadId(id);
+        let woken = Event::Woken { thread, by: ThreadId(id + 1), how: WakeKind::Plain };
+        let turn = [woken, Event::Wake { thread }, Event::OnCpu { thread, cpu: id }];
+        script.on_futex(0, id, 7).0.extend(turn.map(|it| (503 * MS - 1000 * Nanos::from(id), it)));
+    }
+    let (stalls, _) = script.play(600);
+    let ends = |it: &Stall| (it.chain.links.last().unwrap().who.thread, it.chain.root);
+    assert_eq!(
+        Vec::from_iter(stalls.iter().map(ends)),
+        [(Some(ThreadId(2001)), Root::Device); 2001]
+    );
 }
 
 #[test]

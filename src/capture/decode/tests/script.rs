@@ -287,7 +287,7 @@ impl Script {
                     lines.push(Vec::from_iter(parts.into_iter().flatten()).join(", "));
                 }
                 Event::Gap => open.drain().for_each(drop),
-                Event::Sums(sums) => {
+                Event::Sums(ref sums) => {
                     let (device, op, count, bytes) =
                         (sums.device, sums.op, sums.count(), sums.bytes);
                     lines.push(format!("{} {op:?} totals {count}, {bytes}", devices[&device]));

@@ -15,7 +15,7 @@ import { choose } from "./view.js";
 /** Whoever had less of a device or a CPU is not said to be in the way. */
 const LEAST_BLAME = 0.1;
 
-/** Pairs of a column and its colour. Without --why, only --sched knows of the CPU. */
+/** Pairs of a column and its colour. Without chains, only --sched knows of the CPU. */
 const STATES = [
   ...STALLS.map((cause) => [cause, cause]),
   ...(run.why
