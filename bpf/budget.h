@@ -74,6 +74,24 @@ static __always_inline u64 count_event(struct cpu_state *state, struct id_bucket
 	return until;
 }
 
+/* Sets the bits of the instants in a short time, which sample what sums cannot say: what
+ * overlapped. */
+static __always_inline void mark_instants(u64 *words, u64 from, u64 length)
+{
+	u64 offset = from - schedule.start, first = (offset >> INSTANT_BITS) + 1;
+	u64 count = ((offset + length) >> INSTANT_BITS) + 1 - first, bits, place;
+
+	if (!count)
+		return;
+	bits = (1ull << count) - 1;
+	place = first / 64;
+	barrier_var(place);
+	__sync_fetch_and_or(&words[place % INSTANT_WORDS], bits << first % 64);
+	bits = bits >> 1 >> (63 - first % 64);
+	if (bits)
+		__sync_fetch_and_or(&words[(place + 1) % INSTANT_WORDS], bits);
+}
+
 /* Room for what is told late. Without it there is a gap, as when a CPU's ring is full. */
 static __always_inline void *reserve_late(u64 size, enum record_kind kind)
 {

@@ -262,6 +262,7 @@ static __always_inline bool sum_pending(struct pending *it)
 	add_time(whole, now - stamp, 1);
 	add_time(queue, issued - stamp, 1);
 	add_time(device, now - issued, 1);
+	mark_instants(device->instants, issued, now - issued);
 	return true;
 }
 

@@ -484,6 +484,9 @@ enum limit {
 	WANTED_OWNERS = 256,
 	/* The kinds of wait that a thread's sums tell apart. */
 	WAIT_SUMS = 4,
+	/* As in src/model/instants.rs. */
+	INSTANT_BITS = 18,
+	INSTANT_WORDS = 8,
 	/* The rows of totals that are kept for what finds no room by its span. */
 	SPARE_TOTALS = 2 * KNOWN_DISKS,
 };
@@ -601,6 +604,8 @@ struct totals {
 	/* The id that it was announced with. */
 	u64 cgroup;
 	u64 unused[2];
+	/* With PART_DEVICE, those at which a request was on the device. */
+	u64 instants[INSTANT_WORDS];
 	/* Requests, in equal parts of the octave. */
 	u32 bins[1 << BIN_BITS];
 };
@@ -684,6 +689,8 @@ struct summed_thread {
 	u64 context_clock;
 	u64 from;
 	struct wait_sum waits[WAIT_SUMS];
+	/* Those at which it was in a wait that has a reason; for a CPU, idle. */
+	u64 instants[INSTANT_WORDS];
 };
 
 /*

@@ -108,6 +108,8 @@ static __always_inline void add_sleep(struct summed_thread *it, u64 length, u64 
 		waited = ticked > 0 ? least(ticked, length) : 0;
 		it->idle += length - waited;
 	}
+	if (it->sleep <= SLEEP_ASYNC)
+		mark_instants(it->instants, now - length, waited);
 	it->waits[index].count++;
 	it->waits[index].time += waited;
 }
@@ -178,6 +180,7 @@ __noinline int begin_sums(struct summed_thread *it, u32 tid, u64 stamp, u64 unti
 			it->waits[i].kind = 0;
 	}
 	it->running = it->runnable = it->idle = it->turns = 0;
+	__builtin_memset(it->instants, 0, sizeof(it->instants));
 	it->tid = tid;
 	it->cpu = bpf_get_smp_processor_id();
 	it->until = until;
@@ -314,7 +317,9 @@ static __always_inline bool sum_idling(struct cpu_state *state, u64 now, bool id
 		return tell_thread(it, stamp), false;
 	if ((length = turn(it, stamp, now, phase)) < 0)
 		return false;
-	if (!idles)
+	if (!idles) {
 		it->idle += length;
+		mark_instants(it->instants, now - length, length);
+	}
 	return true;
 }

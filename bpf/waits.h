@@ -150,14 +150,22 @@ static __always_inline bool examine_limits(u64 address, bool only_reads, bool is
 	return facts->marks & (MARK_AT_LIMIT | MARK_RECLAIMING | MARK_MEMSTALL);
 }
 
+/* Apart from the loop below, so that it is verified once. */
+__noinline int lock_role_at(u64 word)
+{
+	u64 address = peek(word);
+	enum function_role role = (s64)address < 0 ? role_in(address) : ROLE_NONE;
+
+	return role >= ROLE_RWSEM && role <= ROLE_PERCPU_RWSEM ? role : ROLE_NONE;
+}
+
 /* The role of the first lock's function that one of `count` words from `code` on is within. */
 __noinline int lock_role(u64 code, u32 count)
 {
 	for (u32 i = 0; i < LOCK_WORDS && i < count; i++) {
-		u64 address = peek(code + i * sizeof(u64));
-		enum function_role role = (s64)address < 0 ? role_in(address) : ROLE_NONE;
+		enum function_role role = lock_role_at(code + i * sizeof(u64));
 
-		if (role >= ROLE_RWSEM && role <= ROLE_PERCPU_RWSEM)
+		if (role != ROLE_NONE)
 			return role;
 	}
 	return ROLE_NONE;

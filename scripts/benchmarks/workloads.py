@@ -41,7 +41,10 @@ def linear_volume() -> Iterator[str]:
         sectors = output("blockdev", "--getsz", device).strip()
         output("dmsetup", "create", "--noudevsync", name, f"--table=0 {sectors} linear {device} 0")
         try:
-            yield "/dev/" + output("dmsetup", "info", "-c", "--noheadings", "-oblkdevname", name).strip()
+            yield (
+                "/dev/"
+                + output("dmsetup", "info", "-c", "--noheadings", "-oblkdevname", name).strip()
+            )
         finally:
             output("dmsetup", "remove", "--noudevsync", "--retry", name)
 

@@ -9,11 +9,12 @@ use super::totals::Summed;
 use super::wire::{
     Record, cgroup_record, complete_flag, complete_record, disk_record, request_record,
     shared_header, sleep_kind, stamp_bits, start_record, summed_thread, switch_record,
-    thread_record, wait_sum, wake_record,
+    thread_record, wake_record,
 };
 use super::{Held, late, programs};
 use crate::model::{
-    DeviceId, Event, Features, MILLISECOND, Nanos, Op, Origin, Sums, ThreadsRequests, Times,
+    DeviceId, Event, Features, Instants, MILLISECOND, Nanos, Op, Origin, Sums, ThreadsRequests,
+    Times,
 };
 
 pub const SPAN: Nanos = 100 * MILLISECOND;
@@ -147,13 +148,10 @@ impl Machine {
             sleep: sleep as u8,
             ..Default::default()
         };
-        sums.running = length / 2;
-        sums.waits[0] = wait_sum {
-            sleep,
-            count: count as u32,
-            time: length - length / 2,
-            ..Default::default()
-        };
+        let waiting = Instants::of([[from, from.midpoint(end)]]);
+        (sums.running, sums.instants) = (length / 2, waiting.0);
+        let wait = &mut sums.waits[0];
+        (wait.sleep, wait.count, wait.time) = (sleep, count as u32, length - length / 2);
         late::tell_thread(&sums, &mut self.notices);
 
         let (bins, latency) = (count.min(BINS), Nanos::from(length) / 2 / count);
@@ -167,6 +165,7 @@ impl Machine {
             via: None,
             queue,
             device,
+            on_device: waiting,
         };
         let (bytes, device_time, by_thread) = (4096 * count, times.sum, Some(requests));
         let sums = Sums {

@@ -144,6 +144,7 @@ pub enum Event {
         cpu: u32,
         length: Nanos,
         idle: Nanos,
+        instants: Arc<super::Instants>,
     },
     /// With `--calls`: a system call returned, or a page fault ended.
     Call(Call),

@@ -1,7 +1,7 @@
 //! What the kernel has summed in place of records: requests, and the time of threads and CPUs.
 
 use super::kinds::kinds;
-use super::{Cause, DeviceId, FileId, Kind, Nanos, Op, Origin, Reason, ThreadId};
+use super::{Cause, DeviceId, FileId, Instants, Kind, Nanos, Op, Origin, Reason, ThreadId};
 
 /// Some durations, as a histogram with their true sum and maximum.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,6 +49,7 @@ pub struct ThreadsRequests {
     pub via: Option<DeviceId>,
     pub queue: Times,
     pub device: Times,
+    pub on_device: Instants,
 }
 
 impl Sums {
@@ -76,6 +77,8 @@ pub struct SummedThread {
     /// In plain sleeps.
     pub asleep: Nanos,
     pub waits: Vec<WaitSum>,
+    /// When it is in those that have a reason.
+    pub waiting: Instants,
 }
 
 impl SummedThread {

@@ -104,16 +104,17 @@ fn event() -> impl Strategy<Value = Event> {
             max,
         })
     };
-    let by_thread = (span(), kind(), of(file()), of(device()), times(), times()).prop_map(
-        |(length, origin, file, via, queue, device)| ThreadsRequests {
+    let instants = || any::<[u64; 8]>().prop_map(Instants);
+    let by_thread = (span(), kind(), of(file()), of(device()), times(), times(), instants())
+        .prop_map(|(length, origin, file, via, queue, device, on_device)| ThreadsRequests {
+            on_device,
             length,
             origin,
             file,
             via,
             queue,
             device,
-        },
-    );
+        });
     let wait = (of(kind()), kind(), bytes(), span())
         .prop_map(|(reason, cause, count, time)| WaitSum { reason, cause, count, time });
     let timing = select(&[Timing::Whole, Timing::Whole, Timing::Total, Timing::Unknown][..]);
@@ -162,11 +163,12 @@ fn event() -> impl Strategy<Value = Event> {
                 Event::Sums(Arc::new(Sums { device, op, owner, since, bytes, errors, untimed, latency, device_time, by_thread }))
             }),
         1 => prop_oneof![
-            (thread(), cpu(), [span(), span(), span()], bytes(), vec(wait, 0..3)).prop_map(
-                |(thread, cpu, [running, runnable, asleep], turns, waits)| {
-                    Event::SummedThread(Arc::new(SummedThread { thread, cpu, running, runnable, turns, asleep, waits }))
+            (thread(), cpu(), [span(), span(), span()], bytes(), vec(wait, 0..3), instants()).prop_map(
+                |(thread, cpu, [running, runnable, asleep], turns, waits, waiting)| {
+                    Event::SummedThread(Arc::new(SummedThread { thread, cpu, running, runnable, turns, asleep, waits, waiting }))
                 }),
-            (cpu(), span(), span()).prop_map(|(cpu, length, idle)| Event::SummedCpu { cpu, length, idle: idle.min(length) }),
+            (cpu(), span(), span(), instants()).prop_map(|(cpu, length, idle, instants)|
+                Event::SummedCpu { cpu, length, idle: idle.min(length), instants: Arc::new(instants) }),
         ],
         1 => (thread(), of(kind()), of(time()))
             .prop_map(|(thread, reason, call)| Event::Sleep { thread, reason, call }),

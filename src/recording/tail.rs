@@ -8,10 +8,10 @@ use std::sync::Arc;
 use super::columns::{Malformed, Parsed, narrow, require};
 use super::schema::{Kinds, MAX_TIME, listed, tag};
 use crate::model::{
-    Awaits, CgroupSettings, Container, DeviceId, Event, Evidence, FileId, Hold, Kind, MAX_CPUS,
-    MAX_SLOTS, Name, Nanos, Note, NoteId, Policy, Reply, ReplySums, Scheduling, Share, Site, Slot,
-    Stacking, SummedThread, Sums, ThreadId, ThreadsRequests, Times, Volume, WaitSum, WakeKind,
-    role_in,
+    Awaits, CgroupSettings, Container, DeviceId, Event, Evidence, FileId, Hold, Instants, Kind,
+    MAX_CPUS, MAX_SLOTS, Name, Nanos, Note, NoteId, Policy, Reply, ReplySums, Scheduling, Share,
+    Site, Slot, Stacking, SummedThread, Sums, ThreadId, ThreadsRequests, Times, Volume, WaitSum,
+    WakeKind, role_in,
 };
 
 /// A time within one span of sums has at most so many.
@@ -194,8 +194,15 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
             ]);
             fields.extend([untimed, latency.sum, latency.max, device_time]);
             put_counts(fields, &latency.counts);
-            if let Some(ThreadsRequests { length, origin, file: id, via, queue, device }) =
-                by_thread
+            if let Some(ThreadsRequests {
+                length,
+                origin,
+                file: id,
+                via,
+                queue,
+                device,
+                on_device,
+            }) = by_thread
             {
                 fields.extend([
                     *length,
@@ -207,19 +214,24 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
                     fields.extend([times.sum, times.max]);
                     put_counts(fields, &times.counts);
                 }
+                fields.extend(on_device.0);
             }
             Some(tag::SUMS)
         }
         Event::SummedThread(ref sums) => {
-            let SummedThread { thread, cpu, running, runnable, turns, asleep, ref waits } = **sums;
+            let SummedThread { thread, cpu, running, runnable, turns, asleep, ref waits, waiting } =
+                **sums;
             fields.extend([thread.0.into(), cpu.into(), running, runnable, turns.into(), asleep]);
             fields.push(waits.len() as u64);
             for &WaitSum { reason, cause, count, time } in waits {
                 fields.extend([kind(reason), cause.index() as u64, count.into(), time]);
             }
+            fields.extend(waiting.0);
             Some(tag::SUMMED_THREAD)
         }
-        Event::SummedCpu { cpu, length, idle } => put(tag::SUMMED_CPU, &[cpu.into(), length, idle]),
+        Event::SummedCpu { cpu, length, idle, ref instants } => {
+            put(tag::SUMMED_CPU, &[&[cpu.into(), length, idle], &instants.0[..]].concat())
+        }
         _ => None,
     }
 }
@@ -276,6 +288,14 @@ impl Fields<'_> {
         require(cpu < MAX_CPUS).map(|()| cpu)
     }
 
+    fn instants(&mut self) -> Parsed<Instants> {
+        let mut instants = Instants::default();
+        for word in &mut instants.0 {
+            *word = self.number()?;
+        }
+        Ok(instants)
+    }
+
     fn times(&mut self) -> Parsed<Times> {
         Ok(Times { sum: self.amount(52)?, max: self.amount(52)?, counts: self.latencies()? })
     }
@@ -294,6 +314,7 @@ impl Fields<'_> {
                 via: it.optional()?.map(DeviceId),
                 queue: it.times()?,
                 device: it.times()?,
+                on_device: it.instants()?,
             }))
         })?;
         Ok(Sums {
@@ -323,6 +344,7 @@ impl Fields<'_> {
             turns: self.number()?,
             asleep: self.amount(SPAN_BITS)?,
             waits: (0..self.number::<u8>()?).map(|_| wait(self)).collect::<Parsed<_>>()?,
+            waiting: self.instants()?,
         })
     }
 
@@ -461,7 +483,7 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
         tag::SUMMED_CPU => {
             let (cpu, length, idle) = (it.cpu()?, it.amount(SPAN_BITS)?, it.number()?);
             require(idle <= length)?;
-            Event::SummedCpu { cpu, length, idle }
+            Event::SummedCpu { cpu, length, idle, instants: Arc::new(it.instants()?) }
         }
         _ => Event::CallEnded(time(it.number()?)?),
     })

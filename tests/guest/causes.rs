@@ -92,10 +92,8 @@ fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
     let swap =
         Null::new("nullb1", &[("memory_backed", 1), ("irqmode", 2), ("completion_nsec", 2 * MS)]);
     let fs = Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "");
-    let (file, note) = (fs.file("data"), fs.file("note"));
-    load(&format!(
-        "direct {file}; write 0 {MIB} 24; fsync; open {note}; write 0 1; fsync; uncache"
-    ));
+    let file = fs.file("data");
+    load(&format!("direct {file}; write 0 {MIB} 24; fsync"));
     set(&format!("/sys/block/{}/queue/read_ahead_kb", disk.name), 128);
     set("/sys/fs/cgroup/cgroup.subtree_control", "+memory +io");
     let parent = Cgroup::new();
@@ -110,9 +108,8 @@ fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
         |cgroup: &Cgroup, steps: &str| load(&format!("{PINNED}; {} {steps}", cgroup.enter()));
     let read = format!("open {file}; read 0 65536 384");
     let cold = start(&roomy, &read);
-    // Only a thread that has waited gets a row, so the shell reads from the disk too.
     let trim = format!(
-        "{} read -r _ <{note}; echo 16M >/sys/fs/cgroup{}/memory.reclaim",
+        "{} echo 16M >/sys/fs/cgroup{}/memory.reclaim",
         trimming.enter_in_shell(),
         roomy.path
     );
@@ -139,10 +136,12 @@ fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
     // Those causes have nine tenths of its waiting, and no more than its own clock allows.
     let assert_waits_for = |report: &Value, causes: &[&str]| {
         let thread = run.thread(report["tid"].int());
-        let all: f64 = thread["causes_ns"].as_object().unwrap().values().map(Value::float).sum();
+        let all: f64 =
+            thread["causes_ns"].as_object().unwrap().values().filter_map(Value::as_f64).sum();
         let theirs: f64 = causes.iter().map(|cause| run.cause(report, cause)).sum();
         // Starting it reads the guest's own files, which are remote.
-        let all = all - run.cause(report, "remote_fs");
+        let others = ["remote_fs", "running", "cpu_queue", "idle"].map(|it| run.cause(report, it));
+        let all = all - others.iter().sum::<f64>();
         assert!(theirs > all * 0.9 && theirs <= report["life_ns"].float(), "{causes:?}: {thread}");
     };
     assert_eq!(run.cause(&cold, "memory"), 0.0);

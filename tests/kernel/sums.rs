@@ -46,6 +46,7 @@ fn a_flood_of_reads_keeps_its_owners_their_waits_and_its_latency() {
         assert_agree(devices, &format!("/ops/read/{figure}"), TWO_CLOCKS + 3.0);
     }
     assert_agree(devices.map(|it| &it["depth"]), "/max", 10.0);
+    assert_agree(devices, "/busy_ns", 10.0);
     let on_device = |run: &Run| {
         json!(run.device(&disk.name)["depth"]["mean"].float() * run.summary["duration_ns"].float())
     };
@@ -54,6 +55,18 @@ fn a_flood_of_reads_keeps_its_owners_their_waits_and_its_latency() {
         assert_agree(runs.map(|run| row(&run.summary["files"], "file", &**file)), "/bytes", 10.0);
     }
     assert!(["files", "io_wait_percent"].iter().all(|figure| summed.estimates(figure)));
+}
+
+#[test]
+fn system_io_wait_is_sampled_closely() {
+    let disk = Disk::parallel(16);
+    let reads = format!(
+        "direct {}; repeat {}; read 0 4096 1000; end",
+        disk.path,
+        if in_guest() { 2 } else { 15 }
+    );
+    let (runs, _) = summed_and_exact("--budget 0", || load(&reads));
+    assert_agree(runs.each_ref().map(|run| &run.summary), "/io_wait_ns", 10.0);
 }
 
 #[test]

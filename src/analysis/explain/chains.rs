@@ -227,7 +227,7 @@ pub fn flushed(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)> {
     let function = measure.note(facts.note.get(NoteId)).and_then(|it| it.function.as_deref());
     let awaits_flusher = facts.call.is_some_and(CallKind::awaits_writeback)
         || function == Some("wb_wait_for_completion");
-    if cause != Cause::Other || !(awaits_flusher || !measure.run.knows(Cause::Lock)) {
+    if cause != Cause::Other || !awaits_flusher && measure.run.knows(Cause::Lock) {
         return None;
     }
     let of_file = measure.files.get(facts.file.get(FileId)).and_then(|file| file.device);

@@ -1,7 +1,8 @@
 //! A count that rises and falls, integrated over time.
 
 use super::spans::{Span, Spans};
-use crate::model::{Level, Nanos};
+use super::upcoming::Upcoming;
+use crate::model::{INSTANT, Instants, Level, Nanos};
 
 #[derive(Default)]
 pub struct Gauge {
@@ -9,6 +10,8 @@ pub struct Gauge {
     since: Nanos,
     settled: Nanos,
     tallies: Spans<Tally>,
+    /// Whether what is summed keeps it above zero.
+    summed: Upcoming<bool>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,6 +46,9 @@ impl Gauge {
         self.since = now;
         self.tallies.interval.area += u128::from(elapsed) * u128::from(self.value);
         self.tallies.interval.busy += if self.value > 0 { elapsed } else { 0 };
+        while let Some(is_busy) = self.summed.take(now) {
+            self.tallies.interval.busy += if is_busy && self.value == 0 { INSTANT } else { 0 };
+        }
     }
 
     /// Counts `time` more at a value of one, in the interval or only in the total.
@@ -51,16 +57,17 @@ impl Gauge {
         (if span == Span::Total { total } else { interval }).area += u128::from(time);
     }
 
-    /// Counts `time` more in which it is thought to have been above zero.
-    pub fn add_busy(&mut self, time: Nanos) {
-        self.tallies.interval.busy = self.tallies.interval.busy.saturating_add(time);
+    /// It is above zero at these instants of the `length` that begins now.
+    pub fn add_busy(&mut self, now: Nanos, length: Nanos, instants: Instants) {
+        self.advance(now);
+        self.summed.mark(now, length, instants, |is_busy| *is_busy = true);
     }
 
     /// Ends the interval, and adds it to the total.
     pub fn settle(&mut self, now: Nanos) {
         self.advance(now);
         let Spans { interval, total } = &mut self.tallies;
-        // What was added may overlap what was followed, and may have been deeper than any sample.
+        // What was added is a sample, and may have been deeper than what was traced.
         let length = now - std::mem::replace(&mut self.settled, now);
         interval.busy = interval.busy.min(length);
         let mean = interval.area.checked_div(length.into()).unwrap_or(0);

@@ -37,6 +37,7 @@ mod targets;
 pub mod thread;
 pub mod threads;
 mod totals;
+mod upcoming;
 mod used_files;
 pub mod windows;
 mod work;
@@ -212,8 +213,8 @@ impl Measure {
                 self.next_ongoing = now;
             }
             Event::SummedThread(sums) => self.summed_thread(sums),
-            Event::SummedCpu { cpu, length, idle } => {
-                self.system.summed_cpu(now, *cpu, *length, *idle);
+            Event::SummedCpu { cpu, length, idle, instants } => {
+                self.system.summed_cpu(now, *cpu, *length, *idle, **instants);
                 self.estimate([Estimate::SystemIoWait, Estimate::SystemIoWaitTime]);
             }
             Event::Reply(reply) => self.replied(reply),

@@ -1,7 +1,7 @@
 //! Counts a thread's summed requests, and enters them in the same windows as single ones.
 //!
-//! Sums do not say how requests overlapped. That comes from the sample with which each window
-//! begins, in which every request of the device was traced.
+//! Sums do not say what share of the device's time they took. That comes from the sample with which
+//! each window begins, in which every request of the device was traced.
 
 use super::load::{Class, Usage};
 use super::{Measure, Span};
@@ -44,7 +44,7 @@ impl Measure {
         self.devices.update(id, |device| {
             device.summed_until = device.summed_until.max(now + length);
             device.depth.add(Span::Interval, device_time);
-            device.depth.add_busy(taken);
+            device.depth.add_busy(now, length, requests.on_device);
             if selected && device.selected {
                 device.touched = true;
                 let stats = &mut device.ops.interval[op];

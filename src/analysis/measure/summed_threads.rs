@@ -29,9 +29,11 @@ impl Measure {
         state.add_sums((now, now + length), sums, &threads.book);
 
         let is_selected = state.selected;
-        let waits = sums.waits.iter().filter(|wait| wait.reason.is_some_and(Reason::is_io));
-        if let io_wait @ 1.. = waits.map(|wait| wait.time).sum() {
-            self.system.summed_waits(now, length, io_wait);
+        let time = |counts: fn(Reason) -> bool| {
+            sums.waits.iter().filter(|it| it.reason.is_some_and(counts)).map(|it| it.time).sum()
+        };
+        if let Some(share) = ratio(time(Reason::is_io), time(|_| true)).filter(|&it| it > 0.0) {
+            self.system.summed_waits(now, length, sums.waiting, share);
             self.estimate([Estimate::SystemIoWait, Estimate::SystemIoWaitTime]);
             if is_selected && self.run.filter.selects_requests() {
                 self.estimate([Estimate::SelectedWaits]);

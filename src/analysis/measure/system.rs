@@ -5,19 +5,28 @@ use std::collections::BinaryHeap;
 
 use super::gauge::Gauge;
 use super::spans::{Span, Spans};
-use crate::model::{CpuState, Nanos, Snapshot, percent};
+use super::upcoming::Upcoming;
+use crate::model::{CpuState, INSTANT, Instants, Nanos, Snapshot, percent};
 use crate::track::Cpus;
 
-const FRACTION_BITS: u32 = 20;
+/// One thread or CPU, in the units of those that are summed.
+const ONE: u64 = 1 << 20;
+
+#[inline]
+fn scaled(time: Nanos, by: u64) -> Nanos {
+    (u128::from(time) * u128::from(by) / u128::from(ONE)) as Nanos
+}
 
 #[derive(Default)]
 pub struct System {
     cpus: Cpus,
     waiting: u64,
-    /// What sums add to the threads in I/O wait and to the idle CPUs, on average: each with its end,
-    /// and all together.
-    sums: BinaryHeap<Reverse<(Nanos, [u64; 2])>>,
-    summed: [u64; 2],
+    /// The sums under way, each with its end and what it adds to the idle CPUs on average; and what
+    /// they add together.
+    sums: BinaryHeap<Reverse<(Nanos, u64)>>,
+    summed_idle: u64,
+    /// What they add to the threads in I/O wait and to the idle CPUs at each instant.
+    samples: Upcoming<[u64; 2]>,
     since: Nanos,
     times: Spans<Times>,
     /// The total has the interval in it.
@@ -40,11 +49,9 @@ struct Times {
 impl System {
     #[inline]
     fn advance(&mut self, now: Nanos) {
-        while let Some(&Reverse((until, [waiting, idle]))) =
-            self.sums.peek().filter(|it| it.0.0 <= now)
-        {
+        while let Some(&Reverse((until, idle))) = self.sums.peek().filter(|it| it.0.0 <= now) {
             self.count_to(until);
-            self.summed = [self.summed[0] - waiting, self.summed[1] - idle];
+            self.summed_idle -= idle;
             self.sums.pop();
         }
         self.count_to(now);
@@ -53,34 +60,41 @@ impl System {
     #[inline]
     fn count_to(&mut self, now: Nanos) {
         let elapsed = now - std::mem::replace(&mut self.since, now);
-        let times = &mut self.times.interval;
-        let [waited, idled] = self
-            .summed
-            .map(|mean| ((u128::from(elapsed) * u128::from(mean)) >> FRACTION_BITS) as Nanos);
-        let busy = elapsed * self.cpus.busy();
-        let idle = elapsed * self.cpus.idle() + idled.min(busy);
-        times.io_wait += idle.min(elapsed * self.waiting + waited);
-        times.idle += idle;
-        times.busy += busy - idled.min(busy);
+        let (times, idle, busy) = (&mut self.times.interval, self.cpus.idle(), self.cpus.busy());
+        if self.sums.is_empty() {
+            times.io_wait += elapsed * self.waiting.min(idle);
+        }
+        while let Some([waiting, idling]) = self.samples.take(now) {
+            let both = (self.waiting * ONE + waiting).min(idle * ONE + idling);
+            times.io_wait += scaled(INSTANT, both);
+        }
+        let idled = scaled(elapsed, self.summed_idle.min(busy * ONE));
+        times.idle += elapsed * idle + idled;
+        times.busy += elapsed * busy - idled;
         times.gap += if self.cpus.in_gap() { elapsed } else { 0 };
     }
 
-    /// Within the `length` that begins now there is this much I/O wait and this much idle time.
-    fn spread(&mut self, now: Nanos, length: Nanos, times: [Nanos; 2]) {
+    /// A thread waits at these instants of the `length` that begins now. `share` of that is I/O wait.
+    pub fn summed_waits(&mut self, now: Nanos, length: Nanos, instants: Instants, share: f64) {
         self.advance(now);
-        let means = times.map(|time| (time << FRACTION_BITS).checked_div(length).unwrap_or(0));
-        self.summed = [self.summed[0] + means[0], self.summed[1] + means[1]];
-        self.sums.push(Reverse((now + length, means)));
-    }
-
-    pub fn summed_waits(&mut self, now: Nanos, length: Nanos, io_wait: Nanos) {
-        self.spread(now, length, [io_wait, 0]);
+        self.sums.push(Reverse((now + length, 0)));
+        self.samples.mark(now, length, instants, |it| it[0] += (share * ONE as f64) as u64);
     }
 
     /// The CPU counts as busy, less its share of idle time.
-    pub fn summed_cpu(&mut self, now: Nanos, cpu: u32, length: Nanos, idle: Nanos) {
+    pub fn summed_cpu(
+        &mut self,
+        now: Nanos,
+        cpu: u32,
+        length: Nanos,
+        idle: Nanos,
+        instants: Instants,
+    ) {
         self.set_cpu(now, cpu, CpuState::Busy);
-        self.spread(now, length, [0, idle]);
+        let mean = (idle * ONE).checked_div(length).unwrap_or(0);
+        self.summed_idle += mean;
+        self.sums.push(Reverse((now + length, mean)));
+        self.samples.mark(now, length, instants, |it| it[1] += ONE);
     }
 
     pub fn set_cpu(&mut self, now: Nanos, cpu: u32, state: CpuState) {
@@ -109,7 +123,7 @@ impl System {
     pub fn set_gap(&mut self, now: Nanos, in_gap: bool) {
         self.advance(now);
         self.cpus.set_gap(in_gap);
-        (self.sums, self.summed) = Default::default();
+        (self.sums, self.summed_idle, self.samples) = Default::default();
     }
 
     #[inline]
@@ -135,6 +149,8 @@ impl System {
         self.runnable.settle(now);
         self.is_settled = true;
         let Spans { interval, total } = &mut self.times;
+        // A sample can pass the whole.
+        interval.io_wait = interval.io_wait.min(interval.idle);
         total.io_wait += interval.io_wait;
         total.idle += interval.idle;
         total.busy += interval.busy;

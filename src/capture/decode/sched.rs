@@ -18,7 +18,8 @@ use crate::capture::wire::{
     task_record, task_state, wait_facts, wait_mark,
 };
 use crate::model::{
-    Awaits, Cause, CpuState, Event, Features, Hold, Nanos, Reason, SummedThread, WaitSum, WakeKind,
+    Awaits, Cause, CpuState, Event, Features, Hold, Instants, Nanos, Reason, SummedThread, WaitSum,
+    WakeKind,
 };
 
 /// The id of every CPU's idle task.
@@ -243,7 +244,12 @@ impl Sched {
         if tid == IDLE {
             let length = sums.stamp - sums.from;
             if self.state(cpu).take_if(|state| *state != CpuState::Offline).is_some() {
-                out.emit(Event::SummedCpu { cpu, length, idle: length.min(asleep) });
+                out.emit(Event::SummedCpu {
+                    cpu,
+                    length,
+                    idle: length.min(asleep),
+                    instants: Arc::new(Instants(sums.instants)),
+                });
             }
             return;
         }
@@ -262,7 +268,8 @@ impl Sched {
         }
         let Some(thread) = it.names.threads.get(tid).map(|known| known.id) else { return };
         let (running, runnable, turns) = (sums.running.into(), sums.runnable.into(), sums.turns);
-        let sums = SummedThread { thread, cpu, running, runnable, turns, asleep, waits };
+        let waiting = Instants(sums.instants);
+        let sums = SummedThread { thread, cpu, running, runnable, turns, asleep, waits, waiting };
         out.emit(Event::SummedThread(Arc::new(sums)));
     }
 
