@@ -58,18 +58,6 @@ fn a_flood_of_reads_keeps_its_owners_their_waits_and_its_latency() {
 }
 
 #[test]
-fn system_io_wait_is_sampled_closely() {
-    let disk = Disk::parallel(16);
-    let reads = format!(
-        "direct {}; repeat {}; read 0 4096 1000; end",
-        disk.path,
-        if in_guest() { 2 } else { 15 }
-    );
-    let (runs, _) = summed_and_exact("--budget 0", || load(&reads));
-    assert_agree(runs.each_ref().map(|run| &run.summary), "/io_wait_ns", 10.0);
-}
-
-#[test]
 fn what_is_long_or_fails_has_its_record_among_what_is_summed() {
     let disk = Disk::parallel(16);
     let at = |mebibyte: u64| mebibyte * MIB..mebibyte * MIB + 4096;

@@ -69,3 +69,15 @@ fn a_busy_thread_on_the_waiters_core_does_not_hide_the_wait() {
 fn four_waiters_on_one_core_count_for_every_idle_core() {
     check(4, false);
 }
+
+#[test]
+fn it_is_sampled_closely_while_waits_are_summed() {
+    let disk = Disk::parallel(16);
+    let reads = format!(
+        "direct {}; repeat {}; read 0 4096 1000; end",
+        disk.path,
+        if in_guest() { 2 } else { 15 }
+    );
+    let (runs, _) = summed_and_exact("--budget 0", || load(&reads));
+    assert_agree(runs.each_ref().map(|run| &run.summary), "/io_wait_ns", 10.0);
+}

@@ -69,7 +69,7 @@ def slowdown(bench: Bench) -> None:
                 return (busy_ns() - before) / workload.units
 
             def measure(argv: list[str]) -> float:
-                """Others' use of the host only ever adds time, so the quick slices are the true ones."""
+                """Noise only ever adds time, so the quick slices are compared."""
                 alone = [spent() for _ in range(SLICES // 2)]
                 with observer(argv, peer=bench.binary not in argv):
                     beside = [spent() for _ in range(SLICES)]

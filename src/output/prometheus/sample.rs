@@ -129,6 +129,7 @@ pub fn at_the_bound() -> Metrics {
         stacks: true,
         counters: true,
         why: true,
+        sums: true,
         ..Features::default()
     };
     let filter = Filter { pids: vec![1], ..Default::default() };
