@@ -209,14 +209,28 @@ fn culprits(users: Users, measure: &Measure) -> Vec<Culprit> {
     programs.into_iter().flat_map(listed).take(CULPRIT_LIMIT).collect()
 }
 
-/// The processes that had a CPU, each by one of its threads: those of the program that had it
-/// longest first, and of those the longest.
-pub fn on_cpu(
-    cpu: u32,
-    during: During,
-    waiter: ThreadId,
-    measure: &Measure,
-) -> Vec<(&Account, Nanos)> {
+/// A process that had a CPU, by one of its threads.
+pub struct OnCpu<'a> {
+    pub thread: &'a Account,
+    pub ns: Nanos,
+    /// That of all its program's processes.
+    program_ns: Nanos,
+}
+
+impl OnCpu<'_> {
+    /// Those of the program that had the CPU longest come first, and of those the longest.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (
+            Reverse(self.program_ns),
+            self.thread.program,
+            Reverse(self.ns),
+            self.thread.thread.process,
+        )
+    }
+}
+
+/// In no order, since a busy CPU has hundreds and most callers want one.
+pub fn on_cpu(cpu: u32, during: During, waiter: ThreadId, measure: &Measure) -> Vec<OnCpu<'_>> {
     let threads = &measure.threads;
     let (mut rivals, mut programs) = (FxHashMap::default(), FxHashMap::<_, Nanos>::default());
     for (id, ns) in
@@ -226,16 +240,13 @@ pub fn on_cpu(
         rivals.entry(state.process).or_insert((&**state, 0)).1 += ns;
         *programs.entry(state.program).or_default() += ns;
     }
-    let mut rivals = Vec::from_iter(rivals.into_values());
-    rivals.sort_by_key(|(it, ns)| {
-        (Reverse(programs[&it.program]), it.program, Reverse(*ns), it.thread.process)
-    });
-    rivals
+    let rivals = rivals.into_values();
+    rivals.map(|(thread, ns)| OnCpu { thread, ns, program_ns: programs[&thread.program] }).collect()
 }
 
 /// The same, as a marker lists them.
 pub fn rivals(cpu: u32, during: During, waiter: ThreadId, measure: &Measure) -> Vec<Rival> {
-    let rival = |(state, cpu_ns): (&Account, Nanos)| Rival {
+    let rival = |OnCpu { thread: state, ns: cpu_ns, .. }| Rival {
         pid: state.thread.process.pid,
         comm: state.thread.process_comm.clone(),
         exited: measure.threads.processes.has_exited(state.process),
@@ -243,5 +254,7 @@ pub fn rivals(cpu: u32, during: During, waiter: ThreadId, measure: &Measure) -> 
         service: state.service_name.clone(),
         cpu_ns,
     };
-    on_cpu(cpu, during, waiter, measure).into_iter().take(CULPRIT_LIMIT).map(rival).collect()
+    let mut all = on_cpu(cpu, during, waiter, measure);
+    all.sort_by_cached_key(OnCpu::rank);
+    all.into_iter().take(CULPRIT_LIMIT).map(rival).collect()
 }

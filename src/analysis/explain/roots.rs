@@ -201,17 +201,19 @@ fn blame_rival(step: &Step, waiter: &Account, path: &mut Path, measure: &Measure
     let is_other =
         |rival: &Account| rival.program != waiter.program && rival.process != waiter.process;
     let time = |counts: &dyn Fn(&Account) -> bool| -> Nanos {
-        rivals.iter().filter(|(rival, _)| counts(rival)).map(|(_, ns)| ns).sum()
+        rivals.iter().filter(|rival| counts(rival.thread)).map(|rival| rival.ns).sum()
     };
-    let (all, top) = (time(&|_| true), rivals.iter().find(|(rival, _)| is_other(rival)));
-    let top = top.map(|&(rival, _)| rival).filter(|_| is_most(time(&is_other), ns));
+    let all = time(&|_| true);
+    let top = rivals.iter().filter(|rival| is_other(rival.thread)).min_by_key(|rival| rival.rank());
+    let top = top.map(|rival| rival.thread).filter(|_| is_most(time(&is_other), ns));
     path.is_doubtful = !is_most(all, ns);
     path.culprit = top.map(process);
     // Whoever takes all the CPU that there is must share it. A filter may still ask about that one.
     let is_greedy = is_greedy(waiter, measure);
     // What watching costs is told, but it is not the trouble that is being looked for.
-    let is_observer =
-        |top: &Account| rivals.iter().any(|(it, _)| it.thread.own && it.program == top.program);
+    let is_observer = |top: &Account| {
+        rivals.iter().map(|it| it.thread).any(|it| it.thread.own && it.program == top.program)
+    };
     let rival = top.filter(|top| {
         top.service != waiter.service && !is_observer(top) && !works_with(waiter, top, measure)
     });
