@@ -52,7 +52,7 @@ def replies(bench: Bench) -> None:
             return (int(schedstat.read_text().split()[0]) - before) / REQUESTS
 
         def watched() -> float:
-            with bpf_statistics(), observer([bench.binary, "--why"]) as running:
+            with bpf_statistics(), observer([bench.binary]) as running:
                 before = running.bpf_ns(PROGRAMS)
                 serve()
                 return (running.bpf_ns(PROGRAMS) - before) / REQUESTS
@@ -87,12 +87,12 @@ def leave_unanswered(path: str, parent: Connection) -> None:
 
 @part("connections")
 def connections(bench: Bench) -> None:
-    """Memory with --why while 100,000 connections each have a request open"""
+    """Memory while 100,000 connections each have a request open"""
 
     def measure(listeners: int) -> tuple[float, float]:
         with ExitStack() as ending:
             folder = ending.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
-            with observer([bench.binary, "--why", "--format", "json"]) as running:
+            with observer([bench.binary, "--format", "json"]) as running:
                 for number in range(listeners):
                     own, theirs = multiprocessing.Pipe()
                     arguments = (f"{folder}/{number}", theirs)
