@@ -127,13 +127,13 @@ fn a_killed_recorder_loses_less_than_a_second() {
 
 #[test]
 fn a_full_disk_ends_the_run_and_leaves_what_fitted() {
-    let (disk, small) = (Disk::plain(64), Mount::at_scratch("-t tmpfs -o size=64k iowatch-small"));
+    let (disk, small) = (Disk::plain(64), Mount::at_scratch("-t tmpfs -o size=8m iowatch-small"));
     let file = format!("{}/run.iow", small.path);
     let mut watch = record(&format!("-o {file} -i 300ms -d {}", disk.name));
     load(&format!("direct {}; write 0 4096 50", disk.path));
     next_quiet_interval(&mut watch);
     // It fails for want of space, having taken what there was.
-    fs::write(format!("{}/filler", small.path), [0; 65536]).unwrap_err();
+    fs::write(format!("{}/filler", small.path), vec![0; 8 << 20]).unwrap_err();
     load(&format!("direct {}; read 0 4096 2000", disk.path));
     let ended = watch.0.wait();
     assert_eq!(ended.status.code(), Some(1));
