@@ -117,7 +117,7 @@ fn duration_and_a_signal_still_end_the_command() {
 #[test]
 fn when_capture_fails_the_summary_comes_and_the_command_runs_on() {
     let disk = Disk::plain(16);
-    for options in ["", "record -o run.iow"] {
+    for options in ["--exact", "record -o run.iow"] {
         let folder = Scratch::new();
         let mut command = iowatch(&format!("{options} --format json -d {}", disk.name));
         let mut watch = Watch::spawn(with_work(&mut command, &folder, 0));
