@@ -1,7 +1,8 @@
 //! What each whole device was asked to do, window by window: by owner, operation and size.
 //!
 //! A request *took* the device's time from the completion before it, or from its own issue if that
-//! is later. Those times add up to the time for which the device was busy.
+//! is later. Those times add up to the time for which the device was busy. Two requests that complete
+//! together can be seen in either order, so the time before both goes to the one issued first.
 
 use std::collections::VecDeque;
 use std::ops::AddAssign;
@@ -22,6 +23,8 @@ const SILENCES: usize = 256;
 const CELLS: (usize, usize) = (48, 192);
 /// The program of the requests that have no known owner, or no room. Real ones have odd numbers.
 pub const UNOWNED: u32 = 2;
+/// Two completions come together if the time between them is this many times less than that before.
+const TOGETHER: Nanos = 10;
 /// Up to 4 KiB, and then in steps of four times.
 const SIZES: usize = 5;
 
@@ -130,6 +133,7 @@ type Places = FxHashMap<Key, usize>;
 pub type Names = (Option<Arc<Thread>>, Option<Name>);
 
 impl Load {
+    /// Returns the place of the cell.
     #[inline]
     fn add(
         &mut self,
@@ -138,7 +142,7 @@ impl Load {
         mut key: Key,
         usage: &Usage,
         names: impl FnOnce() -> Names,
-    ) {
+    ) -> usize {
         let count = self.cells.len();
         let mut place = places.get(&key).copied();
         if place.is_none() && count >= CELLS.0 {
@@ -160,6 +164,7 @@ impl Load {
                 self.cells.push(Cell { key, owner, file, since, usage: *usage });
             }
         }
+        place.unwrap_or(count)
     }
 }
 
@@ -194,6 +199,15 @@ pub struct Completion {
     pub busy_since: Nanos,
 }
 
+/// What the latest request has added to the current window.
+struct Latest {
+    at: Nanos,
+    place: usize,
+    /// Its time outside silences, and the part of that in `Order::taken`.
+    taken: Nanos,
+    in_order: Nanos,
+}
+
 #[derive(Default)]
 pub struct DeviceLoad {
     pub windows: Windows<Load>,
@@ -210,6 +224,7 @@ pub struct DeviceLoad {
     /// time on the device and the time that it took.
     last_issued: Nanos,
     last: PerOp<[(Nanos, Nanos); SIZES]>,
+    latest: Option<Latest>,
     /// What a flush may have to write.
     unflushed: u64,
 }
@@ -260,6 +275,10 @@ impl DeviceLoad {
             _ => {}
         }
         let is_overtaken = std::mem::replace(&mut self.last_issued, it.issued) > it.issued;
+        let latest = self.latest.take().filter(|latest| is_overtaken && latest.at == it.last_done);
+        if let Some(latest) = latest.filter(|latest| latest.taken / TOGETHER > usage.taken) {
+            usage.taken += self.take_back(now, &latest, usage.taken);
+        }
         if usage.silent == 0 && it.found_empty {
             (usage.unloaded_count, usage.unloaded_latency) =
                 (1, latency - it.turn_wait.min(latency));
@@ -280,6 +299,17 @@ impl DeviceLoad {
         let refused = if refused >= MILLISECOND { refused } else { 0 };
         self.current(now).refused += refused;
         (usage, refused)
+    }
+
+    /// Leaves the `latest` request only the time `between` the two completions. Returns the rest.
+    fn take_back(&mut self, now: Nanos, latest: &Latest, between: Nanos) -> Nanos {
+        let Some(Cell { usage, .. }) = self.current(now).cells.get_mut(latest.place) else {
+            return 0;
+        };
+        let moved = latest.taken - between;
+        usage.taken -= moved;
+        usage.order.taken -= moved.min(latest.in_order);
+        moved
     }
 
     #[cold]
@@ -307,7 +337,9 @@ impl DeviceLoad {
         names: impl FnOnce() -> Names,
     ) {
         self.current(now);
-        self.windows.at(now).add(&mut self.places, since, key, usage, names);
+        let place = self.windows.at(now).add(&mut self.places, since, key, usage, names);
+        let (taken, in_order) = (usage.taken.saturating_sub(usage.silent), usage.order.taken);
+        self.latest = (usage.count == 1).then_some(Latest { at: now, place, taken, in_order });
     }
 
     /// The device's time that requests take which are on it for `device_time`, by what like ones

@@ -245,3 +245,22 @@ fn a_cap_is_found_at_its_rate_wherever_in_a_window_it_begins_and_ends() {
         assert!(verdict.evidence.contains(" 250 "), "{begins} to {ends}: {}", verdict.evidence);
     }
 }
+
+#[test]
+fn completions_that_are_seen_out_of_turn_cost_a_neighbours_victim_none_of_its_time() {
+    // The victim's write waits 30 ms for the neighbour's, and then takes 1 ms.
+    let lost = |is_swapped: fn(Nanos) -> bool| {
+        let script = &mut Script::new(2);
+        for turn in 0..20 {
+            let (start, swap) = (turn * 50 + 1, Nanos::from(is_swapped(turn)));
+            script.request([start, start + 40 + swap], 2, 1 << 20);
+            script.writes([start + 10, start + 41 - swap], 1);
+        }
+        let verdict = incidents(script, 1100).remove(0);
+        assert_eq!(verdict.kind, K::Neighbour);
+        verdict.lost_ns / MS
+    };
+    for lost in [lost(|_| false), lost(|turn| turn % 5 == 2)] {
+        assert!(lost.abs_diff(600) <= 20, "{lost}");
+    }
+}
