@@ -3,6 +3,7 @@
 mod analysis;
 mod app;
 mod capture;
+mod history;
 mod host;
 mod model;
 mod output;

@@ -36,6 +36,9 @@ spec:
               value: "true"
             - name: IOWATCH_LISTEN
               value: "0.0.0.0:9477"
+            # kubectl exec POD -- /iowatch history
+            - name: IOWATCH_HISTORY
+              value: /var/lib/iowatch
           ports:
             - name: metrics
               containerPort: 9477
@@ -49,7 +52,7 @@ spec:
               port: metrics
             periodSeconds: 30
           # No CPU limit: a throttled collector loses events just when the node is busiest.
-          # The memory limit holds the rings, 48 MiB at most, and some 150,000 active threads.
+          # The memory limit holds the rings, 48 MiB at most, and some 30,000 busy threads.
           resources:
             requests:
               cpu: 50m
@@ -57,6 +60,8 @@ spec:
             limits:
               memory: 512Mi
           volumeMounts:
+            - name: history
+              mountPath: /var/lib/iowatch
             # The settings of other pods' limits, which a remedy names.
             - name: cgroups
               mountPath: /sys/fs/cgroup
@@ -78,6 +83,10 @@ spec:
             seccompProfile:
               type: RuntimeDefault
       volumes:
+        - name: history
+          hostPath:
+            path: /var/lib/iowatch
+            type: DirectoryOrCreate
         - name: cgroups
           hostPath:
             path: /sys/fs/cgroup

@@ -77,11 +77,17 @@ tests:
                 in the kernel's log.
       - { eval_time: 5m, alertname: IowatchStuckRequests }
 
-  - name: losses fire only when they go on
+  - name: losses fire only when they go on, and not for the few that a kernel withholds
     interval: 1m
     input_series:
       - { series: 'iowatch_lost_total{instance="a",cause="ring_full"}', values: 0+5x20 }
       - { series: 'iowatch_lost_total{instance="a",cause="names"}', values: 0x10 900x10 }
+      - { series: 'iowatch_lost_total{instance="a",cause="switches"}', values: 0+600x20 }
+      - { series: 'iowatch_lost_total{instance="a",cause="unpaired"}', values: 0+60x20 }
+      - { series: 'iowatch_lost_total{instance="a",cause="unseen"}', values: 0+6000x20 }
+      - { series: 'iowatch_requests_total{instance="a",device="sda",op="read"}', values: 0+60000x20 }
+      - { series: 'iowatch_lost_total{instance="idle",cause="unpaired"}', values: 0+2x20 }
+      - { series: 'iowatch_requests_total{instance="idle",device="sda",op="read"}', values: 0+10x20 }
     alert_rule_test:
       - eval_time: 12m
         alertname: IowatchLosingEvents
@@ -90,6 +96,10 @@ tests:
             exp_annotations:
               summary: iowatch on a keeps losing events
               description: The cause is ring_full. Its other figures are incomplete.
+          - exp_labels: { severity: warning, instance: a, cause: unseen }
+            exp_annotations:
+              summary: iowatch on a keeps losing events
+              description: The cause is unseen. Its other figures are incomplete.
 
   - name: only iowatch's own textfile can be stale
     interval: 1m
@@ -122,31 +132,55 @@ tests:
               summary: iowatch on a cannot be scraped
               description: "`systemctl status iowatch` on the host says whether it is running."
 
-  - name: a limit that bites and a noisy neighbour fire, and waits for the disk do not
+  - name: an incident fires even between two scrapes, a dead mount for as long as it lasts, and a blip never
     interval: 1m
     input_series:
-      - { series: 'iowatch_cgroup_stall_seconds_total{instance="a",cgroup="/db",cause="io_limit"}', values: 0+30x30 }
-      - { series: 'iowatch_cgroup_stall_seconds_total{instance="a",cgroup="/db",cause="memory"}', values: 0+6x30 }
-      - { series: 'iowatch_cgroup_stall_seconds_total{instance="a",cgroup="/db",cause="disk"}', values: 0+600x30 }
-      - { series: 'iowatch_cgroup_interference_seconds_total{instance="a",cgroup="/db",culprit="/tar",resource="disk"}', values: 0+120x30 }
-      - { series: 'iowatch_cgroup_interference_seconds_total{instance="a",cgroup="/tar",culprit="/db",resource="disk"}', values: 0+6x30 }
+      - { series: 'iowatch_start_time_seconds{instance="a"}', values: -9000x40 }
+      - { series: 'iowatch_incident_held_seconds_total{instance="a",kind="neighbour",victim="api",culprit="backup"}', values: _x10 7.6x20 15x10 }
+      - { series: 'iowatch_incident_open{instance="a",kind="neighbour",victim="api",culprit="backup"}', values: _x10 0x30 }
+      - { series: 'iowatch_incident_held_seconds_total{instance="a",kind="remote_fs",victim="web",culprit="/mnt"}', values: _x16 30+60x4 270x20 }
+      - { series: 'iowatch_incident_open{instance="a",kind="remote_fs",victim="web",culprit="/mnt"}', values: _x16 1x4 0x20 }
+      - { series: 'iowatch_incident_held_seconds_total{instance="a",kind="errors",victim="db",culprit="sda"}', values: _x17 0x20 }
+      - { series: 'iowatch_incident_open{instance="a",kind="errors",victim="db",culprit="sda"}', values: _x17 1 0x20 }
+      - { series: 'iowatch_incident_held_seconds_total{instance="a",kind="device",victim="cron",culprit="sda"}', values: _x10 0.2x30 }
+      - { series: 'iowatch_incident_open{instance="a",kind="device",victim="cron",culprit="sda"}', values: _x10 1 0x30 }
     alert_rule_test:
-      - { eval_time: 4m, alertname: IowatchCgroupHeldUp }
-      - eval_time: 20m
-        alertname: IowatchCgroupHeldUp
+      - { eval_time: 9m, alertname: IowatchIncident }
+      - eval_time: 11m
+        alertname: IowatchIncident
         exp_alerts:
-          - exp_labels: { severity: warning, instance: a, cgroup: /db, cause: io_limit }
+          - exp_labels: { severity: warning, instance: a, kind: neighbour, victim: api, culprit: backup }
             exp_annotations:
-              summary: /db on a is held up by io_limit
+              summary: backup holds up api on a
               description: >-
-                On average 0.5 of its threads are waiting for that.
-                `iowatch --cgroup /db` on the host names the limit or the mount.
+                The victim is api, the culprit is backup, and the kind is neighbour.
+                `sudo iowatch history --from "1h ago"` on the host lists the incident, and with
+                `--id` gives its evidence and its remedy.
       - eval_time: 20m
-        alertname: IowatchNoisyNeighbour
+        alertname: IowatchIncident
         exp_alerts:
-          - exp_labels: { severity: warning, instance: a, cgroup: /db, culprit: /tar, resource: disk }
+          - exp_labels: { severity: warning, instance: a, kind: remote_fs, victim: web, culprit: /mnt }
             exp_annotations:
-              summary: /tar on a holds up /db
+              summary: /mnt holds up web on a
               description: >-
-                On average 2.0 threads wait while it has the disk.
-                `iowatch --cgroup /db` names the process.
+                The victim is web, the culprit is /mnt, and the kind is remote_fs.
+                `sudo iowatch history --from "1h ago"` on the host lists the incident, and with
+                `--id` gives its evidence and its remedy.
+          - exp_labels: { severity: warning, instance: a, kind: errors, victim: db, culprit: sda }
+            exp_annotations:
+              summary: sda holds up db on a
+              description: >-
+                The victim is db, the culprit is sda, and the kind is errors.
+                `sudo iowatch history --from "1h ago"` on the host lists the incident, and with
+                `--id` gives its evidence and its remedy.
+      - { eval_time: 28m, alertname: IowatchIncident }
+      - eval_time: 32m
+        alertname: IowatchIncident
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, kind: neighbour, victim: api, culprit: backup }
+            exp_annotations:
+              summary: backup holds up api on a
+              description: >-
+                The victim is api, the culprit is backup, and the kind is neighbour.
+                `sudo iowatch history --from "1h ago"` on the host lists the incident, and with
+                `--id` gives its evidence and its remedy.

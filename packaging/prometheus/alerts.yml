@@ -8,6 +8,25 @@ groups:
       - record: instance:iowatch_followed:present
         expr: iowatch_start_time_seconds offset 5m or iowatch_start_time_seconds > time() - 300
 
+      # Whatever its kind. A stall of under a second is kept in the history, but wakes nobody.
+      - alert: IowatchIncident
+        expr: |
+          (
+            (iowatch_incident_held_seconds_total unless iowatch_incident_held_seconds_total offset 5m)
+              and ignoring (kind, victim, culprit) instance:iowatch_followed:present
+            or increase(iowatch_incident_held_seconds_total[5m])
+          ) >= 1
+          or iowatch_incident_open == 1 and iowatch_incident_open offset 1m == 1
+          or max_over_time(iowatch_incident_open{kind="errors"}[5m]) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.culprit }} holds up {{ $labels.victim }} on {{ $labels.instance }}"
+          description: >-
+            The victim is {{ $labels.victim }}, the culprit is {{ $labels.culprit }}, and the kind
+            is {{ $labels.kind }}. `sudo iowatch history --from "1h ago"` on the host lists the
+            incident, and with `--id` gives its evidence and its remedy.
+
       - alert: IowatchSlowRequests
         expr: |
           (
@@ -49,33 +68,13 @@ groups:
             {{ $value | printf "%.0f" }} {{ $labels.op }} requests failed in five minutes. The
             kernel's log has the errors.
 
-      # Waits for a disk, a lock or another thread are part of much healthy work. These are not.
-      - alert: IowatchCgroupHeldUp
-        expr: |
-          rate(iowatch_cgroup_stall_seconds_total{cause=~"frozen|io_limit|cpu_limit|memory|swap"}[5m]) > 0.2
-        for: 5m
-        labels:
-          severity: warning
-        annotations:
-          summary: "{{ $labels.cgroup }} on {{ $labels.instance }} is held up by {{ $labels.cause }}"
-          description: >-
-            On average {{ $value | printf "%.1f" }} of its threads are waiting for that.
-            `iowatch --cgroup {{ $labels.cgroup }}` on the host names the limit or the mount.
-
-      - alert: IowatchNoisyNeighbour
-        expr: rate(iowatch_cgroup_interference_seconds_total{resource=~"disk|cpu"}[5m]) > 0.5
-        for: 10m
-        labels:
-          severity: warning
-        annotations:
-          summary: "{{ $labels.culprit }} on {{ $labels.instance }} holds up {{ $labels.cgroup }}"
-          description: >-
-            On average {{ $value | printf "%.1f" }} threads wait while it has the
-            {{ $labels.resource }}. `iowatch --cgroup {{ $labels.cgroup }}` names the process.
-
-      # One burst of losses is over before anyone could act on it.
+      # One burst of losses is over before anyone could act on it. Some healthy kernels withhold a few
+      # events all the time, so those count only from 100 requests, and one in a hundred.
       - alert: IowatchLosingEvents
-        expr: increase(iowatch_lost_total[5m]) > 0
+        expr: |
+          increase(iowatch_lost_total{cause!~"switches|history|stacks|skipped_runs|unpaired|unseen"}[5m]) > 0
+          or increase(iowatch_lost_total{cause=~"unpaired|unseen"}[5m]) > 100
+            > ignoring (cause) group_left sum without (device, op) (increase(iowatch_requests_total[5m])) / 100
         for: 10m
         labels:
           severity: warning

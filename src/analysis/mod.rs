@@ -50,6 +50,12 @@ impl Analysis {
         }
     }
 
+    /// Gives each interval what a history stores, and numbers findings on from `last_id`.
+    pub fn feed_history(&mut self, last_id: u64) {
+        self.measure.itemise_flows();
+        self.explain.verdict.news.number_after(last_id);
+    }
+
     pub fn event(&mut self, at: Nanos, event: &Event) {
         if at >= self.next_cut {
             self.cut_before(at, event);

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, ValueHint};
+use jiff::{Span, SpanRelativeTo};
 
 use crate::capture::{CGROUP_DEPTH, CGROUP_PATH_BYTES};
 use crate::host::cgroups;
@@ -14,6 +15,7 @@ use crate::model::{Features, Filter, Kind, MILLISECOND, Nanos, Op, SECOND};
 pub const DEFAULT_SLOW: Nanos = 100 * MILLISECOND;
 pub const DEFAULT_INTERVAL: Nanos = SECOND;
 const SHORTEST_INTERVAL: Nanos = 10 * MILLISECOND;
+const SMALLEST_SIZE: u64 = 64 << 10;
 /// Ten years: sums of times cannot overflow below it.
 const LONGEST_DURATION: Nanos = 3650 * 86_400 * SECOND;
 /// The kernel cuts thread names to this many bytes.
@@ -120,6 +122,9 @@ pub struct LiveArgs {
     #[command(flatten)]
     pub probes: Probes,
 
+    #[command(flatten)]
+    pub history: super::history::Options,
+
     /// Start this command, watch it and its descendants, and end with its status
     #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments, help_heading = None)]
     pub command: Vec<OsString>,
@@ -219,9 +224,10 @@ pub fn duration(text: &str) -> Result<Nanos, String> {
         _ => {}
     }
     let text = if text.starts_with('.') { format!("0{text}") } else { text };
-    let parsed: jiff::SignedDuration = text
-        .parse()
-        .map_err(|_| "write a number and a unit (ns, us, ms, s, m or h), such as 30ms")?;
+    let parsed =
+        text.parse::<Span>().and_then(|it| it.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let parsed =
+        parsed.map_err(|_| "write a number and a unit (ns, us, ms, s, m, h or d), such as 30ms")?;
     match Nanos::try_from(parsed.as_nanos()) {
         Ok(nanos) if nanos <= LONGEST_DURATION => Ok(nanos),
         _ if parsed.is_negative() => Err("it cannot be negative".into()),
@@ -231,6 +237,19 @@ pub fn duration(text: &str) -> Result<Nanos, String> {
 
 pub fn positive_duration(text: &str) -> Result<Nanos, String> {
     Some(duration(text)?).filter(|&nanos| nanos > 0).ok_or("it must be more than zero".into())
+}
+
+/// Reads `500M`, `1.5 GiB` or `2gb`, all in powers of 1024.
+pub fn size(text: &str) -> Result<u64, String> {
+    const HOW: &str = "write a number and a unit (K, M, G or T), such as 500M";
+    let text = decimal_points(text)?.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).ok_or(HOW)?);
+    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit).ok_or(HOW)?;
+    let bytes = number.trim().parse::<f64>().map_err(|_| HOW)? * 1024f64.powi(power as i32);
+    Some(bytes as u64)
+        .filter(|&bytes| bytes >= SMALLEST_SIZE)
+        .ok_or("it must be at least 64K".into())
 }
 
 fn interval(text: &str) -> Result<Nanos, String> {
@@ -297,6 +316,10 @@ mod tests {
             assert_eq!(duration(text), Ok(30 * MILLISECOND), "{text}");
         }
         assert_eq!(duration("1m30s"), Ok(90 * SECOND));
+        assert_eq!(
+            ["30d", "2 weeks"].map(duration),
+            [30, 14].map(|days| Ok(days * 86_400 * SECOND))
+        );
         assert_eq!(duration("0"), Ok(0));
     }
 
@@ -321,6 +344,18 @@ mod tests {
             plain.map(duration),
             [30, 1500, 1000, 90_000, 1500].map(|it| Ok(it * MILLISECOND))
         );
+    }
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        for text in ["1536M", "1.5G", "1,5G", "1.5 GiB", "1.5gb", " 1572864k", "1610612736B"] {
+            assert_eq!(size(text), Ok(3 << 29), "{text}");
+        }
+        for text in ["", "500", "G", "1e3M", "5 parsecs", "nanG"] {
+            assert!(size(text).unwrap_err().contains("such as 500M"), "{text}");
+        }
+        assert!(size("1,500M").unwrap_err().contains("is ambiguous"));
+        assert_eq!(size("-1G"), Err("it must be at least 64K".into()));
     }
 
     #[test]

@@ -32,12 +32,12 @@ enum Format {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A recording, or a range of one: night.iow@5s..7s, night.iow@19:49:22..
-    #[arg(value_hint = ValueHint::FilePath)]
+    /// A recording or a history's folder, or a range of one: night.iow@5s..7s, /var/lib/iowatch@03:00..04:00
+    #[arg(value_hint = ValueHint::AnyPath)]
     before: PathBuf,
 
     /// The one to compare with it
-    #[arg(value_hint = ValueHint::FilePath)]
+    #[arg(value_hint = ValueHint::AnyPath)]
     after: PathBuf,
 
     /// The format [default: by the ending of --output, or else text]
@@ -70,7 +70,7 @@ fn split(given: &Path, all: bool) -> Result<(&Path, Part)> {
     let Some((file, range)) = given.to_str().and_then(|it| it.rsplit_once('@')) else {
         return Ok((given, whole));
     };
-    if given.exists() || !(range.contains("..") || Path::new(file).is_file()) {
+    if given.exists() || !(range.contains("..") || Path::new(file).exists()) {
         return Ok((given, whole));
     }
     let bad = |why: &str| Usage(format!("cannot read the range in {}: {why}", given.display()));
@@ -114,7 +114,7 @@ fn summarise(mut replay: Replay, progress: bool) -> Result<(Run, Arc<Snapshot>)>
 /// A second reading, so that the page's intervals cannot change the verdict.
 fn course(mut replay: Replay, step: Nanos, progress: bool) -> Result<Course> {
     let (from, mut course) = (replay.run.from, Course::new());
-    replay.run.interval = step;
+    replay.run.interval = step.next_multiple_of(replay.grain);
     replay.extra = Some(Extra::Items);
     replay.play(progress, |played| {
         if let Played::Report(Report::Interval(interval)) = played {

@@ -14,7 +14,22 @@ use super::say;
 /// other side's variable gives way.
 const EXCLUSIVE: [(&str, &[&str]); 2] = [
     ("light", &["why", "exact", "stacks", "calls", "sched", "pid", "comm", "command", "record"]),
-    ("recording", &["duration", "why", "exact", "stacks", "calls", "sched", "counters", "light"]),
+    (
+        "recording",
+        &[
+            "duration",
+            "why",
+            "exact",
+            "stacks",
+            "calls",
+            "sched",
+            "counters",
+            "light",
+            "history",
+            "history_size",
+            "history_age",
+        ],
+    ),
 ];
 
 /// The long names of the options that a run takes from the environment.

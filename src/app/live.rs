@@ -11,6 +11,7 @@ use super::args::{DEFAULT_INTERVAL, DEFAULT_SLOW, LiveArgs};
 use super::command::{self, Spawned};
 use super::containers::Containers;
 use super::controls::Controls;
+use super::history::{Keeper, Opened};
 use super::signals::{self, catch_signals, interrupted};
 use super::stacking::Stackings;
 use super::titles::Titles;
@@ -52,6 +53,7 @@ pub struct Live {
     /// `None` with `--light`, which gives no remedy.
     controls: Option<Controls>,
     containers: Containers,
+    keeper: Option<Keeper>,
     lost: PerLoss,
     /// Why capture has stopped.
     failure: Option<anyhow::Error>,
@@ -64,6 +66,8 @@ pub struct Aftermath {
     status: Result<Option<ExitStatus>>,
     /// The command, if it has outlived capture.
     running: Option<Spawned>,
+    /// The history, which may still be being written.
+    keeper: Option<Keeper>,
     failure: Option<anyhow::Error>,
 }
 
@@ -82,8 +86,9 @@ impl Aftermath {
     }
 
     fn split(self) -> (Option<ExitStatus>, Result<()>) {
+        let kept = self.keeper.map_or(Ok(()), Keeper::finish);
         match self.running.map_or(self.status, |mut command| command.wait()) {
-            Ok(status) => (status, self.failure.map_or(Ok(()), Err)),
+            Ok(status) => (status, self.failure.map_or(kept, Err)),
             Err(error) => (None, Err(self.failure.unwrap_or(error))),
         }
     }
@@ -122,15 +127,24 @@ pub struct Attached {
     end: Nanos,
     readings: Readings,
     containers: Containers,
+    history: Option<Opened>,
+    /// A history's incidents are told on standard error too.
+    tells: bool,
 }
 
 impl Attached {
+    /// For a run that has the whole screen.
+    pub fn keeping_quiet(self) -> Self {
+        Self { tells: false, ..self }
+    }
+
     pub fn missing(&self) -> &Missing {
         &self.run.missing
     }
 
     pub fn begin(self, command: Option<Command>) -> Result<Live> {
-        let Self { capture, mut run, watched, end, mut readings, containers } = self;
+        let Self { capture, mut run, watched, end, mut readings, containers, history, tells } =
+            self;
         let child = command
             .map(|command| capture.watch_spawned(|| command::spawn(command)))
             .transpose()?
@@ -140,7 +154,10 @@ impl Attached {
         run.filter.pids.extend(child.as_ref().map(Spawned::id));
         readings.counters = run.features.counters.then(|| Counters::open(&run.filter.pids));
         let run = Arc::new(run);
-        let (analysis, lost) = (Analysis::new(run.clone()), PerLoss::default());
+        let (mut analysis, lost) = (Analysis::new(run.clone()), PerLoss::default());
+        history.iter().for_each(|history| analysis.feed_history(history.last_id.unwrap_or(0)));
+        let keeper =
+            history.map(|history| Keeper::start(history, run.clone(), tells)).transpose()?;
         Ok(Live {
             capture,
             analysis,
@@ -157,6 +174,7 @@ impl Attached {
             next_tick: 0,
             may_doze: false,
             readings,
+            keeper,
             lost,
             failure: None,
         })
@@ -164,17 +182,8 @@ impl Attached {
 }
 
 impl Live {
-    pub fn start(args: &LiveArgs) -> Result<Self> {
-        Self::start_with(args, (!args.command.is_empty()).then(|| command::prepare(&args.command)))
-    }
-
     pub fn add(&mut self, extra: Extra) {
         self.analysis.add(extra);
-    }
-
-    /// Attaches, and then starts `command`.
-    pub fn start_with(args: &LiveArgs, command: Option<Command>) -> Result<Self> {
-        Self::attach(args, command.is_some())?.begin(command)
     }
 
     /// The first half of starting, which finds what is wrong with the machine or the filters.
@@ -198,6 +207,7 @@ impl Live {
         let interval = selection.interval.unwrap_or(DEFAULT_INTERVAL);
         let end = args.duration.unwrap_or(Nanos::MAX);
         catch_signals();
+        let history = Opened::open(&args.history)?;
         let capture = Capture::start(&Options {
             features,
             slow,
@@ -234,7 +244,7 @@ impl Live {
             filter,
             settings: crate::host::settings::read(),
         };
-        Ok(Attached { capture, run, watched, end, readings, containers })
+        Ok(Attached { capture, run, watched, end, readings, containers, history, tells: true })
     }
 
     pub fn run(&self) -> &Arc<Run> {
@@ -287,7 +297,9 @@ impl Live {
         } else if let Err(error) = self.advance(tap) {
             self.fail(error.context("capture has failed"));
         }
-        self.analysis.reports().collect()
+        let reports = Vec::from_iter(self.analysis.reports());
+        self.lost[Loss::Output] += self.keeper.as_mut().map_or(0, |keeper| keeper.take(&reports));
+        reports
     }
 
     fn advance(&mut self, tap: &mut impl FnMut(Nanos, &Event)) -> Result<()> {
@@ -306,6 +318,7 @@ impl Live {
         let until = if now >= stop + interval { now.min(self.end) } else { now.min(stop) };
         let mut emit = |at: Nanos, event: &Event| {
             tap(at, event);
+            self.keeper.iter_mut().for_each(|keeper| keeper.event(at, event));
             self.analysis.event(at, event);
         };
         self.containers.refresh(self.reached, &mut emit);
@@ -343,10 +356,20 @@ impl Live {
 
     /// Returns the last reports. A command that still runs is ended, unless the run has failed.
     pub fn finish(self, tap: &mut impl FnMut(Nanos, &Event)) -> (Vec<Report>, Aftermath) {
-        let Self { capture, mut analysis, mut child, end, mut readings, mut lost, failure, .. } =
-            self;
+        let Self {
+            capture,
+            mut analysis,
+            mut child,
+            end,
+            mut readings,
+            mut lost,
+            failure,
+            mut keeper,
+            ..
+        } = self;
         let mut emit = |at: Nanos, event: &Event| {
             tap(at, event);
+            keeper.iter_mut().for_each(|keeper| keeper.event(at, event));
             analysis.event(at, event);
         };
         let mut last = Vec::new();
@@ -356,7 +379,9 @@ impl Live {
         last.iter().chain([&Event::Clock]).for_each(|event| emit(end, event));
         let running = child.take_if(|_| failure.is_some());
         let status = child.map_or(Ok(None), |mut child| child.stop());
-        (analysis.finish(), Aftermath { status, running, failure })
+        let reports = analysis.finish();
+        keeper.iter_mut().for_each(|keeper| keeper.close(&reports));
+        (reports, Aftermath { status, running, keeper, failure })
     }
 }
 

@@ -11,7 +11,9 @@ mod doctor;
 mod environment;
 mod export;
 mod files;
+mod folder;
 mod formats;
+mod history;
 mod light;
 mod live;
 mod manual;
@@ -29,6 +31,7 @@ mod synthesize;
 mod titles;
 mod top;
 mod watch;
+mod worker;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -47,6 +50,7 @@ Examples:
   iowatch --pid 1234 --calls     explain the slow calls of one process
   iowatch --why                  add each slow system call, and each thread's CPU time
   iowatch --light --listen 9477  export latency at the least cost
+  iowatch history --from today   list the incidents that the service has kept
   iowatch -- cp -r src dst       watch a command from start to end
 
 Every option can also be set in the environment: --slow is IOWATCH_SLOW.";
@@ -67,13 +71,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show the live machine or a recording full-screen
+    /// Show the live machine, a recording or a history full-screen
     Top(top::Args),
+    /// List the incidents that the service, or any run with --history, has kept
+    History(history::list::Args),
     /// Try each feature, and say what works here and how to get the rest
     Doctor(doctor::Args),
     /// Keep every event in a file, or the last minute in memory for when a stall comes
     Record(record::Args),
-    /// Report on a recording, or a part of it, in any format; needs no privileges
+    /// Report on a recording or a history, or a part of one, in any format; needs no privileges
     Report(report::Args),
     /// Compare two recordings, or two parts of one: same, slower or faster, and why
     Diff(diff::Args),
@@ -93,6 +99,9 @@ enum Command {
     #[cfg(feature = "bench")]
     #[command(hide = true)]
     Synthesize(synthesize::Args),
+    #[cfg(feature = "bench")]
+    #[command(hide = true)]
+    RepeatHistory(synthesize::HistoryArgs),
     #[cfg(feature = "bench")]
     #[command(hide = true)]
     Bench,
@@ -141,12 +150,15 @@ fn run(cli: Cli) -> Result<ExitCode> {
     match cli.subcommand {
         None => containers::helper::separate().and_then(|()| watch::run(cli.watch)),
         Some(Command::Top(args)) => top::run(args),
+        Some(Command::History(args)) => history::list::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
         Some(Command::Record(args)) => record::run(args),
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Diff(args)) => diff::run(args),
         #[cfg(feature = "bench")]
         Some(Command::Synthesize(args)) => synthesize::run(args),
+        #[cfg(feature = "bench")]
+        Some(Command::RepeatHistory(args)) => synthesize::history(args),
         Some(Command::Sweep(args)) => sweep::run(args),
         Some(Command::Manual(args)) => manual::run(args),
         Some(Command::ReadNames) => containers::helper::serve(),

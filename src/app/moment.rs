@@ -1,7 +1,9 @@
-//! The value of `--from` or `--to`: an offset, or a time in any form that iowatch prints.
+//! The value of `--from` or `--to`: an offset, a time in any form that iowatch prints, or one that is
+//! reckoned from now.
 
-use jiff::Timestamp;
-use jiff::civil::{DateTime, Time};
+use jiff::civil::{Date, DateTime, Time};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
 
 use super::args::{decimal_points, duration};
 use crate::model::Nanos;
@@ -23,7 +25,24 @@ pub enum Moment {
 
 impl Moment {
     pub fn parse(text: &str) -> Result<Self, String> {
+        Self::parse_at(text, Timestamp::now(), &TimeZone::system())
+    }
+
+    fn parse_at(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Self, String> {
         let text = text.trim().to_ascii_uppercase();
+        if let Some(back) = text.strip_suffix("AGO").or((text == "NOW").then_some("0")) {
+            let time = now.as_nanosecond() - i128::from(duration(back)?);
+            return Ok(Self::Exact(Timestamp::from_nanosecond(time).unwrap_or_default()));
+        }
+        let (word, rest) = text.split_once([' ', ',']).unwrap_or((&text, "00:00"));
+        if let Some(day) = day(word, zone.to_datetime(now).date()) {
+            let Ok(Self::TimeOfDay { time, utc: false, .. }) =
+                Self::parse_at(rest.trim().trim_start_matches("AT "), now, zone)
+            else {
+                return Err("after a day, write a local time, such as yesterday 03:00".into());
+            };
+            return Ok(Self::Local(day.to_datetime(time)));
+        }
         let text =
             text.strip_suffix("UTC").map_or(text.clone(), |rest| format!("{}Z", rest.trim()));
         let offset = duration(&text);
@@ -40,9 +59,22 @@ impl Moment {
             (Err(why), ..) if text.starts_with('-') || text.parse::<f64>().is_ok() => Err(why),
             (Err(why), ..) if decimal_points(&text).is_err() => Err(why),
             _ => Err("write an offset of up to ten years, such as 1m30s, a time of day, such as \
-                      19:49:22.5, or a date and time, such as 2026-12-25T19:49:22Z"
+                      19:49:22.5, a date and time, such as 2026-12-25T19:49:22Z, or one such as \
+                      yesterday 03:00 or 2h ago"
                 .into()),
         }
+    }
+}
+
+/// The day that a word in capitals stands for. A weekday is the latest, today included.
+fn day(word: &str, today: Date) -> Option<Date> {
+    let is_called = |day: &Date| {
+        ["%a", "%A"].iter().any(|form| day.strftime(form).to_string().to_uppercase() == word)
+    };
+    match word {
+        "TODAY" => Some(today),
+        "YESTERDAY" => today.yesterday().ok(),
+        _ => today.series((-1).day()).take(7).find(is_called),
     }
 }
 
@@ -79,11 +111,33 @@ mod tests {
     }
 
     #[test]
+    fn days_and_times_back_are_reckoned_from_now_in_the_local_zone() {
+        // It is Saturday there, and still Friday in UTC.
+        let (now, zone) =
+            ("2027-01-01T23:30:00Z".parse().unwrap(), TimeZone::fixed(jiff::tz::offset(2)));
+        let local = |text: &str| Moment::Local(text.parse().unwrap());
+        for (text, moment) in [
+            ("yesterday", local("2027-01-01 00:00")),
+            ("Yesterday at 3:00", local("2027-01-01 03:00")),
+            ("today 00:15", local("2027-01-02 00:15")),
+            ("Tue 03:00:07", local("2026-12-29 03:00:07")),
+            ("saturday", local("2027-01-02 00:00")),
+            ("2h ago", Moment::Exact("2027-01-01T21:30:00Z".parse().unwrap())),
+            ("3 days ago", Moment::Exact("2026-12-29T23:30:00Z".parse().unwrap())),
+            ("now", Moment::Exact(now)),
+        ] {
+            assert_eq!(Moment::parse_at(text, now, &zone), Ok(moment), "{text}");
+        }
+    }
+
+    #[test]
     fn bad_moments_say_why() {
         for (text, why) in [
             ("5", "needs a unit"),
             ("20261225", "needs a unit"),
             ("-5s", "negative"),
+            ("2 ago", "needs a unit"),
+            ("yesterday noon", "after a day"),
             ("1,500ms", "ambiguous"),
             ("", "a time of day"),
             ("19:61", "a time of day"),

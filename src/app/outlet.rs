@@ -28,7 +28,7 @@ pub struct Outlets {
 
 struct Outlet {
     queue: Sender<Vec<Report>>,
-    /// The weights of the markers, and of the intervals, in the queue. Neither crowds the other out.
+    /// The weights of the markers, and of the intervals and findings, in the queue. Neither crowds the other out.
     waiting: Arc<[AtomicUsize; 2]>,
     takes_markers: bool,
     writer: JoinHandle<Result<()>>,
@@ -38,6 +38,7 @@ struct Outlet {
 fn load(report: &Report) -> (usize, usize) {
     match report {
         Report::Start(_) | Report::Summary(_) => (1, 0),
+        Report::Finding(_) | Report::Revised(_) => (1, 5),
         Report::Interval(snapshot) => (
             1,
             10 + 2 * (snapshot.threads.len() + snapshot.processes.len())

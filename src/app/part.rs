@@ -25,7 +25,7 @@ const NEAR: Offset = 3600 * SECOND as Offset;
 #[derive(clap::Args, Clone, Copy, Debug, Default)]
 #[command(next_help_heading = "Which part")]
 pub struct Part {
-    /// Begin at this time, as iowatch prints it (19:49:22), or this long into the run (5s)
+    /// Begin at this time (19:49:22, "yesterday 03:00", "2h ago"), or this long into the run (5s)
     #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
     pub from: Option<Moment>,
 

@@ -4,6 +4,7 @@
 
 mod file;
 mod flight;
+mod series;
 
 use std::io;
 use std::panic::resume_unwind;
@@ -13,15 +14,16 @@ use std::thread;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::args::{Format, LiveArgs};
+use super::args::{Format, LiveArgs, size};
 use super::live::{Aftermath, Live};
 use super::outlet::Outlets;
 use super::{Usage, command, export, files, formats, say, watch};
 use crate::model::{Event, Loss, Nanos, Report, units};
 use crate::output::Output;
-use crate::recording::{Batch, Batcher, Spool};
+use crate::recording::{Batcher, Spool};
 use file::Claim;
-use flight::{Flight, Series};
+use flight::Flight;
+use series::Series;
 
 #[derive(clap::Args)]
 #[group(id = "record")]
@@ -44,7 +46,7 @@ pub struct Args {
     quiet: bool,
 
     /// Hold at most this much while the disk is stalled, or for --keep
-    #[arg(long, value_name = "SIZE", value_parser = flight::size, default_value = "64MiB", help_heading = "Output")]
+    #[arg(long, value_name = "SIZE", value_parser = size, default_value = "64MiB", help_heading = "Output")]
     max_memory: u64,
 
     #[command(flatten)]
@@ -57,21 +59,17 @@ pub struct Args {
     export: export::Args,
 }
 
-enum Target {
-    File(Spool),
-    Flight(Box<Flight>),
-}
-
-struct Recorder {
+/// The recording of a whole run.
+struct Whole {
     batcher: Batcher,
-    target: Target,
+    spool: Spool,
     /// Events dropped that the analysis has not been told of, and all that were dropped.
     untold: u64,
     dropped: u64,
     error: Option<io::Error>,
 }
 
-impl Recorder {
+impl Whole {
     fn event(&mut self, at: Nanos, event: &Event) {
         // A reader works these out from what is missing, and would count them twice.
         let own_loss = matches!(event, Event::Lost { loss: Loss::Recording, .. });
@@ -82,35 +80,65 @@ impl Recorder {
 
     fn seal(&mut self) {
         match self.batcher.seal() {
-            Ok(batch) => batch.into_iter().for_each(|batch| self.send(batch)),
+            // After a failure, it would count as a stall.
+            Ok(Some(batch)) if self.spool.failure().is_none() => {
+                let dropped = self.spool.send(batch);
+                self.untold += dropped;
+                self.dropped += dropped;
+            }
+            Ok(_) => {}
             Err(error) => self.error = Some(error),
         }
     }
 
-    fn send(&mut self, batch: Batch) {
-        match &mut self.target {
-            Target::Flight(flight) => flight.push(batch),
-            // It would count as a stall.
-            Target::File(spool) if spool.failure().is_some() => {}
-            Target::File(spool) => {
-                let dropped = spool.send(batch);
-                self.untold += dropped;
-                self.dropped += dropped;
-            }
+    /// Returns how long the run was.
+    fn finish(mut self, path: &Path) -> Result<Nanos> {
+        self.seal();
+        let shown = path.display();
+        if self.dropped > 0 {
+            say(format_args!(
+                "warning: {shown} lacks {} events, because its disk stalled; record to another \
+                 disk, or raise --max-memory",
+                self.dropped
+            ));
+        }
+        let written =
+            self.spool.finish(|| say(format_args!("waiting for the disk to take {shown}")));
+        // As text, or a pipe that has closed would pass for the quiet end of standard output.
+        written.and(self.error.map_or(Ok(()), Err)).map_err(|error| {
+            anyhow!("cannot write {shown}: {error}; what was written before can still be read")
+        })?;
+        Ok(self.batcher.now())
+    }
+}
+
+enum Recorder {
+    Whole(Box<Whole>),
+    Flight(Box<Flight>),
+}
+
+impl Recorder {
+    fn event(&mut self, at: Nanos, event: &Event) {
+        match self {
+            Self::Whole(whole) => whole.event(at, event),
+            Self::Flight(flight) => flight.clipper.event(at, event),
         }
     }
 
     fn watch(&mut self, reports: &[Report]) {
-        if let Target::Flight(flight) = &mut self.target {
-            flight.watch(self.batcher.now(), reports);
+        if let Self::Flight(flight) = self {
+            flight.watch(reports);
         }
     }
 
     fn failure(&self) -> Option<String> {
-        match (&self.error, &self.target) {
-            (Some(error), _) => Some(error.to_string()),
-            (None, Target::File(spool)) => spool.failure().map(str::to_owned),
-            (None, Target::Flight(_)) => None,
+        match self {
+            Self::Whole(whole) => whole
+                .error
+                .as_ref()
+                .map(ToString::to_string)
+                .or(whole.spool.failure().map(Into::into)),
+            Self::Flight(flight) => flight.clipper.error.as_ref().map(ToString::to_string),
         }
     }
 
@@ -134,47 +162,29 @@ impl Recorder {
                 }
                 None => {}
             }
-            live.allow_dozing(
-                matches!(&self.target, Target::Flight(flight) if flight.is_at_rest()),
-            );
+            live.allow_dozing(matches!(self, Self::Flight(flight) if flight.is_at_rest()));
             let reports = live.step(&mut |at, event| self.event(at, event));
             self.watch(&reports);
             live.lose(Loss::Output, outlets.send(reports));
-            live.lose(Loss::Recording, std::mem::take(&mut self.untold));
+            if let Self::Whole(whole) = self {
+                live.lose(Loss::Recording, std::mem::take(&mut whole.untold));
+            }
         }
         // The analysis cannot be told of a later loss, so there must be none.
-        if let Target::File(spool) = &mut self.target {
-            spool.lift_limit();
+        if let Self::Whole(whole) = self {
+            whole.spool.lift_limit();
         }
         let (reports, aftermath) = live.finish(&mut |at, event| self.event(at, event));
         self.watch(&reports);
         (reports, aftermath)
     }
 
-    /// Returns how long the run was.
-    fn finish(mut self, path: &Path) -> Result<Nanos> {
-        self.seal();
-        let shown = path.display();
-        let spool = match self.target {
-            Target::File(spool) => spool,
-            Target::Flight(flight) => {
-                ensure!(flight.finish(), "not every file of the flight recorder was written");
-                return Ok(self.error.map_or(Ok(self.batcher.now()), Err)?);
-            }
-        };
-        if self.dropped > 0 {
-            say(format_args!(
-                "warning: {shown} lacks {} events, because its disk stalled; record to another \
-                 disk, or raise --max-memory",
-                self.dropped
-            ));
+    /// Returns the length of a whole run's recording.
+    fn finish(self, path: &Path) -> Result<Option<Nanos>> {
+        match self {
+            Self::Whole(whole) => whole.finish(path).map(Some),
+            Self::Flight(flight) => flight.finish().map(|()| None),
         }
-        let written = spool.finish(|| say(format_args!("waiting for the disk to take {shown}")));
-        // As text, or a pipe that has closed would pass for the quiet end of standard output.
-        written.and(self.error.map_or(Ok(()), Err)).map_err(|error| {
-            anyhow!("cannot write {shown}: {error}; what was written before can still be read")
-        })?;
-        Ok(self.batcher.now())
     }
 }
 
@@ -234,39 +244,37 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let argv = &args.live.command;
     let mut live = attached.begin((!argv.is_empty()).then(|| command::prepare(argv)))?;
     let run = live.run().clone();
-    let target = match plan {
-        Plan::File(claim) => claim
-            .take()
-            .and_then(|file| Ok(Target::File(Spool::start(file, run.clone(), max_memory)?))),
-        Plan::Flight(series) => {
-            let flight = Flight::new(run.clone(), series, args.flight, max_memory, quiet);
-            Ok(Target::Flight(Box::new(flight)))
-        }
+    let recorder = match plan {
+        Plan::File(claim) => claim.take().and_then(|file| {
+            let (batcher, spool) =
+                (Batcher::new(&run), Spool::start(file, run.clone(), max_memory)?);
+            Ok(Recorder::Whole(Whole { batcher, spool, untold: 0, dropped: 0, error: None }.into()))
+        }),
+        Plan::Flight(series) => Flight::new(run.clone(), series, args.flight, max_memory, quiet)
+            .map(|flight| Recorder::Flight(flight.into())),
     };
-    let target = match target {
-        Ok(target) => target,
+    let mut recorder = match recorder {
+        Ok(recorder) => recorder,
         Err(error) => {
             live.fail(error);
             return live.finish(&mut |_, _| {}).1.exit_code(Ok(()));
         }
     };
-    let mut recorder =
-        Recorder { batcher: Batcher::new(&run), target, untold: 0, dropped: 0, error: None };
     let outlets = Outlets::new(outputs, true);
     if !quiet {
         say(watch::ready_line(&run));
     }
 
-    let goes_on = !argv.is_empty() || !args.export.is_empty();
+    let goes_on =
+        !argv.is_empty() || !args.export.is_empty() || args.live.history.history.is_some();
     let (last_reports, aftermath) = recorder.follow(live, &outlets, &path, goes_on);
     // Side by side, so that a stalled disk cannot hold up the summary, nor a pager the file.
     let (recorded, printed) = thread::scope(|scope| {
         let printer = scope.spawn(|| outlets.finish_with(&last_reports));
         (recorder.finish(&path), printer.join().unwrap_or_else(|panic| resume_unwind(panic)))
     });
-    if let Ok(&span) = recorded.as_ref()
+    if let Ok(&Some(span)) = recorded.as_ref()
         && !quiet
-        && args.flight.keep.is_none()
     {
         let (span, path) = (units::duration(span), units::shell_word(&path.to_string_lossy()));
         say(format_args!("recorded {span}; to see it: iowatch report {path} -o report.html"));

@@ -1,33 +1,26 @@
-//! Plays a recording through the analysis, for `report` and `top`.
+//! Plays a recording through the analysis, for `report`, `top` and `diff`. A folder is played likewise.
 //!
 //! What is not asked for anew is as it was recorded, so a plain replay repeats the live run.
 
-use std::collections::BTreeSet;
-use std::panic::resume_unwind;
+mod player;
+mod unmatched;
+
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 use jiff::tz::TimeZone;
 
 use super::Usage;
 use super::args::Selection;
+use super::folder::{self, Pieces, Reading, Verdicts};
+use super::moment::Moment;
 use super::part::{Part, Range, Timeline};
-use crate::analysis::{Analysis, Extra};
-use crate::model::{
-    Event, Filter, MILLISECOND, Nanos, Report, Run, SECOND, Services, cgroups::is_selected, units,
-};
+use crate::analysis::Extra;
+use crate::model::{Event, Filter, Nanos, Report, Run};
 use crate::recording::{Recording, Stream};
-
-/// A recorder that runs writes ten events a second, so longer silences come from a suspended
-/// one or from a forged file. Cutting them into more intervals than this is refused.
-const MOST_SILENT_INTERVALS: u64 = 100_000;
-/// Work that is shorter shows no progress.
-const PATIENCE: Duration = Duration::from_millis(500);
-const MOST_LISTED: usize = 20;
+use player::Player;
+use unmatched::Unmatched;
 
 /// What a replay gives, in order. An event comes before the reports that it leads to.
 pub enum Played<'a> {
@@ -43,23 +36,59 @@ pub struct Replay {
     pub end: Nanos,
     /// Those that are known before it is played.
     pub warnings: Vec<String>,
+    /// No interval can be shorter than this, and each is a whole number of them.
+    pub grain: Nanos,
     path: PathBuf,
-    stream: Stream,
-    unmatched: Unmatched,
+    source: Source,
+}
+
+enum Source {
+    /// With the verdicts of the history that it is in.
+    Recording(Box<(Stream, Unmatched)>, Option<Verdicts>),
+    Folder(Box<Pieces>),
+}
+
+/// Opens a replay again, with the same offsets.
+pub struct Bookmark {
+    path: PathBuf,
+    selection: Selection,
+    all: bool,
+    to: Option<Nanos>,
+    /// For a folder, the time of offset zero.
+    origin: Option<Nanos>,
+}
+
+impl Bookmark {
+    pub fn reopen(&self, from: Nanos) -> Result<Replay> {
+        let Self { ref path, ref selection, all, to, origin } = *self;
+        match origin.zip(to) {
+            Some((origin, to)) => {
+                let span = (origin + from, origin + to);
+                Replay::open_folder(path, selection, folder::Range::Again { origin, span, all })
+            }
+            None => Replay::open(
+                path,
+                selection,
+                Part { from: Some(Moment::Offset(from)), to: to.map(Moment::Offset), all },
+            ),
+        }
+    }
 }
 
 fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-fn warning(path: &Path, text: &str) -> String {
+pub fn warning(path: &Path, text: &str) -> String {
     format!("warning: {}: {text}", path.display())
 }
 
 impl Replay {
     pub fn open(path: &Path, selection: &Selection, part: Part) -> Result<Self> {
-        let devices = selection.device.iter().map(|name| device(name)).collect::<Result<_>>()?;
-        let asked = selection.filter(devices);
+        if path.is_dir() {
+            return Self::open_folder(path, selection, folder::Range::Asked(part));
+        }
+        let asked = filter(selection)?;
         let recording = Recording::open(path).with_context(|| cannot_read(path))?;
         let (recorded, end) = (recording.run().clone(), recording.end());
         let timeline = Timeline { run: recorded.clone(), end, zone: TimeZone::system() };
@@ -79,116 +108,89 @@ impl Replay {
             filter: overlay(asked.clone(), inherited),
             ..recorded
         };
+        let stream = Stream::new(recording, from, to).with_context(|| cannot_read(path))?;
+        let unmatched = Unmatched::new(asked);
         Ok(Self {
-            stream: Stream::new(recording, from, to).with_context(|| cannot_read(path))?,
             run,
             extra: None,
             end: to.unwrap_or(end),
             warnings: warnings.map(|text| warning(path, &text)).collect(),
             path: path.to_owned(),
-            unmatched: Unmatched { filter: asked, ..Unmatched::default() },
+            grain: 1,
+            source: Source::Recording((stream, unmatched).into(), None),
         })
+    }
+
+    fn open_folder(path: &Path, selection: &Selection, range: folder::Range) -> Result<Self> {
+        Ok(match folder::open(path, selection, range)? {
+            Reading::Recording(mut replay, stored) => {
+                if let Source::Recording(_, verdicts) = &mut replay.source {
+                    *verdicts = stored;
+                }
+                *replay
+            }
+            Reading::Pieces(pieces) => Self {
+                run: pieces.run.clone(),
+                extra: None,
+                end: pieces.end,
+                warnings: pieces.warnings.iter().map(|text| warning(path, text)).collect(),
+                grain: pieces.grain,
+                path: path.to_owned(),
+                source: Source::Folder(pieces),
+            },
+        })
+    }
+
+    /// `selection` and `part` are what it was opened with.
+    pub fn bookmark(&self, selection: &Selection, part: Part) -> Bookmark {
+        let origin =
+            matches!(self.source, Source::Folder(_)).then_some(self.run.started_unix_ns as Nanos);
+        Bookmark {
+            path: self.path.clone(),
+            selection: Selection { interval: Some(self.run.interval), ..selection.clone() },
+            all: part.all,
+            to: Some(self.end).filter(|_| part.to.is_some() || origin.is_some()),
+            origin,
+        }
+    }
+
+    /// Gives no warning of a filter that matches nothing.
+    pub fn forget_unmatched(&mut self) {
+        if let Source::Recording(reader, _) = &mut self.source {
+            reader.1 = Unmatched::default();
+        }
     }
 
     /// Returns further warnings. With `progress`, a terminal on standard error gets a bar.
     pub fn play(
-        mut self,
+        self,
         progress: bool,
-        take: impl FnMut(Played<'_>) -> Result<()>,
+        mut take: impl FnMut(Played<'_>) -> Result<()>,
     ) -> Result<Vec<String>> {
-        let (from, length, path) = (self.run.from, self.end - self.run.from, &self.path);
-        let mut player = Player { now: from, silence: 0, run: Arc::new(self.run.clone()), take };
-        let mut analysis = Analysis::new(player.run.clone());
-        self.extra.into_iter().for_each(|extra| analysis.add(extra));
-        let known_rest = self.stream.rest();
-        let (stream, unmatched) = (&mut self.stream, &mut self.unmatched);
-        thread::scope(|scope| -> Result<()> {
-            // Decoding is nearly half of the work, so it runs one batch ahead on another core.
-            let (to_fill, empty) = mpsc::channel();
-            let (to_play, filled) = mpsc::channel();
-            let reader = scope.spawn(move || -> io::Result<()> {
-                for mut events in [Vec::new(), Vec::new()].into_iter().chain(empty) {
-                    if !stream.next(&mut events)? {
-                        break;
-                    }
-                    events.iter().for_each(|(_, event)| unmatched.see(event));
-                    if to_play.send(events).is_err() {
-                        break;
-                    }
+        let Self { run, extra, end, path, source, .. } = self;
+        let run = Arc::new(run);
+        let (reader, verdicts) = match source {
+            Source::Folder(pieces) => return pieces.play(run, extra, progress, &mut take),
+            Source::Recording(reader, verdicts) => (reader, verdicts),
+        };
+        let numbered = |mut played: Played<'_>| {
+            match (&mut played, &verdicts) {
+                (Played::Report(Report::Finding(it) | Report::Revised(it)), Some(stored)) => {
+                    it.id = stored.id_of(it, &run);
                 }
-                Ok(())
-            });
-            let (began, mut bar) = (Instant::now(), None);
-            for events in filled {
-                player.play(&mut analysis, &events)?;
-                // It has no use for it after the last batch.
-                let _ = to_fill.send(events);
-                if progress && began.elapsed() > PATIENCE {
-                    bar.get_or_insert_with(|| progress_bar(length)).set_position(player.now - from);
+                (Played::Report(Report::Summary(summary)), Some(stored)) => {
+                    stored.complete(&mut Arc::make_mut(summary).findings, &run);
                 }
+                _ => {}
             }
-            let read = reader.join().unwrap_or_else(|panic| resume_unwind(panic));
-            read.with_context(|| cannot_read(path))
-        })?;
-        analysis
-            .finish()
-            .into_iter()
-            .try_for_each(|report| (player.take)(Played::Report(report)))?;
-        let faults = self.stream.faults().iter().map(ToString::to_string);
-        let rest = self.stream.rest().filter(|&rest| Some(rest) != known_rest);
-        let warnings = faults.chain(rest.map(|it| it.to_string())).chain(self.unmatched.warnings());
-        Ok(warnings.map(|text| warning(path, &text)).collect())
+            take(played)
+        };
+        Player::new(run.clone(), numbered).play_all(*reader, extra, end, &path, progress)
     }
 }
 
-struct Player<F> {
-    run: Arc<Run>,
-    take: F,
-    /// When reports were last passed on.
-    now: Nanos,
-    silence: Nanos,
-}
-
-impl<F: FnMut(Played<'_>) -> Result<()>> Player<F> {
-    fn play(&mut self, analysis: &mut Analysis, events: &[(Nanos, Event)]) -> Result<()> {
-        for &(at, ref event) in events {
-            if at > self.now + MILLISECOND {
-                self.advance(analysis, at)?;
-            }
-            (self.take)(Played::Event(at, event))?;
-            analysis.event(at, event);
-        }
-        self.pass_on(analysis)
-    }
-
-    fn pass_on(&mut self, analysis: &mut Analysis) -> Result<()> {
-        analysis.reports().try_for_each(|report| (self.take)(Played::Report(report)))
-    }
-
-    fn advance(&mut self, analysis: &mut Analysis, to: Nanos) -> Result<()> {
-        let from = std::mem::replace(&mut self.now, to);
-        if to - from > SECOND {
-            self.silence += to - from;
-            ensure!(
-                self.silence / self.run.interval <= MOST_SILENT_INTERVALS,
-                "the recording claims {} without an event, which is too many intervals; \
-                 choose a longer --interval, or a range with --from and --to",
-                units::duration(self.silence),
-            );
-            // In steps, so that the intervals do not pile up in memory.
-            for at in (from..to).step_by(self.run.interval.saturating_mul(1000) as usize).skip(1) {
-                analysis.event(at, &Event::Clock);
-                self.pass_on(analysis)?;
-            }
-        }
-        self.pass_on(analysis)
-    }
-}
-
-/// It clears itself when dropped.
-fn progress_bar(length: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("iowatch: reading {wide_bar} {percent}%, {eta} left");
-    ProgressBar::new(length).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+pub fn filter(selection: &Selection) -> Result<Filter> {
+    Ok(selection.filter(selection.device.iter().map(|name| device(name)).collect::<Result<_>>()?))
 }
 
 /// The recording may come from another machine, so this one's /dev and mounts say nothing.
@@ -205,7 +207,7 @@ fn device(text: &str) -> Result<String> {
 }
 
 /// `asked`, with the lists that it leaves empty taken from `recorded`.
-fn overlay(asked: Filter, recorded: Filter) -> Filter {
+pub fn overlay(asked: Filter, recorded: Filter) -> Filter {
     fn or<T>(asked: Vec<T>, recorded: Vec<T>) -> Vec<T> {
         if asked.is_empty() { recorded } else { asked }
     }
@@ -219,77 +221,14 @@ fn overlay(asked: Filter, recorded: Filter) -> Filter {
     }
 }
 
-/// The values of a filter that no definition has matched yet.
-#[derive(Default)]
-struct Unmatched {
-    filter: Filter,
-    /// Some of the devices that there are.
-    devices: BTreeSet<String>,
-    /// Some of the containers' names.
-    containers: BTreeSet<String>,
-}
-
-impl Unmatched {
-    #[inline]
-    fn see(&mut self, event: &Event) {
-        let Filter { pids, children, devices, comms, cgroups, ops: _ } = &mut self.filter;
-        match event {
-            Event::Device(device) => {
-                devices.retain(|name| {
-                    **name != *device.name && device.mapper.as_deref() != Some(name)
-                });
-                if self.devices.len() <= MOST_LISTED {
-                    self.devices.insert(device.name.to_string());
-                }
-            }
-            Event::Thread(thread) => {
-                let family = thread.ancestors.iter().filter(|_| *children).chain([&thread.process]);
-                pids.retain(|&pid| !family.clone().any(|process| process.pid == Some(pid)));
-                comms.retain(|comm| **comm != *thread.comm && **comm != *thread.process_comm);
-                if let Some(own) = thread.cgroup.as_deref().filter(|_| !cgroups.is_empty()) {
-                    let name_in_path = Services::default().name(own);
-                    cgroups.retain(|value| !is_selected(own, name_in_path.as_deref(), value));
-                }
-            }
-            Event::Container(container) => {
-                let name = container.name.as_deref();
-                cgroups.retain(|value| !is_selected(&container.cgroup, name, value));
-                if self.containers.len() <= MOST_LISTED {
-                    self.containers.extend(name.map(String::from));
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn warnings(self) -> Vec<String> {
-        let Filter { pids, devices, comms, cgroups, .. } = self.filter;
-        let [known, containers] = [self.devices, self.containers].map(|names| {
-            let mut names = Vec::from_iter(names);
-            if let Some(last) = names.get_mut(MOST_LISTED) {
-                *last = "and more".into();
-            }
-            if names.is_empty() { "none".into() } else { names.join(", ") }
-        });
-        let devices = devices.iter().map(|name| format!("--device {name}; it has {known}"));
-        let pids = pids.iter().map(|pid| format!("--pid {pid}"));
-        let comms = comms.iter().map(|comm| format!("--comm {comm}"));
-        let cgroups = cgroups.iter().map(|value| match value.starts_with('/') {
-            true => format!("--cgroup {value}"),
-            false => format!("--cgroup {value}; of containers' names it has {containers}"),
-        });
-        let all = devices.chain(pids).chain(comms).chain(cgroups);
-        all.map(|option| format!("nothing in it matches {option}")).collect()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use tempfile::NamedTempFile;
 
     use super::*;
+    use crate::analysis::Analysis;
     use crate::app::moment::Moment::Offset;
-    use crate::model::Features;
+    use crate::model::{Features, MILLISECOND, SECOND};
     use crate::recording::synthetic::{self, Workload};
 
     fn record(run: &Run, events: &[(Nanos, Event)]) -> NamedTempFile {

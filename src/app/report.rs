@@ -22,8 +22,8 @@ use crate::output::perfetto::Perfetto;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file that `iowatch record` wrote
-    #[arg(value_hint = ValueHint::FilePath)]
+    /// A recording, or the folder of a history or a flight recorder
+    #[arg(value_hint = ValueHint::AnyPath)]
     recording: PathBuf,
 
     /// The format [default: by the ending of --output, or else text]
@@ -80,7 +80,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Perfetto => write(replay, progress, Box::new(Perfetto::new(out()?))),
         Format::Folded => write(replay, progress, Box::new(Folded::new(out()?))),
         Format::Html => {
-            let step = Html::step(replay.end - replay.run.from);
+            let step = Html::step(replay.end - replay.run.from).next_multiple_of(replay.grain);
             let page = Html::new(Arc::new(replay.run.clone()), step, replay.end, out()?);
             (replay.run.interval, replay.extra) = (step, Some(Extra::Items));
             play(replay, progress, Box::new(page), Html::event)

@@ -1,4 +1,5 @@
-//! `iowatch synthesize`: writes a recording of any size, for scripts/bench.
+//! `iowatch synthesize`: writes a recording of any size, and `iowatch repeat-history` a history of any
+//! length, for scripts/bench.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -6,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use crate::history::simulation;
 use crate::model::Nanos;
 use crate::recording::synthetic::{self, Workload};
 
@@ -26,5 +28,20 @@ pub struct Args {
 pub fn run(Args { recording, requests, waiters, depth, latency }: Args) -> Result<ExitCode> {
     let workload = Workload { requests, waiters, depth, latency };
     synthetic::record(File::create(recording)?, &synthetic::run(), |emit| workload.generate(emit))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+pub struct HistoryArgs {
+    short: PathBuf,
+    long: PathBuf,
+    days: u64,
+    incidents_a_day: u64,
+}
+
+pub fn history(
+    HistoryArgs { short, long, days, incidents_a_day }: HistoryArgs,
+) -> Result<ExitCode> {
+    simulation::repeat(&short, &long, days, incidents_a_day, super::history::now())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
 
 use super::args::{Format, LiveArgs, Probes, Selection, positive_duration};
+use super::history;
 use super::live::Live;
-use super::moment::Moment;
 use super::part::Part;
 use super::replay::{Played, Replay};
 use super::signals::{catch_signals, interrupted};
@@ -29,8 +29,8 @@ const NAP: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show this file, which `iowatch record` wrote, instead of the live machine
-    #[arg(value_hint = ValueHint::FilePath)]
+    /// Show this recording, or this folder of a history or a flight recorder, instead of the live machine
+    #[arg(value_hint = ValueHint::AnyPath)]
     recording: Option<PathBuf>,
 
     #[command(flatten)]
@@ -44,10 +44,15 @@ pub struct Args {
     probes: Probes,
 
     #[command(flatten)]
+    history: history::Options,
+
+    #[command(flatten)]
     part: Part,
 }
 
-pub fn run(Args { recording, selection, duration, probes, part }: Args) -> Result<ExitCode> {
+pub fn run(
+    Args { recording, selection, duration, probes, history, part }: Args,
+) -> Result<ExitCode> {
     let for_live = duration.is_some() || probes != Probes::default();
     let for_recording = part.from.is_some() || part.to.is_some() || part.all;
     ensure!(
@@ -57,6 +62,10 @@ pub fn run(Args { recording, selection, duration, probes, part }: Args) -> Resul
                a recording shows what it was made with"
                 .into()
         )
+    );
+    ensure!(
+        !(history.history.is_some() && recording.is_some()),
+        Usage("--history keeps a history of a live run; to show one, name its folder alone".into())
     );
     ensure!(
         !(for_recording && recording.is_none()),
@@ -69,14 +78,14 @@ pub fn run(Args { recording, selection, duration, probes, part }: Args) -> Resul
     catch_signals();
     match recording {
         Some(path) => replay(&path, &selection, part)?,
-        None => watch(&LiveArgs { selection, duration, probes, command: Vec::new() })?,
+        None => watch(&LiveArgs { selection, duration, probes, history, command: Vec::new() })?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// The screen vanishes at the end, so the summary is printed to keep something of the run.
 fn watch(args: &LiveArgs) -> Result<()> {
-    let mut live = Live::start(args)?;
+    let mut live = Live::attach(args, false)?.keeping_quiet().begin(None)?;
     live.add(Extra::Findings);
     let run = live.run().clone();
     let screen = Screen::open(View::new(run.clone(), None)).context(CANNOT_DRAW)?;
@@ -112,8 +121,7 @@ fn replay(path: &Path, selection: &Selection, part: Part) -> Result<()> {
     let screen = Screen::open(view).context(CANNOT_DRAW)?;
     replay.warnings.iter().take(1).for_each(|first| screen.view().warn(first.clone()));
     let mut warnings = BTreeSet::from_iter(replay.warnings.drain(..));
-    // A time of day could fall elsewhere after another --from.
-    let to = part.to.and(Some(Moment::Offset(replay.end)));
+    let bookmark = replay.bookmark(selection, part);
     loop {
         replay.extra = Some(Extra::Findings);
         let played = replay.play(false, |played| {
@@ -134,8 +142,7 @@ fn replay(path: &Path, selection: &Selection, part: Part) -> Result<()> {
             Err(error) => Some(error.downcast::<Stop>()?),
         };
         let Some(Stop(Some(from))) = stop else { break };
-        let from = Some(Moment::Offset(from));
-        replay = Replay::open(path, selection, Part { from, to, ..part })?;
+        replay = bookmark.reopen(from)?;
     }
     screen.close().context(CANNOT_DRAW)?;
     warnings.into_iter().for_each(say);

@@ -41,10 +41,10 @@ pub fn run(Args { mut live, destination, export }: Args) -> Result<ExitCode> {
         outputs.push((formats::name(file), formats::open(format, file)?));
     }
     let command = (!live.command.is_empty()).then(|| command::prepare(&live.command));
-    let has_command = command.is_some();
+    let (has_command, keeps_history) = (command.is_some(), live.history.history.is_some());
     misnamed.iter().for_each(say);
     let mut live = attached.begin(command)?;
-    let outlets = Outlets::new(outputs, has_command || !export.is_empty());
+    let outlets = Outlets::new(outputs, has_command || !export.is_empty() || keeps_history);
     live.allow_dozing(true);
     if !quiet {
         say(ready_line(live.run()));

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::kinds::kinds;
 use super::{Cause, Kind, Name, Nanos, Op, Stall};
@@ -72,12 +72,15 @@ kinds! {
 }
 
 /// One root over one stretch of time, with all whom it held up.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     /// 0 until it has been told.
     pub id: u64,
     pub severity: Severity,
     pub open: bool,
+    /// It was told, and later evidence did not bear it out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawn: bool,
     pub kind: FindingKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<Detail>,
@@ -128,6 +131,7 @@ impl Finding {
             id: 0,
             severity: Severity::Normal,
             open: false,
+            withdrawn: false,
             kind,
             detail: None,
             text,
@@ -160,7 +164,7 @@ impl Finding {
 }
 
 /// A service, or the processes that have one name. It goes by the one that lost most.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Victim {
     pub pid: Option<u32>,
     pub comm: Name,
@@ -173,7 +177,7 @@ pub struct Victim {
 }
 
 /// Those that the victim sent while it was held up.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VictimReplies {
     pub count: u64,
     pub slow: u64,
@@ -183,7 +187,7 @@ pub struct VictimReplies {
 }
 
 /// The requests of the one operation that the victim waited for most, on the culprit's device.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AwaitedRequests {
     pub op: Op,
     pub count: u64,
@@ -191,7 +195,7 @@ pub struct AwaitedRequests {
     pub usual_ns: Option<Nanos>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LockOnTheWay {
     /// As in a chain.
     pub lock: Option<Name>,
@@ -199,7 +203,7 @@ pub struct LockOnTheWay {
     pub holder: Option<Between>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Blamed {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
@@ -235,7 +239,7 @@ pub struct Blamed {
     pub percent: Option<u8>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Between {
     pub pid: Option<u32>,
     pub tid: Option<u32>,

@@ -1,6 +1,6 @@
 //! The things that events refer to. An id is never reused within a run, unlike the kernel's numbers.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Name, Nanos};
 
@@ -81,7 +81,7 @@ pub fn nvme_namespace(disk: &str) -> Option<String> {
 }
 
 /// A process: a pid alone is ambiguous, since the kernel reuses them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Process {
     /// `None` where it is not visible in iowatch's PID namespace.
     pub pid: Option<u32>,

@@ -11,12 +11,15 @@ mod columns;
 mod controls;
 mod counters;
 pub mod diff;
+mod distribution;
 mod event;
 mod features;
 mod few;
 mod finding;
+mod finding_names;
 mod id_map;
 mod identity;
+mod incident;
 mod instants;
 mod items;
 mod kinds;
@@ -38,12 +41,14 @@ pub use clock_steps::*;
 pub use columns::*;
 pub use controls::*;
 pub use counters::*;
+pub use distribution::*;
 pub use event::*;
 pub use features::*;
 pub use few::Few;
 pub use finding::*;
 pub use id_map::IdMap;
 pub use identity::*;
+pub use incident::*;
 pub use instants::{INSTANT, Instants};
 pub use items::*;
 pub use kinds::*;
@@ -80,6 +85,8 @@ pub enum Report {
     SlowReply(Box<SlowReply>),
     /// An incident, as it stands when it opens or closes. The summary has it again.
     Finding(Box<Finding>),
+    /// The same when it has changed in between, for the outputs that keep count of incidents.
+    Revised(Box<Finding>),
     Interval(std::sync::Arc<Snapshot>),
     Summary(std::sync::Arc<Snapshot>),
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::cgroups::is_selected;
 use super::{Cause, ClockSteps, Feature, Missing, Nanos, Op};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -133,6 +134,21 @@ impl Filter {
     /// Whether it selects by who made a request.
     pub fn selects_threads(&self) -> bool {
         !(self.pids.is_empty() && self.comms.is_empty() && self.cgroups.is_empty())
+    }
+
+    /// Whether it selects a process of which only these are known.
+    pub fn selects(
+        &self,
+        pid: Option<u32>,
+        comm: Option<&str>,
+        cgroup: Option<&str>,
+        service: Option<&str>,
+    ) -> bool {
+        let is_under =
+            |value: &String| cgroup.is_some_and(|path| is_selected(path, service, value));
+        (self.pids.is_empty() || pid.is_some_and(|pid| self.pids.contains(&pid)))
+            && (self.comms.is_empty() || self.comms.iter().any(|asked| Some(&**asked) == comm))
+            && (self.cgroups.is_empty() || self.cgroups.iter().any(is_under))
     }
 
     /// Whether it selects by what was requested.

@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 
-use serde::Serialize;
 use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    CallKind, Causes, DeviceId, Estimate, Few, Finding, Interference, Items, Name, Nanos, Op,
-    Origin, PcieLink, PerLoss, Process, Reading, Replies, Waits, Who,
+    Bin, CallKind, Causes, DeviceId, Distribution, Estimate, Few, Finding, Interference, Items,
+    Name, Nanos, Op, Origin, PcieLink, PerLoss, Process, Reading, Replies, Waits, Who,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -18,11 +18,18 @@ pub struct Snapshot {
     /// device's busy time and its requests in flight.
     #[serde(skip)]
     pub light: bool,
+    /// It comes from a folder's totals. Percentiles are within 7%, each process is one row of
+    /// `threads`, and the lightest processes may be merged.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub coarse: bool,
     /// When the span began.
     pub offset_ns: Nanos,
     pub duration_ns: Nanos,
     /// The part of the span with events missing. Depth, waits and CPU times cover only the rest.
     pub gap_ns: Nanos,
+    /// In a report on a folder, the parts of `gap_ns` of which it has nothing. No figure covers them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unwatched: Vec<Unwatched>,
     /// System I/O wait: the integral of min(threads in I/O wait, idle CPUs).
     pub io_wait_ns: Nanos,
     /// The time of all online CPUs together, of which `io_wait_ns` and `cpu_busy_ns` are parts.
@@ -98,10 +105,20 @@ impl Snapshot {
         self.cgroups.iter_mut().for_each(|row| row.activity.sched = None);
     }
 
-    /// `amount` for each second of the span.
-    pub fn per_second(&self, amount: u64) -> Option<f64> {
-        ratio(amount, self.duration_ns).map(|rate| rate * 1e9)
+    pub fn unwatched_ns(&self) -> Nanos {
+        self.unwatched.iter().map(|it| it.to_ns - it.from_ns).sum()
     }
+
+    /// `amount` for each second of the span that was watched.
+    pub fn per_second(&self, amount: u64) -> Option<f64> {
+        ratio(amount, self.duration_ns.saturating_sub(self.unwatched_ns())).map(|rate| rate * 1e9)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Unwatched {
+    pub from_ns: Nanos,
+    pub to_ns: Nanos,
 }
 
 /// `None` where `whole` is zero.
@@ -119,33 +136,6 @@ pub struct Level {
     pub mean: f64,
     /// `None` with `--light`.
     pub max: Option<u32>,
-}
-
-/// At least one duration. `mean` and `max` are exact; percentiles are within 1%, or 3% where the
-/// kernel has summed the requests.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Distribution {
-    pub mean: Nanos,
-    pub p50: Nanos,
-    pub p90: Nanos,
-    pub p99: Nanos,
-    pub p999: Nanos,
-    pub max: Nanos,
-    #[serde(skip)]
-    pub count: u64,
-    #[serde(skip)]
-    pub sum: Nanos,
-    /// The occupied bins, each under 1% wide, in rising order. No bin spans a power of two.
-    /// Only replies and total latency have them; in the latter no bin spans the slow threshold.
-    #[serde(skip)]
-    pub bins: Vec<Bin>,
-}
-
-/// The durations above the previous bin and up to `le_ns`. Counts are not cumulative.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Bin {
-    pub le_ns: Nanos,
-    pub count: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -193,7 +183,7 @@ pub struct OpRow {
 }
 
 /// Completed requests.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traffic {
     pub requests: u64,
     pub bytes: u64,
@@ -207,7 +197,7 @@ impl AddAssign for Traffic {
         self.requests += other.requests;
         self.bytes += other.bytes;
         self.slow += other.slow;
-        self.request_time_ns += other.request_time_ns;
+        self.request_time_ns = self.request_time_ns.saturating_add(other.request_time_ns);
     }
 }
 

@@ -3,10 +3,12 @@
 use std::ops::Not;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::kinds::kinds;
-use super::{CallKind, Cause, Causes, Culprit, Kind, Name, Nanos, Note, Stack, TargetsId, Who};
+use super::{
+    CallKind, Cause, Causes, Culprit, Kind, Name, Nanos, Note, OTHER, Stack, TargetsId, Who,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Stall {
@@ -139,7 +141,7 @@ kinds! {
 }
 
 /// Waiting that one cgroup caused another.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interference {
     pub cgroup: Name,
     pub culprit: Name,
@@ -148,4 +150,19 @@ pub struct Interference {
     pub culprit_service: Option<Name>,
     pub resource: Resource,
     pub ns: Nanos,
+}
+
+impl Interference {
+    /// The row for all that a table has no room for.
+    pub fn rest(ns: Nanos) -> Self {
+        let [cgroup, culprit] = [OTHER; 2].map(Name::from);
+        Self {
+            cgroup,
+            culprit,
+            service: None,
+            culprit_service: None,
+            resource: Resource::Other,
+            ns,
+        }
+    }
 }

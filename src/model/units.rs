@@ -7,10 +7,14 @@ use shell_quote::Bash;
 
 use super::Nanos;
 
-/// `957 ms`, `1.20 s`, `12.5 min`.
+/// `957 ms`, `1.20 s`, `12.5 min`, `15.2 h`, `30 d`.
 pub fn duration(nanos: Nanos) -> String {
-    let steps = [("ns", 1e3), ("µs", 1e3), ("ms", 1e3), ("s", 60.0), ("min", 60.0), ("h", 1.0)];
-    let (digits, unit) = scale(nanos as f64, &steps);
+    let steps = [("ns", 1e3), ("µs", 1e3), ("ms", 1e3), ("s", 60.0), ("min", 1.0)];
+    let (digits, unit) = match nanos as f64 / 3600e9 {
+        hours @ 100.0.. => scale(hours / 24.0, &[("d", 1.0)]),
+        hours @ 2.0.. => scale(hours, &[("h", 1.0)]),
+        _ => scale(nanos as f64, &steps),
+    };
     format!("{digits} {unit}")
 }
 
@@ -110,6 +114,10 @@ mod tests {
         let durations = [0, 999, 1_000, 999_499, 999_500, 30_000_000, 1_000_000_000_000];
         let expected = ["0 ns", "999 ns", "1.00 µs", "999 µs", "1.00 ms", "30.0 ms", "16.7 min"];
         assert_eq!(durations.map(duration), expected);
+        assert_eq!(
+            [119, 914, 43_200].map(|it| duration(it * 60_000_000_000)),
+            ["119 min", "15.2 h", "30 d"]
+        );
         assert_eq!([512.0, 1000.0, 4096.0].map(bytes), ["512 B", "0.98 KiB", "4.00 KiB"]);
         assert_eq!([30.0, 0.5, 12_340.0].map(count), ["30", "0.50", "12.3k"]);
     }

@@ -23,10 +23,10 @@ pub struct Csv {
 
 /// Text from the system, safe to show in a terminal and to open in a spreadsheet.
 #[derive(Clone, Serialize)]
-struct Cell(String);
+pub struct Cell(String);
 
 impl Cell {
-    fn new(text: &str) -> Self {
+    pub fn new(text: &str) -> Self {
         let text = printable(text);
         let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
         Self(if is_formula { format!("'{text}") } else { text })
@@ -320,6 +320,10 @@ impl Csv {
         for (cause, &count) in snapshot.lost.causes.iter().filter(|(_, count)| **count > 0) {
             self.put(Row { cause: Some(cause.name()), lost: Some(count), ..row("lost") })?;
         }
+        for hole in &snapshot.unwatched {
+            let duration_ns = Some(hole.to_ns - hole.from_ns);
+            self.put(Row { span: Some(span), duration_ns, ..self.row("unwatched", hole.from_ns) })?;
+        }
         for figure in &snapshot.estimated {
             self.put(Row { name: Some(Cell::new(figure.name())), ..row("estimated") })?;
         }
@@ -472,7 +476,7 @@ impl Output for Csv {
                 ongoing: Some(reply.ongoing),
                 ..self.row("slow_reply", reply.began).who(&reply.who)
             }),
-            Report::Finding(_) => Ok(()),
+            Report::Finding(_) | Report::Revised(_) => Ok(()),
             Report::SlowCall(call) => self.put_with_causes(
                 Row {
                     device: cell(&call.device),

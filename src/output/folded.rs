@@ -110,6 +110,7 @@ impl Output for Folded {
             | Report::Stall(_)
             | Report::SlowReply(_)
             | Report::Finding(_)
+            | Report::Revised(_)
             | Report::Interval(_) => {}
         }
         Ok(())

@@ -190,6 +190,7 @@ impl Output for Json {
             Report::Stall(stall) => self.marker("stall", stall.began as i64, stall),
             Report::SlowReply(reply) => self.marker("slow_reply", reply.began, reply),
             Report::Finding(finding) => self.marker("finding", finding.from_ns as i64, finding),
+            Report::Revised(_) => Ok(()),
             Report::Interval(snapshot) => self.figures("interval", snapshot),
             Report::Summary(snapshot) => self.figures("summary", snapshot),
         }

@@ -157,7 +157,7 @@ impl Encoder {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn tag(&mut self, tag: u8) -> &mut Self {
         match self.step {
             0 => self.put(Column::Tag, (tag | tag::SAME_TIME).into()),

@@ -6,11 +6,13 @@
 #[cfg(test)]
 pub mod arbitrary;
 mod batch;
+mod clip_writer;
+mod clips;
 mod columns;
 mod container;
 mod decode;
 mod encode;
-mod header;
+pub mod header;
 mod reader;
 mod restate;
 mod schema;
@@ -23,8 +25,12 @@ mod tail;
 mod tests;
 mod window;
 
-pub use batch::{Batch, Batcher};
+pub use batch::Batcher;
+pub use clip_writer::{ClipWriter, HIDDEN_ENDING, Progress};
+pub use clips::{Clip, Clipper};
 pub use reader::Recording;
 pub use spool::{Spool, THREAD_NAME};
 pub use stream::Stream;
-pub use window::Window;
+
+/// The form of a time in the name of a file.
+pub const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ";

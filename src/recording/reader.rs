@@ -48,7 +48,6 @@ impl Recording {
     pub fn open(path: &Path) -> Result<Self> {
         // Asked first, since opening a pipe waits for a writer.
         let kind = fs::metadata(path)?.file_type();
-        ensure!(!kind.is_dir(), "it is a folder; name a recording in it");
         ensure!(kind.is_file(), "it is not a regular file; save the recording to one first");
         let chunks = Chunks::open(File::open(path)?)?;
         let mut offset = 0;

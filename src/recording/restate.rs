@@ -114,6 +114,7 @@ impl Restater {
         }
     }
 
+    #[inline(always)]
     fn note_uses(&mut self, event: &Event) {
         match *event {
             Event::Device(ref device) => {

@@ -60,6 +60,20 @@ pub fn record(
     save(&file, run, 0, batches.into_iter().flatten())
 }
 
+/// Copies a recording, as if it had been made so much `later`.
+#[cfg(feature = "bench")]
+pub fn copy(from: &std::path::Path, to: &std::path::Path, later: i64) -> anyhow::Result<()> {
+    let (recording, mut offset, mut batches) = (super::Recording::open(from)?, 0, Vec::new());
+    while let Some(mut found) = recording.next(offset, u64::MAX)?.filter(|it| !it.batch.head.last) {
+        found.batch.head.run += later;
+        offset = found.end;
+        batches.push(found.batch);
+    }
+    let run = recording.run().clone();
+    let run = Run { started_unix_ns: run.started_unix_ns + later, ..run };
+    Ok(save(&fs::File::create(to)?, &run, recording.header.first_event, batches)?)
+}
+
 pub fn device(id: u32, name: &str) -> Event {
     let (id, name) = (DeviceId(id), name.into());
     Event::Device(Arc::new(Device {

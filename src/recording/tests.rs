@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use tempfile::NamedTempFile;
 
 use super::arbitrary;
-use super::batch::Head;
+use super::batch::{Batch, Head};
 use super::columns::{Column, Sink, expand};
 use super::decode::decode;
 use super::encode::Encoder;
@@ -318,25 +318,61 @@ fn a_retried_request_is_restated_with_its_past() {
     assert_eq!(read[read.len() - 3..][..2], [(SECOND, restated), (SECOND, issued)]);
 }
 
+fn clip_writer(clipper: &Clipper) -> ClipWriter {
+    ClipWriter::new(Arc::new(synthetic::run()), clipper.queue.clone(), |path| {
+        File::create_new(path)
+    })
+}
+
 #[test]
-fn a_window_keeps_its_span_and_its_size() {
+fn a_clip_has_its_window_and_is_a_whole_recording_each_time_that_it_has_grown() {
     let events = workload(30);
-    for (limit, least_span) in [(u64::MAX, 5 * SECOND), (4000, SECOND / 2)] {
-        let mut window = Window::new(limit);
-        for batch in batches(&events) {
-            let oldest = batch.head.end.saturating_sub(5 * SECOND);
-            window.push(batch, oldest);
-            assert!(window.bytes() <= limit);
+    for (memory, least_lead) in [(1 << 30, 5 * SECOND), (4000, 0)] {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, mut clipper) =
+            (folder.path().join("a.iow"), Clipper::new(&synthetic::run(), memory));
+        let (mut writer, mut number) = (clip_writer(&clipper), None);
+        for second in events.chunk_by(|one, next| one.0 / SECOND == next.0 / SECOND) {
+            second.iter().for_each(|(at, event)| clipper.event(*at, event));
+            if second[0].0 >= 10 * SECOND {
+                let clip = Clip::new(path.clone(), String::new());
+                let number = *number.get_or_insert_with(|| clipper.begin(clip, 0, u64::MAX));
+                assert!(writer.write().iter().all(|it| it.outcome.is_ok()));
+                clipper.publish(number, false);
+                assert!(writer.write().iter().all(|it| it.outcome.is_ok()));
+                let file = NamedTempFile::new().unwrap();
+                std::fs::copy(&path, &file).unwrap();
+                let from = Recording::open(&path).unwrap().run().from;
+                assert!((least_lead..=6 * SECOND).contains(&(10 * SECOND - from)), "{from}");
+                let (read, faults) = read(&file, 0, None).unwrap();
+                let mut expected = completions(&events);
+                expected.retain(|done| done.0 > from && done.0 <= clipper.now());
+                assert_eq!((completions(&read), faults), (expected, vec![]));
+            }
+            clipper.end_step(5 * SECOND);
         }
-        let (from, to) = window.span().unwrap();
-        assert!((least_span..6 * SECOND).contains(&(to - from)));
-        let file = NamedTempFile::new().unwrap();
-        window.save(file.as_file(), &synthetic::run()).unwrap();
-        assert_eq!(Recording::open(file.path()).unwrap().run().from, from);
-        let (read, faults) = read(&file, 0, None).unwrap();
-        let expected = completions(&events).into_iter().filter(|done| done.0 > from);
-        assert_eq!((completions(&read), faults), (expected.collect(), vec![]));
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
     }
+}
+
+#[test]
+fn while_the_disk_takes_nothing_the_least_harmful_clips_give_way() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut clipper = Clipper::new(&synthetic::run(), 40_000);
+    for (index, second) in
+        (0..).zip(workload(200).chunk_by(|one, next| one.0 / SECOND == next.0 / SECOND))
+    {
+        second.iter().for_each(|(at, event)| clipper.event(*at, event));
+        let harm = if index == 7 { SECOND } else { index };
+        let number =
+            clipper.begin(Clip::new(folder.path().join(index.to_string()), String::new()), 0, 0);
+        clipper.with(number, |clip| clip.harm = harm);
+        clipper.publish(number, true);
+        clipper.end_step(SECOND);
+        assert!(clipper.queue.lock().waiting_bytes() < 100_000);
+    }
+    assert!(clip_writer(&clipper).write().iter().all(|it| it.outcome.is_ok()));
+    assert!(folder.path().join("7").exists() && clipper.queue.lock().dropped > 0);
 }
 
 #[test]

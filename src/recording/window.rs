@@ -1,15 +1,12 @@
-//! The flight recorder's memory: the latest batches, bounded by time and by size.
+//! The latest batches, bounded by time and by size, from which a clip takes what came before its
+//! trigger.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io;
 use std::sync::Arc;
 
 use super::batch::Batch;
-use super::spool::save;
-use crate::model::{Nanos, Run};
+use crate::model::Nanos;
 
-#[derive(Clone)]
 pub struct Window {
     batches: VecDeque<Arc<Batch>>,
     bytes: u64,
@@ -21,10 +18,13 @@ impl Window {
         Self { batches: VecDeque::new(), bytes: 0, limit }
     }
 
-    /// Adds `batch`, and lets go of those that end before `oldest` or that no longer fit.
-    pub fn push(&mut self, batch: Batch, oldest: Nanos) {
+    pub fn push(&mut self, batch: Arc<Batch>) {
         self.bytes += batch.size() as u64;
-        self.batches.push_back(Arc::new(batch));
+        self.batches.push_back(batch);
+    }
+
+    /// Lets go of the batches that end before `oldest` or that no longer fit, but never of the last.
+    pub fn trim(&mut self, oldest: Nanos) {
         while self.batches.len() > 1
             && let Some(first) = self
                 .batches
@@ -34,20 +34,15 @@ impl Window {
         }
     }
 
-    /// What it takes in memory, and roughly in a file.
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
-    /// When its first batch starts, and its last ends.
-    pub fn span(&self) -> Option<(Nanos, Nanos)> {
-        Some((self.batches.front()?.head.start, self.batches.back()?.head.end))
-    }
-
-    /// Writes it as a recording that keeps the run's times, and so begins later than zero.
-    pub fn save(&self, file: &File, run: &Run) -> io::Result<()> {
-        let first = self.batches.front().map(|batch| batch.head).unwrap_or_default();
-        let run = Run { from: first.start, ..run.clone() };
-        save(file, &run, first.first, self.batches.iter().cloned())
+    /// The batches from `from` on. Those that end before `needed` are left out past `room` bytes.
+    pub fn since(&self, from: Nanos, needed: Nanos, room: u64) -> Vec<Arc<Batch>> {
+        let mut bytes = 0;
+        let is_wanted = |batch: &&Arc<Batch>| {
+            bytes += batch.size() as u64;
+            batch.head.end >= needed || batch.head.end >= from && bytes <= room
+        };
+        let mut batches = Vec::from_iter(self.batches.iter().rev().take_while(is_wanted).cloned());
+        batches.reverse();
+        batches
     }
 }

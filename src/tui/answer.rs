@@ -21,7 +21,12 @@ pub fn write(page: &mut Page, view: &View, snapshot: &Snapshot, rows: usize) {
     let mut lines = Page::new(page.width.saturating_sub(2));
     match snapshot.findings.first() {
         None => {
-            lines.line(Tone::Strong.of(verdict::label("VERDICT") + "Too little was seen to tell."))
+            let text = if snapshot.coarse {
+                "No incident is stored for this interval."
+            } else {
+                "Too little was seen to tell."
+            };
+            lines.line(Tone::Strong.of(verdict::label("VERDICT") + text))
         }
         Some(first) => {
             verdict::headline(&mut lines, &verdict::severity(first), first);

@@ -55,6 +55,9 @@ fn main(page: &mut Page, view: &View) {
     let height = view.size.1;
     page.line(title(view));
     match view.moment() {
+        Some(moment) if !moment.snapshot.unwatched.is_empty() => {
+            health::unwatched(page, &moment.snapshot, |at| view.time(at, "%F %T"));
+        }
         Some(moment) => {
             answer::write(page, view, &moment.snapshot, (height / 8).clamp(1, 4));
             answer::time_lost(page, &moment.snapshot);
@@ -84,7 +87,13 @@ fn title(view: &View) -> Line {
     };
     if let Some(moment) = view.moment() {
         let end = moment.snapshot.offset_ns + moment.snapshot.duration_ns;
-        let time = view.time(end, if view.run.interval < SECOND { "%T%.3f" } else { "%T" });
+        let format = match view.run.interval {
+            ..SECOND => "%T%.3f",
+            // A folder's intervals can span days.
+            _ if moment.snapshot.coarse => "%F %T",
+            _ => "%T",
+        };
+        let time = view.time(end, format);
         status = Tone::Strong.of(time) + Tone::Faint.of(format!(" +{}  ", duration(end))) + status;
     }
     let source = view.recording.iter().chain([&view.run.host]).cloned();

@@ -103,6 +103,7 @@ impl History {
             findings: whole.findings.iter().take(FINDINGS).cloned().collect(),
             items: None,
             diskstats: None,
+            unwatched: whole.unwatched.clone(),
             estimated: whole.estimated.clone(),
             ..*whole
         };
@@ -140,7 +141,11 @@ impl History {
 
 fn without_bins(device: &DeviceRow) -> DeviceRow {
     let mut device = device.clone();
-    let latencies = device.ops.values_mut().filter_map(|row| row.latency_ns.as_mut());
+    let latencies = device
+        .ops
+        .values_mut()
+        .flat_map(|row| [&mut row.latency_ns, &mut row.queue_ns, &mut row.device_ns])
+        .flatten();
     latencies.for_each(|latency| latency.bins = Vec::new());
     device
 }

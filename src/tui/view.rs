@@ -115,6 +115,7 @@ impl View {
             Report::Start(run) => (self.history, self.ended) = (History::new(run.from), false),
             Report::Interval(snapshot) => self.history.add_interval(&snapshot),
             Report::Summary(_) => self.ended = true,
+            Report::Revised(_) => {}
             marker => self.history.add_marker(marker),
         }
     }

@@ -9,6 +9,7 @@ mod environment;
 mod features;
 mod files;
 mod flood;
+mod history;
 mod incidents;
 mod recording;
 mod remedies;

@@ -40,6 +40,10 @@ fn thirty_slow_writes_reach_queries_the_alert_and_the_dashboard() {
     });
     assert_eq!(values(firing(r#"!="IowatchSlowRequests""#)).len(), 0);
 
+    let incident =
+        format!(r#"ALERTS{{alertname="IowatchIncident",culprit="{name}",victim="writer"}}"#);
+    wait_until("the incident's alert fires for both", || values(incident.clone()).len() == 2);
+
     let joined = format!(
         "iowatch_request_bytes_total{writes} / on (device) group_left node_disk_written_bytes_total"
     );

@@ -59,7 +59,8 @@ fn the_units_capabilities_and_environment_are_enough() {
     let mut service = with_capabilities(&capabilities);
     for setting in settings("Environment").chain(commented) {
         let (name, value) = setting.split_once('=').unwrap();
-        service.env(name, value.replace("9477", "0").replace("/run/iowatch", &folder.path));
+        let value = value.replace("9477", "0").replace("/run/iowatch", &folder.path);
+        service.env(name, value.replace("/var/lib/iowatch", &folder.file("history")));
     }
     let server = Server::iowatch(service.env("IOWATCH_SLOW", "20ms"));
     let status = fs::read_to_string(format!("/proc/{}/status", server.process.pid)).unwrap();
@@ -72,7 +73,11 @@ fn the_units_capabilities_and_environment_are_enough() {
     load(&format!("name committer; open {}; commit 0 4096 5", files.file("log")));
     let gained = (disk.settle() - before).write.count as f64;
     let ended = server.terminate();
-    assert_eq!((ended.stdout.as_str(), ended.stderr.lines().count()), ("", 1), "{ended:?}");
+    let said = ended.stderr.lines().filter(|line| !line.starts_with("iowatch: incident "));
+    assert_eq!((ended.stdout.as_str(), said.count()), ("", 1), "{ended:?}");
+    let mut report = iowatch(&format!("report {} --format json", folder.file("history")));
+    let kept = Run::new(Process::spawn(&mut report).succeed());
+    assert_eq!(kept.op(&disk.name, "write")["count"].float(), gained);
 
     let text = fs::read_to_string(folder.file("iowatch.prom")).unwrap();
     assert_eq!(writes(&text, "requests_total", &disk), Some(gained));

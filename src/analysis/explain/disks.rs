@@ -9,7 +9,7 @@ use super::clock::During;
 use super::demand::Rival;
 use super::load::{Baseline, Neighbour, Role, View};
 use super::rules::{
-    self, CACHE_HIT, CONTRAST, FEW, NOTABLE, SLIGHT, Sample, exceeds, is_most, share,
+    self, CACHE_HIT, CONTRAST, FEW, NOISE, NOTABLE, SLIGHT, Sample, exceeds, is_most, share,
 };
 use crate::analysis::measure::load::{Order, Usage};
 use crate::model::{AwaitedRequests, Detail, DeviceId, FindingKind as Kind, Nanos, Op, Origin};
@@ -233,6 +233,10 @@ impl<'a> Past<'a> {
                     DiskCause { neighbour, doubt: Some(Doubt::Neighbour), ..cause(Kind::Unknown) };
                 return Some(Spell { during, share: late.excess() * covered, cause });
             }
+        }
+        // With no neighbour to show for it, so little says nothing about the device.
+        if late.time - late.expected < late.count * NOISE {
+            return None;
         }
         let asks_more = asked_more(Role::Awaited) || asked_more(Role::Background);
         let keeps_more_in_flight =

@@ -12,7 +12,7 @@ use crate::analysis::measure::spans::Spans;
 use crate::analysis::measure::table::{Row, Table};
 use crate::analysis::measure::windows::WINDOW;
 use crate::analysis::measure::{Measure, Span};
-use crate::model::{Finding, FindingKind, Interference, Name, Nanos, OTHER, Report, Resource};
+use crate::model::{Finding, FindingKind, Interference, Name, Nanos, Report, Resource};
 
 /// The closed incidents whose ids are remembered.
 const ROOM: usize = 4096;
@@ -62,13 +62,18 @@ impl News {
         Finding { id, open, is_last_word: end, ..findings::finding(story, measure) }
     }
 
+    /// Ids go on from those of an earlier run.
+    pub fn number_after(&mut self, id: u64) {
+        self.last_id = id;
+    }
+
     pub fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
     }
 
-    /// `stories` has all the incidents that may still be open.
-    pub fn tell(&mut self, stories: &[Story], end: bool, measure: &mut Measure) {
+    /// `stories` has all the incidents that went on after `since`.
+    pub fn tell(&mut self, stories: &[Story], since: Nanos, end: bool, measure: &mut Measure) {
         let mut seen = Vec::new();
         for story in stories {
             let (mut finding, at) =
@@ -91,17 +96,21 @@ impl News {
             // all.
             if told.finding.open != finding.open {
                 measure.reports.push(Report::Finding(finding.clone().into()));
+            } else if told.finding != finding {
+                measure.reports.push(Report::Revised(finding.clone().into()));
             }
             (told.root, told.victim, told.finding) = (root, victim, finding);
             self.count(at, story, measure);
             seen.push(at);
         }
-        for (_, told) in self.told.iter_mut().enumerate().filter(|(at, _)| !seen.contains(at)) {
-            if std::mem::take(&mut told.finding.open) {
-                let evidence = "Later evidence did not bear this out.".into();
-                let finding =
-                    Finding { certain: false, evidence, is_last_word: end, ..told.finding.clone() };
-                measure.reports.push(Report::Finding(finding.into()));
+        let unseen = self.told.iter_mut().enumerate().filter(|(at, _)| !seen.contains(at));
+        for (_, Told { finding, .. }) in unseen {
+            let was_open = std::mem::take(&mut finding.open);
+            if was_open || finding.to_ns >= since && !finding.withdrawn {
+                finding.evidence = "Later evidence did not bear this out.".into();
+                (finding.withdrawn, finding.certain, finding.is_last_word) = (true, false, end);
+                let report = if was_open { Report::Finding } else { Report::Revised };
+                measure.reports.push(report(finding.clone().into()));
             }
         }
         self.told.drain(..self.told.len().saturating_sub(ROOM));
@@ -162,13 +171,6 @@ impl Row for Interference {
     }
 
     fn anonymous(self) -> Self {
-        Self {
-            cgroup: OTHER.into(),
-            culprit: OTHER.into(),
-            service: None,
-            culprit_service: None,
-            resource: Resource::Other,
-            ..self
-        }
+        Self::rest(self.ns)
     }
 }

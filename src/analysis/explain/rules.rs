@@ -31,6 +31,9 @@ pub const COMPUTING: Nanos = 200 * MILLISECOND;
 pub const LARGE_REQUEST: u64 = 64 << 10;
 /// A read that is quicker than this may have come from a cache, since no platter is so quick.
 pub const CACHE_HIT: Nanos = 2 * MILLISECOND;
+/// A request's time varies by this many nanoseconds with the state of the CPUs alone: how deeply
+/// they sleep, how fast they run, and what their caches hold.
+pub const NOISE: f64 = 50_000.0;
 
 /// The longest that a healthy disk of any kind takes for a request of this size, when it has no
 /// other: a seek, a turn of the platter, and 50 MB a second.

@@ -132,9 +132,10 @@ impl Verdict {
 
     /// Tells of the incidents that have opened or closed.
     pub fn tell(&mut self, end: bool, measure: &mut Measure) {
-        let mut stories = self.stories(self.settled_to.saturating_sub(CLOSING), None, measure);
+        let since = self.settled_to.saturating_sub(CLOSING);
+        let mut stories = self.stories(since, None, measure);
         stories.retain(|story| story.is_incident);
-        self.news.tell(&stories, end, measure);
+        self.news.tell(&stories, since, end, measure);
     }
 
     fn findings(

@@ -6,9 +6,10 @@ use rustc_hash::FxHashSet;
 
 use super::filter::selects_device;
 use super::gauge::Gauge;
-use super::histogram::{Fine, powers_of_two};
+use super::histogram::Fine;
 use super::load::DeviceLoad;
 use super::spans::{Span, Spans};
+use crate::model::powers_of_two;
 use crate::model::{
     Device, DeviceId, DeviceRow, Filter, IdMap, Kind, Level, Name, Nanos, OTHER, Op, OpRow, PerOp,
     Run, SECOND, Stacking,

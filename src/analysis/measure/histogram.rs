@@ -68,19 +68,15 @@ impl Fine {
     }
 
     pub fn distribution(&self) -> Option<Distribution> {
-        self.with_bins().map(|distribution| Distribution { bins: Vec::new(), ..distribution })
-    }
-
-    fn with_bins(&self) -> Option<Distribution> {
         let bins = self.histogram.as_ref()?.iter_recorded();
         let bins =
             bins.map(|bin| Bin { le_ns: bin.value_iterated_to(), count: bin.count_at_value() });
-        describe(bins.collect(), self.sum, self.max)
+        Distribution::of(bins.collect(), self.sum, self.max)
     }
 
     /// With its bins, the one that spans `threshold` divided so that exactly `slow` lie above.
     pub fn split_at(&self, threshold: Nanos, slow: u64) -> Option<Distribution> {
-        let mut distribution = self.with_bins()?;
+        let mut distribution = self.distribution()?;
         let bins = &mut distribution.bins;
         let first = bins.partition_point(|bin| bin.le_ns < threshold);
         let fast = bins[first..].iter().map(|bin| bin.count).sum::<u64>().saturating_sub(slow);
@@ -126,7 +122,7 @@ impl Coarse {
     pub fn distribution(&self) -> Option<Distribution> {
         let bins = self.counts.iter().zip(0..).filter(|(count, _)| **count > 0);
         let bins = bins.map(|(&count, bits)| Bin { le_ns: (1 << bits) - 1, count }).collect();
-        let distribution = describe(bins, self.sum, self.max)?;
+        let distribution = Distribution::of(bins, self.sum, self.max)?;
         Some(Distribution { bins: Vec::new(), ..distribution })
     }
 }
@@ -157,46 +153,10 @@ impl Sparse {
     }
 
     pub fn distribution(&self) -> Option<Distribution> {
-        describe(
+        Distribution::of(
             self.counts.iter().map(|(&le_ns, &count)| Bin { le_ns, count }).collect(),
             self.sum,
             self.max,
         )
     }
-}
-
-/// Gathers bins into buckets that end at powers of two.
-pub fn powers_of_two(bins: &[Bin]) -> Vec<Bin> {
-    let mut buckets: Vec<Bin> = Vec::new();
-    for bin in bins {
-        let le_ns = (bin.le_ns + 1).next_power_of_two();
-        match buckets.last_mut() {
-            Some(last) if last.le_ns == le_ns => last.count += bin.count,
-            _ => buckets.push(Bin { le_ns, count: bin.count }),
-        }
-    }
-    buckets
-}
-
-fn describe(bins: Vec<Bin>, sum: Nanos, max: Nanos) -> Option<Distribution> {
-    let count: u64 = bins.iter().map(|bin| bin.count).sum();
-    let percentile = |per_mille: u64| {
-        let (rank, mut seen) = ((count * per_mille).div_ceil(1000), 0);
-        let reached = bins.iter().find(|bin| {
-            seen += bin.count;
-            seen >= rank
-        });
-        reached.map_or(max, |bin| bin.le_ns.min(max))
-    };
-    Some(Distribution {
-        mean: sum.checked_div(count)?,
-        p50: percentile(500),
-        p90: percentile(900),
-        p99: percentile(990),
-        p999: percentile(999),
-        max,
-        count,
-        sum,
-        bins,
-    })
 }

@@ -39,9 +39,14 @@ pub struct Outcome {
 impl Measure {
     /// From now on, intervals have their [`Items`].
     pub fn itemise(&mut self) {
-        self.items = Some(Itemiser::default());
+        self.itemise_flows();
         self.targets = Some(Box::new(Targets::numbering()));
         self.threads.book.late = Some(Vec::new());
+    }
+
+    /// The same without waits, which cost more.
+    pub fn itemise_flows(&mut self) {
+        self.items = Some(Itemiser::default());
     }
 
     /// `traffic` has the request itself only for the first of its owners.
@@ -141,12 +146,13 @@ impl Measure {
             }
         }
         let Itemiser { flows, calls } = self.items.replace(Itemiser::default())?;
-        let (waits, targets) = (self.threads.take_wait_items(), self.targets.as_mut()?.take_new());
+        let waits = self.threads.take_wait_items();
+        let targets = self.targets.as_mut().map(|targets| targets.take_new()).unwrap_or_default();
         let named = |(device, op)| Some((self.place(device)?, op));
         let targets = Vec::from_iter(
             targets.into_iter().map(|set| set.into_iter().filter_map(named).collect()),
         );
-        let late = self.threads.book.late.replace(Vec::new())?;
+        let late = self.threads.book.late.as_mut().map(std::mem::take).unwrap_or_default();
         let service = |cgroup: &Name| {
             // Whatever was started by hand shares iowatch's cgroup.
             let path = cgroups::service(cgroup)

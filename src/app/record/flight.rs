@@ -1,34 +1,32 @@
-//! The flight recorder: decides when the window in memory is written out, and under what name.
+//! The flight recorder: decides when a file begins, and when it ends. All times are those of events.
 //!
-//! All times are those of events. Files are written by another thread, one at a time; while a
-//! disk is stalled the next one stays due, and the window stays bounded.
+//! A marker or SIGUSR1 begins one. It gets its name `--after` that, and grows while an incident lasts.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
-use jiff::civil::DateTime;
 
-use super::file::Claim;
-use crate::app::args::{decimal_points, duration, positive_duration};
-use crate::app::files::folder;
-use crate::app::say;
-use crate::model::{Nanos, Report, Run, SECOND, Who, units};
-use crate::recording::{Batch, THREAD_NAME, Window};
+use super::series::{SLACK, Series, SeriesWriter};
+use crate::app::args::{duration, positive_duration, size};
+use crate::app::files::create_private;
+use crate::app::worker::Worker;
+use crate::model::{Finding, Nanos, Report, RequestMarker, Run, SECOND, Who, units};
+use crate::recording::{Clip, ClipWriter, Clipper, THREAD_NAME};
 
 const DEFAULT_AFTER: Nanos = 5 * SECOND;
 const DEFAULT_COOLDOWN: Nanos = 60 * SECOND;
 const DEFAULT_MAX_DISK: u64 = 1 << 30;
-const SMALLEST_SIZE: u64 = 64 << 10;
 /// Events reach the recorder a little late. This is long enough for those from before a signal.
 const AFTER_SIGNAL: Nanos = SECOND / 2;
-/// Room for a file's header and footer.
-const SLACK: u64 = 16 << 10;
-const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ";
+/// Further signals put a file off by this much at most. Later ones are for the next file.
+const SIGNAL_DELAY: Nanos = SECOND;
+/// Within this time, analysis has told of an incident that goes on.
+const VERDICT_DELAY: Nanos = 3 * SECOND;
+/// A stall is worse than another if it is longer by one part in this many. Less is mere jitter.
+const WORSE: Nanos = 4;
 
 static SIGNALLED: AtomicBool = AtomicBool::new(false);
 
@@ -40,11 +38,11 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = positive_duration, allow_hyphen_values = true)]
     pub keep: Option<Nanos>,
 
-    /// Go on this long after such a marker before writing [default: 5s]
+    /// Go on this long after such a marker before writing, and then until its incident ends [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true, requires = "keep")]
     after: Option<Nanos>,
 
-    /// After writing a file, let no marker start another for this long [default: 60s]
+    /// After writing a file, let only a worse stall start another for this long [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true, requires = "keep")]
     cooldown: Option<Nanos>,
 
@@ -53,73 +51,25 @@ pub struct Args {
     max_disk: Option<u64>,
 }
 
-/// Reads `500M`, `1.5 GiB` or `2gb`, all in powers of 1024.
-pub fn size(text: &str) -> Result<u64, String> {
-    const HOW: &str = "write a number and a unit (K, M, G or T), such as 500M";
-    let text = decimal_points(text)?.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).ok_or(HOW)?);
-    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
-    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit).ok_or(HOW)?;
-    let bytes = number.trim().parse::<f64>().map_err(|_| HOW)? * 1024f64.powi(power as i32);
-    Some(bytes as u64)
-        .filter(|&bytes| bytes >= SMALLEST_SIZE)
-        .ok_or("it must be at least 64K".into())
+/// A file that has not ended.
+struct Open {
+    number: u64,
+    /// When it gets its name, until it has; and the latest that a signal can make that.
+    due: Option<Nanos>,
+    latest_due: Nanos,
+    /// It lasts at least until then, and while any of these incidents does.
+    until: Nanos,
+    incidents: BTreeSet<u64>,
+    /// The processes whose stalls it is about.
+    pids: BTreeSet<u32>,
 }
 
-/// The files of one flight recorder: its output's name, with a time before the ending.
-#[derive(Clone)]
-pub struct Series {
-    folder: PathBuf,
-    prefix: String,
-    suffix: String,
-}
-
-impl Series {
-    /// Fails now, not at the first stall, where files cannot be created.
-    pub fn new(output: &Path) -> Result<Self> {
-        let is_folder = output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
-        let output = if is_folder { &output.join("iowatch.iow") } else { output };
-        let ending = output.extension().map(|ending| format!(".{}", ending.display()));
-        let series = Self {
-            folder: folder(output).to_owned(),
-            prefix: format!("{}-", output.file_stem().unwrap_or_default().display()),
-            suffix: ending.unwrap_or_default(),
-        };
-        Claim::new(&series.path(Timestamp::now()), true)?;
-        Ok(series)
-    }
-
-    fn path(&self, time: Timestamp) -> PathBuf {
-        self.folder.join(format!("{}{}{}", self.prefix, time.strftime(STAMP), self.suffix))
-    }
-
-    /// Deletes the oldest files, those of earlier runs too, until the rest fit in `room`.
-    fn make_room(&self, room: u64) -> Result<Vec<PathBuf>> {
-        let mut files = Vec::from_iter(fs::read_dir(&self.folder)?.flatten().filter_map(|entry| {
-            let name = entry.file_name().into_string().ok()?;
-            let stamp = name.strip_prefix(&self.prefix)?.strip_suffix(&self.suffix)?;
-            let file = entry.metadata().ok().filter(fs::Metadata::is_file)?;
-            Some((DateTime::strptime(STAMP, stamp).ok()?, entry.path(), file.len()))
-        }));
-        files.sort();
-        let mut used: u64 = files.iter().map(|(_, _, bytes)| bytes).sum();
-        let mut deleted = Vec::new();
-        for (_, path, bytes) in files {
-            if used <= room {
-                break;
-            }
-            fs::remove_file(&path).with_context(|| format!("cannot delete {}", path.display()))?;
-            used -= bytes;
-            deleted.push(path);
-        }
-        Ok(deleted)
-    }
-}
-
-struct Incident {
-    at: Nanos,
-    due: Nanos,
-    why: String,
+/// What a marker says.
+struct Trigger<'a> {
+    who: &'a Who,
+    cause: String,
+    length: Nanos,
+    goes_on: bool,
 }
 
 pub struct Flight {
@@ -129,13 +79,23 @@ pub struct Flight {
     after: Nanos,
     cooldown: Nanos,
     max_disk: u64,
-    quiet: bool,
-    window: Window,
-    incident: Option<Incident>,
+    pub clipper: Clipper,
+    open: Vec<Open>,
+    /// The open incidents that have had a file. One that outlasts its file gets no other.
+    recorded: BTreeSet<u64>,
     cool_at: Nanos,
-    /// It returns whether the file was written.
-    writer: Option<JoinHandle<bool>>,
-    failed: bool,
+    /// The longest marker and the worst incident that a file has held since the cooldown began.
+    worst: Worst,
+    /// A marker has started no file because of the cooldown.
+    has_skipped: bool,
+    last_end: Nanos,
+    writer: Worker,
+}
+
+#[derive(Default)]
+struct Worst {
+    marker: Nanos,
+    incident: Nanos,
 }
 
 /// From now on SIGUSR1 asks for a file, where it would have ended the process.
@@ -147,163 +107,186 @@ pub fn catch_signal() {
     unsafe { libc::signal(libc::SIGUSR1, note as *const () as libc::sighandler_t) };
 }
 
+fn is_worse(harm: Nanos, than: Nanos) -> bool {
+    harm > than.saturating_add(than / WORSE)
+}
+
 impl Flight {
-    pub fn new(run: Arc<Run>, series: Series, args: Args, max_memory: u64, quiet: bool) -> Self {
+    pub fn new(
+        run: Arc<Run>,
+        series: Series,
+        args: Args,
+        max_memory: u64,
+        quiet: bool,
+    ) -> Result<Self> {
         let max_disk = args.max_disk.unwrap_or(DEFAULT_MAX_DISK);
-        Self {
+        let clipper = Clipper::new(&run, max_memory);
+        let clips = ClipWriter::new(run.clone(), clipper.queue.clone(), create_private);
+        let job =
+            SeriesWriter { series: series.clone(), clips, max_disk, quiet, deleted: Vec::new() };
+        Ok(Self {
             run,
+            writer: Worker::start(THREAD_NAME, series.describe(), job)?,
             series,
             keep: args.keep.unwrap_or_default(),
             after: args.after.unwrap_or(DEFAULT_AFTER),
             cooldown: args.cooldown.unwrap_or(DEFAULT_COOLDOWN),
             max_disk,
-            quiet,
-            window: Window::new(max_memory.min(max_disk - SLACK)),
-            incident: None,
+            clipper,
+            open: Vec::new(),
+            recorded: BTreeSet::new(),
             cool_at: 0,
-            writer: None,
-            failed: false,
+            worst: Worst::default(),
+            has_skipped: false,
+            last_end: 0,
+        })
+    }
+
+    /// Takes the reports that the events since the last call have led to.
+    pub fn watch(&mut self, reports: &[Report]) {
+        self.step(reports, SIGNALLED.swap(false, Relaxed));
+    }
+
+    fn step(&mut self, reports: &[Report], is_signalled: bool) {
+        let now = self.clipper.now();
+        if now >= self.cool_at && self.open.is_empty() {
+            (self.worst, self.has_skipped) = Default::default();
         }
-    }
-
-    /// Looks for a reason to write among `reports`, which came about at `now`.
-    pub fn watch(&mut self, now: Nanos, reports: &[Report]) {
-        if SIGNALLED.swap(false, Relaxed) {
-            let due = now + AFTER_SIGNAL;
-            let incident =
-                self.incident.get_or_insert(Incident { at: now, due, why: "SIGUSR1".into() });
-            incident.due = incident.due.max(due);
+        if is_signalled {
+            self.signalled(now);
         }
-        if self.incident.is_some() || now < self.cool_at {
-            return;
-        }
-        // Otherwise, on a slow disk, writing one file would be the reason for the next.
-        if let Some((_, why)) = reports.iter().filter_map(trigger).find(|(who, _)| !who.own) {
-            self.incident = Some(Incident { at: now, due: now + self.after, why });
-        }
-    }
-
-    /// Whether no file is due.
-    pub fn is_at_rest(&self) -> bool {
-        self.incident.is_none()
-    }
-
-    pub fn push(&mut self, batch: Batch) {
-        let (start, now) = (batch.head.start, batch.head.end);
-        // Markers are seen after their batch, so the window is reckoned from the batch's start.
-        let latest = self.incident.as_ref().map_or(start, |incident| incident.at);
-        self.window.push(batch, latest.saturating_sub(self.keep));
-        if self.incident.as_ref().is_some_and(|incident| incident.due <= now)
-            && self.writer.as_ref().is_none_or(JoinHandle::is_finished)
-        {
-            self.cool_at = now + self.cooldown;
-            self.write();
-        }
-    }
-
-    /// Writes what is still due, and returns whether every file was written.
-    pub fn finish(mut self) -> bool {
-        self.write();
-        self.wait();
-        !self.failed
-    }
-
-    fn wait(&mut self) {
-        self.failed |= self.writer.take().is_some_and(|writer| !writer.join().unwrap_or(false));
-    }
-
-    fn write(&mut self) {
-        let Some(incident) = self.incident.take() else { return };
-        self.wait();
-        let (run, series, window) = (self.run.clone(), self.series.clone(), self.window.clone());
-        let (room, quiet) = (self.max_disk.saturating_sub(window.bytes() + SLACK), self.quiet);
-        let writer = thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
-            let written = write(&run, &series, &window, &incident, room);
-            match &written {
-                Ok(_) if quiet => {}
-                Ok(message) => say(message),
-                Err(error) => say(format_args!("{error:#}")),
+        for report in reports {
+            match report {
+                Report::Finding(finding) | Report::Revised(finding) => self.incident(now, finding),
+                // Otherwise, on a slow disk, writing one file would be the reason for the next.
+                _ => trigger(report)
+                    .into_iter()
+                    .filter(|it| !it.who.own)
+                    .for_each(|it| self.marker(now, it)),
             }
-            written.is_ok()
+        }
+        for mut open in std::mem::take(&mut self.open) {
+            let bytes = self.clipper.with(open.number, |clip| clip.bytes).unwrap_or(u64::MAX);
+            // An incident that never ends must not push out every other file.
+            let lasts =
+                (now < open.until || !open.incidents.is_empty()) && bytes < self.max_disk / 4;
+            let is_due = open.due.is_none_or(|due| now >= due) || bytes >= self.max_disk - SLACK;
+            if is_due && (open.due.is_some() || !lasts) {
+                self.clipper.publish(open.number, !lasts);
+                (open.due, self.cool_at) = (None, now + self.cooldown);
+            }
+            if is_due && !lasts { self.last_end = now } else { self.open.push(open) }
+        }
+        if self.clipper.end_step(self.keep) {
+            self.writer.wake();
+        }
+    }
+
+    fn begin(&mut self, now: Nanos, cause: &str, due: Nanos) -> &mut Open {
+        let time = Timestamp::from_nanosecond(self.run.unix_ns(now)).unwrap_or_default();
+        let clip =
+            Clip::new(self.series.path(time), format!("{cause} at {}", units::duration(now)));
+        let number = self.clipper.begin(clip, now.saturating_sub(self.keep), self.max_disk / 2);
+        let (incidents, pids) = Default::default();
+        let latest_due = due + SIGNAL_DELAY;
+        self.open.push_mut(Open { number, due: Some(due), latest_due, until: due, incidents, pids })
+    }
+
+    fn signalled(&mut self, now: Nanos) {
+        const CAUSE: &str = "SIGUSR1";
+        let due = now + AFTER_SIGNAL;
+        let joins = |open: &&mut Open| open.due.is_some() && due <= open.latest_due;
+        let Some(open) = self.open.iter_mut().find(joins) else {
+            self.begin(now, CAUSE, due);
+            return;
+        };
+        open.due = open.due.max(Some(due));
+        self.clipper.with(open.number, |clip| {
+            if !clip.cause.contains(CAUSE) {
+                clip.cause += &format!(", and {CAUSE}");
+            }
         });
-        self.writer = writer.inspect_err(|error| say(format_args!("cannot write: {error}"))).ok();
-        self.failed |= self.writer.is_none();
+    }
+
+    fn marker(&mut self, now: Nanos, Trigger { who, cause, length, goes_on }: Trigger) {
+        let is_worst = is_worse(length, self.worst.marker);
+        let is_about_it =
+            |open: &Open| open.due.is_some() || who.pid.is_some_and(|pid| open.pids.contains(&pid));
+        if !self.open.iter().any(is_about_it) {
+            if now >= self.cool_at || is_worst && self.open.is_empty() {
+                self.begin(now, &cause, now + self.after);
+            } else if self.open.is_empty() {
+                self.has_skipped = true;
+                return;
+            }
+        }
+        let Some(open) = self.open.last_mut() else { return };
+        let wanted =
+            if goes_on { VERDICT_DELAY } else { 0 }.max(if is_worst { self.after } else { 0 });
+        // Markers that never cease must not hold a file open for ever.
+        if is_worst || open.due.is_some() {
+            open.until = open.until.max(now + wanted);
+        }
+        open.pids.extend(who.pid.filter(|_| open.due.is_some()));
+        self.worst.marker = self.worst.marker.max(length);
+        self.clipper.with(open.number, |clip| clip.harm = clip.harm.max(length));
+    }
+
+    fn incident(&mut self, now: Nanos, finding: &Finding) {
+        let (id, harm) = (finding.id, finding.harm(self.run.slow));
+        let is_new = finding.to_ns > self.last_end && !self.recorded.contains(&id);
+        let is_worst = is_worse(harm, self.worst.incident.max(self.worst.marker));
+        if self.open.is_empty() && self.has_skipped && is_new && is_worst {
+            let cause = format!("a worse stall of {}", finding.victim_name());
+            self.begin(now, &cause, now + self.after);
+        }
+        if !self.open.is_empty() || finding.to_ns <= self.last_end {
+            self.worst.incident = self.worst.incident.max(harm);
+        }
+        if let Some(open) = self.open.last_mut().filter(|_| finding.open && is_new) {
+            open.incidents.insert(id);
+            open.pids.extend(finding.victims().filter_map(|victim| victim.pid));
+            self.recorded.insert(id);
+        }
+        for open in self.open.iter_mut().filter(|open| open.incidents.contains(&id)) {
+            self.clipper.with(open.number, |clip| clip.harm = clip.harm.max(harm));
+            open.incidents.retain(|&other| other != id || finding.open);
+        }
+        self.recorded.retain(|&other| other != id || finding.open);
+    }
+
+    /// Whether no file is open.
+    pub fn is_at_rest(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// Ends the open files, and waits until all are written.
+    pub fn finish(mut self) -> Result<()> {
+        self.open.iter().for_each(|open| self.clipper.publish(open.number, true));
+        self.writer.finish()?;
+        Ok(self.clipper.error.map_or(Ok(()), Err)?)
     }
 }
 
-/// Whose marker it is, and what to call it.
-fn trigger(report: &Report) -> Option<(&Who, String)> {
+fn trigger(report: &Report) -> Option<Trigger<'_>> {
     let of = |who: &Who| units::task(who.comm.as_deref().unwrap_or_default(), who.tid);
-    let (how, request) = match report {
-        Report::Slow(slow) => ("slow", &slow.request),
-        Report::Stuck(stuck) => ("stuck", &stuck.request),
+    let on = |how, request: &RequestMarker| format!("a {how} {} on {}", request.op, request.device);
+    let (who, cause, length, goes_on) = match report {
+        Report::Slow(it) => (&it.request.owner, on("slow", &it.request), it.latency_ns, false),
+        Report::Stuck(it) => (&it.request.owner, on("stuck", &it.request), it.age_ns, true),
         Report::SlowCall(it) => {
-            return Some((&it.caller, format!("a slow {} of {}", it.call, of(&it.caller))));
+            (&it.caller, format!("a slow {} of {}", it.call, of(&it.caller)), it.latency_ns, false)
         }
-        Report::Stall(stall) => {
-            return Some((&stall.who, format!("a stall of {}", of(&stall.who))));
+        Report::Stall(it) => {
+            (&it.who, format!("a stall of {}", of(&it.who)), it.latency_ns, it.ongoing)
         }
-        Report::SlowReply(reply) => {
-            return Some((&reply.who, format!("a slow reply of {}", of(&reply.who))));
+        Report::SlowReply(it) => {
+            (&it.who, format!("a slow reply of {}", of(&it.who)), it.latency_ns, it.ongoing)
         }
         _ => return None,
     };
-    Some((&request.owner, format!("a {how} {} on {}", request.op, request.device)))
-}
-
-/// Returns what to tell the user.
-fn write(
-    run: &Run,
-    series: &Series,
-    window: &Window,
-    incident: &Incident,
-    room: u64,
-) -> Result<String> {
-    let time = run.unix_ns(incident.at);
-    let path = series.path(Timestamp::from_nanosecond(time)?);
-    let deleted = series.make_room(room)?;
-    let file = Claim::new(&path, false)?.take()?;
-    window.save(&file, run).with_context(|| format!("cannot write all of {}", path.display()))?;
-    let (from, to) = window.span().unwrap_or_default();
-    let [span, from, at] = [to - from, from, incident.at].map(units::duration);
-    let mut message = format!(
-        "wrote {}: {span} from {from} on, for {} at {at}",
-        path.display(),
-        units::printable(&incident.why)
-    );
-    for path in deleted {
-        message += &format!("; deleted {}", path.display());
-    }
-    Ok(message)
+    Some(Trigger { who, cause, length, goes_on })
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_are_read_as_people_type_them() {
-        for text in ["1536M", "1.5G", "1,5G", "1.5 GiB", "1.5gb", " 1572864k", "1610612736B"] {
-            assert_eq!(size(text), Ok(3 << 29), "{text}");
-        }
-        for text in ["", "500", "G", "1e3M", "5 parsecs", "nanG"] {
-            assert!(size(text).unwrap_err().contains("such as 500M"), "{text}");
-        }
-        assert!(size("1,500M").unwrap_err().contains("is ambiguous"));
-        assert_eq!(size("-1G"), Err("it must be at least 64K".into()));
-    }
-
-    #[test]
-    fn room_is_made_from_the_oldest_of_its_own_files_only() {
-        let folder = tempfile::tempdir().unwrap();
-        let series = Series::new(&folder.path().join("a.iow")).unwrap();
-        let ours = [1, 2, 3].map(|second| series.path(Timestamp::from_second(second).unwrap()));
-        let others =
-            ["a.iow", "a-1.iow", "b-19700101T000000.000Z.iow", "a-19700101T000000.000Z.iow.keep"];
-        for path in others.map(|name| folder.path().join(name)).iter().chain(&ours) {
-            fs::write(path, [0; 10]).unwrap();
-        }
-        assert_eq!(series.make_room(19).unwrap(), ours[..2]);
-        assert_eq!(fs::read_dir(&folder).unwrap().count(), others.len() + 1);
-    }
-}
+mod tests;

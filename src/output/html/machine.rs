@@ -46,7 +46,12 @@ impl Machine {
             snapshot.cpu_busy_ns,
             snapshot.runnable.map_or(0, |level| (level.mean * seen) as u64),
         ];
-        self.system.add(Tag::default(), at, &system.map(|value| value as f64));
+        let system = system.map(|value| value as f64);
+        match snapshot.unwatched.first() {
+            // It is one interval, however many steps it lasts.
+            Some(hole) => self.system.spread(Tag::default(), at as i64, hole.to_ns, &system),
+            None => self.system.add(Tag::default(), at, &system),
+        }
         for row in &snapshot.devices {
             if let Some((device, depth)) = names.device_row(row).zip(row.depth) {
                 let values = [

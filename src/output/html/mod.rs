@@ -117,6 +117,8 @@ impl Html {
             },
             "children": filter.children,
             "lost": summary.lost,
+            "unwatched": summary.unwatched_ns(),
+            "coarse": summary.coarse.then_some(health::COARSE),
             "estimated": health::estimated(summary),
             "missing": Vec::from_iter(self.run.missing.0.iter().map(|absence| {
                 json!([absence.feature, absence.reason, absence.feature.gives()])
@@ -147,7 +149,7 @@ impl Html {
 impl Output for Html {
     fn write(&mut self, report: &Report) -> io::Result<()> {
         match report {
-            Report::Start(_) | Report::Finding(_) => {}
+            Report::Start(_) | Report::Finding(_) | Report::Revised(_) => {}
             Report::Slow(slow) => self.markers.slow(slow),
             Report::Stuck(stuck) => self.markers.stuck(stuck),
             Report::Stall(stall) => self.markers.stall(stall),

@@ -226,7 +226,8 @@ impl Perfetto {
         if snapshot.gap_ns > 0 || snapshot.lost.total > 0 {
             let span = (snapshot.offset_ns as i64, snapshot.duration_ns);
             let fields = serde_json::json!({ "gap_ns": snapshot.gap_ns, "lost": snapshot.lost });
-            self.slice((Group::System, "losses".into()), "events missing".into(), span, fields)?;
+            let name = if snapshot.unwatched.is_empty() { "events missing" } else { "not watched" };
+            self.slice((Group::System, "losses".into()), name.into(), span, fields)?;
         }
         if !snapshot.estimated.is_empty() {
             let span = (snapshot.offset_ns as i64, snapshot.duration_ns);
@@ -369,7 +370,7 @@ impl Output for Perfetto {
                 let span = (reply.began, reply.latency_ns);
                 self.slice((Group::Process(reply.who.pid), track.into()), name, span, reply)
             }
-            Report::Finding(_) => Ok(()),
+            Report::Finding(_) | Report::Revised(_) => Ok(()),
             Report::Interval(snapshot) => self.interval(snapshot),
             Report::Summary(summary) => self.summary(summary),
         }

@@ -11,8 +11,9 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 
 use super::devices::{Device, Devices, Requests};
 use super::histogram::seconds;
+use super::incidents::{IncidentKey, Incidents};
 use super::totals::{Totals, Transfers, Usage};
-use crate::model::{Cause, Feature, Kind, Op, PcieLink, Reason, Run};
+use crate::model::{Cause, Feature, FindingKind, Kind, Op, PcieLink, Reason, Run};
 
 /// A metric with one number for each `T`: its type, its name, its field in reports if a run can lack
 /// that, its help text, and how to get the number. The encoder adds `iowatch_` to each name, and `_total` to those of counters.
@@ -98,6 +99,9 @@ pub fn encode(totals: &Totals, encoder: DescriptorEncoder) -> fmt::Result {
         "Time in which a figure came from samples, since short requests or waits were summed.",
         estimated.map(|(figure, &time)| ([("figure", figure.name())], time)),
     )?;
+    if !run.features.light {
+        incidents(&mut page, &totals.incidents)?;
+    }
     devices(&mut page, &totals.devices)?;
     owners(&mut page, totals, run)?;
     let readings = totals.readings.iter().map(|((event, scope, unit), &total)| {
@@ -105,6 +109,23 @@ pub fn encode(totals: &Totals, encoder: DescriptorEncoder) -> fmt::Result {
         ([("event", &**event), ("scope", scope), ("unit", &**unit)], total)
     });
     page.numbers(Counter, "hardware_events", "What a hardware counter has counted.", readings)
+}
+
+fn incidents(page: &mut Page, incidents: &Incidents) -> fmt::Result {
+    fn labels((kind, victim, culprit): &IncidentKey) -> [(&'static str, &str); 3] {
+        [("kind", kind), ("victim", victim), ("culprit", culprit)]
+    }
+    let counts = incidents.count.iter().filter(|&(kind, _)| kind != FindingKind::NotIoBound);
+    let counts = counts.map(|(kind, &count)| ([("kind", kind.name())], count as f64));
+    page.numbers(Counter, "incidents", "Incidents that have opened, by their kind then.", counts)?;
+    page.numbers(
+        Counter,
+        "incident_held_seconds",
+        "Time by the clock for which a culprit held up a victim.",
+        incidents.held.iter().map(|(key, held)| (labels(key), held.seconds)),
+    )?;
+    let open = incidents.open().map(|(key, is_open)| (labels(key), u8::from(is_open).into()));
+    page.numbers(Gauge, "incident_open", "Whether such an incident lasts now.", open)
 }
 
 fn devices(page: &mut Page, devices: &Devices) -> fmt::Result {

@@ -6,6 +6,7 @@
 mod devices;
 mod families;
 mod histogram;
+mod incidents;
 mod labels;
 mod roster;
 #[cfg(any(test, feature = "bench"))]
@@ -54,12 +55,17 @@ impl Metrics {
         Self(Arc::new(Mutex::new(Totals::new(linger))))
     }
 
-    /// Returns whether the report changed the metrics. The summary does not: it repeats the
-    /// intervals.
+    /// Returns whether the report changed the metrics. The summary repeats the intervals.
     pub fn add(&self, report: &Report) -> bool {
         match report {
             Report::Start(run) => self.totals().start(run),
             Report::Interval(interval) => self.totals().add(interval),
+            // The next interval brings it into the metrics.
+            Report::Finding(finding) | Report::Revised(finding) => {
+                self.totals().incidents.add(finding);
+                return false;
+            }
+            Report::Summary(_) => return self.totals().finish(),
             _ => return false,
         }
         true

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Metrics;
 use super::devices::DEVICE_LIMIT;
+use super::incidents::INCIDENT_LIMIT;
 use super::totals::{CGROUP_LIMIT, INTERFERENCE_LIMIT, PROCESS_LIMIT, READING_LIMIT, THREAD_LIMIT};
 use crate::model::*;
 
@@ -121,6 +122,19 @@ pub fn crowd(prefix: &str) -> Snapshot {
     }
 }
 
+/// An open one, in which `backup` has held up `victim` for so long.
+pub fn incident(id: u64, victim: &str, held_ns: Nanos) -> Finding {
+    let (pid, comm, cgroup, service) = (None, victim.into(), None, None);
+    Finding {
+        id,
+        open: true,
+        held_ns,
+        victim: Some(Victim { pid, comm, cgroup, service, threads: 1, processes: 1, held_ns }),
+        culprit: Some(Blamed { comm: Some("backup".into()), ..Blamed::default() }),
+        ..Finding::plain(FindingKind::Neighbour, String::new(), String::new(), (0, held_ns))
+    }
+}
+
 /// A run with every option that adds series, and every table full.
 pub fn at_the_bound() -> Metrics {
     let features = Features {
@@ -135,6 +149,9 @@ pub fn at_the_bound() -> Metrics {
     let filter = Filter { pids: vec![1], ..Default::default() };
     let metrics = Metrics::new(10 * SECOND);
     metrics.add(&Report::Start(Arc::new(Run { features, filter, ..run() })));
+    for id in 0..2 * INCIDENT_LIMIT as u64 {
+        metrics.add(&Report::Finding(incident(id, &format!("service{id}"), SECOND).into()));
+    }
     metrics.add(&Report::Interval(Arc::new(crowd("n"))));
     metrics
 }

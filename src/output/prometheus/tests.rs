@@ -229,3 +229,26 @@ fn the_time_for_which_a_figure_was_estimated_is_counted() {
     }
     assert_eq!(scrape(&metrics)[r#"estimated_seconds_total{figure="files"}"#], 2.0);
 }
+
+#[test]
+fn an_incident_counts_once_and_its_time_as_it_grows() {
+    let metrics = started(Filter::default());
+    let labels = r#"{kind="neighbour",victim="api",culprit="backup"}"#;
+    for (second, id, held, open, expected) in [
+        (1, 7, 2, true, [1.0, 2.0, 1.0]),
+        (2, 7, 5, true, [1.0, 5.0, 1.0]),
+        (3, 7, 4, false, [1.0, 5.0, 0.0]),
+        (4, 8, 1, true, [2.0, 6.0, 1.0]),
+    ] {
+        let finding = Finding { open, ..sample::incident(id, "api", held * SECOND) };
+        metrics.add(&Report::Revised(finding.into()));
+        add(&metrics, second, Snapshot::default());
+        let series = scrape(&metrics);
+        let names = [
+            r#"incidents_total{kind="neighbour"}"#.to_owned(),
+            format!("incident_held_seconds_total{labels}"),
+            format!("incident_open{labels}"),
+        ];
+        assert_eq!(names.map(|name| series[&name]), expected, "{second}");
+    }
+}

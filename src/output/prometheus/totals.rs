@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use super::devices::Devices;
 use super::histogram::{Histogram, seconds};
+use super::incidents::Incidents;
 use super::labels::label;
 use super::roster::{Roster, Tally};
 use crate::model::{
     Activity, Cause, Estimate, Kind, Name, Nanos, OTHER, Per, PerLoss, PerOp, PerReason, Resource,
-    Run, Snapshot, counter,
+    Run, SECOND, Snapshot, counter,
 };
 
 pub const PROCESS_LIMIT: usize = 128;
@@ -142,6 +143,9 @@ pub struct Totals {
     /// Reply times, by service.
     pub replies: Roster<Name, Histogram>,
     pub readings: BTreeMap<ReadingKey, f64>,
+    pub incidents: Incidents,
+    /// When the latest interval ended.
+    now: Nanos,
 }
 
 impl Totals {
@@ -167,6 +171,8 @@ impl Totals {
             ),
             replies: Roster::new(SERVICE_LIMIT, linger, OTHER.into()),
             readings: BTreeMap::new(),
+            incidents: Incidents::new(linger),
+            now: 0,
         }
     }
 
@@ -179,8 +185,15 @@ impl Totals {
         self.run.as_ref().is_some_and(|run| !run.filter.pids.is_empty())
     }
 
+    /// Counts the incidents that were told after the last interval. Returns whether there were any.
+    pub fn finish(&mut self) -> bool {
+        self.incidents.settle(self.now, SECOND)
+    }
+
     pub fn add(&mut self, interval: &Snapshot) {
         let (now, duration) = (interval.offset_ns + interval.duration_ns, interval.duration_ns);
+        self.now = now;
+        self.incidents.settle(now, duration);
         self.io_wait_seconds += seconds(interval.io_wait_ns);
         self.cpu_seconds += seconds(interval.cpu_total_ns);
         self.cpu_busy_seconds += seconds(interval.cpu_busy_ns);

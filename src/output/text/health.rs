@@ -1,9 +1,11 @@
 //! How far the figures can be trusted: losses, gaps, estimates, and the check against /proc/diskstats.
 
+use std::cmp::Reverse;
+
 use super::line::{Page, Tone};
 use super::words::{counted, exact, list, ranked};
 use crate::model::units::duration;
-use crate::model::{Absence, Estimate, Loss, Missing, Snapshot};
+use crate::model::{Absence, Estimate, Loss, Missing, Nanos, Snapshot};
 
 pub fn losses(page: &mut Page, snapshot: &Snapshot) {
     for (loss, count) in ranked(&snapshot.lost.causes, |count| count) {
@@ -30,12 +32,33 @@ pub fn losses(page: &mut Page, snapshot: &Snapshot) {
         };
         page.prose(Tone::Bad.of("LOST  "), Tone::Plain, &format!("{} {why}", counted(count, noun)));
     }
-    if snapshot.gap_ns > 0 {
-        let gap = duration(snapshot.gap_ns);
+    if let gap @ 1.. = snapshot.gap_ns - snapshot.unwatched_ns() {
+        let gap = duration(gap);
         let text = format!("{gap} with events missing; depth and waits cover only the rest");
         page.prose(Tone::Bad.of("GAP   "), Tone::Plain, &text);
     }
 }
+
+/// The longest of the times that a folder has nothing of. `clock` words an offset as a time.
+pub fn unwatched(page: &mut Page, snapshot: &Snapshot, clock: impl Fn(Nanos) -> String) {
+    const LISTED: usize = 3;
+    let mut holes = snapshot.unwatched.clone();
+    holes.sort_by_key(|hole| Reverse(hole.to_ns - hole.from_ns));
+    let shorter = holes.split_off(holes.len().min(LISTED)).len() as u64;
+    holes.sort_by_key(|hole| hole.from_ns);
+    let phrases =
+        holes.iter().map(|hole| format!("from {} to {}", clock(hole.from_ns), clock(hole.to_ns)));
+    let phrases =
+        phrases.chain((shorter > 0).then(|| format!("at {}", counted(shorter, "shorter time"))));
+    if !holes.is_empty() {
+        let (length, when) = (duration(snapshot.unwatched_ns()), list(phrases, "and"));
+        let text = format!("{length}, {when}: nothing was watching, or nothing was kept");
+        page.prose(Tone::Slow.of("NOT WATCHED "), Tone::Plain, &text);
+    }
+}
+
+/// What figures from a folder's totals cannot tell.
+pub const COARSE: &str = "percentiles are within 7%, and a process's threads are one row. A range that lies within one recording has full detail.";
 
 /// The figures that come from samples, in words.
 pub fn estimated(snapshot: &Snapshot) -> Option<String> {
@@ -49,8 +72,17 @@ pub fn mark(snapshot: &Snapshot, figure: Estimate) -> &'static str {
 }
 
 /// For the summary, which also says when all is well.
-pub fn write(page: &mut Page, snapshot: &Snapshot, missing: &Missing) {
+pub fn write(
+    page: &mut Page,
+    snapshot: &Snapshot,
+    missing: &Missing,
+    clock: impl Fn(Nanos) -> String,
+) {
     page.gap();
+    unwatched(page, snapshot, clock);
+    if snapshot.coarse {
+        page.prose(Tone::Faint.of("From totals: "), Tone::Faint, COARSE);
+    }
     for Absence { feature, reason } in &missing.0 {
         let text = format!("{feature}: {reason}. Unknown: {}.", feature.gives());
         page.prose(Tone::Slow.of("MISSING "), Tone::Plain, &text);

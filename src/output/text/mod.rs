@@ -57,6 +57,8 @@ pub struct Text {
     lines_since_titles: Option<usize>,
     /// When the present idle stretch began, and when that was last said.
     idle: Option<(Nanos, Nanos)>,
+    /// The last one that was named.
+    day: String,
     /// Something has been printed since the last empty line.
     in_block: bool,
 }
@@ -73,6 +75,7 @@ impl Text {
             above: None,
             lines_since_titles: None,
             idle: None,
+            day: String::new(),
             in_block: false,
         }
     }
@@ -130,6 +133,19 @@ impl Text {
     fn interval(&mut self, page: &mut Page, run: &Run, snapshot: &Snapshot) {
         let end = snapshot.offset_ns + snapshot.duration_ns;
         let time = self.time(run, end, if run.interval < SECOND { "%T%.3f" } else { "%T" });
+        // A report on a folder can span days.
+        let day =
+            Some(self.time(run, end, "%A %F")).filter(|day| snapshot.coarse && *day != self.day);
+        if let Some(day) = day {
+            self.begin_block(page);
+            page.line(Tone::Strong.of(&day));
+            (self.day, self.idle) = (day, None);
+        }
+        if !snapshot.unwatched.is_empty() {
+            self.idle = None;
+            self.begin_block(page);
+            return health::unwatched(page, snapshot, |at| self.time(run, at, "%F %T"));
+        }
         if !interval::is_idle(snapshot) {
             self.idle = None;
             self.begin_block(page);
@@ -200,7 +216,7 @@ impl Output for Text {
         let Some(run) = self.run.clone() else { return Ok(()) };
         let mut page = Page::new(WIDTH);
         let admitted = match report {
-            Report::Start(_) => false,
+            Report::Start(_) | Report::Revised(_) => false,
             Report::Stall(stall) if stall.in_slow_call => false,
             _ if self.folds.takes(report) => false,
             Report::Finding(finding) if finding.is_last_word => false,
@@ -236,9 +252,8 @@ impl Output for Text {
                 self.release_markers(&mut page, &run, None);
                 self.begin_block(&mut page);
                 let time = self.time(&run, snapshot.offset_ns, "%F %T");
-                summary::write(&mut page, snapshot, &run, &time, |at| {
-                    self.time(&run, at, "%T%.3f")
-                });
+                let format = if snapshot.coarse { "%F %T" } else { "%T%.3f" };
+                summary::write(&mut page, snapshot, &run, &time, |at| self.time(&run, at, format));
                 false
             }
         };

@@ -51,7 +51,7 @@ pub fn write(
     owners::waiters(page, snapshot);
     replies::summary(page, snapshot, run.slow);
     system(page, snapshot);
-    health::write(page, snapshot, &run.missing);
+    health::write(page, snapshot, &run.missing, &clock);
     verdict::write(page, &snapshot.findings, clock);
 }
 

@@ -58,7 +58,8 @@ pub fn task(comm: Option<&Name>, id: Option<u32>, exited: bool) -> String {
 }
 
 pub fn thread(who: &Who) -> String {
-    task(shown_name(who), who.tid, who.exited)
+    // In a history's totals, one row with no tid stands for all of a process's threads.
+    task(shown_name(who), who.tid.or(who.pid), who.exited)
 }
 
 /// A process's title stands for its main thread.

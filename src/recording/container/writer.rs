@@ -16,6 +16,7 @@ const LIBRARY: &str = concat!("iowatch ", env!("CARGO_PKG_VERSION"));
 /// MCAP's value for a checksum that was not worked out. Only chunks have one.
 const NO_CHECKSUM: [u8; 4] = [0; 4];
 
+#[derive(Clone)]
 pub struct Writer<W: Write> {
     out: W,
     written: u64,
@@ -50,7 +51,7 @@ impl<W: Write> Writer<W> {
         self.put(&self.chunk(&messages))
     }
 
-    pub fn finish(mut self) -> io::Result<()> {
+    pub fn finish(mut self) -> io::Result<W> {
         self.write(&Batch::closing(self.latest))?;
         let data_end = record(op::DATA_END, &[&NO_CHECKSUM]);
         // The summary's offset also tells a reader where the file began, if it is joined to another.
@@ -59,7 +60,8 @@ impl<W: Write> Writer<W> {
             op::FOOTER,
             &[&summary.to_le_bytes(), &summary_offsets.to_le_bytes(), &NO_CHECKSUM],
         );
-        self.put(&[&data_end, &channels(), &footer, mcap::MAGIC].concat())
+        self.put(&[&data_end, &channels(), &footer, mcap::MAGIC].concat())?;
+        Ok(self.out)
     }
 
     fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -82,6 +84,13 @@ impl<W: Write> Writer<W> {
         let size = (records.len() as u64).to_le_bytes();
         let checksum = crc32fast::hash(&records).to_le_bytes();
         record(op::CHUNK, &[&time, &time, &size, &checksum, &compression, &size, &records])
+    }
+}
+
+impl Writer<Vec<u8>> {
+    /// What has been written since the last call.
+    pub fn take_bytes(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.out)
     }
 }
 

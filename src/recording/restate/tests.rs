@@ -58,7 +58,7 @@ fn reports(
     events.for_each(|(at, event)| analysis.event(at, &event));
     let mut reports = analysis.finish();
     reports.retain(|report| with_stalls || !matches!(report, Report::Stall(_)));
-    reports.retain(|report| !matches!(report, Report::Finding(_)));
+    reports.retain(|report| !matches!(report, Report::Finding(_) | Report::Revised(_)));
     for report in &mut reports {
         match report {
             Report::Interval(snapshot) | Report::Summary(snapshot) => {

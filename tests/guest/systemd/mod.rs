@@ -3,6 +3,7 @@
 //! systemd takes over the guest's cgroups for good. So every test below this module is marked
 //! `#[ignore]`, and `tests/guest/run` gives each a guest of its own.
 
+mod history;
 mod names;
 mod remedies;
 

@@ -7,7 +7,7 @@ mod course;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::course::add_moment;
-use super::rules::{FEW, LEAST_HARM, NOTABLE, SLIGHT, exceeds, share};
+use super::rules::{FEW, LEAST_HARM, NOISE, NOTABLE, SLIGHT, exceeds, share};
 use crate::analysis::measure::cgroups;
 use crate::model::diff::{Diff, Side, Trend};
 use crate::model::units::duration;
@@ -16,9 +16,8 @@ use crate::model::{
     Reason, Run, Severity, Snapshot, Victim,
 };
 
-/// Like runs differ by less than this factor, and by less than this for each request.
+/// Like runs differ by less than this factor and [`NOISE`].
 const SLOWER: f64 = 1.5;
-const NOISE: f64 = 50_000.0;
 
 pub struct Summary<'a> {
     pub name: &'a str,
@@ -362,8 +361,11 @@ fn warnings(old: &View, new: &View) -> Vec<String> {
                 lacking.join(", ")
             ));
         }
-        if figures.gap_ns > 0 {
-            all.push(format!("{name} has events missing for {}.", duration(figures.gap_ns)));
+        if let unwatched @ 1.. = figures.unwatched_ns() {
+            all.push(format!("Nothing was watching for {} of {name}.", duration(unwatched)));
+        }
+        if let gap @ 1.. = figures.gap_ns - figures.unwatched_ns() {
+            all.push(format!("{name} has events missing for {}.", duration(gap)));
         }
         if one.programs.is_empty() {
             all.push(format!("No program waited or made a request in {name}."));

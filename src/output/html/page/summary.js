@@ -50,7 +50,17 @@ export function drawHeader() {
 
   const findings = findingItems();
   const { total, ...causes } = run.lost;
-  const { gap } = totalOf(all.system, run);
+  const gaps = totalOf(all.system, run).gap;
+  // The series has rounded its sums.
+  const gap = gaps > run.unwatched * 1.001 ? gaps - run.unwatched : 0;
+  if (run.unwatched > 0) {
+    const text = ` Nothing was watching, or nothing was kept, for ${duration(run.unwatched)}, hatched on the timeline.`;
+    findings.push(el("li", { className: "warning" }, el("b", {}, "Not watched:"), text));
+  }
+  if (run.coarse) {
+    const text = ` ${run.coarse} Here, choosing a device or an operation hides all waits.`;
+    findings.push(el("li", { className: "warning" }, el("b", {}, "From totals:"), text));
+  }
   if (total > 0 || gap > 0) {
     const lost = Object.entries(causes).flatMap(([cause, amount]) =>
       amount > 0 ? `${exact(amount)} ${cause.replaceAll("_", " ")}` : [],

@@ -262,6 +262,9 @@ export interface Data {
     filter: Record<string, (string | number)[]>;
     children: boolean;
     lost: Record<string, number>;
+    /** Of a folder: the time that it has nothing of, and what its totals cannot tell. */
+    unwatched: number;
+    coarse: string | null;
     /** In words: the figures that come from samples. */
     estimated: string | null;
     missing: [feature: string, reason: string, gives: string][];

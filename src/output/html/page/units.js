@@ -21,8 +21,11 @@ function scaled(value, units, factors) {
 }
 
 /** @param {number} nanos */
-export const duration = (nanos) =>
-  scaled(Math.round(nanos), [" ns", " µs", " ms", " s", " min", " h"], [1e3, 1e3, 1e3, 60]);
+export function duration(nanos) {
+  const hours = nanos / 3600e9;
+  if (hours >= 2) return hours < 100 ? scaled(hours, [" h"], []) : scaled(hours / 24, [" d"], []);
+  return scaled(Math.round(nanos), [" ns", " µs", " ms", " s", " min"], [1e3, 1e3, 1e3, 60]);
+}
 
 /** Without the zeros after the point. @param {number} nanos */
 export const roundDuration = (nanos) => duration(nanos).replace(/\.0+ /, " ");

@@ -264,3 +264,17 @@ fn completions_that_are_seen_out_of_turn_cost_a_neighbours_victim_none_of_its_ti
         assert!(lost.abs_diff(600) <= 20, "{lost}");
     }
 }
+
+#[test]
+fn microseconds_that_the_cpus_can_account_for_are_no_slowdown_of_a_device() {
+    // The script's milliseconds become microseconds.
+    let incidents = |later: Nanos| {
+        let mut script = Script::new(1);
+        for now in (0..3_000_000).step_by(200) {
+            script.writes([now, now + if now < 1_000_000 { later / 4 } else { later }], 1);
+        }
+        script.0.iter_mut().for_each(|(at, _)| *at /= 1000);
+        incidents(script.ticks(3000), 3001).len()
+    };
+    assert_eq!([incidents(60), incidents(180)], [0, 1]);
+}

@@ -1,0 +1,101 @@
+"""The history: what keeping one adds, and a month that is made by repeating a real minute."""
+
+import json
+import signal
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from .. import workloads
+from ..harness import Bench, BenchError, output, part
+from ..observers import observer
+
+RATE = 10_000
+DAYS, INCIDENTS_A_DAY = 30, 10
+STALL_SECONDS = 7.6
+# Three of the history's slices.
+MEASURED_SECONDS = 12
+
+
+def reads(device: str, seconds: float, options: str) -> subprocess.Popen[bytes]:
+    common = "fio --name=bench --thread --direct=1 --rw=randread --norandommap --bs=4k --time_based"
+    argv = [*common.split(), f"--filename={device}", f"--runtime={seconds:.0f}", *options.split()]
+    return subprocess.Popen(argv, stdout=subprocess.DEVNULL)
+
+
+def busy(device: str, seconds: float) -> subprocess.Popen[bytes]:
+    return reads(device, seconds, f"{workloads.DEEP} --rate_iops={RATE}")
+
+
+def cost(bench: Bench, device: str, *options: str) -> tuple[float, float]:
+    """The share of a core, in percent, and the peak memory in MiB. The programs are the same."""
+    with observer([bench.binary, *options]) as running, busy(device, MEASURED_SECONDS + 2):
+        time.sleep(1)
+        before, started = running.own_ns(), time.monotonic_ns()
+        time.sleep(MEASURED_SECONDS)
+        share = (running.own_ns() - before) / (time.monotonic_ns() - started) * 100
+        return share, running.peak_bytes() / (1 << 20)
+
+
+def real_minute(bench: Bench, device: str, folder: Path) -> None:
+    """One process is stopped in the middle of it, which is an incident."""
+    with (
+        busy(device, 62),
+        reads(device, 62, "--ioengine=psync --rate_iops=20") as victim,
+        observer([bench.binary, "--history", str(folder)]),
+    ):
+        time.sleep(20)
+        victim.send_signal(signal.SIGSTOP)
+        try:
+            time.sleep(STALL_SECONDS)
+        finally:
+            victim.send_signal(signal.SIGCONT)
+        time.sleep(32)
+
+
+def timed(*argv: str | Path) -> float:
+    started = time.monotonic()
+    output(*argv)
+    return time.monotonic() - started
+
+
+@part("history")
+def history(bench: Bench) -> None:
+    """The history, at 10,000 requests a second with ten incidents a day"""
+    with workloads.loop_device() as device, tempfile.TemporaryDirectory(dir="/var/tmp") as top:
+        costs = bench.interleave(
+            {
+                "without": partial(cost, bench, device),
+                "with": partial(cost, bench, device, "--history", f"{top}/cost"),
+            }
+        )
+        pairs = list(zip(costs["with"], costs["without"], strict=True))
+        added = [one[0] - other[0] for one, other in pairs]
+        bench.figure("CPU that it adds", added, "% of a core", at_most=0.3)
+        bench.figure("memory that it adds", [one[1] - other[1] for one, other in pairs], "MiB")
+
+        minute, month = Path(top) / "minute", Path(top) / "month"
+        real_minute(bench, device, minute)
+        output(bench.binary, "repeat-history", minute, month, str(DAYS), str(INCIDENTS_A_DAY))
+        totals = max(file.stat().st_size for file in month.glob("totals-*.sqlite")) / 1e6
+        recordings = sum(file.stat().st_size for file in month.glob("*.iow")) / DAYS / 1e6
+        verdicts = (month / "incidents.sqlite").stat().st_size / DAYS / 1e6
+        bench.figure("a day", [totals + recordings + verdicts], "MB", at_most=50)
+        bench.figure("  of that, totals", [totals], "MB")
+
+        listing = output(bench.binary, "history", month, "--format=json").splitlines()
+        if len(listing) != DAYS * INCIDENTS_A_DAY:
+            raise BenchError("the month does not list every incident")
+        seconds = bench.repeat(partial(timed, bench.binary, "history", month))
+        bench.figure("a month is listed in", seconds, "s", at_most=0.2)
+        # The hour of an incident, in the middle of the month and in its last hour of fine slices.
+        incident = json.loads(listing[len(listing) // 2])["time"][:13]
+        last = json.loads(listing[-1])["time"][:11] + "23"
+        page = (bench.binary, "report", month, "-o", f"{top}/page.html")
+        for label, hour in (("with an incident", incident), ("in slices of 4 s", last)):
+            span = (f"--from={hour}:00:00Z", f"--to={hour}:59:59Z")
+            seconds = bench.repeat(partial(timed, *page, *span))
+            bench.figure(f"the page of an hour {label}", seconds, "s", at_most=2)
+        bench.figure("the page of the month", [timed(*page)], "s")

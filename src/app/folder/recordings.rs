@@ -1,0 +1,196 @@
+//! Finds the recordings in a folder, chooses those that a range needs, and reads them.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::extent::{Span, holes};
+use super::shift::Shift;
+use crate::analysis::Extra;
+use crate::app::args::Selection;
+use crate::app::moment::Moment;
+use crate::app::part::Part;
+use crate::app::replay::{Played, Replay};
+use crate::history::{Dated, RecordingRow, Slicer, StandIns};
+use crate::model::{Event, Finding, Nanos, Report, Run, SECOND, Severity};
+use crate::output::text::words::counted;
+use crate::recording::Recording;
+
+/// Where there are totals, recordings are read only for their markers, and only so much of them.
+const MARKER_BYTES: u64 = 16 << 20;
+/// The markers that are taken from one recording.
+const MOST_MARKERS: usize = 20_000;
+
+pub struct Found {
+    path: PathBuf,
+    pub span: Span,
+    harm: Nanos,
+    bytes: u64,
+}
+
+/// In the order of their starts. Those that `rows` describes are not opened.
+pub fn find(
+    folder: &Path,
+    rows: Vec<RecordingRow>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Found>> {
+    let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.name.clone(), row)).collect();
+    let mut found = Vec::new();
+    for entry in
+        fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?.flatten()
+    {
+        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        let Some(bytes) = path.metadata().ok().filter(fs::Metadata::is_file).map(|it| it.len())
+        else {
+            continue;
+        };
+        if let Some(RecordingRow { span, harm, .. }) = rows.remove(&name) {
+            found.push(Found { path, span, harm, bytes });
+        // Closing a database's file would drop SQLite's locks on it.
+        } else if name.ends_with(".iow")
+            || !name.contains(".sqlite") && Recording::is_at(&path).unwrap_or(false)
+        {
+            match Recording::open(&path) {
+                Ok(recording) => {
+                    let unix = |offset: Nanos| recording.run().unix_ns(offset).max(0) as Nanos;
+                    let span = (unix(recording.run().from), unix(recording.end()));
+                    found.extend((span.0 < span.1).then_some(Found { path, span, harm: 0, bytes }));
+                }
+                Err(error) => warnings.push(format!("cannot read {name}: {error:#}")),
+            }
+        }
+    }
+    found.sort_by_key(|it| (it.span.0, Reverse(it.span.1)));
+    Ok(found)
+}
+
+/// A part of a recording.
+pub struct Excerpt {
+    path: PathBuf,
+    /// `None` for the recording's own start or end.
+    from: Option<Nanos>,
+    to: Option<Nanos>,
+    /// No totals cover it.
+    pub gives_figures: bool,
+}
+
+/// The excerpts for `span`, in order. None overlaps another.
+pub fn choose(
+    found: &[Found],
+    watched: &[Span],
+    span: Span,
+    warnings: &mut Vec<String>,
+) -> Vec<Excerpt> {
+    let (mut reached, mut chosen, mut for_markers) = (span.0, Vec::new(), Vec::new());
+    for it in found {
+        let part = (it.span.0.max(reached), it.span.1.min(span.1));
+        if part.0 >= part.1 {
+            continue;
+        }
+        reached = part.1;
+        match holes(watched, part) == [part] || watched.is_empty() {
+            true => chosen.push((part, Excerpt { gives_figures: true, ..Excerpt::of(it, part) })),
+            false => for_markers.push((it, part)),
+        }
+    }
+    for_markers.sort_by_key(|(it, _)| Reverse(it.harm));
+    let (mut room, mut left_out) = (MARKER_BYTES as f64, 0);
+    for (it, (from, to)) in for_markers {
+        let rate = it.bytes as f64 / (it.span.1 - it.span.0) as f64;
+        let length = (to - from).min((room / rate) as Nanos);
+        room -= rate * length as f64;
+        left_out += u64::from(length < to - from);
+        if length >= SECOND.min(to - from) {
+            chosen.push(((from, to), Excerpt::of(it, (from, from + length))));
+        }
+    }
+    if left_out > 0 {
+        let recordings = counted(left_out, "recording");
+        warnings.push(format!(
+            "to save time, the markers of {recordings} are not all read; a shorter range has them"
+        ));
+    }
+    chosen.sort_by_key(|(part, _)| *part);
+    chosen.into_iter().map(|(_, excerpt)| excerpt).collect()
+}
+
+/// What an excerpt holds. The times of its markers and incidents are offsets from the folder's origin.
+#[derive(Default)]
+pub struct Contents {
+    pub markers: Vec<Report>,
+    pub incidents: Vec<Finding>,
+    pub slices: Vec<Dated>,
+    pub warnings: Vec<String>,
+}
+
+impl Excerpt {
+    pub fn of(found: &Found, (from, to): Span) -> Self {
+        let (from, to) =
+            (Some(from).filter(|&at| at > found.span.0), Some(to).filter(|&at| at < found.span.1));
+        Self { path: found.path.clone(), from, to, gives_figures: false }
+    }
+
+    pub fn run(&self) -> Option<Run> {
+        Recording::open(&self.path).ok().map(|recording| recording.run().clone())
+    }
+
+    pub fn open(&self, selection: &Selection, all: bool) -> Result<Replay> {
+        let moment =
+            |at: Nanos| Moment::Exact(Timestamp::from_nanosecond(at.into()).unwrap_or_default());
+        let part = Part { from: self.from.map(moment), to: self.to.map(moment), all };
+        Replay::open(&self.path, selection, part)
+    }
+
+    pub fn read(
+        &self,
+        selection: &Selection,
+        all: bool,
+        origin: Nanos,
+        ids: &mut StandIns,
+        progress: bool,
+    ) -> Result<Contents> {
+        let mut replay = self.open(selection, all)?;
+        // Another recording may have what a filter selects.
+        replay.forget_unmatched();
+        (replay.extra, replay.run.interval) = match self.gives_figures {
+            true => (Some(Extra::Items), SECOND),
+            false => (Some(Extra::Findings), replay.end.max(SECOND)),
+        };
+        let (run, mut contents, mut slicer) =
+            (replay.run.clone(), Contents::default(), Slicer::default());
+        let mut shift = Shift::new((run.unix_ns(run.from) - i128::from(run.from + origin)) as i64);
+        let mut left_out = 0;
+        contents.warnings = replay.play(progress, |played| {
+            match played {
+                Played::Event(_, Event::Thread(thread)) => {
+                    shift.stand_in(thread.id, thread.process)
+                }
+                Played::Event(..)
+                | Played::Report(Report::Start(_) | Report::Finding(_) | Report::Revised(_)) => {}
+                Played::Report(Report::Interval(interval)) if self.gives_figures => {
+                    contents.slices.extend(slicer.add(&run, &interval).chain(slicer.finish()));
+                }
+                Played::Report(Report::Interval(_)) => {}
+                Played::Report(Report::Summary(summary)) => {
+                    let incidents =
+                        summary.findings.iter().filter(|it| it.severity == Severity::Incident);
+                    contents.incidents.extend(incidents.map(|it| shift.finding(it, ids)));
+                }
+                Played::Report(_) if contents.markers.len() == MOST_MARKERS => left_out += 1,
+                Played::Report(marker) => contents.markers.push(shift.marker(marker, ids)),
+            }
+            Ok(())
+        })?;
+        if left_out > 0 {
+            let (path, markers) = (self.path.display(), counted(left_out, "more marker"));
+            contents
+                .warnings
+                .push(format!("warning: {path} has {markers}; a report on that file has all"));
+        }
+        Ok(contents)
+    }
+}

@@ -1,0 +1,107 @@
+//! Moves the markers of one recording into a report on its folder, which has other offsets, and
+//! one stand-in for each process's threads.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::history::StandIns;
+use crate::model::{
+    Chain, Finding, Nanos, Process, Report, RequestMarker, Stall, TargetsId, Thread, ThreadId, Who,
+};
+
+pub struct Shift {
+    by: i64,
+    processes: FxHashMap<ThreadId, Process>,
+}
+
+impl Shift {
+    pub fn new(by: i64) -> Self {
+        Self { by, processes: FxHashMap::default() }
+    }
+
+    pub fn stand_in(&mut self, thread: ThreadId, process: Process) {
+        self.processes.insert(thread, process);
+    }
+
+    fn time(&self, at: Nanos) -> Nanos {
+        at.saturating_add_signed(self.by)
+    }
+
+    fn who(&self, who: &mut Who, ids: &mut StandIns) {
+        let process = who.thread.and_then(|thread| self.processes.get(&thread));
+        who.thread = process.map(|&process| ids.thread_of(process));
+    }
+
+    fn request(&self, request: &mut RequestMarker, ids: &mut StandIns) {
+        request.queued += self.by;
+        let others =
+            request.flusher.iter_mut().chain(request.shares.iter_mut().map(|it| &mut it.owner));
+        others.chain([&mut request.owner]).for_each(|who| self.who(who, ids));
+    }
+
+    fn chain(&self, chain: &mut Chain, ids: &mut StandIns) {
+        for link in &mut chain.links {
+            (link.during, link.targets) =
+                ((self.time(link.during.0), self.time(link.during.1)), TargetsId::NONE);
+            self.who(&mut link.who, ids);
+        }
+    }
+
+    fn stall(&self, stall: &mut Stall, ids: &mut StandIns) {
+        stall.began = self.time(stall.began);
+        self.who(&mut stall.who, ids);
+        self.chain(&mut stall.chain, ids);
+    }
+
+    pub fn marker(&self, mut marker: Report, ids: &mut StandIns) -> Report {
+        match &mut marker {
+            Report::Slow(slow) => self.request(&mut slow.request, ids),
+            Report::Stuck(stuck) => self.request(&mut stuck.request, ids),
+            Report::Stall(stall) => self.stall(stall, ids),
+            Report::SlowCall(call) => {
+                (call.began, call.targets) = (call.began + self.by, TargetsId::NONE);
+                let id = ids.thread_of(call.thread.process);
+                call.thread = Arc::new(Thread { id, ..Thread::clone(&call.thread) });
+                self.who(&mut call.caller, ids);
+                call.chain.iter_mut().for_each(|chain| self.chain(chain, ids));
+            }
+            Report::SlowReply(reply) => {
+                reply.began += self.by;
+                self.who(&mut reply.who, ids);
+            }
+            Report::Start(_)
+            | Report::Finding(_)
+            | Report::Revised(_)
+            | Report::Interval(_)
+            | Report::Summary(_) => {}
+        }
+        marker
+    }
+
+    pub fn finding(&self, finding: &Finding, ids: &mut StandIns) -> Finding {
+        let mut finding = finding.clone();
+        (finding.from_ns, finding.to_ns) = (self.time(finding.from_ns), self.time(finding.to_ns));
+        finding.example.iter_mut().for_each(|stall| self.stall(Arc::make_mut(stall), ids));
+        finding
+    }
+}
+
+/// When a live run would have told of a marker or a finding.
+pub fn told_at(report: &Report) -> Nanos {
+    match report {
+        Report::Slow(slow) => slow.latency_ns.saturating_add_signed(slow.request.queued),
+        Report::Stuck(stuck) => stuck.age_ns.saturating_add_signed(stuck.request.queued),
+        Report::Stall(stall) => stall.began + stall.latency_ns,
+        Report::SlowCall(call) => call.latency_ns.saturating_add_signed(call.began),
+        Report::SlowReply(reply) => reply.latency_ns.saturating_add_signed(reply.began),
+        Report::Finding(it) | Report::Revised(it) => {
+            if it.open {
+                it.from_ns
+            } else {
+                it.to_ns
+            }
+        }
+        Report::Start(_) | Report::Interval(_) | Report::Summary(_) => 0,
+    }
+}

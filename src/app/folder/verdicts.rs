@@ -1,0 +1,180 @@
+//! The findings of a report on a folder. Those that a history has stored stand, since the live run knew
+//! more than a recording of a few seconds can. A replay adds their examples, and what was never stored.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+
+use super::extent::Span;
+use crate::history::History;
+use crate::model::units::duration;
+use crate::model::{Filter, Finding, FindingKind, Nanos, Run, Severity, Snapshot};
+use crate::output::text::words::counted;
+
+const MOST_FINDINGS: usize = 64;
+/// Programs that wait for I/O for one part in this many of the time may be bound by it.
+const NOTABLE: Nanos = 5;
+
+#[derive(Default)]
+pub struct Verdicts {
+    /// Their times are since the Unix epoch.
+    incidents: Vec<Finding>,
+    /// The folder is a history, which has given out the ids.
+    is_history: bool,
+    /// It may have had others, or has some that the filters leave out.
+    may_lack: bool,
+    left_out: u64,
+}
+
+/// Whether two findings with times from one origin tell of the same incident.
+fn are_same(one: &Finding, other: &Finding) -> bool {
+    let has_victim = one.victims().any(|it| other.victims().any(|known| known.comm == it.comm));
+    one.from_ns <= other.to_ns
+        && other.from_ns <= one.to_ns
+        && (one.kind, one.severity) == (other.kind, other.severity)
+        && (has_victim || one.victim.is_none())
+}
+
+fn moved(finding: &Finding, by: i128) -> Finding {
+    let [from_ns, to_ns] =
+        [finding.from_ns, finding.to_ns].map(|at| (i128::from(at) + by).max(0) as Nanos);
+    Finding { from_ns, to_ns, ..finding.clone() }
+}
+
+impl Verdicts {
+    pub fn stored(history: &mut History, span: Span, filter: &Filter) -> Result<Self> {
+        let stored = history.incidents(span)?;
+        let mut incidents =
+            Vec::from_iter(stored.all.into_iter().map(|it| it.finding).filter(|it| !it.withdrawn));
+        let all = incidents.len();
+        incidents.retain_mut(|finding| finding.narrow(filter));
+        let first = history.watched().first().map_or(0, |span| span.0);
+        let may_lack = stored.complete_since.is_none_or(|since| since > span.0.max(first));
+        Ok(Self { left_out: (all - incidents.len()) as u64, incidents, is_history: true, may_lack })
+    }
+
+    pub fn earliest(&self) -> Nanos {
+        self.incidents.iter().map(|it| it.from_ns).min().unwrap_or(Nanos::MAX)
+    }
+
+    /// Takes the incidents that a replay has found, at offsets from `origin`. One that is not stored
+    /// counts only where the replay is all that there is.
+    pub fn learn(&mut self, replayed: Vec<Finding>, origin: Nanos, is_only_source: bool) {
+        for finding in replayed.iter().map(|it| moved(it, origin.into())) {
+            let id = if self.is_history { 0 } else { self.incidents.len() as u64 + 1 };
+            match self
+                .incidents
+                .iter_mut()
+                .find(|known| known.example.is_none() && are_same(known, &finding))
+            {
+                Some(known) => known.example = finding.example,
+                None if is_only_source || self.may_lack => {
+                    self.incidents.push(Finding { id, ..finding })
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// The worst first.
+    pub fn at_offsets(&self, origin: Nanos, slow: Nanos) -> Vec<Finding> {
+        let mut all =
+            Vec::from_iter(self.incidents.iter().map(|it| moved(it, -i128::from(origin))));
+        all.sort_by_key(|finding| Reverse(finding.harm(slow)));
+        all
+    }
+
+    /// The id under which the history has a finding of one recording's replay, or else 0.
+    pub fn id_of(&self, finding: &Finding, run: &Run) -> u64 {
+        let finding = moved(finding, run.unix_ns(finding.from_ns) - i128::from(finding.from_ns));
+        self.incidents
+            .iter()
+            .find(|stored| are_same(stored, &finding))
+            .map_or(0, |stored| stored.id)
+    }
+
+    /// Adds to the findings of one recording's replay those that only the live run could find.
+    pub fn complete(&self, findings: &mut Vec<Finding>, run: &Run) {
+        findings.iter_mut().for_each(|finding| finding.id = self.id_of(finding, run));
+        let origin = (run.unix_ns(run.from) - i128::from(run.from)).max(0) as Nanos;
+        let mut missed = self.at_offsets(origin, run.slow);
+        missed.retain(|stored| findings.iter().all(|found| found.id != stored.id));
+        if !missed.is_empty() {
+            findings.retain(|finding| finding.severity != Severity::Normal);
+            findings.splice(..0, missed);
+            findings.sort_by_key(|it| {
+                Reverse((it.severity == Severity::Incident).then(|| it.harm(run.slow)))
+            });
+        }
+    }
+
+    /// `findings` are those of [`Self::at_offsets`].
+    pub fn summarise(
+        &self,
+        mut findings: Vec<Finding>,
+        summary: &Snapshot,
+        run: &Run,
+    ) -> Vec<Finding> {
+        findings.truncate(MOST_FINDINGS);
+        if findings.is_empty() {
+            findings.push(self.no_incident(summary, run));
+        }
+        findings
+    }
+
+    fn no_incident(&self, summary: &Snapshot, run: &Run) -> Finding {
+        let span = (summary.offset_ns, summary.offset_ns + summary.duration_ns);
+        let (unwatched, observed) = (summary.unwatched_ns(), summary.duration_ns - summary.gap_ns);
+        let plain = |kind, text: &str, evidence: String, certain| Finding {
+            certain,
+            ..Finding::plain(kind, text.into(), evidence, span)
+        };
+        if unwatched == summary.duration_ns {
+            let evidence = "The folder has neither totals nor a recording of it.".into();
+            return plain(
+                FindingKind::Unknown,
+                "Nothing was watching at that time.",
+                evidence,
+                false,
+            );
+        }
+        let programs = || summary.processes.iter().filter(|row| !row.kernel && !row.own);
+        let waited: Nanos = programs().map(|row| row.activity.io_wait_ns).sum();
+        let is_io_bound = waited > observed / NOTABLE;
+        let mut sentences = Vec::from_iter(programs().next().filter(|_| waited > 0).map(|top| {
+            let (time, longest) = (duration(observed), duration(top.activity.io_wait_ns));
+            format!(
+                "The most that a process waited for I/O in {time} was {longest} ({}).",
+                top.name()
+            )
+        }));
+        let doubts = [
+            (unwatched > 0, format!("Nothing was watching for {}.", duration(unwatched))),
+            (
+                summary.gap_ns > unwatched,
+                format!("Waits were not followed for {}.", duration(summary.gap_ns - unwatched)),
+            ),
+            (run.features.light, "--light follows no waits, so it finds no incident.".into()),
+            (!run.missing.0.is_empty(), "This kernel hides some waits or replies.".into()),
+            (self.may_lack, "Some incidents of this time are no longer stored.".into()),
+            (
+                self.left_out > 0 && run.filter.selects_requests(),
+                format!("The filters leave out {}.", counted(self.left_out, "incident")),
+            ),
+            (
+                is_io_bound,
+                "Bottlenecks are not stored; a live run would say whether that is one.".into(),
+            ),
+        ];
+        let certain = doubts.iter().all(|(applies, _)| !applies);
+        sentences
+            .extend(doubts.into_iter().filter(|(applies, _)| *applies).map(|(_, doubt)| doubt));
+        let kind = if is_io_bound || run.features.light {
+            FindingKind::Unknown
+        } else {
+            FindingKind::NotIoBound
+        };
+        let text = if certain { "There was no incident." } else { "No incident is known." };
+        plain(kind, text, sentences.join(" "), certain)
+    }
+}

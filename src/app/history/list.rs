@@ -1,0 +1,130 @@
+//! `iowatch history`: lists the incidents of a history, or shows one in full.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{ValueEnum, ValueHint};
+use jiff::tz::TimeZone;
+
+use super::now;
+use crate::app::args::Selection;
+use crate::app::folder::{self, Extent};
+use crate::app::moment::Moment;
+use crate::app::{Usage, formats, replay, say};
+use crate::history::{Incidents, find_recurrences};
+use crate::model::{Incident, Nanos};
+use crate::output::incidents::{self, Listing};
+
+pub const DEFAULT_FOLDER: &str = "/var/lib/iowatch";
+
+#[derive(ValueEnum, Clone, Copy)]
+enum Format {
+    Text,
+    Json,
+    Csv,
+}
+
+#[derive(clap::Args)]
+#[group(id = "list")]
+#[command(mut_arg("interval", |refused| refused.hide(true)), mut_arg("children", |refused| refused.hide(true)))]
+#[command(mut_arg("slow", |slow| slow.help("Only incidents that held their victim up for at least this long")))]
+#[command(mut_arg("pid", |pid| pid.help("Only incidents that held up these processes")))]
+#[command(mut_arg("device", |device| device.help("Only incidents that were put down to these devices")))]
+pub struct Args {
+    /// The folder that --history named
+    #[arg(default_value = DEFAULT_FOLDER, value_hint = ValueHint::DirPath)]
+    folder: PathBuf,
+
+    /// Show this incident in full
+    #[arg(long, value_name = "N")]
+    id: Option<u64>,
+
+    /// Only from this time on: yesterday, "yesterday 03:00", "2h ago", 2027-01-15
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
+    from: Option<Moment>,
+
+    /// Only up to this time
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
+    to: Option<Moment>,
+
+    /// The format; json has one finding a line
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<ExitCode> {
+    ensure!(
+        selection.interval.is_none() && !selection.children,
+        Usage("--interval and --children do not apply to a list of incidents".into())
+    );
+    let (shown, zone) = (folder.display(), TimeZone::system());
+    let filter = replay::filter(&selection)?;
+    let Some(mut history) = folder::history(&folder)? else {
+        bail!(
+            "{shown} holds no history; `iowatch --history FOLDER` keeps one, as the service does"
+        );
+    };
+    let Incidents { mut all, mut recordings, complete_since } =
+        history.incidents((0, Nanos::MAX)).with_context(|| format!("cannot read {shown}"))?;
+    find_recurrences(&mut all, &zone);
+    let watched = history.watched();
+    let spans =
+        watched.iter().copied().chain(all.iter().map(|it| (it.finding.from_ns, it.finding.to_ns)));
+    let extent = Extent::of(spans, history.is_being_written()).unwrap_or(Extent::at(now()));
+    let (span, mut warnings) = extent.locate(from, to, &zone)?;
+
+    if let Some(id) = id {
+        let latest = all.iter().map(|it| it.finding.id).max().unwrap_or(0);
+        all.retain(|it| it.finding.id == id);
+        ensure!(
+            !all.is_empty(),
+            "{shown} has no incident {id}{}",
+            if id < latest { "; it is too old, or had to make room" } else { "" }
+        );
+    }
+    // One that is asked for by its id is shown even if it was withdrawn.
+    let is_in_range = |Incident { finding, .. }: &Incident| {
+        (id.is_some() || !finding.withdrawn)
+            && finding.to_ns >= span.0
+            && (to.is_none() || finding.from_ns < span.1)
+    };
+    all.retain(is_in_range);
+    let in_range = all.len();
+    all.retain_mut(|it| {
+        it.finding.narrow(&filter) && it.finding.held_ns >= selection.slow.unwrap_or(0)
+    });
+    recordings.retain(|row| folder.join(&row.name).exists());
+    for Incident { finding, recordings: paths, .. } in &mut all {
+        let holding = recordings
+            .iter()
+            .filter(|row| row.span.0 <= finding.to_ns && finding.from_ns <= row.span.1);
+        paths.extend(holding.map(|row| folder.join(&row.name)));
+    }
+
+    let listing = Listing {
+        unwatched: folder::holes(&watched, span),
+        lacks_until: complete_since.filter(|&since| since > span.0.max(extent.span.0)),
+        left_out: in_range - all.len(),
+        incidents: all,
+        span,
+        now: now(),
+        zone,
+    };
+    warnings.append(&mut history.warnings);
+    warnings.iter().for_each(|warning| say(format_args!("warning: {shown}: {warning}")));
+    let (mut out, colour) = formats::destination(None)?;
+    match format {
+        Format::Text if id.is_some() => incidents::in_full(&mut out, &listing, colour),
+        Format::Text => incidents::text(&mut out, &listing, colour),
+        Format::Json => incidents::json(&mut out, &listing),
+        Format::Csv => incidents::csv(&mut out, &listing),
+    }
+    .and_then(|()| out.flush())
+    .context("cannot write the list")?;
+    Ok(ExitCode::SUCCESS)
+}

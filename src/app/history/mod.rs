@@ -1,0 +1,54 @@
+//! `--history`, which keeps a history during a live run, and `iowatch history`, which lists one.
+
+mod journal;
+mod keeper;
+pub mod list;
+mod writer;
+
+use std::path::PathBuf;
+
+use clap::ValueHint;
+
+use super::args::{positive_duration, size};
+use crate::history::Limits;
+use crate::model::{Nanos, SECOND, units};
+pub use keeper::Keeper;
+pub use writer::Opened;
+
+const DEFAULT_SIZE: u64 = 1 << 30;
+const DEFAULT_AGE: Nanos = 30 * 86_400 * SECOND;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "History")]
+#[group(id = "keeping")]
+pub struct Options {
+    /// Keep incidents, recordings around them, and totals for all the time between in this folder
+    #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
+    pub history: Option<PathBuf>,
+
+    /// Keep that folder within this size [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = history_size, requires = "history")]
+    history_size: Option<u64>,
+
+    /// Delete from it what is older than this [default: 30d]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration, allow_hyphen_values = true, requires = "history")]
+    history_age: Option<Nanos>,
+}
+
+impl Options {
+    pub fn limits(&self) -> Limits {
+        let size = self.history_size.unwrap_or(DEFAULT_SIZE);
+        Limits { size, age: self.history_age.unwrap_or(DEFAULT_AGE) }
+    }
+}
+
+fn history_size(text: &str) -> Result<u64, String> {
+    let too_small =
+        || format!("it must be at least {}", units::bytes(Limits::SMALLEST_SIZE as f64));
+    Some(size(text)?).filter(|&bytes| bytes >= Limits::SMALLEST_SIZE).ok_or_else(too_small)
+}
+
+/// The wall clock, since the Unix epoch.
+pub fn now() -> Nanos {
+    jiff::Timestamp::now().as_nanosecond().max(0) as Nanos
+}

@@ -1,0 +1,160 @@
+//! The work of the thread that writes a history.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{Options, now};
+use crate::app::say;
+use crate::app::worker::Job;
+use crate::history::{Limits, Pending, RecordingRow, Store};
+use crate::model::{Nanos, Run};
+use crate::recording::{Clip, ClipWriter, Progress};
+
+/// How iowatch's own writes show up in its tables.
+pub const THREAD_NAME: &str = "iowatch-history";
+/// A run waits this long for its history's disk, and then starts without it.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What the collector and the writer share. No lock is held across I/O.
+#[derive(Default)]
+pub struct Shared {
+    pending: Mutex<Pending>,
+    /// What makes a history's id of the run's. It is zero, unless the run started without its history.
+    pub shift: OnceLock<u64>,
+}
+
+impl Shared {
+    pub fn pending(&self) -> MutexGuard<'_, Pending> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A history that has been taken for a run, or will be once its disk answers.
+pub struct Opened {
+    pub(super) folder: PathBuf,
+    pub(super) limits: Limits,
+    /// The id of its last incident, if that is known yet.
+    pub last_id: Option<u64>,
+    store: Receiver<Store>,
+}
+
+fn cannot_keep(folder: &Path) -> String {
+    format!("cannot keep a history in {}", folder.display())
+}
+
+impl Opened {
+    /// Fails on a folder that is taken or cannot be used, but not on a disk that is full or stalled.
+    pub fn open(options: &Options) -> Result<Option<Self>> {
+        let Some(folder) = options.history.clone() else { return Ok(None) };
+        let ((tell, told), (give, store)) = (mpsc::channel(), mpsc::channel());
+        let (limits, mut opening) =
+            (options.limits(), Store::new(&folder, options.limits(), now()));
+        thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
+            let claimed = opening.claim();
+            let is_claimed = claimed.is_ok();
+            // Once the run has started, the writer meets any failure again, and tells of it.
+            let _ = tell.send(claimed.map(Some));
+            if is_claimed {
+                let _ = tell.send(opening.prepare(now()).map(|()| None));
+            }
+            drop(tell);
+            let _ = give.send(opening);
+        })?;
+        let mut last_id = None;
+        loop {
+            match told.recv_timeout(PATIENCE) {
+                Ok(Ok(id)) => last_id = last_id.or(id),
+                Ok(Err(error)) if Store::may_pass(&error) => {}
+                Ok(Err(error)) => return Err(error.context(cannot_keep(&folder))),
+                Err(mpsc::RecvTimeoutError::Disconnected) => break,
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    let shown = folder.display();
+                    say(format_args!(
+                        "warning: the disk of {shown} is slow to answer; the run goes on meanwhile"
+                    ));
+                    break;
+                }
+            }
+        }
+        Ok(Some(Self { folder, limits, last_id, store }))
+    }
+
+    pub(super) fn writer(self, run: Arc<Run>, clips: ClipWriter, shared: Arc<Shared>) -> Writer {
+        if self.last_id.is_some() {
+            shared.shift.get_or_init(|| 0);
+        }
+        Writer { opened: self, store: None, run, clips, shared }
+    }
+}
+
+pub struct Writer {
+    opened: Opened,
+    store: Option<Store>,
+    run: Arc<Run>,
+    clips: ClipWriter,
+    shared: Arc<Shared>,
+}
+
+fn file_name(clip: &Clip) -> String {
+    clip.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+impl Writer {
+    fn write(&mut self, store: &mut Store, pending: &mut Pending) -> Result<()> {
+        let last_id = store.claim()?;
+        let shift = *self.shared.shift.get_or_init(|| last_id);
+        let unix = |offset: Nanos| self.run.unix_ns(offset).max(0) as Nanos;
+        let queue = self.clips.queue.lock();
+        let (incoming, open) =
+            (queue.waiting_bytes(), Vec::from_iter(queue.clips.values().map(file_name)));
+        // Rows come before their files, so that no recording is ever taken for a worthless one.
+        for clip in queue.clips.values() {
+            let span = (unix(clip.span.0), unix(clip.span.1));
+            pending.add_recording(RecordingRow { name: file_name(clip), span, harm: clip.harm });
+        }
+        drop(queue);
+        // Each step is tried, whatever became of the one before.
+        let saved = store.save(&self.run, pending, shift, now());
+        let pruned = store.make_room(incoming, &open, now());
+        // On a disk that is nearly full, what room there is goes to verdicts and totals.
+        saved?;
+        for Progress { clip, outcome } in self.clips.write() {
+            outcome.with_context(|| file_name(&clip))?;
+        }
+        pruned
+    }
+}
+
+impl Job for Writer {
+    fn work(&mut self) -> Result<()> {
+        let store = self.store.take().or_else(|| self.opened.store.recv().ok());
+        let mut store = store.ok_or_else(|| anyhow!("the writer of the history crashed"))?;
+        let mut pending = std::mem::take(&mut *self.shared.pending());
+        let outcome = self.write(&mut store, &mut pending);
+        let mut later = self.shared.pending();
+        pending.extend(std::mem::take(&mut later));
+        *later = pending;
+        drop(later);
+        store.warnings.drain(..).for_each(|warning| say(format_args!("warning: {warning}")));
+        let dropped = std::mem::take(&mut self.clips.queue.lock().dropped);
+        if dropped > 0 {
+            say(format_args!(
+                "warning: while the history's disk took nothing, {dropped} of the least harmful recordings found no room in memory"
+            ));
+        }
+        self.store = Some(store);
+        outcome.with_context(|| {
+            format!("cannot write the history in {}", self.opened.folder.display())
+        })
+    }
+
+    fn finish(self) -> Result<()> {
+        self.store.into_iter().for_each(Store::close);
+        Ok(())
+    }
+}

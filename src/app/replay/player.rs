@@ -1,0 +1,125 @@
+//! Feeds a recording's events to the analysis, and passes on what comes of them.
+
+use std::panic::resume_unwind;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::unmatched::Unmatched;
+use super::{Played, cannot_read, warning};
+use crate::analysis::{Analysis, Extra};
+use crate::model::{Event, MILLISECOND, Nanos, Run, SECOND, units};
+use crate::recording::Stream;
+
+/// A recorder that runs writes ten events a second, so longer silences come from a suspended
+/// one or from a forged file. Cutting them into more intervals than this is refused.
+const MOST_SILENT_INTERVALS: u64 = 100_000;
+/// Work that is shorter shows no progress.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub struct Player<F> {
+    run: Arc<Run>,
+    take: F,
+    /// When reports were last passed on.
+    now: Nanos,
+    silence: Nanos,
+}
+
+impl<F: FnMut(Played<'_>) -> Result<()>> Player<F> {
+    pub fn new(run: Arc<Run>, take: F) -> Self {
+        Self { now: run.from, silence: 0, run, take }
+    }
+
+    /// Returns warnings.
+    pub fn play_all(
+        mut self,
+        (mut stream, mut unmatched): (Stream, Unmatched),
+        extra: Option<Extra>,
+        end: Nanos,
+        path: &Path,
+        progress: bool,
+    ) -> Result<Vec<String>> {
+        let (from, length) = (self.run.from, end - self.run.from);
+        let mut analysis = Analysis::new(self.run.clone());
+        extra.into_iter().for_each(|extra| analysis.add(extra));
+        let known_rest = stream.rest();
+        thread::scope(|scope| -> Result<()> {
+            let (stream, unmatched) = (&mut stream, &mut unmatched);
+            // Decoding is nearly half of the work, so it runs one batch ahead on another core.
+            let (to_fill, empty) = mpsc::channel();
+            let (to_play, filled) = mpsc::channel();
+            let reader = scope.spawn(move || -> io::Result<()> {
+                for mut events in [Vec::new(), Vec::new()].into_iter().chain(empty) {
+                    if !stream.next(&mut events)? {
+                        break;
+                    }
+                    events.iter().for_each(|(_, event)| unmatched.see(event));
+                    if to_play.send(events).is_err() {
+                        break;
+                    }
+                }
+                Ok(())
+            });
+            let (began, mut bar) = (Instant::now(), None);
+            for events in filled {
+                self.play(&mut analysis, &events)?;
+                // It has no use for it after the last batch.
+                let _ = to_fill.send(events);
+                if progress && began.elapsed() > PATIENCE {
+                    bar.get_or_insert_with(|| progress_bar(length)).set_position(self.now - from);
+                }
+            }
+            let read = reader.join().unwrap_or_else(|panic| resume_unwind(panic));
+            read.with_context(|| cannot_read(path))
+        })?;
+        analysis.finish().into_iter().try_for_each(|report| (self.take)(Played::Report(report)))?;
+        let faults = stream.faults().iter().map(ToString::to_string);
+        let rest = stream.rest().filter(|&rest| Some(rest) != known_rest);
+        let warnings = faults.chain(rest.map(|it| it.to_string())).chain(unmatched.warnings());
+        Ok(warnings.map(|text| warning(path, &text)).collect())
+    }
+
+    fn play(&mut self, analysis: &mut Analysis, events: &[(Nanos, Event)]) -> Result<()> {
+        for &(at, ref event) in events {
+            if at > self.now + MILLISECOND {
+                self.advance(analysis, at)?;
+            }
+            (self.take)(Played::Event(at, event))?;
+            analysis.event(at, event);
+        }
+        self.pass_on(analysis)
+    }
+
+    fn pass_on(&mut self, analysis: &mut Analysis) -> Result<()> {
+        analysis.reports().try_for_each(|report| (self.take)(Played::Report(report)))
+    }
+
+    fn advance(&mut self, analysis: &mut Analysis, to: Nanos) -> Result<()> {
+        let from = std::mem::replace(&mut self.now, to);
+        if to - from > SECOND {
+            self.silence += to - from;
+            ensure!(
+                self.silence / self.run.interval <= MOST_SILENT_INTERVALS,
+                "the recording claims {} without an event, which is too many intervals; \
+                 choose a longer --interval, or a range with --from and --to",
+                units::duration(self.silence),
+            );
+            // In steps, so that the intervals do not pile up in memory.
+            for at in (from..to).step_by(self.run.interval.saturating_mul(1000) as usize).skip(1) {
+                analysis.event(at, &Event::Clock);
+                self.pass_on(analysis)?;
+            }
+        }
+        self.pass_on(analysis)
+    }
+}
+
+/// It clears itself when dropped.
+fn progress_bar(length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("iowatch: reading {wide_bar} {percent}%, {eta} left");
+    ProgressBar::new(length).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}

@@ -1,0 +1,159 @@
+//! Reads a history, while it is written or from a copy. A damaged file gives a warning, and whatever
+//! can still be read of it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::database::{self, Newer};
+use super::files::{self, Entry, Kind};
+use super::incidents::{self, RecordingRow, State};
+use super::totals::{Dated, TotalsReader};
+use crate::model::{Incident, Nanos, Run};
+
+pub struct History {
+    folder: PathBuf,
+    entries: Vec<Entry>,
+    /// The name, the run and the span of each file of totals, in order.
+    totals: Vec<(String, Run, (Nanos, Nanos))>,
+    /// For the caller to take, and tell the user.
+    pub warnings: Vec<String>,
+}
+
+pub struct Incidents {
+    /// In the order of their starts, withdrawn ones too.
+    pub all: Vec<Incident>,
+    pub recordings: Vec<RecordingRow>,
+    /// No incident since this time is missing. `None` if the database is damaged or gone.
+    pub complete_since: Option<Nanos>,
+}
+
+/// The slices of one file that lie in some span.
+pub struct Stretch {
+    name: String,
+    pub run: Run,
+    pub spans: Vec<(Nanos, Nanos)>,
+}
+
+impl History {
+    /// `None` for a folder that holds no history.
+    pub fn open(folder: &Path) -> Result<Option<Self>> {
+        let (folder, entries) = (folder.canonicalize()?, files::list(folder)?);
+        let is_history = entries.iter().any(|entry| !matches!(entry.kind, Kind::Recording(_)));
+        let mut history = Self { folder, entries, totals: Vec::new(), warnings: Vec::new() };
+        for Entry { name, .. } in history.of_kinds(&[Kind::Totals]) {
+            let Some(reader) = history.open_totals(&name)? else { continue };
+            match reader.span() {
+                Ok(span) => history.totals.extend(span.map(|span| (name, reader.run, span))),
+                Err(error) => {
+                    history.warn(&name, format_args!("nothing in it can be read ({error})"))
+                }
+            }
+        }
+        Ok(is_history.then_some(history))
+    }
+
+    pub fn is_being_written(&self) -> bool {
+        files::has_writer(&self.folder)
+    }
+
+    /// The spans for which it has totals, in the order of their starts.
+    pub fn watched(&self) -> Vec<(Nanos, Nanos)> {
+        self.totals.iter().map(|(.., span)| *span).collect()
+    }
+
+    pub fn latest_run(&self) -> Option<Run> {
+        self.totals.last().map(|(_, run, _)| run.clone())
+    }
+
+    fn warn(&mut self, name: &str, what: impl std::fmt::Display) {
+        let warning = format!("{name} is damaged: {what}");
+        if !self.warnings.iter().any(|known| known.starts_with(name)) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Turns the damage of one file into a warning. The writer may have just deleted the file.
+    fn tolerate<T>(&mut self, name: &str, opened: Result<Option<T>>) -> Result<Option<T>> {
+        match opened {
+            Err(_) if !self.folder.join(name).exists() => Ok(None),
+            Err(error) if error.is::<Newer>() || database::is_refusal(&error) => {
+                Err(error.context(name.to_owned()))
+            }
+            Err(error) => {
+                self.warn(name, format_args!("nothing in it can be read ({error})"));
+                Ok(None)
+            }
+            opened => opened,
+        }
+    }
+
+    /// Those that overlap `span`.
+    pub fn incidents(&mut self, span: (Nanos, Nanos)) -> Result<Incidents> {
+        let (mut all, mut recordings, mut complete_since) = (BTreeMap::new(), Vec::new(), None);
+        let has_writer = self.is_being_written();
+        // The one in use is last, so its rows stand.
+        for Entry { kind, name, .. } in self.of_kinds(&[Kind::SetAside, Kind::Incidents]) {
+            let opened = database::open_to_read(&self.folder.join(&name));
+            let Some(connection) = self.tolerate(&name, opened)? else { continue };
+            let (findings, is_whole) = incidents::findings(&connection, span);
+            let state = incidents::state(&connection).ok().filter(|_| kind == Kind::Incidents);
+            if !is_whole {
+                self.warn(&name, "some of its incidents cannot be read");
+            }
+            complete_since = state.filter(|_| is_whole).map(|state| state.complete_since);
+            for mut finding in findings {
+                let is_watched = |state: State| has_writer && finding.id >= state.first_open_id;
+                let unfinished = finding.open && !state.is_some_and(is_watched);
+                finding.open &= !unfinished;
+                let incident =
+                    Incident { finding, unfinished, recurs: None, recordings: Vec::new() };
+                all.insert((incident.finding.id, incident.finding.from_ns), incident);
+            }
+            recordings.extend(incidents::recordings(&connection));
+        }
+        let mut all = Vec::from_iter(all.into_values());
+        all.sort_by_key(|incident| incident.finding.from_ns);
+        Ok(Incidents { all, recordings, complete_since })
+    }
+
+    fn of_kinds(&self, kinds: &[Kind]) -> Vec<Entry> {
+        self.entries.iter().filter(|entry| kinds.contains(&entry.kind)).cloned().collect()
+    }
+
+    fn open_totals(&mut self, name: &str) -> Result<Option<TotalsReader>> {
+        let opened = TotalsReader::open(&self.folder.join(name));
+        self.tolerate(name, opened)
+    }
+
+    /// Where there are totals in `span`, in order.
+    pub fn stretches(&mut self, span: (Nanos, Nanos)) -> Result<Vec<Stretch>> {
+        let needed = self.totals.iter().filter(|(.., (from, to))| *from < span.1 && *to > span.0);
+        let mut stretches = Vec::new();
+        for name in Vec::from_iter(needed.map(|(name, ..)| name.clone())) {
+            let Some(reader) = self.open_totals(&name)? else { continue };
+            let (spans, is_whole) = reader.spans(span);
+            if !is_whole {
+                self.warn(&name, "some of its totals cannot be read");
+            }
+            stretches.extend((!spans.is_empty()).then_some(Stretch {
+                name,
+                run: reader.run,
+                spans,
+            }));
+        }
+        Ok(stretches)
+    }
+
+    /// Those of a stretch whose middles are in `span`.
+    pub fn slices(&mut self, stretch: &Stretch, span: (Nanos, Nanos)) -> Result<Vec<Dated>> {
+        let Some(reader) = self.open_totals(&stretch.name)? else { return Ok(Vec::new()) };
+        let (mut slices, is_whole) = reader.slices(span);
+        if !is_whole {
+            self.warn(&stretch.name, "some of its totals cannot be read");
+        }
+        slices.retain(|dated| (span.0..span.1).contains(&dated.middle()));
+        Ok(slices)
+    }
+}

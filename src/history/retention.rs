@@ -1,0 +1,109 @@
+//! Keeps a history within its age and its size. For room, recordings go first, the least harmful before
+//! the others; then totals, the oldest first; and verdicts last, again the least harmful first.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::files::{self, Entry, Kind};
+use super::incidents::{self, IncidentsFile};
+use super::totals::TotalsReader;
+use crate::model::{Nanos, SECOND};
+
+const DAY: Nanos = 86_400 * SECOND;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub size: u64,
+    pub age: Nanos,
+}
+
+impl Limits {
+    /// The two databases that are open, with their logs, need most of this.
+    pub const SMALLEST_SIZE: u64 = 512 << 10;
+
+    /// The parts below are never deleted while they are being written, and leave room for each other.
+    pub fn recording_bytes(self) -> u64 {
+        self.size / 4
+    }
+
+    pub(super) fn totals_bytes(self) -> u64 {
+        self.size / 16
+    }
+
+    pub(super) fn log_bytes(self) -> u64 {
+        self.size / 64
+    }
+
+    fn verdict_bytes(self) -> u64 {
+        self.size / 3
+    }
+
+    /// A file of totals goes whole, so that is also by how much it can outlive the age.
+    pub(super) fn totals_span(self) -> Nanos {
+        (self.age / 8).min(DAY)
+    }
+}
+
+pub struct Pruning<'a> {
+    pub folder: &'a Path,
+    pub limits: Limits,
+    /// The names of the files that are being written.
+    pub in_use: &'a [String],
+    /// The bytes that are about to be added.
+    pub incoming: u64,
+    pub now: Nanos,
+}
+
+impl Pruning<'_> {
+    /// Returns the size that the history then has.
+    pub fn prune(&self, incidents: &mut IncidentsFile) -> Result<u64> {
+        let (folder, oldest) = (self.folder, self.now.saturating_sub(self.limits.age));
+        incidents.drop_before(oldest)?;
+        let rows = incidents::recordings(&incidents.0.0);
+        let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.name.clone(), row)).collect();
+        let size = |entry: &Entry| files::size(folder, entry.kind, &entry.name);
+        let (mut used, mut candidates) = (0, Vec::new());
+        for entry in files::list(folder)? {
+            let (bytes, row) = (size(&entry), rows.remove(&entry.name));
+            used += bytes;
+            let end = || match entry.kind {
+                Kind::Totals => {
+                    Some(TotalsReader::open(&folder.join(&entry.name)).ok()??.span().ok()??.1)
+                }
+                _ => row.as_ref().map(|row| row.span.1),
+            };
+            let is_old = entry.time < oldest && end().unwrap_or(entry.time) < oldest;
+            let worth = match entry.kind {
+                _ if self.in_use.contains(&entry.name) => continue,
+                Kind::Incidents => continue,
+                Kind::Recording(_) => (0, row.map_or(0, |row| row.harm)),
+                Kind::Totals => (1, 0),
+                Kind::SetAside => (2, 0),
+            };
+            candidates.push((!is_old, worth, entry, bytes));
+        }
+        candidates.sort();
+
+        // With some to spare, so that the folder need not be listed again at once.
+        let room = (self.limits.size - self.limits.size / 32).saturating_sub(self.incoming);
+        let mut gone = Vec::from_iter(rows.into_keys().filter(|name| !self.in_use.contains(name)));
+        for (is_recent, _, Entry { kind, name, .. }, bytes) in candidates {
+            if is_recent && used <= room {
+                break;
+            }
+            files::remove(folder, kind, &name)?;
+            used -= bytes;
+            gone.push(name);
+        }
+        incidents.forget_recordings(&gone)?;
+        let verdicts = || files::size(folder, Kind::Incidents, files::INCIDENTS);
+        let others = used.saturating_sub(verdicts());
+        while others + verdicts() > room
+            && incidents.0.bytes()? > self.limits.verdict_bytes()
+            && incidents.drop_least_harmful()?
+        {}
+        Ok(others + verdicts())
+    }
+}

@@ -1,0 +1,396 @@
+//! The coarse totals of a stretch of time. They can be added up, and are stored as this JSON.
+//!
+//! A process's threads are one owner, and past a limit the lightest owners and files are merged.
+
+mod histogram;
+mod rows;
+mod select;
+mod slicer;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::AddAssign;
+
+use indexmap::IndexMap;
+use indexmap::map::serde_seq;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Cause, DeviceRow, Estimate, Interference, Loss, Name, Nanos, OTHER, Op, OpRow, Origin, Process,
+    ProcessRow, Reason, Resource, Snapshot, Traffic,
+};
+use histogram::Histogram;
+pub use rows::StandIns;
+pub use slicer::Slicer;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Slice {
+    pub duration: Nanos,
+    gap: Nanos,
+    io_wait: Nanos,
+    cpu_total: Nanos,
+    cpu_busy: Nanos,
+    cpu_unseen: Nanos,
+    /// The kernel's own iowait for each CPU, and the time for which that is known.
+    kernel_io_wait: Nanos,
+    kernel_known: Nanos,
+    lost: BTreeMap<Loss, u64>,
+    estimated: BTreeSet<Estimate>,
+    devices: BTreeMap<Name, Device>,
+    #[serde(with = "serde_seq")]
+    owners: IndexMap<Owner, Work>,
+    #[serde(with = "serde_seq")]
+    interference: IndexMap<(Name, Name, Resource), Interference>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Device {
+    mapper: Option<Name>,
+    disk: Option<Name>,
+    below: Vec<Name>,
+    /// The mean depth, times the time that was observed.
+    depth: Nanos,
+    max_depth: Option<u32>,
+    busy: Nanos,
+    /// These two are as they were at the end.
+    in_flight: u32,
+    stuck: u32,
+    ops: BTreeMap<Op, Requests>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Requests {
+    count: u64,
+    bytes: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    errors: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    slow: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    retries: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    untimed: u64,
+    latency: Histogram,
+    /// Only devices have these. With `--light`, the second has only a sum.
+    #[serde(skip_serializing_if = "is_default")]
+    queue: Histogram,
+    #[serde(skip_serializing_if = "is_default")]
+    device: Histogram,
+}
+
+/// The default one has the requests whose owner is unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+struct Owner {
+    /// `None` where several were merged.
+    process: Option<Process>,
+    comm: Option<Name>,
+    cgroup: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    kernel: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    own: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Work {
+    #[serde(skip_serializing_if = "is_default")]
+    service: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    waits: BTreeMap<Reason, Nanos>,
+    causes: BTreeMap<Cause, Nanos>,
+    #[serde(skip_serializing_if = "is_default")]
+    origins: BTreeMap<Origin, Traffic>,
+    #[serde(with = "serde_seq", skip_serializing_if = "is_default")]
+    flows: IndexMap<Route, Requests>,
+    #[serde(skip_serializing_if = "is_default")]
+    replies: Replies,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Route {
+    device: Name,
+    op: Op,
+    /// A layer above has counted these requests too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_lower: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    file: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Replies {
+    count: u64,
+    slow: u64,
+    parked: u64,
+    one_way: u64,
+    /// As it was at the end.
+    waiting: u64,
+    latency: Histogram,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Sums over many threads for a month can pass 64 bits, and then stay at the most that those hold.
+fn grow(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}
+
+fn grow_all<K: Ord + Copy>(sums: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u64>) {
+    more.iter().for_each(|(key, more)| grow(sums.entry(*key).or_default(), *more));
+}
+
+fn used<'a, K: Ord, V: Default + PartialEq + Copy + 'a>(
+    all: impl Iterator<Item = (K, &'a V)>,
+) -> BTreeMap<K, V> {
+    all.filter(|(_, value)| !is_default(*value)).map(|(key, value)| (key, *value)).collect()
+}
+
+impl Slice {
+    /// `interval` must have its flows.
+    pub fn of(interval: &Snapshot) -> Self {
+        let (duration, kernel) = (interval.duration_ns, interval.kernel_io_wait_percent);
+        let key = |row: &Interference| (row.cgroup.clone(), row.culprit.clone(), row.resource);
+        let mut slice = Self {
+            duration,
+            gap: interval.gap_ns,
+            io_wait: interval.io_wait_ns,
+            cpu_total: interval.cpu_total_ns,
+            cpu_busy: interval.cpu_busy_ns,
+            cpu_unseen: interval.cpu_unseen_ns,
+            kernel_io_wait: (kernel.unwrap_or(0.0) / 100.0 * duration as f64) as Nanos,
+            kernel_known: if kernel.is_some() { duration } else { 0 },
+            lost: used(interval.lost.causes.iter()),
+            estimated: interval.estimated.clone(),
+            interference: interval.interference.iter().map(|it| (key(it), it.clone())).collect(),
+            ..Self::default()
+        };
+        for row in &interval.devices {
+            let device = Device::of(row, duration.saturating_sub(interval.gap_ns));
+            *slice.devices.entry(row.device.clone()).or_default() += &device;
+        }
+        for row in &interval.processes {
+            let ProcessRow { process, kernel, own, .. } = *row;
+            let (comm, cgroup) = (Some(row.comm.clone()), row.cgroup.clone());
+            let owner = Owner { process, comm, cgroup, kernel, own };
+            *slice.owners.entry(owner).or_default() += &Work::of(row);
+        }
+        let flows = interval.items.iter().flat_map(|items| &items.flows);
+        for flow in flows.filter(|flow| flow.during.is_none() && !is_default(&flow.traffic)) {
+            let owner = flow.payer.as_ref().map_or_else(Owner::default, |thread| Owner {
+                process: Some(thread.process),
+                comm: Some(thread.process_comm.clone()),
+                cgroup: thread.cgroup.clone(),
+                kernel: thread.kernel,
+                own: thread.own,
+            });
+            let (device, file) = (flow.place.device.clone(), flow.file.clone());
+            let route = Route { device, op: flow.op, is_lower: flow.is_lower, file };
+            let requests = slice.owners.entry(owner).or_default().flows.entry(route).or_default();
+            let Traffic { requests: count, bytes, slow, request_time_ns } = flow.traffic;
+            *requests +=
+                &Requests { count, bytes, slow, errors: flow.errors, ..Default::default() };
+            let counts = flow.latencies.iter().map(|(&edge, &count)| (edge, count));
+            requests.latency.record(counts, request_time_ns, flow.max_ns);
+        }
+        slice
+    }
+
+    /// Adds a later one.
+    pub fn add(&mut self, later: &Self) {
+        for (sum, more) in [
+            (&mut self.duration, later.duration),
+            (&mut self.gap, later.gap),
+            (&mut self.io_wait, later.io_wait),
+            (&mut self.cpu_total, later.cpu_total),
+            (&mut self.cpu_busy, later.cpu_busy),
+            (&mut self.cpu_unseen, later.cpu_unseen),
+            (&mut self.kernel_io_wait, later.kernel_io_wait),
+            (&mut self.kernel_known, later.kernel_known),
+        ] {
+            grow(sum, more);
+        }
+        grow_all(&mut self.lost, &later.lost);
+        self.estimated.extend(&later.estimated);
+        self.devices.values_mut().for_each(|device| (device.in_flight, device.stuck) = (0, 0));
+        for (name, device) in &later.devices {
+            *self.devices.entry(name.clone()).or_default() += device;
+        }
+        self.owners.values_mut().for_each(|work| work.replies.waiting = 0);
+        for (owner, work) in &later.owners {
+            *self.owners.entry(owner.clone()).or_default() += work;
+        }
+        for (key, row) in &later.interference {
+            let earlier = self.interference.get(key).map_or(0, |row| row.ns);
+            let ns = row.ns.saturating_add(earlier);
+            self.interference.insert(key.clone(), Interference { ns, ..row.clone() });
+        }
+    }
+
+    /// Merges rows where there are more than twice `rows`. No total changes. The lightest owners lose
+    /// their pids first, then their names, and then their cgroups.
+    pub fn trim(&mut self, rows: usize) {
+        let steps: [fn(Owner) -> Owner; 3] = [
+            |owner| Owner { process: None, ..owner },
+            |owner| Owner { comm: Some(OTHER.into()), process: None, ..owner },
+            |_| Owner { comm: Some(OTHER.into()), cgroup: Some(OTHER.into()), ..Owner::default() },
+        ];
+        for (merged, kept) in steps.into_iter().zip([rows, rows * 3 / 2, 2 * rows - 2]) {
+            if self.owners.len() <= 2 * rows {
+                break;
+            }
+            self.owners.sort_by_cached_key(|it, work| (it.comm.is_some(), Reverse(work.weight())));
+            for (owner, mut work) in self.owners.split_off(kept) {
+                let owner = merged(owner);
+                work.service.take_if(|_| owner.cgroup.as_deref() == Some(OTHER));
+                *self.owners.entry(owner).or_default() += &work;
+            }
+        }
+        self.trim_files(rows);
+        if self.interference.len() > 2 * rows {
+            self.interference.sort_by_cached_key(|_, row| Reverse(row.ns));
+            let rest = self.interference.split_off(rows);
+            let other = Interference::rest(0);
+            let key = (other.cgroup.clone(), other.culprit.clone(), other.resource);
+            let sum = &mut self.interference.entry(key).or_insert(other).ns;
+            rest.values().for_each(|row| grow(sum, row.ns));
+        }
+    }
+
+    fn trim_files(&mut self, rows: usize) {
+        let flows = self.owners.values().flat_map(|work| &work.flows);
+        let named = flows.filter(|(route, _)| route.file.is_some());
+        let mut sizes = Vec::from_iter(named.map(|(_, requests)| Reverse(requests.bytes)));
+        if sizes.len() <= 2 * rows {
+            return;
+        }
+        let Reverse(too_small) = *sizes.select_nth_unstable(rows).1;
+        for work in self.owners.values_mut() {
+            for (mut route, requests) in std::mem::take(&mut work.flows) {
+                route.file.take_if(|_| requests.bytes <= too_small);
+                *work.flows.entry(route).or_default() += &requests;
+            }
+        }
+        self.estimated.insert(Estimate::Files);
+    }
+
+    /// For one that `--light` made, among others that know the waits.
+    pub fn count_as_gap(&mut self) {
+        self.gap = self.duration;
+        self.devices.values_mut().for_each(|device| device.depth = 0);
+    }
+}
+
+impl Device {
+    fn of(row: &DeviceRow, observed: Nanos) -> Self {
+        Self {
+            mapper: row.mapper.clone(),
+            disk: row.disk.clone(),
+            below: row.below.clone(),
+            depth: row.depth.map_or(0, |depth| (depth.mean * observed as f64) as Nanos),
+            max_depth: row.depth.and_then(|depth| depth.max),
+            busy: row.busy_ns,
+            in_flight: row.in_flight,
+            stuck: row.stuck,
+            ops: row.ops.iter().map(|(&op, row)| (op, Requests::of(row))).collect(),
+        }
+    }
+}
+
+impl AddAssign<&Self> for Device {
+    fn add_assign(&mut self, later: &Self) {
+        self.mapper.clone_from(&later.mapper);
+        self.disk.clone_from(&later.disk);
+        self.below.clone_from(&later.below);
+        grow(&mut self.depth, later.depth);
+        grow(&mut self.busy, later.busy);
+        self.max_depth = self.max_depth.max(later.max_depth);
+        (self.in_flight, self.stuck) = (later.in_flight, later.stuck);
+        later.ops.iter().for_each(|(&op, requests)| *self.ops.entry(op).or_default() += requests);
+    }
+}
+
+impl Requests {
+    fn of(row: &OpRow) -> Self {
+        let OpRow { count, bytes, errors, slow, retries, untimed, .. } = *row;
+        let [latency, queue, mut device] =
+            [&row.latency_ns, &row.queue_ns, &row.device_ns].map(|it| Histogram::of(it.as_ref()));
+        grow(&mut device.sum, row.summed_device_ns);
+        Self { count, bytes, errors, slow, retries, untimed, latency, queue, device }
+    }
+
+    fn traffic(&self) -> Traffic {
+        let Self { count, bytes, slow, .. } = *self;
+        Traffic { requests: count, bytes, slow, request_time_ns: self.latency.sum }
+    }
+}
+
+impl AddAssign<&Self> for Requests {
+    fn add_assign(&mut self, other: &Self) {
+        grow(&mut self.count, other.count);
+        grow(&mut self.bytes, other.bytes);
+        grow(&mut self.errors, other.errors);
+        grow(&mut self.slow, other.slow);
+        grow(&mut self.retries, other.retries);
+        grow(&mut self.untimed, other.untimed);
+        self.latency.add(&other.latency);
+        self.queue.add(&other.queue);
+        self.device.add(&other.device);
+    }
+}
+
+impl Work {
+    /// All but its flows.
+    fn of(ProcessRow { activity, service, replies, .. }: &ProcessRow) -> Self {
+        Self {
+            service: service.clone(),
+            waits: used(activity.waits_ns.iter()),
+            causes: used(activity.causes_ns.iter()),
+            origins: used(activity.origins.iter()),
+            flows: IndexMap::new(),
+            replies: replies.as_ref().map_or_else(Replies::default, |it| Replies {
+                count: it.count,
+                slow: it.slow,
+                parked: it.parked,
+                one_way: it.one_way,
+                waiting: it.waiting,
+                latency: Histogram::of(it.latency_ns.as_ref()),
+            }),
+        }
+    }
+
+    /// Being held up marks a victim, and time that its requests took marks a culprit.
+    fn weight(&self) -> Nanos {
+        let stalls = self.causes.iter().filter(|(cause, _)| cause.is_stall()).map(|(_, &ns)| ns);
+        let requests = self.flows.values().map(|requests| requests.latency.sum);
+        stalls.chain(requests).fold(self.replies.latency.sum, Nanos::saturating_add)
+    }
+}
+
+impl AddAssign<&Self> for Work {
+    fn add_assign(&mut self, other: &Self) {
+        self.service = other.service.clone().or(self.service.take());
+        grow_all(&mut self.waits, &other.waits);
+        grow_all(&mut self.causes, &other.causes);
+        for (&origin, &traffic) in &other.origins {
+            *self.origins.entry(origin).or_default() += traffic;
+        }
+        for (route, requests) in &other.flows {
+            *self.flows.entry(route.clone()).or_default() += requests;
+        }
+        let (sum, more) = (&mut self.replies, &other.replies);
+        grow(&mut sum.count, more.count);
+        grow(&mut sum.slow, more.slow);
+        grow(&mut sum.parked, more.parked);
+        grow(&mut sum.one_way, more.one_way);
+        grow(&mut sum.waiting, more.waiting);
+        sum.latency.add(&more.latency);
+    }
+}

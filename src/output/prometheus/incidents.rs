@@ -1,0 +1,102 @@
+//! Counts incidents, and the time for which each culprit has held up each victim.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+use super::histogram::seconds;
+use super::labels::label;
+use super::roster::{Roster, Tally};
+use crate::model::{Finding, FindingKind, Kind, Name, Nanos, OTHER, Per};
+
+pub const INCIDENT_LIMIT: usize = 128;
+/// The latest incidents of which it is remembered how much has been counted.
+const REMEMBERED: usize = 4096;
+
+/// The label values `kind`, `victim` and `culprit`.
+pub type IncidentKey = (&'static str, Name, Name);
+
+#[derive(Debug, Default)]
+pub struct Held {
+    pub seconds: f64,
+    /// How often it was told of, so that failures, which hold nobody up, get their series too.
+    reports: u64,
+}
+
+impl AddAssign<&Self> for Held {
+    fn add_assign(&mut self, other: &Self) {
+        self.seconds += other.seconds;
+        self.reports += other.reports;
+    }
+}
+
+impl Tally for Held {
+    fn weight(&self) -> f64 {
+        self.seconds + self.reports as f64 / 1e3
+    }
+}
+
+#[derive(Debug, Default)]
+struct Counted {
+    /// By the names of its victims.
+    held: BTreeMap<Name, Nanos>,
+    /// Its series, while it lasts.
+    open: Vec<IncidentKey>,
+}
+
+#[derive(Debug)]
+pub struct Incidents {
+    pub count: Per<FindingKind, u64, { FindingKind::ALL.len() }>,
+    pub held: Roster<IncidentKey, Held>,
+    /// By id.
+    counted: BTreeMap<u64, Counted>,
+    /// What has come since the last interval.
+    gains: Vec<(IncidentKey, Held)>,
+}
+
+impl Incidents {
+    pub fn new(linger: Nanos) -> Self {
+        let held = Roster::new(INCIDENT_LIMIT, linger, (OTHER, OTHER.into(), OTHER.into()));
+        Self { count: Per::default(), held, counted: BTreeMap::new(), gains: Vec::new() }
+    }
+
+    /// Takes an incident as it stands now. What later evidence takes back stays counted.
+    pub fn add(&mut self, finding: &Finding) {
+        self.count[finding.kind] += u64::from(!self.counted.contains_key(&finding.id));
+        let counted = self.counted.entry(finding.id).or_default();
+        let culprit = label(&finding.culprit_name().unwrap_or_else(|| "(unknown)".into()));
+        let others = finding.also.iter().map(|victim| (victim.name(), victim.held_ns));
+        counted.open.clear();
+        for (victim, held) in [(finding.victim_name(), finding.held_ns)].into_iter().chain(others) {
+            let key = (finding.kind.name(), label(&victim), culprit.clone());
+            let known = counted.held.entry(victim).or_default();
+            let gain = held.saturating_sub(*known);
+            *known += gain;
+            counted.open.extend(finding.open.then(|| key.clone()));
+            self.gains.push((key, Held { seconds: seconds(gain), reports: 1 }));
+        }
+        if self.counted.len() > REMEMBERED {
+            let closed = self.counted.extract_if(.., |_, counted| counted.open.is_empty());
+            closed.take(1).for_each(drop);
+        }
+    }
+
+    /// Call it at the end of each interval. Returns whether any incident was told in it.
+    pub fn settle(&mut self, now: Nanos, duration: Nanos) -> bool {
+        let has_gains = !self.gains.is_empty();
+        self.held.add(now, duration, self.gains.drain(..));
+        has_gains
+    }
+
+    /// Whether each series has an incident that lasts. The shared one stands for those that have none.
+    pub fn open(&self) -> impl Iterator<Item = (&IncidentKey, bool)> {
+        let mut open = BTreeMap::from_iter(self.held.iter().map(|(key, _)| (key, false)));
+        let shared = self.held.iter().last().map(|(key, _)| key);
+        for key in self.counted.values().flat_map(|counted| &counted.open) {
+            let is_settled =
+                open.contains_key(key) || self.gains.iter().all(|(gain, _)| gain != key);
+            let series = open.get_key_value(key).map(|(&key, _)| key).or(shared);
+            open.extend(series.filter(|_| is_settled).map(|key| (key, true)));
+        }
+        open.into_iter()
+    }
+}
