@@ -92,7 +92,7 @@ fn analyse(run: Run, mut events: Vec<(Nanos, Event)>, end: Nanos) -> Outcome {
         Outcome { intervals: Vec::new(), summary: Arc::default(), markers: Vec::new() };
     for report in analysis.finish() {
         match report {
-            Report::Start(_) | Report::Stall(_) | Report::Finding(_) => {}
+            Report::Start(_) | Report::Stall(_) | Report::Finding(_) | Report::Revised(_) => {}
             Report::Interval(snapshot) => outcome.intervals.push(snapshot),
             Report::Summary(snapshot) => outcome.summary = snapshot,
             marker => outcome.markers.push(marker),

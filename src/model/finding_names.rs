@@ -59,7 +59,8 @@ impl Finding {
 
     /// Its root, as a short sentence: `backup.service had sdb`.
     pub fn reason(&self) -> String {
-        let Blamed { device, limit, address, mount, .. } = self.culprit.clone().unwrap_or_default();
+        let Blamed { comm, device, limit, address, mount, .. } =
+            self.culprit.clone().unwrap_or_default();
         let (name, device) = (self.culprit_name(), device.as_deref().unwrap_or("a disk"));
         let with = |before: &str, name: &Option<Name>, after: &str| {
             name.as_ref().map(|name| format!("{before}{name}{after}")).unwrap_or_default()
@@ -93,6 +94,9 @@ impl Finding {
             }
             (Kind::Frozen, _) => format!("{} was frozen", who("a filesystem")),
             (Kind::Lock, _) => format!("{} held a lock", who("another thread")),
+            (Kind::Stopped, _) if comm.is_none() && name.is_some() => {
+                format!("{} was frozen", who(""))
+            }
             (Kind::Stopped, _) => format!("it was stopped{}", with(" by ", &name, "")),
             (Kind::Backpressure, _) => format!("{} did not read", who("its reader")),
             (Kind::Peer, _) => format!("{} was slow to answer", who("a peer")),

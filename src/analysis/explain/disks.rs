@@ -112,11 +112,17 @@ pub fn spells(view: &View) -> Vec<Spell> {
     let is_apart = |at: &usize| !crowded.iter().chain(&late).any(|range| range.contains(at));
     let apart = Sample::sum(view.all().filter(is_apart).map(|at| samples[at]));
     // Requests that are no quicker without the others were not waiting behind those.
-    let (own, foreign) = view.division(recent);
+    let (own, foreign) = view.division(recent.clone());
     let is_crowded_throughout = apart.count < FEW as f64 || exceeds(foreign as f64, own as f64);
+    let wait_apart = wait_each(view, recent.clone().filter(is_apart));
     let differs = |range: &Range<usize>| {
         let beside = Sample::sum(samples[range.clone()].to_vec());
-        is_crowded_throughout || view.waiter.syncs || exceeds(beside.ratio(), apart.ratio())
+        is_crowded_throughout
+            || view.waiter.syncs
+            || exceeds(beside.ratio(), apart.ratio())
+            || wait_each(view, range.clone())
+                .zip(wait_apart)
+                .is_some_and(|(beside, apart)| exceeds(beside, apart))
     };
     let crowded = crowded.iter().filter(|range| differs(range));
     spells.extend(crowded.filter_map(|range| behind_others(view, range.clone())));
@@ -126,6 +132,16 @@ pub fn spells(view: &View) -> Vec<Spell> {
         spells.extend(spell.map(|spell| Spell { during, ..spell }));
     }
     spells
+}
+
+/// For how long the waiter waited for each of its requests in some windows. Unlike their latency, that
+/// includes the wait for a place in the queue. `None` if they are few, or it keeps several in flight.
+fn wait_each(view: &View, windows: impl Iterator<Item = usize>) -> Option<f64> {
+    let (count, waited) = windows.fold((0, 0), |(count, waited), at| {
+        let requests = view.usage(at..at + 1, Role::Awaited).count;
+        (count + requests, waited + view.waiter.waited.within(view.window(at)))
+    });
+    (count >= FEW && !view.waiter.is_async).then(|| waited as f64 / count as f64)
 }
 
 /// A device's windows, with the stretch in which the waiter's requests were quickest.

@@ -211,6 +211,10 @@ impl<'a> View<'a> {
         0..self.windows.len()
     }
 
+    pub fn window(&self, at: usize) -> During {
+        self.windows[at].0
+    }
+
     /// The windows that have the requests of that time.
     pub fn covering(&self, (from, to): During) -> Range<usize> {
         let start = self.windows.partition_point(|(during, _)| during.1 < from);

@@ -33,7 +33,7 @@ impl Journal {
         let (who, held) = (finding.victim_name(), units::duration(finding.held_ns));
         let (event, what) = match finding.kind {
             _ if finding.withdrawn => {
-                ("closed", "may not have been held up, by later evidence. It had seemed so".into())
+                ("closed", "seemed held up, which later evidence did not bear out".into())
             }
             FindingKind::Errors if finding.open => ("opened", "gets errors".into()),
             FindingKind::Errors => ("closed", "got errors".into()),

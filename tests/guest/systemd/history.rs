@@ -25,11 +25,12 @@ fn incidents(systemd: &Systemd) -> Vec<Value> {
 }
 
 fn await_closed(systemd: &Systemd, kind: &str, count: usize) {
-    wait_until("the incident has closed", || {
+    let is_closed = |it: &&Value| it["kind"] == kind && it["open"] == false;
+    let has_closed = |_| {
         sleep(ms(2000));
-        incidents(systemd).iter().filter(|it| it["kind"] == kind && it["open"] == false).count()
-            >= count
-    });
+        incidents(systemd).iter().filter(is_closed).count() >= count
+    };
+    assert!((0..10).any(has_closed), "{}", systemd.shell(&format!("iowatch history; {JOURNAL}")));
 }
 
 #[test]

@@ -278,3 +278,23 @@ fn microseconds_that_the_cpus_can_account_for_are_no_slowdown_of_a_device() {
     };
     assert_eq!([incidents(60), incidents(180)], [0, 1]);
 }
+
+#[test]
+fn a_wait_for_a_place_in_the_queue_stays_a_neighbours_doing_however_long_the_calm_after_it() {
+    // The disk takes one request at a time, for 10 ms. From 3 s to 6 s, nine others come first.
+    let script = &mut Script::new(2);
+    for start in (0..30_000).step_by(50) {
+        if !(3000..6000).contains(&start) {
+            script.writes([start, start + 10], 1);
+        } else if start % 100 == 0 {
+            (0..9).for_each(|turn| {
+                _ = script.request([start + turn * 10, start + turn * 10 + 10], 2, 1 << 16)
+            });
+            script.sleeps(start + 1, 1, Site::default(), Some(Reason::Disk));
+            script.request([start + 90, start + 100], 1, 4096).wakes(start + 100, 1, None);
+        }
+    }
+    let found = incidents(script.ticks(30_000), 30_001);
+    assert_eq!(Vec::from_iter(found.iter().map(|it| it.kind)), [K::Neighbour]);
+    assert!((found[0].held_ns / MS).abs_diff(30 * 89) < 200, "{}", found[0].text);
+}
