@@ -9,14 +9,23 @@
 
 #define CONTEXT_BITS 12
 
-/* A cache line for the contexts that agree in a hash. */
+/* A summed sleep is far shorter, so nobody is reading a clock that has been unused for this long.
+ */
+#define CLOCK_LEASE 1000000000
+
+/* A cache line for the contexts that agree in a hash. One of those has it at a time. */
 struct context_clock {
 	u64 open;
 	/* The sum of the times at which it stopped, less the sum of those at which it started. */
 	u64 edges;
 	/* The end of the latest span in which a request of its was pending. */
 	u64 summed_until;
-	u64 unused[5];
+	/* The context that has it, when that last used it, and the latest that has had to do
+	 * without. */
+	u64 owner;
+	u64 used;
+	u64 refused;
+	u64 unused[2];
 };
 
 MAPPED_ARRAY(context_clocks, struct context_clock, 1 << CONTEXT_BITS);
@@ -26,6 +35,32 @@ static __always_inline struct context_clock *clock_of(u64 context)
 	u32 index = mix(context, 0) >> (64 - CONTEXT_BITS);
 
 	return bpf_map_lookup_elem(&context_clocks, &index);
+}
+
+/* Without a clock, a context's requests and sleeps must be traced. */
+static __always_inline bool claim_clock(u64 context, u64 now)
+{
+	struct context_clock *clock = clock_of(context);
+
+	if (!clock)
+		return false;
+	if (clock->owner != context) {
+		if (clock->open || (s64)(now - clock->used) < CLOCK_LEASE) {
+			clock->refused = context;
+			return false;
+		}
+		clock->edges = 0;
+		clock->owner = context;
+	}
+	clock->used = now;
+	return true;
+}
+
+static __always_inline bool lacks_clock(u64 context)
+{
+	struct context_clock *clock = clock_of(context);
+
+	return clock && context && clock->refused == context && clock->owner != context;
 }
 
 static __always_inline void open_in_context(struct context_clock *clock, u64 now)
@@ -46,7 +81,7 @@ static __always_inline void close_in_context(u64 context, u64 now)
 static __always_inline u64 read_clock(u64 context, u64 now)
 {
 	struct context_clock *clock = clock_of(context);
-	s64 edges = clock ? *(volatile u64 *)&clock->edges : 0;
+	s64 edges = clock && clock->owner == context ? *(volatile u64 *)&clock->edges : 0;
 
 	return edges < 0 ? edges + now : edges;
 }

@@ -124,6 +124,8 @@ static __always_inline bool hold_start(struct start_record *start, enum record_k
 	if ((start->flags & START_ORIGIN_MASK) == ORIGIN_SWAP)
 		trace_again(start->tid);
 	context = start->flags & START_FOR_CONTEXT && kind != RECORD_PIECE ? bucket->client : 0;
+	if (context && !claim_clock(context, now))
+		context = until = 0;
 	if (kind == RECORD_BIO_START)
 		bucket->upper = 0;
 	index = index_of_pending(start->address);

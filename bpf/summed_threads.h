@@ -255,7 +255,8 @@ __noinline u64 may_begin(struct cpu_state *state, struct departure *left, u64 no
 		return until;
 	/* No record says when the requests that it sleeps for are open. */
 	clock = clock_of(left->context);
-	if (!clock || now >= clock->summed_until || !state->span_end)
+	if (!clock || clock->owner != left->context || now >= clock->summed_until ||
+	    !state->span_end)
 		return 0;
 	return state->summed_until = state->span_end;
 }
@@ -271,7 +272,8 @@ static __always_inline bool sum_departure(struct cpu_state *state, struct depart
 	if (!it)
 		return false;
 	stamp = stamp_in(it, left->tid);
-	if (left->must_be_traced || (stamp && (stamp & STAMP_BITS) != PHASE_RUNNING))
+	if (left->must_be_traced || (stamp && (stamp & STAMP_BITS) != PHASE_RUNNING) ||
+	    (left->sleep == SLEEP_ASYNC && lacks_clock(left->context)))
 		return tell_thread(it, stamp), false;
 	if (!stamp && !(until = may_begin(state, left, now)))
 		return false;

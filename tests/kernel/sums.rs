@@ -131,3 +131,27 @@ fn a_stopped_collector_loses_nothing_of_a_flood() {
         (&run.summary["processes"][0]["requests"], &run.summary["lost"]["skipped_runs"]);
     assert!(owned.int() + skipped.int() >= gained.read.count, "{owned} of {gained:?}");
 }
+
+/// Among so many contexts, some agree in the hash that gives each its clock.
+#[test]
+fn a_sleep_on_an_empty_context_is_no_wait_whatever_other_contexts_have_open() {
+    let disk = Disk::parallel(16);
+    disk.faults().add(Rule::delay(ms(5)));
+    let threads = |steps| format!("thread; {steps}; end;").repeat(30);
+    let script =
+        threads("name idle; repeat 50; park 4; end") + &threads("name busy; aio 0 4096 20");
+    let watch = Watch::start("--budget 0 --comm idle,busy");
+    let loads = [(); 4].map(|()| Load::start(&format!("direct {}; {script} join", disk.path)));
+    loads.into_iter().for_each(|load| drop(load.finish()));
+    let run = watch.stop();
+    let waits = |name: &'static str| {
+        let rows = run.summary["threads"].list().iter().filter(move |row| row["comm"] == name);
+        Vec::from_iter(rows.map(|row| row["waits_ns"]["async"].int()))
+    };
+    assert_eq!(waits("idle"), [0; 120]);
+    assert!(
+        waits("busy").len() == 120 && waits("busy").iter().all(|&ns| ns > 0),
+        "{:?}",
+        waits("busy")
+    );
+}
