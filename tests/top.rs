@@ -171,6 +171,17 @@ fn a_recording_is_entered_at_a_time_and_what_follows_it_is_named() {
 }
 
 #[test]
+fn a_history_shows_its_incidents_and_the_time_that_nothing_watched() {
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/report/history1");
+    let terminal = Terminal::run_top(&format!("{sample} --from 2027-01-02T15:45:05Z"));
+    terminal.shows(&["INCIDENT   api.service", "freezing", "PAUSED"]);
+    terminal.press("Right Right Right");
+    terminal.shows(&["NOT WATCHED"]);
+    terminal.press("q");
+    terminal.assert_restored(0);
+}
+
+#[test]
 fn a_signal_restores_the_terminal() {
     let disk = Disk::plain(1);
     for signal in [Signal::TERM, Signal::INT, Signal::HUP] {

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::{command, say};
+use crate::history;
 use crate::recording::Recording;
 
 /// Every format that some command writes.
@@ -75,12 +76,16 @@ pub fn open_private(path: &Path, truncate: bool) -> io::Result<File> {
     }
 }
 
-/// Refuses a `path` that leads to a recording, unless `force`. `option` is what named it.
+/// Refuses a `path` that leads to a recording or a history's database, unless `force`. `option` is what named it.
 pub fn spare_recording(option: &str, path: &Path, force: bool) -> Result<()> {
     if force {
         return Ok(());
     }
     let shown = path.display();
+    ensure!(
+        !history::is_database(path),
+        "{shown} is part of a history, and {option} would destroy it; choose another name"
+    );
     let is_recording = Recording::is_at(path).with_context(|| {
         format!("cannot tell whether {shown} is a recording, which only --force may replace")
     })?;

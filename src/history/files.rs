@@ -71,6 +71,12 @@ fn parse(name: &str) -> Option<Entry> {
     Some(Entry { time: time.as_nanosecond().try_into().ok()?, kind, name: name.into() })
 }
 
+/// Whether `path` leads to one of a history's databases, by its name.
+pub fn is_database(path: &Path) -> bool {
+    let entry = path.canonicalize().ok().and_then(|path| parse(path.file_name()?.to_str()?));
+    entry.is_some_and(|entry| !matches!(entry.kind, Kind::Recording(_)))
+}
+
 /// The history's own files, the oldest first.
 pub fn list(folder: &Path) -> io::Result<Vec<Entry>> {
     let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));

@@ -15,7 +15,7 @@ mod store;
 mod tests;
 mod totals;
 
-pub use files::{create_private, recording_path};
+pub use files::{create_private, is_database, recording_path};
 pub use incidents::RecordingRow;
 pub use reader::{History, Incidents, Stretch};
 pub use recurrence::find_recurrences;

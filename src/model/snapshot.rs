@@ -105,6 +105,10 @@ impl Snapshot {
         self.cgroups.iter_mut().for_each(|row| row.activity.sched = None);
     }
 
+    pub fn middle(&self) -> Nanos {
+        self.offset_ns + self.duration_ns / 2
+    }
+
     pub fn unwatched_ns(&self) -> Nanos {
         self.unwatched.iter().map(|it| it.to_ns - it.from_ns).sum()
     }

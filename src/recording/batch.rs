@@ -165,7 +165,7 @@ impl Batcher {
 
         let (first, now) = (self.head.next(), self.head.end);
         self.head = Head { first, start: now, ..self.head };
-        self.encoder = Encoder::new(now);
+        self.encoder.restart(now);
         self.open = self.restater.begin(now);
         let worthwhile = (self.restater.definitions() * EVENTS_PER_RESTATED) as u64;
         if first - self.head.checkpoint >= worthwhile.max(CHECKPOINT_EVENTS) {

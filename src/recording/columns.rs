@@ -78,6 +78,10 @@ impl Default for Sink {
 }
 
 impl Sink {
+    pub fn clear(&mut self) {
+        self.planes.iter_mut().chain([&mut self.tail]).for_each(Vec::clear);
+    }
+
     #[inline]
     pub fn put(&mut self, column: Column, mut number: u64) {
         let mut plane = column as usize * PLANES_PER_COLUMN;

@@ -47,6 +47,14 @@ impl Encoder {
         Self { now: start, ..Self::default() }
     }
 
+    /// As [`Self::new`], but it keeps its memory, which the system would have to clear again.
+    pub fn restart(&mut self, start: Nanos) {
+        let mut columns = std::mem::take(&mut self.output.columns);
+        columns.clear();
+        *self = Self::new(start);
+        self.output.columns = columns;
+    }
+
     pub fn events(&self) -> usize {
         self.events
     }

@@ -15,6 +15,8 @@ from ..observers import observer
 RATE = 10_000
 DAYS, INCIDENTS_A_DAY = 30, 10
 STALL_SECONDS = 7.6
+# Until its window of events is full, a history takes new memory all the time.
+WINDOW_SECONDS = 32
 # Three of the history's slices.
 MEASURED_SECONDS = 12
 
@@ -29,14 +31,22 @@ def busy(device: str, seconds: float) -> subprocess.Popen[bytes]:
     return reads(device, seconds, f"{workloads.DEEP} --rate_iops={RATE}")
 
 
-def cost(bench: Bench, device: str, *options: str) -> tuple[float, float]:
-    """The share of a core, in percent, and the peak memory in MiB. The programs are the same."""
-    with observer([bench.binary, *options]) as running, busy(device, MEASURED_SECONDS + 2):
-        time.sleep(1)
-        before, started = running.own_ns(), time.monotonic_ns()
-        time.sleep(MEASURED_SECONDS)
-        share = (running.own_ns() - before) / (time.monotonic_ns() - started) * 100
-        return share, running.peak_bytes() / (1 << 20)
+def costs(bench: Bench, device: str, folder: str) -> tuple[list[float], float]:
+    """What a history adds: a core's share in percent, for each round, and memory in MiB."""
+    with (
+        observer([bench.binary]) as plain,
+        observer([bench.binary, "--history", folder]) as keeping,
+        busy(device, WINDOW_SECONDS + bench.rounds * MEASURED_SECONDS + 1),
+    ):
+
+        def measure() -> float:
+            before, started = keeping.own_ns() - plain.own_ns(), time.monotonic_ns()
+            time.sleep(MEASURED_SECONDS)
+            added = keeping.own_ns() - plain.own_ns() - before
+            return added / (time.monotonic_ns() - started) * 100
+
+        time.sleep(WINDOW_SECONDS)
+        return bench.repeat(measure), (keeping.peak_bytes() - plain.peak_bytes()) / (1 << 20)
 
 
 def real_minute(bench: Bench, device: str, folder: Path) -> None:
@@ -65,16 +75,9 @@ def timed(*argv: str | Path) -> float:
 def history(bench: Bench) -> None:
     """The history, at 10,000 requests a second with ten incidents a day"""
     with workloads.loop_device() as device, tempfile.TemporaryDirectory(dir="/var/tmp") as top:
-        costs = bench.interleave(
-            {
-                "without": partial(cost, bench, device),
-                "with": partial(cost, bench, device, "--history", f"{top}/cost"),
-            }
-        )
-        pairs = list(zip(costs["with"], costs["without"], strict=True))
-        added = [one[0] - other[0] for one, other in pairs]
+        added, memory = costs(bench, device, f"{top}/cost")
         bench.figure("CPU that it adds", added, "% of a core", at_most=0.3)
-        bench.figure("memory that it adds", [one[1] - other[1] for one, other in pairs], "MiB")
+        bench.figure("memory that it adds", [memory], "MiB")
 
         minute, month = Path(top) / "minute", Path(top) / "month"
         real_minute(bench, device, minute)

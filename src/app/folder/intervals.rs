@@ -26,6 +26,8 @@ pub struct Intervals<'a> {
     /// The interval that is being filled, which begins where the last one `reached`.
     open: Slice,
     reached: Nanos,
+    /// Its number, among the intervals since the start.
+    place: u64,
     total: Slice,
     unwatched: Vec<Unwatched>,
 }
@@ -47,6 +49,7 @@ impl<'a> Intervals<'a> {
         let (open, total, unwatched) = Default::default();
         Self {
             reached: run.from,
+            place: 0,
             run,
             extra,
             ids,
@@ -63,7 +66,9 @@ impl<'a> Intervals<'a> {
         let from = from.saturating_sub(self.run.started_unix_ns as Nanos);
         let number = |at: Nanos| at.saturating_sub(self.run.from) / self.run.interval;
         let end = self.reached + self.open.duration;
-        if from > end + LEAST_HOLE || number(end) != number(self.reached) {
+        // By their middles, as the page places them. A run's first slice is shorter than the rest.
+        let place = number(from + slice.duration / 2);
+        if std::mem::replace(&mut self.place, place) != place || from > end + LEAST_HOLE {
             self.end_interval()?;
             self.skip_to(from)?;
         }

@@ -164,7 +164,7 @@ pub fn open(folder: &Path, selection: &Selection, range: Range) -> Result<Readin
         warnings.extend(limits_of_totals(selection, &filter, all, &runs));
     }
     let origin = match range {
-        Range::Asked(_) => extent.span.0.min(span.0).min(verdicts.earliest()),
+        Range::Asked(_) => span.0.min(verdicts.earliest()),
         Range::Again { origin, .. } => origin,
     };
     let light = model.features.light && runs.iter().all(|run| run.features.light);

@@ -89,7 +89,7 @@ impl Figures {
     }
 
     pub fn add(&mut self, snapshot: &Snapshot) {
-        let (at, none) = (snapshot.offset_ns, Items::default());
+        let (at, none) = (snapshot.middle(), Items::default());
         let items = snapshot.items.as_deref().unwrap_or(&none);
         self.names.add_processes(snapshot, &items.services);
         self.add_time(snapshot, items);
@@ -148,7 +148,7 @@ impl Figures {
     }
 
     fn add_time(&mut self, snapshot: &Snapshot, items: &Items) {
-        let at = snapshot.offset_ns;
+        let at = snapshot.middle();
         let mut all = snapshot.total.causes_ns;
         let mut rows = FxHashMap::from_iter(
             snapshot

@@ -36,7 +36,7 @@ impl Machine {
     }
 
     pub fn add(&mut self, snapshot: &Snapshot, names: &mut Names) {
-        let at = snapshot.offset_ns;
+        let at = snapshot.middle();
         let seen = snapshot.duration_ns.saturating_sub(snapshot.gap_ns) as f64;
         let system = [
             snapshot.gap_ns,
@@ -49,7 +49,9 @@ impl Machine {
         let system = system.map(|value| value as f64);
         match snapshot.unwatched.first() {
             // It is one interval, however many steps it lasts.
-            Some(hole) => self.system.spread(Tag::default(), at as i64, hole.to_ns, &system),
+            Some(hole) => {
+                self.system.spread(Tag::default(), hole.from_ns as i64, hole.to_ns, &system)
+            }
             None => self.system.add(Tag::default(), at, &system),
         }
         for row in &snapshot.devices {

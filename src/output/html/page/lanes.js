@@ -93,7 +93,10 @@ function systemLanes(view, most) {
   if (run.lost.total > 0) {
     const lane = {
       title: "Losses",
-      note: totalOf(all.system, run).gap > 0 ? `hatched: ${run.unwatched ? "not watched" : "events missing"}` : "",
+      note:
+        totalOf(all.system, run).gap > 0
+          ? `hatched: ${run.unwatched ? "not watched" : "events missing"}`
+          : "",
       height: 40,
     };
     lanes.push(chart(lane, columns, [["lost", "slow", ({ sums }) => sums.lost]], exact));

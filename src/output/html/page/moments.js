@@ -2,6 +2,8 @@
 
 import { run } from "./data.js";
 
+/** @import { Range } from "./types.d.ts" */
+
 const STARTED = Date.parse(run.time.slice(0, 19) + "Z");
 /** The nanoseconds of that second that had passed when the run began. */
 const LEAD = Number(run.time.slice(19, -1)) * 1e9;
@@ -36,9 +38,31 @@ const onTheClock = (unset) => [
   NaN,
 ];
 
-/** `20:31:40.6 UTC`. @param {number} offset */
-export const timeOfDay = (offset) =>
-  `${new Date(STARTED + (offset + aheadAt(offset) + LEAD) / 1e6).toISOString().slice(11, 21)} UTC`;
+/** @param {number} offset */
+const isoTime = (offset) =>
+  new Date(STARTED + (offset + aheadAt(offset) + LEAD) / 1e6).toISOString().replace("T", " ");
+
+/** `20:31:40.6 UTC`, with the date in a report on a folder. @param {number} offset */
+export const timeOfDay = (offset) => `${isoTime(offset).slice(run.coarse ? 0 : 11, 21)} UTC`;
+
+/** In seconds. */
+const ROUND_SPANS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200];
+
+/** Round times in UTC, each with its label. Midnight goes by its date.
+ * @param {Range} range @param {number} least The least time between two.
+ * @returns {[number, string][]} */
+export function clockTicks(range, least) {
+  const round = ROUND_SPANS.map((seconds) => seconds * 1e9).find((span) => span >= least);
+  const spacing = round ?? Math.ceil(least / DAY) * DAY;
+  const midnight = offsetOf(STARTED - (STARTED % (DAY / 1e6)));
+  const first = midnight + Math.ceil((range.from - midnight) / spacing) * spacing;
+  return Array.from({ length: Math.floor((range.to - first) / spacing) + 1 }, (_, index) => {
+    const tick = first + index * spacing;
+    // Half a second keeps rounding from giving the second before.
+    const [date, time] = isoTime(tick + 5e8).split(/[ .]/);
+    return [tick, time === "00:00:00" ? date : time.slice(0, spacing < 60e9 ? 8 : 5)];
+  });
+}
 
 /** `1m30s`, `500 ms`, or a number of seconds. @param {string} text */
 function amountIn(text) {

@@ -1,7 +1,7 @@
 // What was recorded, the selection's totals, and the time that each service lost.
 
 import { OPS, STALLS, all, coarseness, groupsOf, lengthOf, only, run, sum } from "./data.js";
-import { timeLost, totalOf } from "./data.js";
+import { observed, timeLost, totalOf } from "./data.js";
 import { action, bar, byId, el, fill, legend, remark } from "./dom.js";
 import { foundBy } from "./finder.js";
 import { findingItems } from "./findings.js";
@@ -58,7 +58,7 @@ export function drawHeader() {
     findings.push(el("li", { className: "warning" }, el("b", {}, "Not watched:"), text));
   }
   if (run.coarse) {
-    const text = ` ${run.coarse} Here, choosing a device or an operation hides all waits.`;
+    const text = ` ${run.coarse} Here, choosing a device or an operation hides all waits. Times are in UTC.`;
     findings.push(el("li", { className: "warning" }, el("b", {}, "From totals:"), text));
   }
   if (total > 0 || gap > 0) {
@@ -102,7 +102,8 @@ export function drawTotals(view) {
     view.slow === run.slow
       ? requests.slow
       : sum(distribution(latenciesIn(view), view).slice(firstSlowBucket(view.slow)));
-  const perSecond = (/** @type {number} */ amount) => (amount * 1e9) / lengthOf(view);
+  const watched = run.unwatched > 0 ? observed(view) : lengthOf(view);
+  const perSecond = (/** @type {number} */ amount) => (amount * 1e9) / watched;
   const failed = requests.errors > 0 ? `, ${exact(requests.errors)} failed` : "";
   const untimed =
     requests.count > requests.timed ? `, ${exact(requests.count - requests.timed)} untimed` : "";

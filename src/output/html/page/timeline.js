@@ -4,6 +4,7 @@ import { MARKER_ROOM } from "./chart.js";
 import { all, columnsOf, data, grain, lengthOf, run } from "./data.js";
 import { byId, el, fill, legend } from "./dom.js";
 import { lanesOf } from "./lanes.js";
+import { clockTicks } from "./moments.js";
 import { caption, colour, hatch, label, roundUp, surfaceOf } from "./paint.js";
 import { laneOf, plotBox } from "./pointer.js";
 import { notNarrowed } from "./selection.js";
@@ -19,16 +20,27 @@ let threadLimit = 10;
 
 /** @param {View} view @param {number} width @returns {number[]} The ticks. */
 function drawAxis(view, width) {
-  const spacing = Math.max(1e6, roundUp(Math.max(1, lengthOf(view)) / (width / 70)));
-  const ticks = [];
-  for (let n = Math.ceil(view.from / spacing); n * spacing <= view.to; n++) ticks.push(n * spacing);
+  const length = Math.max(1, lengthOf(view));
+  // A folder is asked about by the clock.
+  const ticks = run.coarse
+    ? clockTicks(view, length / (width / 90))
+    : offsetTicks(view, length / (width / 70));
   const axis = surfaceOf(/** @type {HTMLCanvasElement} */ (byId("axis")), width, 20, view);
-  for (const tick of ticks) {
+  for (const [tick, label] of ticks) {
     const x = axis.x(tick);
     const align = x < 20 ? "left" : x > width - 20 ? "right" : "center";
-    caption(axis, `${seconds(tick)} s`, x, 10, align);
+    caption(axis, label, x, 10, align);
   }
-  return ticks;
+  return ticks.map(([tick]) => tick);
+}
+
+/** @param {View} view @param {number} least The least time between two.
+ * @returns {[number, string][]} */
+function offsetTicks(view, least) {
+  const spacing = Math.max(1e6, roundUp(least));
+  const ticks = [];
+  for (let n = Math.ceil(view.from / spacing); n * spacing <= view.to; n++) ticks.push(n * spacing);
+  return ticks.map((tick) => [tick, `${seconds(tick)} s`]);
 }
 
 /** @param {View} view @param {Marker[]} shown */
