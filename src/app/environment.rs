@@ -103,7 +103,10 @@ impl Variables {
 fn warn_of_unused(root: &Command, command: &Command) {
     let takes = |command: &Command, long| command.get_arguments().any(|it| it.get_long() == long);
     // One such as `doctor` has no options to mistake them for.
-    if command.get_arguments().all(|arg| arg.get_long().is_none()) {
+    // `history` is run beside the service, in a container that has all of the service's variables.
+    if command.get_arguments().all(|arg| arg.get_long().is_none())
+        || command.get_name() == "history"
+    {
         return;
     }
     let all = || [root].into_iter().chain(root.get_subcommands());

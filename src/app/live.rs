@@ -213,6 +213,7 @@ impl Live {
             slow,
             spans: Spans::new(interval, end, args.probes.light),
             budget: args.probes.budget,
+            keeps_events: history.is_some(),
             selects_processes,
             children: filter.children,
         })?;

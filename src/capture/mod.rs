@@ -86,6 +86,8 @@ pub struct Options {
     pub spans: Spans,
     /// In place of the one that suits the machine.
     pub budget: Option<u32>,
+    /// A history keeps the latest events, which makes each dearer.
+    pub keeps_events: bool,
     /// Calls and stacks are taken only for processes given to [`Capture::watch`].
     pub selects_processes: bool,
     pub children: bool,

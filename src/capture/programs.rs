@@ -123,7 +123,7 @@ impl Programs {
         settings.prompt = options.slow.min(LONG_WAIT);
         settings.light = light.into();
         settings.starts_by_bio = (!support.io_start).into();
-        settings.budget = options.budget.unwrap_or(budget(plan.online));
+        settings.budget = options.budget.unwrap_or(budget(plan.online, options.keeps_events));
         settings.totals = plan.totals as u32;
         let places = (PLACES.0 * plan.online).next_power_of_two().clamp(PLACES.1, PLACES.2) as u32;
         settings.places = places;
@@ -367,8 +367,9 @@ fn open_for(
 }
 
 /// That of each CPU, on a machine with so many.
-pub fn budget(cpus: usize) -> u32 {
-    (BUDGET.0 / cpus).clamp(BUDGET.1, BUDGET.2) as u32
+pub fn budget(cpus: usize, keeps_events: bool) -> u32 {
+    let most = if keeps_events { BUDGET.2 / 4 } else { BUDGET.2 };
+    (BUDGET.0 / cpus).clamp(BUDGET.1, most) as u32
 }
 
 fn is_for_bios(program: &Program) -> bool {

@@ -54,7 +54,7 @@ impl Machine {
         let rings = Rings::simulated(&Rings::sizes(cpus as usize, &Vec::from_iter(0..cpus as u32)));
         let decoder =
             Decoder::new(0, &Settings { features, ..Settings::default() }, Box::new(Sysfs::new()));
-        let budget = u64::from(programs::budget(cpus as usize)) * cpus / 2;
+        let budget = u64::from(programs::budget(cpus as usize, false)) * cpus / 2;
         let sample = match features.sums {
             true => (budget / threads).clamp(SAMPLE.0, SAMPLE.1).min(requests),
             false => requests,

@@ -42,13 +42,18 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
     has_code(error, &[ErrorCode::DatabaseCorrupt, ErrorCode::NotADatabase, ErrorCode::Unknown])
 }
 
-/// Whether a disk is full or failing, which may pass.
+/// Whether a disk is full or failing, which may pass. With no inode left, SQLite cannot open its log.
 pub fn may_pass(error: &anyhow::Error) -> bool {
     let errno = error.downcast_ref().and_then(io::Error::raw_os_error);
     errno.is_some_and(|errno| [libc::ENOSPC, libc::EDQUOT, libc::EIO].contains(&errno))
         || has_code(
             error,
-            &[ErrorCode::DiskFull, ErrorCode::SystemIoFailure, ErrorCode::DatabaseBusy],
+            &[
+                ErrorCode::DiskFull,
+                ErrorCode::SystemIoFailure,
+                ErrorCode::DatabaseBusy,
+                ErrorCode::CannotOpen,
+            ],
         )
 }
 

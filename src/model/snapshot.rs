@@ -18,7 +18,7 @@ pub struct Snapshot {
     /// device's busy time and its requests in flight.
     #[serde(skip)]
     pub light: bool,
-    /// It comes from a folder's totals. Percentiles are within 7%, each process is one row of
+    /// It comes from a folder's totals. Percentiles are less exact, each process is one row of
     /// `threads`, and the lightest processes may be merged.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub coarse: bool,

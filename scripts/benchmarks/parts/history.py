@@ -14,6 +14,8 @@ from ..observers import observer
 
 RATE = 10_000
 DAYS, INCIDENTS_A_DAY = 30, 10
+# That of a run with a history, on up to 16 CPUs.
+BUDGET = 512
 STALL_SECONDS = 7.6
 # Until its window of events is full, a history takes new memory all the time.
 WINDOW_SECONDS = 32
@@ -31,22 +33,30 @@ def busy(device: str, seconds: float) -> subprocess.Popen[bytes]:
     return reads(device, seconds, f"{workloads.DEEP} --rate_iops={RATE}")
 
 
-def costs(bench: Bench, device: str, folder: str) -> tuple[list[float], float]:
-    """What a history adds: a core's share in percent, for each round, and memory in MiB."""
+def costs(bench: Bench, device: str, folder: str) -> None:
+    """Three collectors watch the same reads. A history makes a run sum sooner, as the second does."""
     with (
         observer([bench.binary]) as plain,
+        observer([bench.binary, f"--budget={BUDGET}"]) as summing,
         observer([bench.binary, "--history", folder]) as keeping,
         busy(device, WINDOW_SECONDS + bench.rounds * MEASURED_SECONDS + 1),
     ):
 
-        def measure() -> float:
-            before, started = keeping.own_ns() - plain.own_ns(), time.monotonic_ns()
+        def measure() -> list[float]:
+            before, started = [it.own_ns() for it in (plain, summing, keeping)], time.monotonic_ns()
             time.sleep(MEASURED_SECONDS)
-            added = keeping.own_ns() - plain.own_ns() - before
-            return added / (time.monotonic_ns() - started) * 100
+            after = [it.own_ns() for it in (plain, summing, keeping)]
+            elapsed = time.monotonic_ns() - started
+            return [(end - start) / elapsed * 100 for start, end in zip(before, after, strict=True)]
 
         time.sleep(WINDOW_SECONDS)
-        return bench.repeat(measure), (keeping.peak_bytes() - plain.peak_bytes()) / (1 << 20)
+        rounds = bench.repeat(measure)
+        memory = (keeping.peak_bytes() - plain.peak_bytes()) / (1 << 20)
+    bench.figure("the collector, with a history", [it[2] for it in rounds], "% of a core")
+    for label, other in (("a plain run", 0), ("one that sums as soon", 1)):
+        added = [shares[2] - shares[other] for shares in rounds]
+        bench.figure(f"  more than {label}", added, "% of a core", at_most=0.3)
+    bench.figure("memory that it adds", [memory], "MiB")
 
 
 def real_minute(bench: Bench, device: str, folder: Path) -> None:
@@ -75,10 +85,7 @@ def timed(*argv: str | Path) -> float:
 def history(bench: Bench) -> None:
     """The history, at 10,000 requests a second with ten incidents a day"""
     with workloads.loop_device() as device, tempfile.TemporaryDirectory(dir="/var/tmp") as top:
-        added, memory = costs(bench, device, f"{top}/cost")
-        bench.figure("CPU that it adds", added, "% of a core", at_most=0.3)
-        bench.figure("memory that it adds", [memory], "MiB")
-
+        costs(bench, device, f"{top}/cost")
         minute, month = Path(top) / "minute", Path(top) / "month"
         real_minute(bench, device, minute)
         output(bench.binary, "repeat-history", minute, month, str(DAYS), str(INCIDENTS_A_DAY))

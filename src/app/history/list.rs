@@ -33,9 +33,9 @@ enum Format {
 #[command(mut_arg("pid", |pid| pid.help("Only incidents that held up these processes")))]
 #[command(mut_arg("device", |device| device.help("Only incidents that were put down to these devices")))]
 pub struct Args {
-    /// The folder that --history named
-    #[arg(default_value = DEFAULT_FOLDER, value_hint = ValueHint::DirPath)]
-    folder: PathBuf,
+    /// The folder that --history named [default: IOWATCH_HISTORY, or else /var/lib/iowatch]
+    #[arg(value_hint = ValueHint::DirPath)]
+    folder: Option<PathBuf>,
 
     /// Show this incident in full
     #[arg(long, value_name = "N")]
@@ -62,6 +62,8 @@ pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<Exi
         selection.interval.is_none() && !selection.children,
         Usage("--interval and --children do not apply to a list of incidents".into())
     );
+    let kept = std::env::var_os("IOWATCH_HISTORY").filter(|folder| !folder.is_empty());
+    let folder = folder.or(kept.map(PathBuf::from)).unwrap_or_else(|| DEFAULT_FOLDER.into());
     let (shown, zone) = (folder.display(), TimeZone::system());
     let filter = replay::filter(&selection)?;
     let Some(mut history) = folder::history(&folder)? else {
@@ -76,7 +78,11 @@ pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<Exi
     let spans =
         watched.iter().copied().chain(all.iter().map(|it| (it.finding.from_ns, it.finding.to_ns)));
     let extent = Extent::of(spans, history.is_being_written()).unwrap_or(Extent::at(now()));
-    let (span, mut warnings) = extent.locate(from, to, &zone)?;
+    let (mut span, mut warnings) = extent.locate(from, to, &zone)?;
+    // A service that has died must not pass for a quiet one.
+    if to.is_none() && !history.is_being_written() {
+        span.1 = span.1.max(now());
+    }
 
     if let Some(id) = id {
         let latest = all.iter().map(|it| it.finding.id).max().unwrap_or(0);

@@ -58,7 +58,7 @@ pub fn unwatched(page: &mut Page, snapshot: &Snapshot, clock: impl Fn(Nanos) -> 
 }
 
 /// What figures from a folder's totals cannot tell.
-pub const COARSE: &str = "percentiles are within 7%, and a process's threads are one row. A range that lies within one recording has full detail.";
+pub const COARSE: &str = "percentiles are up to 7% high, or 25% for selected processes, and a process's threads are one row. A range that lies within one recording has full detail.";
 
 /// The figures that come from samples, in words.
 pub fn estimated(snapshot: &Snapshot) -> Option<String> {
