@@ -1,0 +1,55 @@
+//! Keeps a slice small, by merging its lightest rows.
+
+use std::cmp::Reverse;
+
+use super::{Owner, Slice, grow};
+use crate::model::{Estimate, Interference, OTHER};
+
+impl Slice {
+    /// Merges rows where there are more than twice `rows`. No total changes. The lightest owners lose
+    /// their pids first, then their names, and then their cgroups.
+    pub fn trim(&mut self, rows: usize) {
+        let steps: [fn(Owner) -> Owner; 3] = [
+            |owner| Owner { process: None, ..owner },
+            |owner| Owner { comm: Some(OTHER.into()), process: None, ..owner },
+            |_| Owner { comm: Some(OTHER.into()), cgroup: Some(OTHER.into()), ..Owner::default() },
+        ];
+        for (merged, kept) in steps.into_iter().zip([rows, rows * 3 / 2, 2 * rows - 2]) {
+            if self.owners.len() <= 2 * rows {
+                break;
+            }
+            self.owners.sort_by_cached_key(|it, work| (it.comm.is_some(), Reverse(work.weight())));
+            for (owner, mut work) in self.owners.split_off(kept) {
+                let owner = merged(owner);
+                work.service.take_if(|_| owner.cgroup.as_deref() == Some(OTHER));
+                *self.owners.entry(owner).or_default() += &work;
+            }
+        }
+        self.trim_files(rows);
+        if self.interference.len() > 2 * rows {
+            self.interference.sort_by_cached_key(|_, row| Reverse(row.ns));
+            let rest = self.interference.split_off(rows);
+            let other = Interference::rest(0);
+            let key = (other.cgroup.clone(), other.culprit.clone(), other.resource);
+            let sum = &mut self.interference.entry(key).or_insert(other).ns;
+            rest.values().for_each(|row| grow(sum, row.ns));
+        }
+    }
+
+    fn trim_files(&mut self, rows: usize) {
+        let flows = self.owners.values().flat_map(|work| &work.flows);
+        let named = flows.filter(|(route, _)| route.file.is_some());
+        let mut sizes = Vec::from_iter(named.map(|(_, requests)| Reverse(requests.bytes)));
+        if sizes.len() <= 2 * rows {
+            return;
+        }
+        let Reverse(too_small) = *sizes.select_nth_unstable(rows).1;
+        for work in self.owners.values_mut() {
+            for (mut route, requests) in std::mem::take(&mut work.flows) {
+                route.file.take_if(|_| requests.bytes <= too_small);
+                *work.flows.entry(route).or_default() += &requests;
+            }
+        }
+        self.estimated.insert(Estimate::Files);
+    }
+}
