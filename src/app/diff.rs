@@ -151,6 +151,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (before, after) =
         (open(&args.before, before, &args.selection)?, open(&args.after, after, &args.selection)?);
     let (before, after) = (summarise(before, !args.quiet)?, summarise(after, !args.quiet)?);
+    for (given, (_, summary)) in [(&args.before, &before), (&args.after, &after)] {
+        ensure!(
+            summary.unwatched.is_empty() || summary.unwatched_ns() < summary.duration_ns,
+            "nothing was watching during {}, so there is nothing to compare",
+            given.display()
+        );
+    }
     let names = [&args.before, &args.after].map(|it| it.to_string_lossy());
     let diff = diff::compare(
         &Summary { name: &names[0], run: &before.0, figures: &before.1 },

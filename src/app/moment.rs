@@ -56,7 +56,10 @@ impl Moment {
             (_, Ok(exact), _) => Ok(Self::Exact(exact)),
             // Eight digits would pass for a date.
             (_, _, Ok(local)) if text.contains('-') => Ok(Self::Local(local)),
-            (Err(why), ..) if text.starts_with('-') || text.parse::<f64>().is_ok() => Err(why),
+            (Err(why), ..) if text.starts_with('-') => {
+                Err(format!("{why}; for a time back, write it as in \"1h ago\""))
+            }
+            (Err(why), ..) if text.parse::<f64>().is_ok() => Err(why),
             (Err(why), ..) if decimal_points(&text).is_err() => Err(why),
             _ => Err("write an offset of up to ten years, such as 1m30s, a time of day, such as \
                       19:49:22.5, a date and time, such as 2026-12-25T19:49:22Z, or one such as \

@@ -60,7 +60,11 @@ pub fn may_pass(error: &anyhow::Error) -> bool {
 /// Whether a file is closed to this user, which says nothing of what it holds.
 pub fn is_refusal(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::PermissionDenied)
-        || has_code(error, &[ErrorCode::CannotOpen, ErrorCode::ReadOnly])
+}
+
+/// Whether a reader would have to create a database's log, and may not.
+pub fn needs_writing(error: &anyhow::Error) -> bool {
+    has_code(error, &[ErrorCode::CannotOpen, ErrorCode::ReadOnly])
 }
 
 fn open(path: &Path, flags: OpenFlags) -> Result<(Connection, u32)> {
@@ -70,6 +74,8 @@ fn open(path: &Path, flags: OpenFlags) -> Result<(Connection, u32)> {
     rustix::fs::accessat(CWD, path, access, AtFlags::EACCESS).map_err(io::Error::from)?;
     let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NOFOLLOW)?;
     connection.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA trusted_schema = OFF")?;
+    // Only with this does SQLite read what is left of a file that was cut short.
+    connection.pragma_update(None, "writable_schema", !may_write)?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         version @ ..=VERSION => Ok((connection, version)),
         newer => Err(Newer(newer).into()),

@@ -90,17 +90,20 @@ impl IncidentsFile {
         recordings: impl Iterator<Item = &'a RecordingRow>,
     ) -> Result<()> {
         let transaction = self.0.0.transaction()?;
+        for RecordingRow { name, span: (from, to), harm } in recordings {
+            let row = (name, integer(*from), integer(*to), integer(*harm));
+            transaction.execute("REPLACE INTO recordings VALUES (?, ?, ?, ?)", row)?;
+        }
         for (finding, harm) in findings {
             let json = serde_json::to_string(&finding)?;
             let [id, from, to, harm] =
                 [finding.id, finding.from_ns, finding.to_ns, harm].map(integer);
             let row = (id, from, to, harm, crc32fast::hash(json.as_bytes()), json);
             transaction.execute("REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?)", row)?;
+            // It can grow after the recording of its start has ended.
+            let raise = "UPDATE recordings SET harm_ns = ?2 WHERE ?1 BETWEEN from_ns AND to_ns AND harm_ns < ?2";
+            transaction.execute(raise, (from, harm))?;
             transaction.execute("UPDATE state SET last_id = ?1 WHERE last_id < ?1", [id])?;
-        }
-        for RecordingRow { name, span: (from, to), harm } in recordings {
-            let row = (name, integer(*from), integer(*to), integer(*harm));
-            transaction.execute("REPLACE INTO recordings VALUES (?, ?, ?, ?)", row)?;
         }
         Ok(transaction.commit()?)
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::database::{self, Newer};
 use super::files::{self, Entry, Kind};
@@ -27,6 +27,7 @@ pub struct Incidents {
     pub recordings: Vec<RecordingRow>,
     /// No incident since this time is missing. `None` if the database is damaged or gone.
     pub complete_since: Option<Nanos>,
+    pub last_id: u64,
 }
 
 /// The slices of one file that lie in some span.
@@ -81,6 +82,9 @@ impl History {
             Err(error) if error.is::<Newer>() || database::is_refusal(&error) => {
                 Err(error.context(name.to_owned()))
             }
+            Err(error) if database::needs_writing(&error) => bail!(
+                "{name} was in use, and lacks its -wal or -shm file; copy the whole folder, or to where you can write"
+            ),
             Err(error) => {
                 self.warn(name, format_args!("nothing in it can be read ({error})"));
                 Ok(None)
@@ -92,6 +96,7 @@ impl History {
     /// Those that overlap `span`.
     pub fn incidents(&mut self, span: (Nanos, Nanos)) -> Result<Incidents> {
         let (mut all, mut recordings, mut complete_since) = (BTreeMap::new(), Vec::new(), None);
+        let mut last_id = 0;
         let has_writer = self.is_being_written();
         // The one in use is last, so its rows stand.
         for Entry { kind, name, .. } in self.of_kinds(&[Kind::SetAside, Kind::Incidents]) {
@@ -103,6 +108,7 @@ impl History {
                 self.warn(&name, "some of its incidents cannot be read");
             }
             complete_since = state.filter(|_| is_whole).map(|state| state.complete_since);
+            last_id = state.map_or(last_id, |state| state.last_id);
             for mut finding in findings {
                 let is_watched = |state: State| has_writer && finding.id >= state.first_open_id;
                 let unfinished = finding.open && !state.is_some_and(is_watched);
@@ -113,9 +119,13 @@ impl History {
             }
             recordings.extend(incidents::recordings(&connection));
         }
+        // A writer creates it before any totals.
+        if complete_since.is_none() && !self.totals.is_empty() {
+            self.warn(files::INCIDENTS, "it is missing or incomplete");
+        }
         let mut all = Vec::from_iter(all.into_values());
         all.sort_by_key(|incident| incident.finding.from_ns);
-        Ok(Incidents { all, recordings, complete_since })
+        Ok(Incidents { all, recordings, complete_since, last_id })
     }
 
     fn of_kinds(&self, kinds: &[Kind]) -> Vec<Entry> {

@@ -1,7 +1,8 @@
 //! Writes a history. What a full or failing disk does not take stays pending, to be tried again.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -102,7 +103,13 @@ impl Store {
 
     /// Takes the folder, unless it has it already. Returns the id of the last incident before this run.
     pub fn claim(&mut self) -> Result<u64> {
-        if let Some((_, state)) = &self.claim {
+        if let Some((lock, state)) = &mut self.claim {
+            let identity = |file: Metadata| (file.dev(), file.ino());
+            // It has been moved away or deleted. Ids go on as they were.
+            if self.folder.metadata().map(identity).ok() != Some(identity(lock.metadata()?)) {
+                (self.incidents, self.totals, self.pruned_at) = Default::default();
+                *lock = files::claim(&self.folder)?;
+            }
             return Ok(state.first_open_id - 1);
         }
         let lock = files::claim(&self.folder)?;

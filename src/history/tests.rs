@@ -217,6 +217,27 @@ fn for_room_recordings_go_first_and_verdicts_last_and_a_storm_leaves_the_worst()
 }
 
 #[test]
+fn a_recording_is_worth_what_its_incident_has_grown_to_since() {
+    let mut writer = Writer::new(Limits { size: 1 << 20, ..ROOMY });
+    writer.incident(1, START, MILLISECOND, 200_000);
+    writer.incident(1, START, MINUTE, 0);
+    (2..12).for_each(|id| writer.incident(id, START + id * SECOND, 10 * MILLISECOND, 200_000));
+    assert_eq!(writer.recorded()[0], 1);
+}
+
+#[test]
+fn a_folder_that_is_deleted_is_made_again() {
+    let mut writer = Writer::new(ROOMY);
+    writer.incident(1, START, SECOND, 0);
+    writer.watch(START, 1);
+    fs::remove_dir_all(writer.path()).unwrap();
+    writer.incident(2, START + SECOND, SECOND, 0);
+    writer.watch(START + 4 * SECOND, 1);
+    assert_eq!((writer.ids(), slices(&mut writer.read()).len()), (vec![2], 1));
+    assert!(writer.read().is_being_written());
+}
+
+#[test]
 fn what_is_too_old_goes_and_ids_go_on() {
     let mut writer = Writer::new(Limits { age: 2 * DAY - 30 * SECOND, ..ROOMY });
     for day in 0..4 {

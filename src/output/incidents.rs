@@ -22,9 +22,12 @@ const UNWATCHED: usize = 5;
 pub struct Listing {
     pub incidents: Vec<Incident>,
     pub span: (Nanos, Nanos),
+    /// The first time that the history has, if that is after the start of the span.
+    pub begins: Option<Nanos>,
     pub unwatched: Vec<(Nanos, Nanos)>,
     /// Some incidents before this time are no longer stored.
     pub lacks_until: Option<Nanos>,
+    pub is_damaged: bool,
     /// How many the filters have left out.
     pub left_out: usize,
     pub now: Nanos,
@@ -117,6 +120,12 @@ fn notes(page: &mut Page, listing: &Listing) {
             counted(listing.left_out as u64, "incident")
         ));
     }
+    if listing.is_damaged {
+        notes.push("Incidents may be missing. `iowatch report` on the folder finds those that have a recording.".into());
+    }
+    notes.extend(listing.begins.map(|start| {
+        format!("Before {} nothing was watching, or nothing is kept.", listing.when(start))
+    }));
     let mut longest = listing.unwatched.clone();
     longest.sort_by_key(|(from, to)| Reverse(to - from));
     let shorter = longest.split_off(longest.len().min(UNWATCHED));

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::clips::{Clip, SharedQueue};
+use super::clips::{Clip, Queue, SharedQueue};
 use super::container::Writer;
 use crate::model::{Nanos, Run, SECOND};
 
@@ -46,9 +46,15 @@ impl ClipWriter {
         Self { run, queue, create, files: BTreeMap::new() }
     }
 
-    /// Tries to write all that waits, the most harmful clip first.
-    pub fn write(&mut self) -> Vec<Progress> {
-        let mut clips = Vec::from_iter(self.queue.lock().clips.clone());
+    /// The queue as it is now. It may change much while a disk is stalled, so whatever prepares for
+    /// [`Self::write`] must go by the same copy.
+    pub fn backlog(&self) -> Queue {
+        self.queue.lock().clone()
+    }
+
+    /// Tries to write all that waits in `backlog`, the most harmful clip first.
+    pub fn write(&mut self, backlog: Queue) -> Vec<Progress> {
+        let mut clips = Vec::from_iter(backlog.clips);
         self.files.retain(|number, _| clips.iter().any(|(other, _)| other == number));
         clips.sort_by_key(|(_, clip)| std::cmp::Reverse(clip.harm));
         clips.retain(|(_, clip)| clip.bytes > 0);

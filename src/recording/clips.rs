@@ -50,7 +50,7 @@ impl Clip {
 }
 
 /// The clips that are open or not yet written, by their numbers.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Queue {
     pub clips: BTreeMap<u64, Clip>,
     /// How many gave way before they were written.

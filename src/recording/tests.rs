@@ -318,6 +318,10 @@ fn a_retried_request_is_restated_with_its_past() {
     assert_eq!(read[read.len() - 3..][..2], [(SECOND, restated), (SECOND, issued)]);
 }
 
+fn write_all(writer: &mut ClipWriter) {
+    writer.write(writer.backlog()).into_iter().for_each(|progress| _ = progress.outcome.unwrap());
+}
+
 fn clip_writer(clipper: &Clipper) -> ClipWriter {
     ClipWriter::new(Arc::new(synthetic::run()), clipper.queue.clone(), |path| {
         File::create_new(path)
@@ -337,9 +341,9 @@ fn a_clip_has_its_window_and_is_a_whole_recording_each_time_that_it_has_grown() 
             if second[0].0 >= 10 * SECOND {
                 let clip = Clip::new(path.clone(), String::new());
                 let number = *number.get_or_insert_with(|| clipper.begin(clip, 0, u64::MAX));
-                assert!(writer.write().iter().all(|it| it.outcome.is_ok()));
+                write_all(&mut writer);
                 clipper.publish(number, false);
-                assert!(writer.write().iter().all(|it| it.outcome.is_ok()));
+                write_all(&mut writer);
                 let file = NamedTempFile::new().unwrap();
                 std::fs::copy(&path, &file).unwrap();
                 let from = Recording::open(&path).unwrap().run().from;
@@ -371,7 +375,7 @@ fn while_the_disk_takes_nothing_the_least_harmful_clips_give_way() {
         clipper.end_step(SECOND);
         assert!(clipper.queue.lock().waiting_bytes() < 100_000);
     }
-    assert!(clip_writer(&clipper).write().iter().all(|it| it.outcome.is_ok()));
+    write_all(&mut clip_writer(&clipper));
     assert!(folder.path().join("7").exists() && clipper.queue.lock().dropped > 0);
 }
 

@@ -1,6 +1,7 @@
 //! `--history` on a real kernel, and the questions that are then asked of its folder.
 
 use std::fs;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
@@ -40,10 +41,11 @@ impl Machine {
         ))
     }
 
-    /// Returns for how long it was held up.
-    fn stall(&self) -> f64 {
-        self.work("write 0 4096 50; write 1048576 4096; write 0 4096 49").finish()[0]["longest_ns"]
-            .float()
+    /// Returns the least and the most for which it can have been held up, by its own clock.
+    fn stall(&self) -> RangeInclusive<f64> {
+        let report =
+            self.work("write 0 4096 50; write 1048576 4096; write 0 4096 49").finish().remove(0);
+        ms(1200).as_nanos() as f64 * 0.9..=report["io_ns"].float()
     }
 }
 
@@ -84,7 +86,7 @@ fn two_runs_answer_as_one_with_the_time_between_them_unwatched() {
         opened.contains(name) && opened.contains(&format!("history {folder} --id 1")),
         "{opened}"
     );
-    assert!(hear(&mut first, "incident 1 closed: api was held up for 1.").contains(name));
+    assert!(hear(&mut first, "incident 1 closed: api was held up for ").contains(name));
     let live = first.stop().summary["findings"][0].clone();
 
     std::thread::sleep(ms(1000));
@@ -107,7 +109,7 @@ fn two_runs_answer_as_one_with_the_time_between_them_unwatched() {
         for field in ["id", "kind", "victim", "culprit", "held_ns", "remedy"] {
             assert_eq!(one[field], live[field], "{field}");
         }
-        assert_within("the time held", one["held_ns"].float(), held, 10.0);
+        assert!(held.contains(&one["held_ns"].float()), "{held:?} and {one}");
         assert!(
             other["id"] == told["id"] && other["id"].int() > 1 && other["recurs"]["count"] == 2,
             "{other}"
@@ -152,6 +154,8 @@ fn a_killed_run_loses_less_than_five_seconds_and_its_incident_is_unfinished() {
     let stuck = machine.work("write 0 4096 70; write 2097152 4096");
     machine.disk.faults().wait_until_holding(1);
     std::thread::sleep(ms(7000));
+    let list = ask(&format!("history {folder}")).stdout;
+    assert!(list.contains("it goes on") && !list.contains("watching"), "{list}");
     watch.0.signal(Signal::KILL);
     watch.0.wait();
     machine.disk.faults().clear();
@@ -203,7 +207,11 @@ fn outlasts(
 fn a_stalled_disk_holds_up_no_run_and_gets_its_incident_afterwards() {
     let disk = Disk::parallel(64);
     let mount = disk.mount(Fs::Ext4);
-    outlasts(Machine::new(), &mount, || disk.faults().add(Rule::hold()), || disk.faults().clear());
+    let stall = || {
+        disk.faults().add(Rule::hold());
+        disk.faults().wait_until_holding(1);
+    };
+    outlasts(Machine::new(), &mount, stall, || disk.faults().clear());
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn a_list_is_narrowed_by_time_victim_device_and_id() {
         ("--cgroup api.service --device /dev/nullb0", &[1, 3]),
         ("--comm tar", &[]),
         ("--slow 3.15s", &[2, 3]),
-        ("--id 2", &[2]),
+        ("--id 2 --from 15:45:20", &[2]),
     ] {
         assert_eq!(
             ids(&ask(&format!("history {SAMPLE} --format json {options}")).json()),
@@ -126,6 +126,26 @@ fn each_file_can_be_destroyed_and_the_others_still_answer() {
 }
 
 #[test]
+fn a_file_that_is_cut_short_gives_what_it_has_and_no_all_clear() {
+    let (folder, range) = (copy(), "--from 2027-01-02T15:44:48Z --to 2027-01-02T15:45:00Z");
+    run(&format!("truncate -s 30000 {}", folder.file("incident-1-20270102T154452.887Z.iow")));
+    let part = Run::new(ask(&format!("report {} {range} --format json", folder.path)));
+    assert!(
+        part.summary["duration_ns"].int() >= 12_000 * MS && part.summary["findings"][0]["id"] == 1
+    );
+    for (size, listed) in [(20_480, 3), (0, 0)] {
+        run(&format!("truncate -s {size} {}", folder.file("incidents.sqlite")));
+        let list = ask(&format!("history {}", folder.path));
+        assert_eq!(list.stdout.matches(" api.service  ").count(), listed, "{list:?}");
+        assert!(
+            listed > 0
+                || list.stdout.contains("may be missing")
+                    && list.stderr.contains("incidents.sqlite")
+        );
+    }
+}
+
+#[test]
 fn wrong_questions_are_refused_in_one_line() {
     let (empty, kept) = (Scratch::new(), copy());
     let database = kept.file("incidents.sqlite");
@@ -133,6 +153,9 @@ fn wrong_questions_are_refused_in_one_line() {
         (format!("history {}", empty.path), 1, "holds no history"),
         (format!("history {}", empty.file("none")), 1, "--history FOLDER"),
         (format!("report {}", empty.path), 1, "no recording and no history"),
+        ("history 3".into(), 2, "--id 3"),
+        (format!("diff {SAMPLE}@2027-01-01..03:00 {SAMPLE}"), 1, "nothing was watching"),
+        (format!("--history {} --history-age 6M", empty.path), 2, "months as days"),
         (format!("history {SAMPLE} --id 9"), 1, "no incident 9"),
         (format!("history {SAMPLE} --from tomorrow"), 2, "yesterday 03:00"),
         (format!("report {SAMPLE} --from 2999-01-01"), 2, "future"),

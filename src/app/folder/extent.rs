@@ -9,18 +9,20 @@ use crate::app::Usage;
 use crate::app::history::now;
 use crate::app::moment::Moment;
 use crate::model::{Nanos, SECOND, units};
+use crate::output::clock::Time;
 
 pub type Span = (Nanos, Nanos);
 
 /// A shorter time between two stretches comes from reading the clock.
 pub const LEAST_HOLE: Nanos = SECOND / 10;
-const LONGEST_RANGE: Nanos = 3650 * 86_400 * SECOND;
+const DAY: Nanos = 86_400 * SECOND;
+const LONGEST_RANGE: Nanos = 3650 * DAY;
 
 #[derive(Clone, Copy)]
 pub struct Extent {
     pub span: Span,
     /// More is on its way, so the time after the span is not unwatched.
-    is_growing: bool,
+    pub is_growing: bool,
 }
 
 impl Extent {
@@ -61,7 +63,7 @@ impl Extent {
         let present = now().max(last);
         ensure!(
             start.is_none_or(|start| start <= present),
-            Usage("--from lies in the future".into())
+            Usage("--from lies in the future; for a time back, write it as in \"1h ago\"".into())
         );
         let start = start.unwrap_or(first);
         let end = match end {
@@ -77,7 +79,13 @@ impl Extent {
                 "{option} is taken as {offset} after its start; for {offset} back, add \"ago\""
             ))
         };
-        Ok(((start, end), [("--from", from), ("--to", to)].into_iter().filter_map(doubt).collect()))
+        let mut doubts =
+            Vec::from_iter([("--from", from), ("--to", to)].into_iter().filter_map(doubt));
+        if matches!(from, Some(Moment::TimeOfDay { .. })) && start + DAY <= present {
+            let start = Time::new(start.into()).local(zone, "%F %T");
+            doubts.push(format!("--from is taken as {start}, since it has no later such time"));
+        }
+        Ok(((start, end), doubts))
     }
 
     /// A time of day is the first that comes `after` some time, or else the latest that the folder has.
@@ -90,7 +98,7 @@ impl Extent {
             Moment::Local(time) => nanos(zone.to_timestamp(time).ok().with_context(out_of_range)?),
             Moment::TimeOfDay { time, utc, .. } => {
                 let zone = if utc { &TimeZone::UTC } else { zone };
-                let near = after.unwrap_or(self.span.1);
+                let near = after.unwrap_or(if self.is_growing { now() } else { self.span.1 });
                 let day = zone.to_datetime(Timestamp::from_nanosecond(near.into())?).date();
                 let on = |shift: i32| {
                     zone.to_timestamp(day.saturating_add(shift.days()).to_datetime(time))

@@ -14,7 +14,7 @@ mod verdicts;
 use std::io;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::tz::TimeZone;
 
 use super::args::Selection;
@@ -36,6 +36,7 @@ pub fn history(folder: &Path) -> Result<Option<History>> {
             Some(io::ErrorKind::NotFound) => {
                 "; `iowatch --history FOLDER` keeps a history, as the service does"
             }
+            Some(io::ErrorKind::NotADirectory) => "; name the history's folder",
             _ => "",
         };
         anyhow!("{error:#}{hint}")
@@ -111,12 +112,21 @@ pub fn open(path: &Path, selection: &Selection, range: Range) -> Result<Reading>
             ));
         }
     };
-    let (span, mut doubts) = folder.extent()?.locate(part.from, part.to, &TimeZone::system())?;
+    let extent = folder.extent()?;
+    let (span, mut doubts) = extent.locate(part.from, part.to, &TimeZone::system())?;
+    ensure!(
+        !extent.is_growing || span.0 < extent.span.1,
+        "{} has no figures for that time yet; try again in five seconds",
+        path.display()
+    );
     folder.warnings.append(&mut doubts);
     let is_whole = |it: &&Found| it.span.0 <= span.0 && span.1 <= it.span.1 && span.0 < span.1;
     let whole = folder.recordings.iter().find(is_whole).map(|whole| Excerpt::of(whole, span));
-    // If that one is damaged, the totals still answer.
-    let Some(mut replay) = whole.and_then(|whole| whole.open(selection, part.all).ok()) else {
+    // If that one is damaged or cut short, the totals still answer.
+    let is_intact =
+        |replay: &Replay| replay.end - replay.run.from + extent::LEAST_HOLE >= span.1 - span.0;
+    let Some(mut replay) = whole.and_then(|it| it.open(selection, part.all).ok()).filter(is_intact)
+    else {
         return Ok(Reading::Pieces(Pieces::plan(folder, span, selection, part.all, None)?.into()));
     };
     let filter = replay::filter(selection)?;

@@ -107,7 +107,9 @@ impl Keeper {
             self.writer.wake();
             self.woken = now;
         }
-        let told = reports.iter().filter(|report| matches!(report, Report::Finding(_)));
+        let told = reports
+            .iter()
+            .filter(|report| matches!(report, Report::Finding(_) | Report::Revised(_)));
         self.journal.send(told.cloned().collect())
     }
 

@@ -66,40 +66,45 @@ pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<Exi
     let folder = folder.or(kept.map(PathBuf::from)).unwrap_or_else(|| DEFAULT_FOLDER.into());
     let (shown, zone) = (folder.display(), TimeZone::system());
     let filter = replay::filter(&selection)?;
+    ensure!(
+        folder.exists() || folder.to_string_lossy().parse::<u64>().is_err(),
+        Usage(format!("{shown} is no folder; for one incident, write --id {shown}"))
+    );
     let Some(mut history) = folder::history(&folder)? else {
         bail!(
             "{shown} holds no history; `iowatch --history FOLDER` keeps one, as the service does"
         );
     };
-    let Incidents { mut all, mut recordings, complete_since } =
+    let Incidents { mut all, mut recordings, complete_since, last_id } =
         history.incidents((0, Nanos::MAX)).with_context(|| format!("cannot read {shown}"))?;
     find_recurrences(&mut all, &zone);
     let watched = history.watched();
     let spans =
         watched.iter().copied().chain(all.iter().map(|it| (it.finding.from_ns, it.finding.to_ns)));
     let extent = Extent::of(spans, history.is_being_written()).unwrap_or(Extent::at(now()));
-    let (mut span, mut warnings) = extent.locate(from, to, &zone)?;
-    // A service that has died must not pass for a quiet one.
-    if to.is_none() && !history.is_being_written() {
-        span.1 = span.1.max(now());
-    }
-
-    if let Some(id) = id {
-        let latest = all.iter().map(|it| it.finding.id).max().unwrap_or(0);
-        all.retain(|it| it.finding.id == id);
-        ensure!(
-            !all.is_empty(),
-            "{shown} has no incident {id}{}",
-            if id < latest { "; it is too old, or had to make room" } else { "" }
-        );
-    }
-    // One that is asked for by its id is shown even if it was withdrawn.
-    let is_in_range = |Incident { finding, .. }: &Incident| {
-        (id.is_some() || !finding.withdrawn)
-            && finding.to_ns >= span.0
-            && (to.is_none() || finding.from_ns < span.1)
+    let (span, mut warnings) = extent.locate(from, to, &zone)?;
+    let watched_span = match history.is_being_written() {
+        // Its latest totals are still on their way.
+        true => (span.0, span.1.min(watched.last().map_or(0, |last| last.1))),
+        // A service that has died must not pass for a quiet one.
+        false if to.is_none() => (span.0, span.1.max(now())),
+        false => span,
     };
-    all.retain(is_in_range);
+    // Verdicts outlast totals, so the time before the first of those may have been watched.
+    let first = watched.first().map_or(extent.span.1, |first| first.0);
+
+    match id {
+        Some(id) => {
+            all.retain(|it| it.finding.id == id);
+            let why = if id <= last_id { "; it is too old, or had to make room" } else { "" };
+            ensure!(!all.is_empty(), "{shown} has no incident {id}{why}");
+        }
+        None => all.retain(|Incident { finding, .. }| {
+            !finding.withdrawn
+                && finding.to_ns >= span.0
+                && (to.is_none() || finding.from_ns < span.1)
+        }),
+    }
     let in_range = all.len();
     all.retain_mut(|it| {
         it.finding.narrow(&filter) && it.finding.held_ns >= selection.slow.unwrap_or(0)
@@ -113,7 +118,9 @@ pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<Exi
     }
 
     let listing = Listing {
-        unwatched: folder::holes(&watched, span),
+        begins: Some(extent.span.0).filter(|&start| start > span.0),
+        unwatched: folder::holes(&watched, (watched_span.0.max(first), watched_span.1)),
+        is_damaged: complete_since.is_none(),
         lacks_until: complete_since.filter(|&since| since > span.0.max(extent.span.0)),
         left_out: in_range - all.len(),
         incidents: all,

@@ -31,7 +31,7 @@ pub struct Options {
     history_size: Option<u64>,
 
     /// Delete from it what is older than this [default: 30d]
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration, allow_hyphen_values = true, requires = "history")]
+    #[arg(long, value_name = "DURATION", value_parser = history_age, allow_hyphen_values = true, requires = "history")]
     history_age: Option<Nanos>,
 }
 
@@ -46,6 +46,14 @@ fn history_size(text: &str) -> Result<u64, String> {
     let too_small =
         || format!("it must be at least {}", units::bytes(Limits::SMALLEST_SIZE as f64));
     Some(size(text)?).filter(|&bytes| bytes >= Limits::SMALLEST_SIZE).ok_or_else(too_small)
+}
+
+/// Months that were taken for minutes would delete the whole history.
+fn history_age(text: &str) -> Result<Nanos, String> {
+    if text.trim().ends_with('M') || text.to_lowercase().contains("mo") {
+        return Err("write months as days, such as 90d, and minutes as min".into());
+    }
+    positive_duration(text)
 }
 
 /// The wall clock, since the Unix epoch.

@@ -109,21 +109,20 @@ impl Writer {
         let last_id = store.claim()?;
         let shift = *self.shared.shift.get_or_init(|| last_id);
         let unix = |offset: Nanos| self.run.unix_ns(offset).max(0) as Nanos;
-        let queue = self.clips.queue.lock();
+        let backlog = self.clips.backlog();
         let (incoming, open) =
-            (queue.waiting_bytes(), Vec::from_iter(queue.clips.values().map(file_name)));
+            (backlog.waiting_bytes(), Vec::from_iter(backlog.clips.values().map(file_name)));
         // Rows come before their files, so that no recording is ever taken for a worthless one.
-        for clip in queue.clips.values() {
+        for clip in backlog.clips.values() {
             let span = (unix(clip.span.0), unix(clip.span.1));
             pending.add_recording(RecordingRow { name: file_name(clip), span, harm: clip.harm });
         }
-        drop(queue);
         // Each step is tried, whatever became of the one before.
         let saved = store.save(&self.run, pending, shift, now());
         let pruned = store.make_room(incoming, &open, now());
         // On a disk that is nearly full, what room there is goes to verdicts and totals.
         saved?;
-        for Progress { clip, outcome } in self.clips.write() {
+        for Progress { clip, outcome } in self.clips.write(backlog) {
             outcome.with_context(|| file_name(&clip))?;
         }
         pruned

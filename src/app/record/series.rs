@@ -103,16 +103,14 @@ impl SeriesWriter {
 
 impl Job for SeriesWriter {
     fn work(&mut self) -> Result<()> {
-        let queue = self.clips.queue.lock();
-        let (incoming, open) = (queue.waiting_bytes(), queue.clips.values());
-        let open = Vec::from_iter(open.map(|clip| clip.path.clone()));
-        drop(queue);
-        if incoming > 0 {
+        let backlog = self.clips.backlog();
+        let open = Vec::from_iter(backlog.clips.values().map(|clip| clip.path.clone()));
+        if let incoming @ 1.. = backlog.waiting_bytes() {
             let room = self.max_disk.saturating_sub(incoming + SLACK);
             self.deleted.extend(self.series.make_room(room, &open)?);
         }
         let mut failure = None;
-        for Progress { clip, outcome } in self.clips.write() {
+        for Progress { clip, outcome } in self.clips.write(backlog) {
             match outcome {
                 Ok(is_new) if is_new || clip.is_ended => self.tell(&clip, is_new),
                 Ok(_) => {}
