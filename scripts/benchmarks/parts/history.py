@@ -34,7 +34,7 @@ def busy(device: str, seconds: float) -> subprocess.Popen[bytes]:
 
 
 def costs(bench: Bench, device: str, folder: str) -> None:
-    """Three collectors watch the same reads. A history makes a run sum sooner, as the second does."""
+    """Three collectors watch the same reads. The second sums as soon as one with a history."""
     with (
         observer([bench.binary]) as plain,
         observer([bench.binary, f"--budget={BUDGET}"]) as summing,

@@ -265,6 +265,11 @@ impl<'a> Past<'a> {
         }
         let others = self.sample(range.clone(), Role::Foreign);
         let is_confirmed = others.count >= FEW as f64 && exceeds(others.time, others.expected);
+        // A program that chooses its own depth moves its latency by that much with each burst.
+        let is_quick = late.time < late.count * CACHE_HIT as f64;
+        if view.waiter.is_async && is_quick && !is_confirmed {
+            return None;
+        }
         let may_have_hit =
             |it: AwaitedRequests| it.op == Op::Read && it.usual_ns.is_none_or(|ns| ns < CACHE_HIT);
         // The first window that is late, and the last, may be so only in part.

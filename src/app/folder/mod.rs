@@ -87,7 +87,7 @@ impl<'a> Folder<'a> {
         let is_growing = self.history.as_ref().is_some_and(History::is_being_written);
         Extent::of(spans, is_growing).ok_or_else(|| {
             let why = match self.take_warnings().first() {
-                Some(damage) => format!("has no figures that can be read: {damage}"),
+                Some(damage) => format!("is a folder with no figures that can be read: {damage}"),
                 None if is_growing => "has no figures yet; try again in five seconds".into(),
                 None if self.history.is_some() => "has no figures".into(),
                 None => "is a folder, and holds no recording and no history".into(),

@@ -14,7 +14,7 @@ use crate::app::folder::{self, Extent};
 use crate::app::moment::Moment;
 use crate::app::{Usage, formats, replay, say};
 use crate::history::{Incidents, find_recurrences};
-use crate::model::{Incident, Nanos};
+use crate::model::{Incident, Nanos, SECOND};
 use crate::output::incidents::{self, Listing};
 
 pub const DEFAULT_FOLDER: &str = "/var/lib/iowatch";
@@ -87,7 +87,7 @@ pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<Exi
         // Its latest totals are still on their way.
         true => (span.0, span.1.min(watched.last().map_or(0, |last| last.1))),
         // A service that has died must not pass for a quiet one.
-        false if to.is_none() => (span.0, span.1.max(now())),
+        false if to.is_none() && now() > span.1 + SECOND => (span.0, now()),
         false => span,
     };
     // Verdicts outlast totals, so the time before the first of those may have been watched.

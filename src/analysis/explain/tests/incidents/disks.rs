@@ -266,17 +266,23 @@ fn completions_that_are_seen_out_of_turn_cost_a_neighbours_victim_none_of_its_ti
 }
 
 #[test]
-fn microseconds_that_the_cpus_can_account_for_are_no_slowdown_of_a_device() {
+fn microseconds_that_the_cpus_or_a_programs_own_bursts_can_account_for_are_no_slowdown() {
     // The script's milliseconds become microseconds.
-    let incidents = |later: Nanos| {
+    let incidents = |later: Nanos, call| {
         let mut script = Script::new(1);
         for now in (0..3_000_000).step_by(200) {
-            script.writes([now, now + if now < 1_000_000 { later / 4 } else { later }], 1);
+            let end = now + if now < 1_000_000 { later / 4 } else { later };
+            let site = Site { call: Some(call), ..Site::default() };
+            script
+                .request([now, end], 1, 4096)
+                .sleeps(now, 1, site, Some(Reason::Disk))
+                .wakes(end, 1, None);
         }
         script.0.iter_mut().for_each(|(at, _)| *at /= 1000);
         incidents(script.ticks(3000), 3001).len()
     };
-    assert_eq!([incidents(60), incidents(180)], [0, 1]);
+    assert_eq!([60, 180].map(|later| incidents(later, CallKind::Pwrite)), [0, 1]);
+    assert_eq!(incidents(180, CallKind::IoUringEnter), 0);
 }
 
 #[test]
