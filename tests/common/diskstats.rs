@@ -24,10 +24,11 @@ impl Diskstats {
     /// `device` is the kernel's name, such as `loop3` or `dm-0`.
     #[track_caller]
     pub fn read(device: &str) -> Self {
-        let text = std::fs::read_to_string("/proc/diskstats").unwrap();
-        let line = text.lines().find(|line| line.split_whitespace().nth(2) == Some(device));
-        let fields = line.expect("the device in /proc/diskstats").split_whitespace().skip(3);
-        let fields: Vec<u64> = fields.map(|field| field.parse().unwrap()).collect();
+        // The device's line of /proc/diskstats. That file is read a page at a time, and skips a
+        // line when another test removes a device between two pages.
+        let path = format!("/sys/class/block/{device}/stat");
+        let text = std::fs::read_to_string(&path).expect(&path);
+        let fields: Vec<u64> = text.split_whitespace().map(|f| f.parse().unwrap()).collect();
         let counts = |at: usize| Counts {
             count: fields[at],
             merges: fields[at + 1],
