@@ -2,6 +2,11 @@
 //!
 //! A number is a LEB128 varint whose first, second and later bytes go to three separate planes.
 //! Each plane then holds bytes of one distribution, which is what zstd's entropy coder needs.
+//!
+//! A section is one zstd frame, or is empty. It holds 69 little-endian 32-bit lengths, then the 69
+//! planes with those lengths, three for each [`Column`], and then the fields that `tail` stores.
+//! A difference that can be negative is zigzag-encoded. Text is a length, followed by its UTF-8 in
+//! the third plane.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -19,7 +24,9 @@ const PLANES: usize = (Column::Rest as usize + 1) * PLANES_PER_COLUMN;
 /// In the order in which they are stored.
 #[derive(Clone, Copy)]
 pub enum Column {
+    /// Each event's tag, plus `SAME_TIME` if the event has the time of the one before.
     Tag,
+    /// The time since the previous event, in the one of these eight that `time_column` chooses.
     QueuedTime,
     IssuedTime,
     CompletedTime,
@@ -28,19 +35,35 @@ pub enum Column {
     IdleTime,
     BusyTime,
     OtherTime,
+    /// A new request's slot plus 1. 0 takes the top of a stack of slots, which the end of each
+    /// request pushes and each new request pops.
     Slot,
+    /// The number of the request's template, from 1. 0 means that a new template is in `Rest`.
     RequestTemplate,
+    /// The sector, as the difference in 4 KiB pages from the end of the template's last request.
     Page,
+    /// The low three bits of the sector.
     SectorInPage,
+    /// The request's bytes plus 1, or 0 for those of the template's last request.
     Bytes,
+    /// Which request is issued: 1 plus the difference from the last one, with requests numbered
+    /// in the order of their first mention. 0 means that its slot is in `Rest`.
     Issued,
+    /// Which request ends, in the same form.
     Ended,
+    /// A thread's id plus 1. 0 is the thread that was named last: in this column, as the submitter
+    /// of a new request, or as the owner of one that ended.
     Thread,
+    /// The reason for a sleep.
     Reason,
     Cpu,
+    /// The number of a call's template, in the same form as `RequestTemplate`.
     CallTemplate,
+    /// A call's latency, or the time from its start to a sleep within it.
     CallTime,
     CallBytes,
+    /// All other fields, in order. An option is 0, or 1 and the value. A list is a count and the
+    /// items.
     Rest,
 }
 

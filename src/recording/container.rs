@@ -2,6 +2,19 @@
 //!
 //! Reading trusts nothing but a chunk's checksum, and can start at any offset. So it needs no
 //! index, and a crashed or damaged file is read in the same way as a whole one.
+//!
+//! The [MCAP](https://mcap.dev) profile is `iowatch`. Chunks are uncompressed, have a CRC-32, and
+//! follow one another directly. A reader finds a time by bisection.
+//!
+//! | Channel | Topic | Messages |
+//! |---|---|---|
+//! | 1 | `run` | The JSON header: first, again with each checkpoint, and at the end |
+//! | 2 | `events` | One batch in each chunk |
+//! | 3 | `clock` | One after each batch, once the wall clock has stepped by 10 ms or more |
+//!
+//! A `clock` message is two little-endian 64-bit numbers of nanoseconds: the offset in the run of
+//! the latest step, and, signed, how far the wall clock was then ahead of the run's start time
+//! plus that offset.
 
 mod seams;
 #[cfg(test)]

@@ -1,7 +1,25 @@
-//! The file format: writes, reads and recovers recordings. docs/recording.md describes it.
+//! The file format: writes, reads and recovers recordings.
 //!
-//! A recording holds the run and its whole, unfiltered stream of events, exactly. From the
-//! outside in: `container` (MCAP), `batch`, `encode` and `decode`, `schema`, `columns`.
+//! A recording holds the run and its whole, unfiltered stream of events, exactly. These modules
+//! define version 1 of the format, from the outside in:
+//!
+//! | Module | Defines |
+//! |---|---|
+//! | `container` | The MCAP file and its three channels |
+//! | `header` | The JSON message that describes the run |
+//! | `batch` | A batch of events, which can be read alone |
+//! | `columns` | A batch's compressed sections, and what each of their columns holds |
+//! | `schema`, `encode`, `decode`, `tail` | The events' tags, and the order of their fields |
+//!
+//! # Extending the format
+//!
+//! Every later release must read version 1, which tests/report/version1.iow checks. A reader skips
+//! what it does not know, so these changes need no new version:
+//!
+//! - A new JSON field, or a new name in any of the header's lists except `ops`.
+//! - A new event, with an unused tag below 64. It must be stored as `tail` describes, and must not
+//!   change how other events are encoded.
+//! - A new field at the end of an event that `tail` stores.
 
 #[cfg(test)]
 pub mod arbitrary;

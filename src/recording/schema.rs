@@ -2,6 +2,9 @@
 //!
 //! The lists name each field of the model, so a change to the model stops the build until the
 //! format has an answer for it.
+//!
+//! Besides the limits here, counts are below 2⁴⁸, slots below `MAX_SLOTS` and CPUs below
+//! `MAX_CPUS`. A reader treats a chunk that exceeds a limit as damaged.
 
 use std::sync::Arc;
 
@@ -34,6 +37,7 @@ pub mod tag {
     pub const MERGED: u8 = 13;
     pub const COMPLETED: u8 = 14;
     pub const COMPLETED_CHANGED: u8 = 15;
+    /// This and `TOTALS_SINCE` are an earlier form of `SUMS`. Only tests still write them.
     pub const TOTALS: u8 = 16;
     pub const SLEEP: u8 = 17;
     pub const SLEEP_IN_CALL: u8 = 18;

@@ -1,5 +1,9 @@
 //! The events that keep their fields after the planes, as plain numbers.
 //!
+//! Such an event has its tag and its time in the columns, like any other. After the last plane come
+//! LEB128 numbers: the tag again, the number of fields, and the fields. So a reader can skip an
+//! event, or trailing fields, that it does not know.
+//!
 //! An optional number is 0, or its value plus one. Optional text is its length in that form, and
 //! then a number for each byte.
 

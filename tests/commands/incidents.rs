@@ -1,5 +1,29 @@
 //! The table of incidents. tests/common/scene.rs stages each with its twin, and tests/guest has those
 //! that need a machine of their own.
+//!
+//! # Adding an incident
+//!
+//! Write a function like this one, and add its name to the list in `incidents!`.
+//!
+//! ```text
+//! fn reads_under_a_limit(scene: &mut Scene) {
+//!     let (disk, open) = disk(scene, Disk::serial, 1);
+//!     scene.service.limit_iops(&disk.name, scene.either(10, 10_000));
+//!     scene.victim(&open, "read 0 4096 10");
+//!     scene.expect("io_limit", json!({ "cgroup": scene.service.path }));
+//! }
+//! ```
+//!
+//! It is staged twice in one recording: once with the trouble, and once as a healthy twin. The
+//! verdict must have the expected kind, victim and culprit, and must not depend on `--interval`.
+//! Its `lost_ns` must be within 20% of the extra time that the victim measured, compared with the
+//! twin. The twin must have no incident.
+//!
+//! Emulation distorts times. So in a guest the time only has to fit in the victim's lifetime, the
+//! twin may have incidents of other kinds, and a bottleneck only has to rank first among
+//! bottlenecks.
+//!
+//! `IOWATCH_TEST_SEED` chooses which incidents are also staged in pairs.
 
 use std::rc::Rc;
 

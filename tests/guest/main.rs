@@ -2,6 +2,12 @@
 //! `cargo test` leaves them out; `tests/guest/run` runs them, one at a time.
 //!
 //! Starting iowatch takes seconds under emulation, so a test puts related scenarios in one run.
+//!
+//! Assert on what loads, on counts, on owners and on causes, but never on how long emulation took.
+//! Hold a request until the test has seen what it needs. Bound a time only by cause and effect: at
+//! least the delay that the test set, and at most the workload's lifetime.
+//!
+//! A test that leaves the guest unfit for others is marked `#[ignore]`, and runs in a second guest.
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -1,5 +1,7 @@
 //! Random writers and readers on random filesystems on each kind of stack. Every process must be
 //! charged what it really did, and all together what the top devices' diskstats say.
+//!
+//! `IOWATCH_TEST_SEED` chooses other workloads.
 
 use std::any::Any;
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::common::*;
 
-/// All that the core reads, as docs/kernels.md lists it.
+/// All the kernel fields that the core reads. Every other field belongs to a feature.
 const CORE: &str = "request.q request.cmd_flags request.rq_flags request.__data_len request.__sector \
     request.bio request.part request.start_time_ns request_queue.disk gendisk.diskseq \
     gendisk.disk_name bio.bi_bdev block_device.bd_disk task_struct.pid task_struct.tgid \

@@ -1,4 +1,15 @@
 //! What the clients saw by their own clock, and the truth that follows. Times are Unix seconds.
+//!
+//! The load generator repeats a small, fixed *round* of work, and its shell times each round. The
+//! *usual* round is the median of a healthy second.
+//!
+//! - The time *held* is what the rounds took beyond the usual, during the trouble and for as long
+//!   as they stayed late after it.
+//! - A trouble has *bitten* if those rounds took [`BITE`] times the usual. If it has not, the trial
+//!   counts as healthy.
+//! - A trial is *spoilt*, and not graded, if other rounds were each [`HICCUP`] late and together
+//!   lost more than [`TOLERANCE`] of the time held. It is also spoilt if the clients' requests
+//!   failed and the disk's did not, or the reverse.
 
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
@@ -108,7 +119,9 @@ pub struct Cure {
 pub enum Effect {
     /// The clients won back at least half of the rounds that they had lost.
     Cured,
+    /// They won back less than that.
     Weak,
+    /// They did over a quarter fewer rounds than without the remedy.
     Worse,
     /// A line failed, or a setting was not put back.
     Faulty,

@@ -1,5 +1,9 @@
 //! Proves a verdict's remedy: stages the trouble again, runs the commands as they stand, and then the
 //! lines that undo them.
+//!
+//! The verdict is the one with `--why` and a filter. Rounds are counted three times: healthy, with
+//! the trouble, and with the trouble and the remedy. `Effect` in account.rs grades the result.
+//! Outside a guest, a command that is not for one of the trial's own cgroups is refused.
 
 use std::path::Path;
 use std::thread::sleep;

@@ -1,4 +1,9 @@
 //! Stages one trial, as root, and leaves two recordings of it and the clients' own account.
+//!
+//! The trial has its own loop device with ext4 or XFS. The device takes 0.3 to 2 ms for a request,
+//! and serves requests one at a time or all at once. The program runs as `nobody` on one CPU, and
+//! listens on loopback or on a socket in the trial's folder. The trouble lasts for 2.5 to 3 s in
+//! all, which also caps its strength.
 
 use std::path::Path;
 use std::thread::sleep;

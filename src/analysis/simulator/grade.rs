@@ -1,5 +1,24 @@
 //! Grades a verdict against what was staged. It reads only iowatch's JSON, and imports nothing of
 //! iowatch's, since the live trials in tests/score share it with the simulator.
+//!
+//! The verdict is the first finding, leaving out those whose victim is not part of the trial.
+//!
+//! With a trouble staged, the verdict is *right* if its kind, its culprit and its victim are true,
+//! and its `held_ns` is within [`TOLERANCE`] of the time that the victims measured. It is *wrong*,
+//! however unsure it is, if any of these holds:
+//!
+//! - It names a false kind, culprit or victim, or a time outside the tolerance.
+//! - It is "not I/O-bound", and either is certain or the trouble is one of I/O.
+//! - It is no incident, although the run shows a change.
+//! - Another incident blames a second root for more than [`TOLERANCE`] of the time.
+//! - It is certain, but lacks the victim or the culprit.
+//!
+//! Otherwise it is *undetermined*. A run that shows only the slow disk, or only the program's own
+//! load, cannot tell how long the work would have taken anyway. There `held_ns` may be as much as
+//! the whole time of the work.
+//!
+//! In a healthy trial, any incident is wrong, and so is any stall of the program. Without those,
+//! the verdict is right if it is certain, and undetermined if not.
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -1,4 +1,7 @@
 //! The unit as it is shipped: three incidents and a restart, and then the questions of the next morning.
+//!
+//! With `IOWATCH_TEST_SAMPLE=FOLDER` set inside the guest, the test copies the history there. That
+//! is how to make the sample in tests/report for a new version of the format.
 
 use std::thread::sleep;
 

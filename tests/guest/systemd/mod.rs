@@ -2,6 +2,9 @@
 //!
 //! systemd takes over the guest's cgroups for good. So every test below this module is marked
 //! `#[ignore]`, and `tests/guest/run` gives each a guest of its own.
+//!
+//! `Systemd::boot` starts it, with the shipped unit installed. Then `shell` runs a script there,
+//! `container` starts a container under podman, and `watch` starts iowatch.
 
 mod history;
 mod names;

@@ -1,4 +1,22 @@
 //! Joins the records of each request and bio, and recovers from those that are missing.
+//!
+//! # How a request is counted
+//!
+//! | What happens to it | How it counts |
+//! |---|---|
+//! | Merged | Once. Each byte keeps its own owner. |
+//! | Split | Each piece counts. |
+//! | Completed in parts | Once, with all its bytes |
+//! | Needs a cache flush | As one write, which includes the wait for the flush, and one flush |
+//! | Is only a flush | As a write of no bytes, and one flush |
+//! | Requeued, retried or timed out | Once, timed from its first start, with `retries` |
+//! | Failed | In `count` and `errors`. Its marker names the error. |
+//! | Declined with "not supported" or "try again" | In `count` only: the sender expects it |
+//! | Passed through, as by `smartctl` or `nvme` | Not at all |
+//! | On the device before the run | With its whole latency but no owner. It can be stuck. |
+//! | In a scheduler's queue before the run | It is first seen when it is issued. |
+//!
+//! A bio that was in flight before the run is not seen, but the requests below it are.
 
 mod unfollowed;
 

@@ -1,4 +1,4 @@
-//! Each row of "The life of a request" in docs/kernels.md, and records that go missing.
+//! Each row of "How a request is counted" in `decode::requests`, and records that go missing.
 
 use super::script::*;
 use crate::capture::notices::Notice;
