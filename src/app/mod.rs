@@ -6,6 +6,7 @@ mod bench;
 mod command;
 mod containers;
 mod controls;
+mod demo;
 mod diff;
 mod doctor;
 mod environment;
@@ -77,6 +78,8 @@ enum Command {
     History(history::list::Args),
     /// Try each feature, and say what works here and how to get the rest
     Doctor(doctor::Args),
+    /// Stage a small incident on a disk in memory, and show the verdict on it
+    Demo,
     /// Keep every event in a file, or the last minute in memory for when a stall comes
     Record(record::Args),
     /// Report on a recording or a history, or a part of one, in any format; needs no privileges
@@ -93,6 +96,9 @@ enum Command {
     /// Answer the iowatch that started it with containers' names
     #[command(hide = true)]
     ReadNames,
+    /// Be one of the programs of `iowatch demo`
+    #[command(hide = true)]
+    DemoProgram { program: demo::programs::Program },
     #[cfg(feature = "bench")]
     #[command(hide = true)]
     BenchMetrics,
@@ -152,6 +158,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Some(Command::Top(args)) => top::run(args),
         Some(Command::History(args)) => history::list::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
+        Some(Command::Demo) => demo::run(),
+        Some(Command::DemoProgram { program }) => program.run(),
         Some(Command::Record(args)) => record::run(args),
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Diff(args)) => diff::run(args),
