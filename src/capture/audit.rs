@@ -2,6 +2,12 @@
 //!
 //! The two cannot be read at one instant, so diskstats is read just before and just after each end
 //! of the run. Counts differ only if they lie outside the range that this leaves.
+//!
+//! Bio-based devices are not compared, because each driver counts in its own way. md may count a
+//! bio once for each piece, and dm-raid may count it twice. bcache leaves out the bytes of writes
+//! that bypass its cache, zram leaves out discards, and device mapper leaves out bios that its
+//! target refuses. With `queue/iostats` at 0 the kernel counts only flushes. For NVMe multipath
+//! each path is compared, since the namespace's line is empty on Linux 6.1.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
