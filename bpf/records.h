@@ -484,7 +484,7 @@ enum limit {
 	WANTED_OWNERS = 256,
 	/* The kinds of wait that a thread's sums tell apart. */
 	WAIT_SUMS = 4,
-	/* As in src/model/instants.rs. */
+	/* As in src/model/instant_bitmap.rs. */
 	INSTANT_BITS = 18,
 	INSTANT_WORDS = 8,
 	/* The rows of totals that are kept for what finds no room by its span. */

@@ -53,7 +53,7 @@ impl Analysis {
     /// Gives each interval what a history stores, and numbers findings on from `last_id`.
     pub fn feed_history(&mut self, last_id: u64) {
         self.measure.itemise_flows();
-        self.explain.verdict.news.number_after(last_id);
+        self.explain.verdict.reporter.number_after(last_id);
     }
 
     pub fn event(&mut self, at: Nanos, event: &Event) {
@@ -64,7 +64,7 @@ impl Analysis {
             self.other_event(event);
         }
         let Measure { threads, failures, late_replies, .. } = &self.measure;
-        if !(threads.book.ended.is_empty() && failures.is_empty() && late_replies.is_empty()) {
+        if !(threads.shared.ended.is_empty() && failures.is_empty() && late_replies.is_empty()) {
             self.explain.episodes(&mut self.measure);
         }
     }
@@ -128,7 +128,7 @@ impl Analysis {
         self.measure.judge_sleeps(true);
         self.measure.find_ongoing(true);
         self.explain.episodes(&mut self.measure);
-        self.explain.verdict.tell(true, &mut self.measure);
+        self.explain.verdict.report_incidents(true, &mut self.measure);
         let is_empty = |last: &Snapshot| {
             last.duration_ns == 0
                 && last.lost.total == 0
@@ -138,9 +138,9 @@ impl Analysis {
         self.cut(self.measure.now);
         let Self { mut measure, mut explain, audit, .. } = self;
         measure.reports.pop_if(|last| matches!(last, Report::Interval(last) if is_empty(last)));
-        measure.threads.settle_sleepers();
+        measure.threads.count_quiet_sleep();
         let mut summary = measure.snapshot(Span::Total);
-        summary.interference = explain.verdict.news.interference(Span::Total);
+        summary.interference = explain.verdict.reporter.interference(Span::Total);
         summary.diskstats = audit.as_deref().cloned();
         summary.findings = explain.verdict.summary(&summary, &mut measure);
         if !measure.run.features.sched {
@@ -152,9 +152,9 @@ impl Analysis {
 
     fn cut(&mut self, at: Nanos) {
         let measure = &mut self.measure;
-        measure.settle(at);
+        measure.end_interval(at);
         if measure.counting {
-            let interference = self.explain.verdict.news.interference(Span::Interval);
+            let interference = self.explain.verdict.reporter.interference(Span::Interval);
             let mut interval = Snapshot { interference, ..measure.snapshot(Span::Interval) };
             interval.items = measure.take_items(&interval);
             if self.extra == Some(Extra::Findings) {
@@ -165,7 +165,7 @@ impl Analysis {
             }
             measure.reports.push(Report::Interval(Arc::new(interval)));
         }
-        self.explain.verdict.news.begin_interval();
+        self.explain.verdict.reporter.begin_interval();
         measure.begin_interval();
         self.next_cut = at.saturating_add(measure.run.interval.max(1));
     }

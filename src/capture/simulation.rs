@@ -13,8 +13,8 @@ use super::wire::{
 };
 use super::{Held, late, programs};
 use crate::model::{
-    DeviceId, Event, Features, Instants, MILLISECOND, Nanos, Op, Origin, Sums, ThreadsRequests,
-    Times,
+    DeviceId, Event, Features, InstantBitmap, MILLISECOND, Nanos, Op, Origin, Sums,
+    ThreadRequestSums, Times,
 };
 
 pub const SPAN: Nanos = 100 * MILLISECOND;
@@ -148,7 +148,7 @@ impl Machine {
             sleep: sleep as u8,
             ..Default::default()
         };
-        let waiting = Instants::of([[from, from.midpoint(end)]]);
+        let waiting = InstantBitmap::of([[from, from.midpoint(end)]]);
         (sums.running, sums.instants) = (length / 2, waiting.0);
         let wait = &mut sums.waits[0];
         (wait.sleep, wait.count, wait.time) = (sleep, count as u32, length - length / 2);
@@ -158,7 +158,7 @@ impl Machine {
         let counts = (0..bins).map(|bin| (latency + latency * bin / BINS, (count + bin) / bins));
         let times = Times { counts: counts.collect(), sum: latency * count, max: 2 * latency };
         let (queue, device) = (times.clone(), times.clone());
-        let requests = ThreadsRequests {
+        let requests = ThreadRequestSums {
             length: length.into(),
             origin: Origin::Direct,
             file: None,

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::decode::Spans;
 use super::mapped::{self, Mapped, WORD};
 use super::wire::{limit, to_op, to_origin, totals, totals_key, totals_part};
-use crate::model::{DeviceId, Instants, MILLISECOND, Nanos, Sums, ThreadsRequests, Times};
+use crate::model::{DeviceId, InstantBitmap, MILLISECOND, Nanos, Sums, ThreadRequestSums, Times};
 
 const _: () = assert!(crate::model::INSTANT == 1 << limit::INSTANT_BITS.0);
 
@@ -150,13 +150,13 @@ fn add_row(gain: &mut Summed, row: &totals, slow: Nanos, start: Nanos) {
         let requests = sums.by_thread.get_or_insert_with(|| {
             let (length, file, via, queue, device, on_device) = Default::default();
             let origin = to_origin(key.origin);
-            ThreadsRequests { length, origin, file, via, queue, device, on_device }
+            ThreadRequestSums { length, origin, file, via, queue, device, on_device }
         });
         match totals_part(key.part.into()) {
             totals_part::PART_QUEUE => return add_times(&mut requests.queue, row, slow),
             totals_part::PART_DEVICE => {
                 sums.device_time += row.time;
-                requests.on_device.add(Instants(row.instants));
+                requests.on_device.add(InstantBitmap(row.instants));
                 return add_times(&mut requests.device, row, slow);
             }
             _ => {}

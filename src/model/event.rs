@@ -144,7 +144,7 @@ pub enum Event {
         cpu: u32,
         length: Nanos,
         idle: Nanos,
-        instants: Arc<super::Instants>,
+        instants: Arc<super::InstantBitmap>,
     },
     /// With `--calls`: a system call returned, or a page fault ended.
     Call(Call),

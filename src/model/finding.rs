@@ -98,9 +98,9 @@ pub struct Finding {
     pub requests: Option<AwaitedRequests>,
     /// A lock on the way from the victim to the root.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lock: Option<LockOnTheWay>,
+    pub lock: Option<ChainLock>,
     /// The threads between them, those that passed on most of the wait first.
-    pub through: Vec<Between>,
+    pub through: Vec<TaskName>,
     /// By the clock, however many of the victim's threads waited; and the sum over those.
     pub held_ns: Nanos,
     pub lost_ns: Nanos,
@@ -196,11 +196,11 @@ pub struct AwaitedRequests {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct LockOnTheWay {
+pub struct ChainLock {
     /// As in a chain.
     pub lock: Option<Name>,
     pub file: Option<Name>,
-    pub holder: Option<Between>,
+    pub holder: Option<TaskName>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -240,7 +240,7 @@ pub struct Blamed {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Between {
+pub struct TaskName {
     pub pid: Option<u32>,
     pub tid: Option<u32>,
     pub comm: Name,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{
-    CallKind, Causes, Chain, Name, Nanos, Op, Origin, Stack, TargetsId, Thread, ThreadId, Waits,
+    AwaitedSetId, CallKind, Causes, Chain, Name, Nanos, Op, Origin, Stack, Thread, ThreadId, Waits,
 };
 
 /// A thread, as far as it is known.
@@ -127,7 +127,7 @@ pub struct SlowCall {
     pub causes_ns: Causes,
     /// Those of its last wait that had any.
     #[serde(skip)]
-    pub targets: TargetsId,
+    pub awaited: AwaitedSetId,
     /// That of its longest stall, if it had one.
     #[serde(flatten)]
     pub chain: Option<Chain>,

@@ -8,8 +8,8 @@ use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bin, CallKind, Causes, DeviceId, Distribution, Estimate, Few, Finding, Interference, Items,
-    Name, Nanos, Op, Origin, PcieLink, PerLoss, Process, Reading, Replies, Waits, Who,
+    Bin, CallKind, Causes, DeviceId, Distribution, Estimate, Finding, Interference, Items, Name,
+    Nanos, Op, Origin, PcieLink, PerLoss, Process, Reading, Replies, SparseMap, Waits, Who,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -214,16 +214,16 @@ pub struct Activity {
     pub waits_ns: Waits,
     pub causes_ns: Causes,
     #[serde(serialize_with = "used")]
-    pub ops: Few<Op, Traffic>,
+    pub ops: SparseMap<Op, Traffic>,
     #[serde(serialize_with = "used")]
-    pub origins: Few<Origin, Traffic>,
+    pub origins: SparseMap<Origin, Traffic>,
     /// With `--sched`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sched: Option<Sched>,
 }
 
 fn used<S: serde::Serializer, K: super::Kind>(
-    table: &Few<K, Traffic>,
+    table: &SparseMap<K, Traffic>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     let used = table.iter().filter(|(_, traffic)| **traffic != Traffic::default());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::kinds::kinds;
 use super::{
-    CallKind, Cause, Causes, Culprit, Kind, Name, Nanos, Note, OTHER, Stack, TargetsId, Who,
+    AwaitedSetId, CallKind, Cause, Causes, Culprit, Kind, Name, Nanos, Note, OTHER, Stack, Who,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -79,7 +79,7 @@ pub struct Link {
     #[serde(skip)]
     pub during: (Nanos, Nanos),
     #[serde(skip)]
-    pub targets: TargetsId,
+    pub awaited: AwaitedSetId,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<CallKind>,
     /// The file whose page or lock it waited for, or else that of the call.

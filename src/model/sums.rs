@@ -1,7 +1,7 @@
 //! What the kernel has summed in place of records: requests, and the time of threads and CPUs.
 
 use super::kinds::kinds;
-use super::{Cause, DeviceId, FileId, Instants, Kind, Nanos, Op, Origin, Reason, ThreadId};
+use super::{Cause, DeviceId, FileId, InstantBitmap, Kind, Nanos, Op, Origin, Reason, ThreadId};
 
 /// Some durations, as a histogram with their true sum and maximum.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,12 +35,12 @@ pub struct Sums {
     pub latency: Times,
     /// The sum of their times on the device.
     pub device_time: Nanos,
-    pub by_thread: Option<ThreadsRequests>,
+    pub by_thread: Option<ThreadRequestSums>,
 }
 
 /// What else is known of the short requests that one thread has made, of about one size.
 #[derive(Clone, Debug, PartialEq)]
-pub struct ThreadsRequests {
+pub struct ThreadRequestSums {
     /// From the first completion to the last.
     pub length: Nanos,
     pub origin: Origin,
@@ -49,7 +49,7 @@ pub struct ThreadsRequests {
     pub via: Option<DeviceId>,
     pub queue: Times,
     pub device: Times,
-    pub on_device: Instants,
+    pub on_device: InstantBitmap,
 }
 
 impl Sums {
@@ -78,7 +78,7 @@ pub struct SummedThread {
     pub asleep: Nanos,
     pub waits: Vec<WaitSum>,
     /// When it is in those that have a reason.
-    pub waiting: Instants,
+    pub waiting: InstantBitmap,
 }
 
 impl SummedThread {

@@ -158,7 +158,7 @@ pub fn chained(name: &str) -> Stall {
         culprits: Vec::new(),
         served_ns: None,
         rivals: Vec::new(),
-        targets: Default::default(),
+        awaited: Default::default(),
     };
     let links = vec![
         link(who(name, 4121), Cause::Thread, CallKind::Futex, None),
@@ -210,7 +210,7 @@ pub fn stall(name: &str) -> SlowCall {
         file: Some(format!("/data/{name}.db-wal").into()),
         device: Some("sdb".into()),
         bytes: None,
-        targets: Default::default(),
+        awaited: Default::default(),
         latency_ns: 957 * MS,
         waits_ns: waits(112 * MS, 836 * MS, 0),
         causes_ns: causes(waits(112 * MS, 836 * MS, 0)),

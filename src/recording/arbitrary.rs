@@ -74,8 +74,8 @@ prop_compose! {
 
 prop_compose! {
     fn evidence()(awaits in of(select(&[Awaits::Mutex, Awaits::Reader, Awaits::Client, Awaits::Answer][..])),
-        [in_hand, is_sole, is_again, is_local] in any::<[bool; 4]>()) -> Evidence {
-        Evidence { awaits, in_hand, is_sole, is_again, is_local }
+        [is_handling_request, is_sole, is_again, is_local] in any::<[bool; 4]>()) -> Evidence {
+        Evidence { awaits, is_handling_request, is_sole, is_again, is_local }
     }
 }
 
@@ -104,9 +104,9 @@ fn event() -> impl Strategy<Value = Event> {
             max,
         })
     };
-    let instants = || any::<[u64; 8]>().prop_map(Instants);
+    let instants = || any::<[u64; 8]>().prop_map(InstantBitmap);
     let by_thread = (span(), kind(), of(file()), of(device()), times(), times(), instants())
-        .prop_map(|(length, origin, file, via, queue, device, on_device)| ThreadsRequests {
+        .prop_map(|(length, origin, file, via, queue, device, on_device)| ThreadRequestSums {
             on_device,
             length,
             origin,

@@ -12,10 +12,10 @@ use std::sync::Arc;
 use super::columns::{Malformed, Parsed, narrow, require};
 use super::schema::{Kinds, MAX_TIME, listed, tag};
 use crate::model::{
-    Awaits, CgroupSettings, Container, DeviceId, Event, Evidence, FileId, Hold, Instants, Kind,
-    MAX_CPUS, MAX_SLOTS, Name, Nanos, Note, NoteId, Policy, Reply, ReplySums, Scheduling, Share,
-    Site, Slot, Stacking, SummedThread, Sums, ThreadId, ThreadsRequests, Times, Volume, WaitSum,
-    WakeKind, role_in,
+    Awaits, CgroupSettings, Container, DeviceId, Event, Evidence, FileId, Hold, InstantBitmap,
+    Kind, MAX_CPUS, MAX_SLOTS, Name, Nanos, Note, NoteId, Policy, Reply, ReplySums, Scheduling,
+    Share, Site, Slot, Stacking, SummedThread, Sums, ThreadId, ThreadRequestSums, Times, Volume,
+    WaitSum, WakeKind, role_in,
 };
 
 /// A time within one span of sums has at most so many.
@@ -141,7 +141,7 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
                 0,
                 place(&AWAITS, it.evidence.awaits),
                 bits([
-                    it.evidence.in_hand,
+                    it.evidence.is_handling_request,
                     it.evidence.is_sole,
                     it.evidence.is_again,
                     it.evidence.is_local,
@@ -198,7 +198,7 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
             ]);
             fields.extend([untimed, latency.sum, latency.max, device_time]);
             put_counts(fields, &latency.counts);
-            if let Some(ThreadsRequests {
+            if let Some(ThreadRequestSums {
                 length,
                 origin,
                 file: id,
@@ -292,8 +292,8 @@ impl Fields<'_> {
         require(cpu < MAX_CPUS).map(|()| cpu)
     }
 
-    fn instants(&mut self) -> Parsed<Instants> {
-        let mut instants = Instants::default();
+    fn instants(&mut self) -> Parsed<InstantBitmap> {
+        let mut instants = InstantBitmap::default();
         for word in &mut instants.0 {
             *word = self.number()?;
         }
@@ -311,7 +311,7 @@ impl Fields<'_> {
         let (sum, max, device_time) = (self.amount(52)?, self.amount(52)?, self.amount(52)?);
         let latency = Times { counts: self.latencies()?, sum, max };
         let by_thread = self.added(|it| {
-            Ok(Some(ThreadsRequests {
+            Ok(Some(ThreadRequestSums {
                 length: it.amount(SPAN_BITS)?,
                 origin: listed(&kinds.origins, it.number()?)?,
                 file: it.optional()?.map(FileId),
@@ -355,8 +355,8 @@ impl Fields<'_> {
     fn evidence(&mut self) -> Parsed<Evidence> {
         // A later version may know more.
         let awaits = AWAITS.get(self.number::<usize>()?).copied().flatten();
-        let [in_hand, is_sole, is_again, is_local] = self.flags()?;
-        Ok(Evidence { awaits, in_hand, is_sole, is_again, is_local })
+        let [is_handling_request, is_sole, is_again, is_local] = self.flags()?;
+        Ok(Evidence { awaits, is_handling_request, is_sole, is_again, is_local })
     }
 
     fn reply(&mut self) -> Parsed<Reply> {

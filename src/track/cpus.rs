@@ -3,7 +3,7 @@
 use crate::model::{CpuState, Event, MAX_CPUS, Nanos};
 
 #[derive(Default)]
-pub struct Cpus {
+pub struct CpuTracker {
     /// Each one's state, and since when. A CPU whose state is unknown counts as offline.
     states: Vec<(CpuState, Nanos)>,
     idle: u64,
@@ -11,7 +11,7 @@ pub struct Cpus {
     in_gap: bool,
 }
 
-impl Cpus {
+impl CpuTracker {
     #[inline]
     pub fn idle(&self) -> u64 {
         self.idle

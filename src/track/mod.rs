@@ -8,23 +8,27 @@ mod cpus;
 mod requests;
 mod threads;
 
-pub use cpus::Cpus;
-pub use requests::{Open, Requests};
-pub use threads::{Phase, Status, Threads, Tracked, Wait};
+pub use cpus::CpuTracker;
+pub use requests::{OpenRequest, RequestTracker};
+pub use threads::{Phase, Status, ThreadTracker, Tracked, Wait};
 
 use crate::model::{CpuState, Event, Nanos};
 
 /// All three parts, with no more data than it takes to restate them.
 pub struct Tracker {
-    requests: Requests<()>,
+    requests: RequestTracker<()>,
     /// Each with the start of its wait, if that is known.
-    threads: Threads<Option<Nanos>>,
-    cpus: Cpus,
+    threads: ThreadTracker<Option<Nanos>>,
+    cpus: CpuTracker,
 }
 
 impl Tracker {
     pub fn new(sched: bool) -> Self {
-        Self { requests: Requests::default(), threads: Threads::new(sched), cpus: Cpus::default() }
+        Self {
+            requests: RequestTracker::default(),
+            threads: ThreadTracker::new(sched),
+            cpus: CpuTracker::default(),
+        }
     }
 
     pub fn event(&mut self, now: Nanos, event: &Event) {

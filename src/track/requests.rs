@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use crate::model::{Event, MAX_SLOTS, Nanos, Prior, Request, Share, Slot};
 
-pub struct Requests<T> {
-    slots: Vec<Option<Open<T>>>,
+pub struct RequestTracker<T> {
+    slots: Vec<Option<OpenRequest<T>>>,
 }
 
 #[derive(Clone)]
-pub struct Open<T> {
+pub struct OpenRequest<T> {
     /// With the extent of its first try.
     pub request: Request,
     /// Negative if it was queued before the run.
@@ -24,7 +24,7 @@ pub struct Open<T> {
     pub data: T,
 }
 
-impl<T> Open<T> {
+impl<T> OpenRequest<T> {
     #[inline]
     pub fn age(&self, now: Nanos) -> Nanos {
         (now as i64).saturating_sub(self.queued) as Nanos
@@ -36,20 +36,20 @@ impl<T> Open<T> {
     }
 }
 
-impl<T> Default for Requests<T> {
+impl<T> Default for RequestTracker<T> {
     fn default() -> Self {
         Self { slots: Vec::new() }
     }
 }
 
-impl<T> Requests<T> {
+impl<T> RequestTracker<T> {
     #[inline]
-    pub fn get(&self, slot: Slot) -> Option<&Open<T>> {
+    pub fn get(&self, slot: Slot) -> Option<&OpenRequest<T>> {
         self.slots.get(slot.0 as usize)?.as_ref()
     }
 
     #[inline]
-    fn get_mut(&mut self, slot: Slot) -> Option<&mut Open<T>> {
+    fn get_mut(&mut self, slot: Slot) -> Option<&mut OpenRequest<T>> {
         self.slots.get_mut(slot.0 as usize)?.as_mut()
     }
 
@@ -63,7 +63,7 @@ impl<T> Requests<T> {
             }
             self.slots.resize_with(index + 1, || None);
         }
-        self.slots[index] = Some(Open {
+        self.slots[index] = Some(OpenRequest {
             request: *request,
             queued: (now as i64).saturating_sub_unsigned(prior.age),
             issued: None,
@@ -74,7 +74,7 @@ impl<T> Requests<T> {
         });
     }
 
-    pub fn share(&mut self, slot: Slot, shares: &Arc<[Share]>) -> Option<&mut Open<T>> {
+    pub fn share(&mut self, slot: Slot, shares: &Arc<[Share]>) -> Option<&mut OpenRequest<T>> {
         let open = self.get_mut(slot)?;
         open.shares = Some(shares.clone());
         Some(open)
@@ -88,7 +88,7 @@ impl<T> Requests<T> {
         slot: Slot,
         sector: u64,
         bytes: u32,
-    ) -> Option<&mut Open<T>> {
+    ) -> Option<&mut OpenRequest<T>> {
         let open = self.get_mut(slot).filter(|open| open.issued.is_none())?;
         // A retry may carry only what is left of the request.
         if open.retries == 0 {
@@ -99,7 +99,7 @@ impl<T> Requests<T> {
     }
 
     /// Returns it if it has thereby left its device.
-    pub fn take_back(&mut self, now: Nanos, slot: Slot, retry: bool) -> Option<&Open<T>> {
+    pub fn take_back(&mut self, now: Nanos, slot: Slot, retry: bool) -> Option<&OpenRequest<T>> {
         let open = self.get_mut(slot)?;
         open.retries = open.retries.saturating_add(retry.into());
         open.device_time += now - open.issued.take()?;
@@ -107,7 +107,7 @@ impl<T> Requests<T> {
     }
 
     /// Returns the absorbed request. Like the kernel, the other keeps the earlier start.
-    pub fn merge(&mut self, slot: Slot, into: Option<Slot>) -> Option<Open<T>> {
+    pub fn merge(&mut self, slot: Slot, into: Option<Slot>) -> Option<OpenRequest<T>> {
         let absorbed = self.remove(slot)?;
         if let Some(open) = into.and_then(|into| self.get_mut(into)) {
             open.queued = open.queued.min(absorbed.queued);
@@ -116,19 +116,19 @@ impl<T> Requests<T> {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, slot: Slot) -> Option<Open<T>> {
+    pub fn remove(&mut self, slot: Slot) -> Option<OpenRequest<T>> {
         self.slots.get_mut(slot.0 as usize)?.take()
     }
 
-    pub fn drain(&mut self) -> impl Iterator<Item = Open<T>> + use<T> {
+    pub fn drain(&mut self) -> impl Iterator<Item = OpenRequest<T>> + use<T> {
         std::mem::take(&mut self.slots).into_iter().flatten()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Open<T>> {
+    pub fn iter(&self) -> impl Iterator<Item = &OpenRequest<T>> {
         self.slots.iter().flatten()
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Open<T>> {
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut OpenRequest<T>> {
         self.slots.iter_mut().flatten()
     }
 

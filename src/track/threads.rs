@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 
 use crate::model::{Cause, Event, Hold, IdMap, MAX_CPUS, Nanos, Reason, Site, ThreadId};
 
-pub struct Threads<T> {
+pub struct ThreadTracker<T> {
     all: IdMap<ThreadId, Tracked<T>>,
     sched: bool,
     /// The thread that is running on each CPU, as far as is known.
@@ -88,7 +88,7 @@ impl<T> DerefMut for Tracked<T> {
     }
 }
 
-impl<T> Threads<T> {
+impl<T> ThreadTracker<T> {
     pub fn new(sched: bool) -> Self {
         Self { all: IdMap::default(), sched, occupants: Vec::new() }
     }

@@ -5,19 +5,19 @@
 
 use rustc_hash::FxHashSet;
 
-use super::clock::During;
-use super::culprits::{self, Judged, Question};
+use super::culprits::{self, ComparisonCache, DiskWait};
 use super::rules::{NOTABLE, is_most, is_notable, share};
+use super::time_set::TimeRange;
 use crate::analysis::measure::Measure;
-use crate::analysis::measure::history::Stretch;
-use crate::analysis::measure::thread::Account;
+use crate::analysis::measure::thread_account::ThreadAccount;
+use crate::analysis::measure::thread_history::Stretch;
 use crate::model::{
     CallKind, Cause, Causes, Chain, DeviceId, FileId, Link, Nanos, Note, NoteId, Op, Root, ThreadId,
 };
 
-const LONGEST: usize = 16;
+const MAX_STEPS: usize = 16;
 /// Of a queue in which each waiter hands the lock to the next.
-const MOST_HANDED_ON: usize = 4096;
+const MAX_HANDOFFS: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Step {
@@ -26,19 +26,19 @@ pub struct Step {
 }
 
 /// The steps of a chain, of which there is at least one.
-pub struct Trail {
+pub struct WaitChain {
     pub steps: Vec<Step>,
     pub root: Root,
 }
 
-impl Trail {
+impl WaitChain {
     pub fn new(mut step: Step, measure: &Measure) -> Self {
         let (mut steps, mut seen) = (Vec::new(), FxHashSet::default());
         loop {
             steps.push(step);
             let next = next(&step, false, &seen, measure);
             let root = match next {
-                Ok(_) if steps.len() == LONGEST => Root::TooDeep,
+                Ok(_) if steps.len() == MAX_STEPS => Root::TooDeep,
                 Ok(next) => {
                     seen.insert(step.thread);
                     step = past_queue(&step, next, &mut seen, measure);
@@ -50,8 +50,9 @@ impl Trail {
         }
     }
 
-    pub fn chain(&self, judged: &mut Judged, measure: &Measure) -> Chain {
-        let mut links = Vec::from_iter(self.steps.iter().map(|step| link(step, judged, measure)));
+    pub fn to_report(&self, comparisons: &mut ComparisonCache, measure: &Measure) -> Chain {
+        let mut links =
+            Vec::from_iter(self.steps.iter().map(|step| link(step, comparisons, measure)));
         for (link, next) in links.iter_mut().zip(&self.steps[1..]) {
             if link.holder.is_some() {
                 link.holder = measure.threads.who(Some(next.thread));
@@ -68,17 +69,19 @@ fn past_queue(
     seen: &mut FxHashSet<ThreadId>,
     measure: &Measure,
 ) -> Step {
-    for _ in 0..MOST_HANDED_ON {
-        let is_fellow = step.stretch.queue().is_some_and(|it| Some(it) == waiter.stretch.queue());
-        if is_fellow {
+    for _ in 0..MAX_HANDOFFS {
+        let is_same_queue =
+            step.stretch.lock_id().is_some_and(|it| Some(it) == waiter.stretch.lock_id());
+        if is_same_queue {
             step = head_of_queue(&step, measure).unwrap_or(step);
         }
-        let Some(further) = is_fellow.then(|| next(&step, true, seen, measure).ok()).flatten()
+        let Some(substitute_path) =
+            is_same_queue.then(|| next(&step, true, seen, measure).ok()).flatten()
         else {
             break;
         };
         seen.insert(step.thread);
-        step = further;
+        step = substitute_path;
     }
     step
 }
@@ -86,10 +89,11 @@ fn past_queue(
 /// The wait of the furthest thread ahead in this one's queue that only waited too.
 fn head_of_queue(step: &Step, measure: &Measure) -> Option<Step> {
     let (threads, Stretch { from, to, .. }) = (&measure.threads, step.stretch);
-    let (queue, number) = threads.get(Some(step.thread))?.course.ticket?;
-    let head = threads.book.turns.ahead_of(number, (from, to)).take(MOST_HANDED_ON).last()?;
-    let parts = threads.get(Some(head.thread))?.course.between(from, head.during.1);
-    let waits = parts.map(|(part, _)| part).filter(|part| part.queue() == Some(queue));
+    let (queue, number) = threads.get(Some(step.thread))?.timeline.last_lock_wait?;
+    let head =
+        threads.shared.lock_handoffs.ahead_of(number, (from, to)).take(MAX_HANDOFFS).last()?;
+    let parts = threads.get(Some(head.thread))?.timeline.between(from, head.during.1);
+    let waits = parts.map(|(part, _)| part).filter(|part| part.lock_id() == Some(queue));
     Some(Step { thread: head.thread, stretch: waits.max_by_key(|part| part.ns)? })
 }
 
@@ -97,7 +101,7 @@ fn head_of_queue(step: &Step, measure: &Measure) -> Option<Step> {
 /// cause does not give it.
 fn next(
     step: &Step,
-    is_fellow: bool,
+    is_same_queue: bool,
     seen: &FxHashSet<ThreadId>,
     measure: &Measure,
 ) -> Result<Step, Option<Root>> {
@@ -105,12 +109,12 @@ fn next(
     let threads = &measure.threads;
     let is_open = threads
         .get(Some(step.thread))
-        .and_then(|it| it.course.present(to))
+        .and_then(|it| it.timeline.present(to))
         .is_some_and(|it| it.from <= from);
     match cause {
         Cause::Thread | Cause::Lock | Cause::Other | Cause::RemoteFs => {}
         Cause::Backpressure | Cause::Peer | Cause::Journal => {}
-        Cause::Idle if is_fellow && !is_open => {}
+        Cause::Idle if is_same_queue && !is_open => {}
         // A program such as flock(1) holds a lock for its child.
         Cause::Idle if facts.call == Some(CallKind::Wait) => {}
         // Only its wake-up will tell.
@@ -121,7 +125,7 @@ fn next(
     }
     let committer = || {
         let device = (cause == Cause::Journal).then(|| device_of(&step.stretch, measure))??;
-        threads.book.throttled.get(&measure.devices.whole(device)).copied()
+        threads.shared.throttled.get(&measure.devices.whole(device)).copied()
     };
     let waker = facts.by.get(ThreadId).filter(|_| measure.run.features.why);
     let thread = waker.or_else(committer).ok_or(None)?;
@@ -133,14 +137,14 @@ fn next(
     // A stop is that of all its threads.
     let is_of_process = cause == Cause::Backpressure
         || matches!(facts.call, Some(CallKind::Flock | CallKind::Fcntl));
-    let is_stopped = other.course.present(to).is_some_and(|it| it.cause == Cause::Stopped);
+    let is_stopped = other.timeline.present(to).is_some_and(|it| it.cause == Cause::Stopped);
     if is_open && is_of_process && !is_stopped && threads.processes.living(other.process) > 1 {
         return Err(None);
     }
     let mut causes = Causes::default();
-    other.course.between(from, to).for_each(|(part, _)| causes[part.cause] += part.ns);
+    other.timeline.between(from, to).for_each(|(part, _)| causes[part.cause] += part.ns);
     let (held, is_program) = (causes.stalled(), !other.thread.kernel);
-    let at_ease = [Cause::Idle, Cause::Running].into_iter().max_by_key(|&it| causes[it]);
+    let unblocked = [Cause::Idle, Cause::Running].into_iter().max_by_key(|&it| causes[it]);
     let chosen = match cause {
         // A moment's wait does not explain a long one, whatever has become of the rest.
         Cause::Thread => causes.worst().filter(|_| is_notable(held, ns)),
@@ -152,7 +156,7 @@ fn next(
         Cause::Lock | Cause::Idle | Cause::Backpressure | Cause::Peer
             if is_program && is_most(causes.total(), ns) =>
         {
-            at_ease.filter(|&it| causes[it] > held).or(causes.worst())
+            unblocked.filter(|&it| causes[it] > held).or(causes.worst())
         }
         _ => None,
     };
@@ -160,8 +164,9 @@ fn next(
 }
 
 /// A thread's time with one cause.
-pub fn step_of(other: &Account, (from, to): During, chosen: Cause) -> Option<Step> {
-    let parts = || other.course.between(from, to).map(|(it, _)| it).filter(|it| it.cause == chosen);
+pub fn step_of(other: &ThreadAccount, (from, to): TimeRange, chosen: Cause) -> Option<Step> {
+    let parts =
+        || other.timeline.between(from, to).map(|(it, _)| it).filter(|it| it.cause == chosen);
     let longest = parts().max_by_key(|part| part.ns)?;
     // Those that led to another thread or disk must not be put down to this one's.
     let alike = parts().filter(|part| match chosen.is_on_device() {
@@ -222,7 +227,7 @@ pub fn device_of(stretch: &Stretch, measure: &Measure) -> Option<DeviceId> {
 
 /// The kernel does not flag a wait for its flusher threads as I/O. The device that they were
 /// writing to, and whether that is a guess.
-pub fn flushed(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)> {
+pub fn flushed_device(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)> {
     let Stretch { from, to, cause, facts, .. } = step.stretch;
     let function = measure.note(facts.note.get(NoteId)).and_then(|it| it.function.as_deref());
     let awaits_flusher = facts.call.is_some_and(CallKind::awaits_writeback)
@@ -237,19 +242,19 @@ pub fn flushed(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)> {
     let process = measure.threads.info(Some(step.thread))?.process;
     let is_its = |owner| measure.threads.info(owner).is_some_and(|it| it.process == process);
     let writing = |disk| {
-        let served = measure.history.between(disk, (from, to)).into_iter().flat_map(|it| it.0);
+        let served = measure.disk_history.between(disk, (from, to)).into_iter().flat_map(|it| it.0);
         let waited_for = served.filter(|it| facts.call.is_some() || is_its(it.owner));
         let writes = waited_for.filter(|it| it.op != Op::Read);
-        (writes.map(|it| it.taken).sum::<Nanos>(), disk)
+        (writes.map(|it| it.busy_time).sum::<Nanos>(), disk)
     };
-    let (busy, disk) = measure.history.disks().map(writing).max()?;
+    let (busy, disk) = measure.disk_history.disks().map(writing).max()?;
     (share(busy, to - from) >= 1.0 - NOTABLE).then_some((disk, facts.call != Some(CallKind::Sync)))
 }
 
 /// What to ask of `device` about a step.
-pub fn question<'a>(step: &Step, device: DeviceId, measure: &'a Measure) -> Option<Question<'a>> {
+pub fn disk_wait<'a>(step: &Step, device: DeviceId, measure: &'a Measure) -> Option<DiskWait<'a>> {
     let Stretch { from, to, cause, facts, .. } = step.stretch;
-    Some(Question {
+    Some(DiskWait {
         device,
         during: (from, to),
         waiter: measure.threads.get(Some(step.thread))?,
@@ -266,22 +271,22 @@ pub fn note_of(stretch: &Stretch, measure: &Measure) -> Note {
     Note { lock: note.lock.or(is_futex.then(|| "futex".into())), ..note }
 }
 
-fn link(step: &Step, judged: &mut Judged, measure: &Measure) -> Link {
+fn link(step: &Step, comparisons: &mut ComparisonCache, measure: &Measure) -> Link {
     let Stretch { from, to, ns, cause, facts, .. } = step.stretch;
     let (threads, during) = (&measure.threads, (from, to));
     let (by, device) = (facts.by.get(ThreadId), device_of(&step.stretch, measure));
     let note = note_of(&step.stretch, measure);
     let program = threads.info(by).filter(|thread| !thread.kernel).and(threads.who(by));
     let is_fuse = note.filesystem.as_ref().is_some_and(|it| it.starts_with("fuse"));
-    let asked = device.filter(|_| cause.is_on_device()).and_then(|it| question(step, it, measure));
-    let served = asked.map(|it| culprits::on_disk(&it, judged, measure));
+    let asked = device.filter(|_| cause.is_on_device()).and_then(|it| disk_wait(step, it, measure));
+    let served = asked.map(|it| culprits::on_disk(&it, comparisons, measure));
     let cpu = facts.place.get(|cpu| cpu).filter(|_| cause == Cause::CpuQueue);
     Link {
         who: threads.who(Some(step.thread)).unwrap_or_default(),
         cause,
         ns,
         during,
-        targets: facts.targets,
+        awaited: facts.awaited,
         call: facts.call,
         file: measure.files.path(facts.subject.get(FileId).or(facts.file.get(FileId))),
         device: measure.devices.name(device),

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::clock::{Clock, During, overlap};
-use super::load::{self, View, Waiter};
+use super::device_view::{self, DeviceView, Waiter};
 use super::rules::{is_most, is_notable};
-use super::{disks, layers};
+use super::time_set::{TimeRange, TimeSet, overlap};
+use super::{device_stacks, disk_causes};
 use crate::analysis::measure::Measure;
-use crate::analysis::measure::served::Served;
-use crate::analysis::measure::thread::Account;
+use crate::analysis::measure::disk_history::CompletedRequest;
+use crate::analysis::measure::thread_account::ThreadAccount;
 use crate::analysis::measure::windows::WINDOW;
 use crate::model::{
     CallKind, Cause, Culprit, DeviceId, FileId, FindingKind, Kind, Nanos, Origin, Per, PerOp,
@@ -19,16 +19,16 @@ use crate::model::{
 
 const CULPRIT_LIMIT: usize = 8;
 /// A program with more processes and files than this has one entry for all of them.
-const APART: usize = 3;
+const MAX_LISTED_APART: usize = 3;
 /// A device's windows are compared for so many stalls in each window. Later ones share the result.
-const COMPARISONS: usize = 8;
+const MAX_COMPARISONS: usize = 8;
 
 /// A wait for a device.
 #[derive(Clone, Copy)]
-pub struct Question<'a> {
+pub struct DiskWait<'a> {
     pub device: DeviceId,
-    pub during: During,
-    pub waiter: &'a Account,
+    pub during: TimeRange,
+    pub waiter: &'a ThreadAccount,
     pub call: Option<CallKind>,
     /// The file whose pages it reads or syncs.
     pub file: Option<FileId>,
@@ -37,7 +37,7 @@ pub struct Question<'a> {
 
 /// What the disks under the device did meanwhile.
 #[derive(Default)]
-pub struct Answer {
+pub struct DiskUse {
     pub bytes: u64,
     pub own_bytes: u64,
     /// The time that was looked at, or that of all the disks together if that is more.
@@ -50,18 +50,18 @@ pub struct Answer {
 
 /// The latest comparisons, by device and program, and the window that they were made in.
 #[derive(Default)]
-pub struct Judged {
+pub struct ComparisonCache {
     window: Nanos,
     made: usize,
     behind: FxHashMap<(DeviceId, u32), bool>,
     heavy: FxHashMap<(DeviceId, u32), Vec<u32>>,
 }
 
-impl Judged {
+impl ComparisonCache {
     /// The processes of the waiter's program that are neighbours to it.
-    fn strangers(
+    fn heavy_siblings(
         &mut self,
-        Question { device, waiter, .. }: &Question,
+        DiskWait { device, waiter, .. }: &DiskWait,
         measure: &Measure,
     ) -> Vec<u32> {
         if self.window != measure.now / WINDOW {
@@ -69,7 +69,10 @@ impl Judged {
         }
         let device = measure.devices.whole(*device);
         let heavy = || {
-            measure.devices.get(device).map(|it| load::heavy_processes(waiter.program, &it.load))
+            measure
+                .devices
+                .get(device)
+                .map(|it| device_view::heavy_processes(waiter.program, &it.load))
         };
         let heavy = self
             .heavy
@@ -83,29 +86,35 @@ impl Judged {
     }
 
     /// False if the wait was the device's doing, or no longer than it would have been alone.
-    fn may_be_behind(&mut self, question: &Question, strangers: &[u32], measure: &Measure) -> bool {
-        let Question { device, during, waiter, call, cause, .. } = *question;
+    fn may_be_behind(
+        &mut self,
+        disk_wait: &DiskWait,
+        heavy_siblings: &[u32],
+        measure: &Measure,
+    ) -> bool {
+        let DiskWait { device, during, waiter, call, cause, .. } = *disk_wait;
         let (device, length) = (measure.devices.whole(device), during.1 - during.0);
-        if self.made < COMPARISONS {
-            let (manner, waited) = ((FindingKind::of(cause), call), Clock::from_iter([during]));
+        if self.made < MAX_COMPARISONS {
+            let (wait_kind, waited) =
+                ((FindingKind::of(cause), call), TimeSet::from_iter([during]));
             let waiter = Waiter::new(
                 (waiter.program, &waiter.thread),
-                [manner].into_iter(),
-                strangers,
+                [wait_kind].into_iter(),
+                heavy_siblings,
                 &waited,
             );
-            let spells = layers::causes(device, &waiter, measure).spells;
+            let periods = device_stacks::causes(device, &waiter, measure).periods;
             let is_mostly = |behind: bool| {
-                let like = spells.iter().filter(|(.., cause)| cause.neighbour.is_some() == behind);
-                is_most(like.map(|(spell, ..)| overlap(*spell, during)).sum(), length)
+                let like = periods.iter().filter(|(.., cause)| cause.neighbour.is_some() == behind);
+                is_most(like.map(|(period, ..)| overlap(*period, during)).sum(), length)
             };
             let mut views = measure
                 .devices
                 .bottom(device)
                 .into_iter()
-                .filter_map(|it| View::new(it, &waiter, measure));
+                .filter_map(|it| DeviceView::new(it, &waiter, measure));
             let is_behind = is_mostly(true)
-                || !is_mostly(false) && views.any(|it| disks::may_have_queued(&it, length));
+                || !is_mostly(false) && views.any(|it| disk_causes::may_have_queued(&it, length));
             self.made += 1;
             self.behind.insert((device, waiter.program), is_behind);
         }
@@ -127,17 +136,23 @@ fn largest<K: Kind, const N: usize>(table: &Per<K, u64, N>) -> K {
     table.iter().max_by_key(|&(_, amount)| amount).map_or(K::ALL[0], |(kind, _)| kind)
 }
 
-pub fn on_disk(question: &Question, judged: &mut Judged, measure: &Measure) -> Answer {
-    let Question { device, during: (from, to), waiter, file, .. } = *question;
+pub fn on_disk(
+    disk_wait: &DiskWait,
+    comparisons: &mut ComparisonCache,
+    measure: &Measure,
+) -> DiskUse {
+    let DiskWait { device, during: (from, to), waiter, file, .. } = *disk_wait;
     let process = |id| measure.threads.info(id).map(|thread| thread.process);
-    let strangers = judged.strangers(question, measure);
-    let (mut answer, mut users, mut since) = (Answer::default(), Users::default(), from);
+    let heavy_siblings = comparisons.heavy_siblings(disk_wait, measure);
+    let (mut disk_use, mut users, mut since) = (DiskUse::default(), Users::default(), from);
     let bottom = measure.devices.bottom(device);
-    let histories = bottom.into_iter().filter_map(|disk| measure.history.between(disk, (from, to)));
+    let histories =
+        bottom.into_iter().filter_map(|disk| measure.disk_history.between(disk, (from, to)));
     let mut histories =
         Vec::from_iter(histories.map(|(recent, partial)| (Vec::from_iter(recent), partial)));
     // Of the disks under a volume, it may have used only some.
-    let is_used = |recent: &[Served]| recent.iter().any(|served| served.program == waiter.program);
+    let is_used =
+        |recent: &[CompletedRequest]| recent.iter().any(|served| served.program == waiter.program);
     if histories.iter().any(|(recent, _)| is_used(recent)) {
         histories.retain(|(recent, _)| is_used(recent));
     }
@@ -145,29 +160,33 @@ pub fn on_disk(question: &Question, judged: &mut Judged, measure: &Measure) -> A
         let earliest = recent.iter().map(|served| served.from).min();
         since = since.max(earliest.filter(|_| partial).unwrap_or(from));
         for served in recent {
-            (answer.bytes, answer.ns) = (answer.bytes + served.bytes, answer.ns + served.taken);
+            (disk_use.bytes, disk_use.ns) =
+                (disk_use.bytes + served.bytes, disk_use.ns + served.busy_time);
             let owner = process(served.owner);
-            let is_stranger = owner.and_then(|it| it.pid).is_some_and(|it| strangers.contains(&it));
+            let is_heavy_sibling =
+                owner.and_then(|it| it.pid).is_some_and(|it| heavy_siblings.contains(&it));
             // It asked for the pages of its file, whoever dirtied them or reads them too.
-            let is_own = served.program == waiter.program && !is_stranger
+            let is_own = served.program == waiter.program && !is_heavy_sibling
                 || file.is_some() && served.file == file && served.origin != Origin::Direct
                 || [owner, process(served.flusher)].contains(&Some(waiter.thread.process));
-            answer.own_bytes += if is_own { served.bytes } else { 0 };
+            disk_use.own_bytes += if is_own { served.bytes } else { 0 };
             if !is_own && served.program != 0 {
                 let user = users.entry((owner, served.file)).or_default();
                 user.owner = user.owner.or(served.owner);
                 user.bytes[served.origin] += served.bytes;
-                user.origins[served.origin] += served.taken;
-                user.time[served.op] += served.taken;
+                user.origins[served.origin] += served.busy_time;
+                user.time[served.op] += served.busy_time;
             }
         }
     }
-    (answer.partial, answer.ns) = (since > from, answer.ns.max(to - since));
+    (disk_use.partial, disk_use.ns) = (since > from, disk_use.ns.max(to - since));
     let others = users.values().map(|user| user.time.total()).sum();
-    if is_notable(others, answer.ns) && judged.may_be_behind(question, &strangers, measure) {
-        answer.culprits = culprits(users, measure);
+    if is_notable(others, disk_use.ns)
+        && comparisons.may_be_behind(disk_wait, &heavy_siblings, measure)
+    {
+        disk_use.culprits = culprits(users, measure);
     }
-    answer
+    disk_use
 }
 
 /// The processes of one name in one cgroup stand together.
@@ -199,7 +218,7 @@ fn culprits(users: Users, measure: &Measure) -> Vec<Culprit> {
     let mut programs = Vec::from_iter(programs.into_values());
     programs.sort_by_key(|entries| Reverse(time(entries)));
     let listed = |mut entries: Vec<Culprit>| {
-        if entries.len() > APART {
+        if entries.len() > MAX_LISTED_APART {
             let processes = rustc_hash::FxHashSet::from_iter(entries.iter().map(|it| it.pid)).len();
             let (bytes, device_ns) = (entries.iter().map(|it| it.bytes).sum(), time(&entries));
             entries = vec![Culprit { bytes, device_ns, processes, ..entries.swap_remove(0) }];
@@ -211,7 +230,7 @@ fn culprits(users: Users, measure: &Measure) -> Vec<Culprit> {
 
 /// A process that had a CPU, by one of its threads.
 pub struct OnCpu<'a> {
-    pub thread: &'a Account,
+    pub thread: &'a ThreadAccount,
     pub ns: Nanos,
     /// That of all its program's processes.
     program_ns: Nanos,
@@ -230,11 +249,11 @@ impl OnCpu<'_> {
 }
 
 /// In no order, since a busy CPU has hundreds and most callers want one.
-pub fn on_cpu(cpu: u32, during: During, waiter: ThreadId, measure: &Measure) -> Vec<OnCpu<'_>> {
+pub fn on_cpu(cpu: u32, during: TimeRange, waiter: ThreadId, measure: &Measure) -> Vec<OnCpu<'_>> {
     let threads = &measure.threads;
     let (mut rivals, mut programs) = (FxHashMap::default(), FxHashMap::<_, Nanos>::default());
     for (id, ns) in
-        threads.book.slices(cpu, during).into_iter().filter(|&(id, ns)| id != waiter && ns > 0)
+        threads.shared.slices(cpu, during).into_iter().filter(|&(id, ns)| id != waiter && ns > 0)
     {
         let Some(state) = threads.get(Some(id)) else { continue };
         rivals.entry(state.process).or_insert((&**state, 0)).1 += ns;
@@ -245,7 +264,7 @@ pub fn on_cpu(cpu: u32, during: During, waiter: ThreadId, measure: &Measure) -> 
 }
 
 /// The same, as a marker lists them.
-pub fn rivals(cpu: u32, during: During, waiter: ThreadId, measure: &Measure) -> Vec<Rival> {
+pub fn rivals(cpu: u32, during: TimeRange, waiter: ThreadId, measure: &Measure) -> Vec<Rival> {
     let rival = |OnCpu { thread: state, ns: cpu_ns, .. }| Rival {
         pid: state.thread.process.pid,
         comm: state.thread.process_comm.clone(),

@@ -1,11 +1,11 @@
 //! Makes a story's finding: its kind, its victims, its culprit and its figures.
 
-use super::cases::Case;
-use super::disks::DiskCause;
-use super::incidents::Story;
-use super::remedies::{Facts, Remedy};
+use super::disk_causes::DiskCause;
+use super::impacts::Impact;
+use super::problems::Problem;
+use super::recent_waits::{NamedTask, WaitPath};
+use super::remedies::{Remedy, RemedyInput};
 use super::rules::{exceeds, is_notable, share, slowest_healthy};
-use super::waits::{Party, Path};
 use super::wording;
 use crate::analysis::measure::Measure;
 use crate::model::{
@@ -13,105 +13,115 @@ use crate::model::{
 };
 
 /// The threads between, and the further victims, that are listed.
-const THROUGH: usize = 8;
-const ALSO: usize = 32;
+const MAX_THROUGH: usize = 8;
+const MAX_OTHER_VICTIMS: usize = 32;
 /// The name of a culprit that is the filesystem, trimming what was deleted.
 const DISCARDS: &str = "(discards)";
 
-pub fn finding(story: &Story, measure: &Measure) -> Finding {
-    let (case, (from_ns, to_ns)) = (&story.victims[0], story.during());
+pub fn finding(problem: &Problem, measure: &Measure) -> Finding {
+    let (impact, (from_ns, to_ns)) = (&problem.victims[0], problem.during());
     // A victim at the far end of a chain has no evidence of its own on the device.
-    let disk = story.victims.iter().find_map(|case| case.disk.as_ref()).map(|(_, disk)| &**disk);
-    let kind = kind(story, disk);
-    let paths = case.paths.by(|path| (path.kind == kind || disk.is_some()).then(|| path.clone()));
-    let path =
-        &paths.top().or(case.paths.top()).unwrap_or_else(|| Path::new(kind, Root::Unknown).into());
-    let through = case.paths.by(|path| path.through.clone()).ranked().into_iter().take(THROUGH);
-    let usual_ns = case
-        .usual_reply
-        .filter(|&usual| !story.is_incident || exceeds(case.replies.longest as f64, usual as f64));
-    let (count, slow) = (case.replies.count, case.replies.slow);
+    let disk =
+        problem.victims.iter().find_map(|impact| impact.disk.as_ref()).map(|(_, disk)| &**disk);
+    let kind = kind(problem, disk);
+    let paths = impact.paths.by(|path| (path.kind == kind || disk.is_some()).then(|| path.clone()));
+    let path = &paths
+        .top()
+        .or(impact.paths.top())
+        .unwrap_or_else(|| WaitPath::new(kind, Root::Unknown).into());
+    let through =
+        impact.paths.by(|path| path.through.clone()).ranked().into_iter().take(MAX_THROUGH);
+    let usual_ns = impact.usual_reply.filter(|&usual| {
+        !problem.is_incident || exceeds(impact.replies.longest as f64, usual as f64)
+    });
+    let (count, slow) = (impact.replies.count, impact.replies.slow);
     let worst_ns =
-        case.replies.longest.max(if kind == Kind::Application { case.longest } else { 0 });
+        impact.replies.longest.max(if kind == Kind::Application { impact.longest } else { 0 });
     let finding = Finding {
         detail: match (kind, path.end) {
-            (Kind::RemoteFs, _) if case.mostly(|path| path.is_unanswered) => Some(Detail::Paused),
+            (Kind::RemoteFs, _) if impact.mostly(|path| path.is_unanswered) => Some(Detail::Paused),
             (Kind::RemoteFs, _) => Some(Detail::Slower),
             (Kind::Application, Root::Running) => Some(Detail::Computing),
             (Kind::Application, _) => Some(Detail::Waiting),
-            (Kind::Memory, _) if case.mostly(Path::is_compaction) => Some(Detail::Compaction),
-            (Kind::Errors, _) => story.full_pool(measure).map(|_| Detail::Full),
+            (Kind::Memory, _) if impact.mostly(WaitPath::is_compaction) => Some(Detail::Compaction),
+            (Kind::Errors, _) => problem.full_pool(measure).map(|_| Detail::Full),
             _ => disk.and_then(|disk| disk.detail),
         },
-        victim: victim(case, measure),
-        also: story.victims[1..].iter().filter_map(|it| victim(it, measure)).take(ALSO).collect(),
-        culprit: Some(blamed(story, kind, path, disk, measure))
+        victim: victim(impact, measure),
+        also: problem.victims[1..]
+            .iter()
+            .filter_map(|it| victim(it, measure))
+            .take(MAX_OTHER_VICTIMS)
+            .collect(),
+        culprit: Some(blamed(problem, kind, path, disk, measure))
             .filter(|it| *it != Blamed::default()),
         replies: (worst_ns > 0).then_some(VictimReplies { count, slow, usual_ns, worst_ns }),
         requests: disk.and_then(|disk| disk.requests),
-        lock: case
+        lock: impact
             .paths
             .by(|path| path.lock.clone())
             .top()
-            .filter(|_| is_notable(case.paths.sum(|path| path.lock.is_some()), case.lost)),
+            .filter(|_| is_notable(impact.paths.sum(|path| path.lock.is_some()), impact.lost)),
         through: through
-            .filter(|_| is_notable(2 * case.paths.sum(|it| !it.through.is_empty()), case.lost))
+            .filter(|_| is_notable(2 * impact.paths.sum(|it| !it.through.is_empty()), impact.lost))
             .map(|it| it.0)
             .collect(),
-        held_ns: case.held,
-        lost_ns: case.lost,
+        held_ns: impact.held,
+        lost_ns: impact.lost,
         count: if kind == Kind::Errors {
-            story.victims.iter().map(|it| it.count).sum()
+            problem.victims.iter().map(|it| it.count).sum()
         } else {
-            case.count.max(1)
+            impact.count.max(1)
         },
-        example: case.example.as_ref().map(|(_, example)| example.clone()),
+        example: impact.example.as_ref().map(|(_, example)| example.clone()),
         ..Finding::plain(kind, String::new(), String::new(), (from_ns, to_ns))
     };
-    let finding = finding.with_severity(if story.is_incident {
+    let finding = finding.with_severity(if problem.is_incident {
         Severity::Incident
     } else {
         Severity::Bottleneck
     });
     let culprit = &finding.culprit.clone().unwrap_or_default();
-    let facts = Facts { finding: &finding, culprit, story, case, path, disk, measure };
+    let facts = RemedyInput { finding: &finding, culprit, problem, impact, path, disk, measure };
     let realtime = (kind == Kind::Cpu && facts.has_realtime_rival()).then_some(Detail::Realtime);
     let Remedy { text: remedy, commands, undo } = facts.remedy();
     let finding = Finding { detail: finding.detail.or(realtime), ..finding };
-    let (text, evidence, certain) = wording::say(story, path, disk, &finding, measure);
+    let (text, evidence, certain) = wording::say(problem, path, disk, &finding, measure);
     Finding { text, evidence, certain, remedy: Some(remedy), commands, undo, ..finding }
 }
 
-fn kind(story: &Story, disk: Option<&DiskCause>) -> Kind {
-    let (case, met) =
-        (&story.victims[0], |kind| story.victims[0].paths.sum(|path| path.kind == kind));
+fn kind(problem: &Problem, disk: Option<&DiskCause>) -> Kind {
+    let (impact, met) =
+        (&problem.victims[0], |kind| problem.victims[0].paths.sum(|path| path.kind == kind));
     let is_own_work =
         |disk: &DiskCause| !disk.is_incident && disk.detail.is_none() && disk.kind != Kind::Unknown;
     // To name the journal is to clear the disk, which nothing does once replies are slow.
     let is_quick = |disk: &DiskCause| {
-        case.replies.slow == 0
+        impact.replies.slow == 0
             && disk.slowness < 1.0
             && disk.requests.is_none_or(|it| it.mean_ns < slowest_healthy(0))
     };
     match disk {
         Some(disk)
             if (is_own_work(disk) || disk.kind == Kind::Neighbour)
-                && case.mostly(|it| it.kind == Kind::Dirty) =>
+                && impact.mostly(|it| it.kind == Kind::Dirty) =>
         {
             Kind::Dirty
         }
         // A journal's commit is only part of a sync.
-        Some(disk) if is_own_work(disk) && is_quick(disk) && met(Kind::Journal) > case.lost / 3 => {
+        Some(disk)
+            if is_own_work(disk) && is_quick(disk) && met(Kind::Journal) > impact.lost / 3 =>
+        {
             Kind::Journal
         }
         Some(disk) => disk.kind,
-        None => case.paths.by(|path| Some(path.kind)).top().unwrap_or(story.root.kind),
+        None => impact.paths.by(|path| Some(path.kind)).top().unwrap_or(problem.root.kind),
     }
 }
 
-fn victim(case: &Case, measure: &Measure) -> Option<Victim> {
-    let Party { who, cgroup, .. } = case.processes.top()?;
-    let (threads, processes) = (case.threads.notable(), case.processes.notable());
+fn victim(impact: &Impact, measure: &Measure) -> Option<Victim> {
+    let NamedTask { who, cgroup, .. } = impact.processes.top()?;
+    let (threads, processes) = (impact.threads.notable(), impact.processes.notable());
     let service = cgroup.as_deref().and_then(|cgroup| measure.service_name(cgroup));
     Some(Victim {
         pid: who.pid,
@@ -120,20 +130,20 @@ fn victim(case: &Case, measure: &Measure) -> Option<Victim> {
         service,
         threads,
         processes,
-        held_ns: case.held,
+        held_ns: impact.held,
     })
 }
 
 fn blamed(
-    story: &Story,
+    problem: &Problem,
     kind: Kind,
-    path: &Path,
+    path: &WaitPath,
     disk: Option<&DiskCause>,
     measure: &Measure,
 ) -> Blamed {
-    let case = &story.victims[0];
+    let impact = &problem.victims[0];
     let is_named = |note: &Note| note.mount.is_some() || note.cgroup.is_some();
-    let note = case
+    let note = impact
         .paths
         .by(|it| Some(it.note.clone()).filter(is_named))
         .top()
@@ -151,7 +161,7 @@ fn blamed(
         // The neighbour is as one spell saw it, and may have used more files in the others.
         let files = files.zip(folder.as_ref()).zip(measure.devices.get(*device)).map(
             |((seen, folder), state)| {
-                state.load.files.count(neighbour.program, folder, story.during()).max(seen)
+                state.load.files.count(neighbour.program, folder, problem.during()).max(seen)
             },
         );
         let path = neighbour.file.clone().or(folder);
@@ -174,35 +184,35 @@ fn blamed(
         };
     }
     // Of the threads that take turns at a lock, the stranger has made them wait.
-    let party = story.root.party;
-    let is_alike = |other: &Path| kind != Kind::Application || other.end == path.end;
-    let culprits = case.paths.by(|path| {
+    let party = problem.root.party;
+    let is_alike = |other: &WaitPath| kind != Kind::Application || other.end == path.end;
+    let culprits = impact.paths.by(|path| {
         path.culprit
             .clone()
             .filter(|it| is_alike(path) && (kind != Kind::Cpu || party == 0 || it.service == party))
     });
     let stranger = culprits
-        .by(|it| (it.service != case.service.id).then(|| it.clone()))
+        .by(|it| (it.service != impact.service.id).then(|| it.clone()))
         .top_above(culprits.sum(|_| true) / 20);
     let culprit = stranger
         .or(culprits.top())
-        .filter(|_| kind != Kind::Cpu || case.mostly(|it| it.culprit.is_some()));
-    let files = case.paths.by(|path| path.subject.clone());
-    let pool = story.full_pool(measure).filter(|_| kind == Kind::Errors);
+        .filter(|_| kind != Kind::Cpu || impact.mostly(|it| it.culprit.is_some()));
+    let files = impact.paths.by(|path| path.subject.clone());
+    let pool = problem.full_pool(measure).filter(|_| kind == Kind::Errors);
     let its_cgroup = culprit.as_ref().and_then(|it| it.cgroup.clone());
     let cgroup = note.cgroup.clone().or(its_cgroup.filter(|_| kind != Kind::Stopped));
-    let file = story.root.file.clone().or(files.top_above(case.paths.sum(|_| true) / 4));
+    let file = problem.root.file.clone().or(files.top_above(impact.paths.sum(|_| true) / 4));
     // That file is one that the victim waited for.
-    let victims = case.processes.top().and_then(|process| process.cgroup);
+    let victims = impact.processes.top().and_then(|process| process.cgroup);
     Blamed {
         pid: culprit.as_ref().and_then(|it| it.who.pid),
         tid: culprit.as_ref().and_then(|it| it.who.tid),
         comm: culprit.as_ref().map(|it| it.who.comm.clone()),
-        percent: percent(share(case.taken, case.lost))
+        percent: percent(share(impact.culprit_cpu, impact.lost))
             .filter(|_| kind == Kind::Cpu && culprit.is_some()),
         service: cgroup.as_deref().and_then(|cgroup| measure.service_name(cgroup)),
         cgroup,
-        device: measure.devices.name(pool.or(case.paths.by(|path| path.device).top())),
+        device: measure.devices.name(pool.or(impact.paths.by(|path| path.device).top())),
         path: file.as_ref().map(|file| measure.threads.services.path_for(victims.as_deref(), file)),
         files: None,
         file,

@@ -1,52 +1,52 @@
 //! Why it happened: stalls and their chains, the culprits and stacks of slow calls, findings, and
 //! the difference of two runs.
 
-mod cases;
 mod chains;
-mod clock;
 mod culprits;
-mod demand;
+mod device_stacks;
+mod device_view;
 pub mod diff;
-mod disks;
+mod disk_causes;
 mod findings;
-mod incidents;
-mod joins;
-mod layers;
-mod load;
-mod news;
+mod impacts;
+mod incident_reporter;
+mod keyed_totals;
+mod latency_baseline;
+mod merge_roots;
 mod no_incident;
-mod parts;
+mod problems;
+mod recent_waits;
 mod remedies;
+mod request_rates;
 mod roots;
 mod rules;
-mod servers;
+mod server_delays;
 mod slow_requests;
 mod stalls;
-mod tally;
 #[cfg(test)]
 mod tests;
-mod usual;
+mod time_set;
 mod verdict;
-mod waits;
+mod wait_parts;
 mod wording;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::measure::{Measure, Slow};
+use super::measure::{Measure, PendingSlowCall};
 use crate::model::{Call, Cause, Nanos, Report, SECOND, SlowCall, Stack, StackId, Stall, ThreadId};
 
 /// Slow calls that may wait for their stacks at once. Past this the oldest goes without.
 const AWAITING_LIMIT: usize = 4096;
 /// A stall waits this long for the call that it is in to return.
-const PARKING: Nanos = SECOND;
+const CALL_GRACE: Nanos = SECOND;
 
 /// A slow call, and the stalls in it.
 type Marker = (Box<SlowCall>, Vec<Stall>);
 
 #[derive(Default)]
 pub struct Explain {
-    pub verdict: verdict::Verdict,
+    pub verdict: verdict::VerdictBuilder,
     /// Stalls in calls that have not returned, by the thread and the call's start.
     parked: BTreeMap<(ThreadId, Nanos), Vec<Stall>>,
     awaiting: BTreeMap<StackId, Marker>,
@@ -65,12 +65,12 @@ impl Explain {
             verdict.replied_late(&reply, measure);
         }
         let (mut ended, counting) =
-            (std::mem::take(&mut measure.threads.book.ended), measure.counting);
+            (std::mem::take(&mut measure.threads.shared.ended), measure.counting);
         for episode in ended.drain(..).filter(|_| counting) {
             let Some(wait) = stalls::follow(&episode, measure) else { continue };
             let device = if episode.ongoing { None } else { verdict.enter(&wait, measure) };
             let stall = stalls::is_stall(&wait, measure)
-                .then(|| stalls::of(&wait, &mut verdict.judged, measure));
+                .then(|| stalls::of(&wait, &mut verdict.comparisons, measure));
             if let Some(device) = device.filter(|_| wait.victim.selected) {
                 measure.devices.update(device, |device| device.touched = true);
             }
@@ -80,21 +80,21 @@ impl Explain {
                 None => measure.reports.push(Report::Stall(stall)),
             }
         }
-        measure.threads.book.ended = ended;
+        measure.threads.shared.ended = ended;
     }
 
     /// Reports a call that was slow, unless it must wait for its stack, and the stalls in it.
     pub fn call(&mut self, call: &Call, measure: &mut Measure) {
         let stalls = self.parked.remove(&(call.thread, measure.now.saturating_sub(call.latency)));
         let stalls = stalls.unwrap_or_default();
-        let Some(Slow { mut marker, device }) = measure.call(call) else {
+        let Some(PendingSlowCall { mut marker, device }) = measure.call(call) else {
             return measure.reports.extend(stalls.into_iter().map(|it| Report::Stall(it.into())));
         };
         let during =
             (marker.began.max(0) as Nanos, marker.latency_ns.saturating_add_signed(marker.began));
-        let question =
+        let disk_wait =
             device.zip(measure.threads.get(Some(call.thread))).map(|(device, waiter)| {
-                culprits::Question {
+                culprits::DiskWait {
                     device,
                     during,
                     waiter,
@@ -104,7 +104,7 @@ impl Explain {
                 }
             });
         if let Some(served) =
-            question.map(|it| culprits::on_disk(&it, &mut self.verdict.judged, measure))
+            disk_wait.map(|it| culprits::on_disk(&it, &mut self.verdict.comparisons, measure))
         {
             (marker.served_bytes, marker.own_bytes) = (served.bytes, served.own_bytes);
             (marker.served_ns, marker.culprits_partial) = (served.ns, served.partial);
@@ -137,7 +137,7 @@ impl Explain {
     /// Reports the stalls whose calls have gone on for long since.
     pub fn release_stalls(&mut self, now: Nanos, reports: &mut Vec<Report>) {
         let is_late = |first: &Stall| {
-            now - (first.began + first.latency_ns + first.gap_ns.unwrap_or(0)) >= PARKING
+            now - (first.began + first.latency_ns + first.gap_ns.unwrap_or(0)) >= CALL_GRACE
         };
         let late = self.parked.extract_if(.., |_, stalls| stalls.first().is_none_or(is_late));
         reports.extend(late.flat_map(|(_, stalls)| stalls).map(|it| Report::Stall(it.into())));
@@ -151,6 +151,6 @@ impl Explain {
 }
 
 fn report((call, stalls): Marker, reports: &mut Vec<Report>) {
-    let told = |stall| Report::Stall(Box::new(Stall { in_slow_call: true, ..stall }));
-    reports.extend(stalls.into_iter().map(told).chain([Report::SlowCall(call)]));
+    let in_call = |stall| Report::Stall(Box::new(Stall { in_slow_call: true, ..stall }));
+    reports.extend(stalls.into_iter().map(in_call).chain([Report::SlowCall(call)]));
 }

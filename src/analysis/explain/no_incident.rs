@@ -1,6 +1,6 @@
 //! The verdict where there is no incident: what was ruled out, and what was not.
 
-use super::incidents::Story;
+use super::problems::Problem;
 use super::rules::{NOTABLE, SLIGHT, is_notable, share};
 use super::slow_requests;
 use crate::analysis::measure::Measure;
@@ -11,16 +11,16 @@ use crate::model::{
 };
 
 /// The long sleeps that an all-clear lists.
-const SLEEPS: usize = 3;
+const MAX_SLEEPS_LISTED: usize = 3;
 /// Without chains, a wait must fill this much of a program's time to be sure that it is the bound.
 const BINDING: f64 = 2.0 / 3.0;
 
-pub struct Totals<'a> {
+pub struct SummaryFigures<'a> {
     pub summary: &'a Snapshot,
     pub run: &'a Run,
 }
 
-impl Totals<'_> {
+impl SummaryFigures<'_> {
     pub fn observed(&self) -> Nanos {
         self.summary.duration_ns.saturating_sub(self.summary.gap_ns)
     }
@@ -53,17 +53,17 @@ impl Totals<'_> {
     pub fn complete(
         &self,
         findings: &mut Vec<Finding>,
-        stories: &[Story],
+        problems: &[Problem],
         forgotten: Nanos,
         measure: &Measure,
     ) {
         if self.run.features.light {
-            let blindness = "--light follows no waits, so it cannot tell who was held up, or why.";
+            let limitation = "--light follows no waits, so it cannot tell who was held up, or why.";
             let remedy = "To learn that, run again without --light.";
             return findings.push(slow_requests::finding(
                 self.summary,
                 self.run,
-                blindness,
+                limitation,
                 remedy,
             ));
         }
@@ -74,11 +74,11 @@ impl Totals<'_> {
         if self.observed() == 0 || self.observed() < self.summary.gap_ns {
             return;
         }
-        let is_standby = |story: &Story| story.victims[0].may_be_idle();
-        let is_calm = stories
+        let is_standby = |problem: &Problem| problem.victims[0].may_be_idle();
+        let is_quiet = problems
             .iter()
             .all(|it| !it.is_incident && (it.root.kind == FindingKind::Cpu || is_standby(it)));
-        if is_calm && self.run.missing.hides_waits() {
+        if is_quiet && self.run.missing.hides_waits() {
             return;
         }
         if !self.run.features.why
@@ -87,14 +87,14 @@ impl Totals<'_> {
             let place = findings.partition_point(|it| !it.steady || it.lost_ns > short.lost_ns);
             findings.insert(place, short);
         }
-        if is_calm {
+        if is_quiet {
             if findings.is_empty() {
                 findings.extend(self.bound_by_cpu());
             }
             let place = findings.iter().position(|it| it.kind != FindingKind::Cpu);
             let clear = self.all_clear(place == Some(0) || findings.is_empty(), forgotten, measure);
             findings.insert(place.unwrap_or(findings.len()), clear);
-        } else if stories.first().is_some_and(|first| self.may_hide_more(first))
+        } else if problems.first().is_some_and(|first| self.may_hide_more(first))
             && findings[0].kind != FindingKind::Cpu
         {
             let text = "No incident was seen among the waits for I/O, locks and limits.";
@@ -111,14 +111,15 @@ impl Totals<'_> {
     }
 
     /// Whether a bottleneck may be beside the point, since not all of a thread's time is known.
-    fn may_hide_more(&self, story: &Story) -> bool {
-        let (case, filter) = (&story.victims[0], &self.run.filter);
+    fn may_hide_more(&self, problem: &Problem) -> bool {
+        let (impact, filter) = (&problem.victims[0], &self.run.filter);
         let is_asked_about = filter.selects_threads() || filter.selects_requests();
-        let binds = is_asked_about && share(case.held, case.during.1 - case.during.0) >= BINDING;
+        let binds =
+            is_asked_about && share(impact.held, impact.during.1 - impact.during.0) >= BINDING;
         let is_slow =
-            case.disk.as_ref().is_some_and(|(_, it)| it.slowness >= 1.0 || it.doubt.is_some());
+            impact.disk.as_ref().is_some_and(|(_, it)| it.slowness >= 1.0 || it.doubt.is_some());
         // Without even the waits for locks, `missing` says what may be hidden.
-        !(story.is_incident || self.run.features.why || binds || is_slow)
+        !(problem.is_incident || self.run.features.why || binds || is_slow)
             && self.run.knows(Cause::Lock)
     }
 
@@ -138,10 +139,10 @@ impl Totals<'_> {
             let device = finding.culprit.as_ref().and_then(|culprit| culprit.device.as_ref());
             device.is_some_and(|device| *device == worst.device || worst.below.contains(device))
         };
-        let blindness = format!("{loss}, so who waited for that device is not known.");
+        let limitation = format!("{loss}, so who waited for that device is not known.");
         let remedy = "Look at the slow requests' markers. iowatch fell behind, so see that it gets CPU time.";
         (self.run.slow > 0 && findings.iter().all(|it| it.steady && !is_about_it(it)))
-            .then(|| slow_requests::finding(self.summary, self.run, &blindness, remedy))
+            .then(|| slow_requests::finding(self.summary, self.run, &limitation, remedy))
     }
 
     fn short_of_cpu(&self) -> Option<Finding> {
@@ -277,7 +278,7 @@ impl Totals<'_> {
 /// A program that sends no replies may be asked for things in ways that iowatch does not see.
 fn unjudged_sleeps(measure: &Measure) -> Option<String> {
     let sleeps = measure.threads.long_sleeps((measure.run.from, measure.now), measure.run.slow);
-    let listed = sleeps.iter().take(SLEEPS).map(|(ns, thread, call)| {
+    let listed = sleeps.iter().take(MAX_SLEEPS_LISTED).map(|(ns, thread, call)| {
         format!("{} for {} in {call}", task(&thread.comm, thread.tid), duration(*ns))
     });
     let list = Some(Vec::from_iter(listed).join("; ")).filter(|list| !list.is_empty())?;

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use super::chains::{self, Step, Trail, device_of};
-use super::clock::During;
+use super::chains::{self, Step, WaitChain, device_of};
 use super::culprits;
+use super::recent_waits::{
+    KeptWaiting, NamedTask, RecentWait, RecentWaits, RootKey, ServiceKey, WaitPath, WaitSeries,
+};
 use super::rules::{COMPUTING, is_most, share};
-use super::servers::{self, Delay};
-use super::waits::{KeptWaiting, Party, Path, Series, Service, Source, Wait, Waits};
-use crate::analysis::measure::course::Episode;
-use crate::analysis::measure::history::Stretch;
-use crate::analysis::measure::thread::Account;
+use super::server_delays::{self, Delay};
+use super::time_set::TimeRange;
+use crate::analysis::measure::thread_account::ThreadAccount;
+use crate::analysis::measure::thread_history::Stretch;
+use crate::analysis::measure::timeline::Episode;
 use crate::analysis::measure::windows::{Sum, Timings};
 use crate::analysis::measure::{Failure, LateReply, Measure};
 use crate::model::{
-    CallKind, Cause, DeviceId, FileId, FindingKind as Kind, LONG_WAIT, LockOnTheWay, MILLISECOND,
+    CallKind, Cause, ChainLock, DeviceId, FileId, FindingKind as Kind, LONG_WAIT, MILLISECOND,
     Nanos, Note, Root, SECOND, Stall, ThreadId,
 };
 
@@ -22,37 +24,45 @@ use crate::model::{
 const LATEST_STRETCHES: usize = 16;
 
 /// Where a chain ends, as the verdict needs it.
-struct Ending<'a> {
-    source: Source,
-    path: Path,
+struct ChainEnd<'a> {
+    source: RootKey,
+    path: WaitPath,
     /// The last thread that waited.
-    waiter: &'a Account,
-    taken: f64,
+    waiter: &'a ThreadAccount,
+    culprit_cpu: f64,
 }
 
-fn process(state: &Account) -> Party {
-    Party::process(state.service, &state.thread)
+fn process(state: &ThreadAccount) -> NamedTask {
+    NamedTask::process(state.service, &state.thread)
 }
 
-fn series<'a>(waits: &'a mut Waits, victim: &Account, source: Source) -> &'a mut Series {
-    waits.0.entry((Service::of(victim), source)).or_default()
+fn series<'a>(
+    waits: &'a mut RecentWaits,
+    victim: &ThreadAccount,
+    source: RootKey,
+) -> &'a mut WaitSeries {
+    waits.0.entry((ServiceKey::of(victim), source)).or_default()
 }
 
 /// `None` if nobody was waiting for anything.
-fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<Ending<'a>> {
-    let (steps, threads) = (&trail.steps, &measure.threads);
+fn chain_end<'a>(
+    chain: &WaitChain,
+    victim: &ThreadAccount,
+    measure: &'a Measure,
+) -> Option<ChainEnd<'a>> {
+    let (steps, threads) = (&chain.steps, &measure.threads);
     let last = steps.last()?;
     let is_for_another =
         |step: &Step| matches!(step.stretch.cause, Cause::Lock | Cause::Backpressure | Cause::Peer);
     // The step that the root is named after.
     let at = match last.stretch.cause {
-        _ if trail.root == Root::Cycle => steps.iter().position(is_for_another),
+        _ if chain.root == Root::Cycle => steps.iter().position(is_for_another),
         Cause::Running | Cause::Idle => steps.iter().rposition(is_for_another),
         // The parent of a vfork waits for its child.
         Cause::Other if last.stretch.facts.call == Some(CallKind::Fork) => return None,
         _ => Some(steps.len() - 1),
     };
-    let at = at.or(matches!(trail.root, Root::Unknown | Root::Cycle).then_some(steps.len() - 1))?;
+    let at = at.or(matches!(chain.root, Root::Unknown | Root::Cycle).then_some(steps.len() - 1))?;
     let (step, Stretch { cause, facts, .. }) = (&steps[at], steps[at].stretch);
     let program = |id| threads.get(id).filter(|state| !state.thread.kernel);
     // A kernel thread waits for a device on behalf of the program that waits for that thread.
@@ -60,16 +70,16 @@ fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<E
     let caller = for_whom.filter(|_| cause.is_on_device()).unwrap_or(at);
     let (waiter, work) = (threads.get(Some(steps[caller].thread))?, steps[caller].stretch.facts);
     let note = chains::note_of(&step.stretch, measure);
-    let (other, flushed) = (program(facts.by.get(ThreadId)), chains::flushed(step, measure));
+    let (other, flushed) = (program(facts.by.get(ThreadId)), chains::flushed_device(step, measure));
     let kind = match cause {
         _ if flushed.is_some() => Kind::Device,
-        Cause::Dirty if trail.root == Root::Limit => Kind::IoLimit,
+        Cause::Dirty if chain.root == Root::Limit => Kind::IoLimit,
         _ => Kind::of(cause),
     };
-    let between = |step: &Step| Some(Party::thread(threads.get(Some(step.thread))?).who);
-    let mut path = Path {
+    let between = |step: &Step| Some(NamedTask::thread(threads.get(Some(step.thread))?).who);
+    let mut path = WaitPath {
         through: steps[1..=at].iter().filter_map(between).collect(),
-        lock: lock_on_the_way(&steps[..=at], measure),
+        lock: chain_lock(&steps[..=at], measure),
         call: work.call.filter(|&call| call != CallKind::Other),
         file: measure.files.path(work.file.get(FileId)),
         awaits_flusher: caller < at || flushed.is_some(),
@@ -85,23 +95,23 @@ fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<E
         is_direct: waiter.service == victim.service || waiter.thread.kernel,
         is_follower: waiter.service == victim.service && waiter.id != victim.id,
         may_be_harmless: steps[..at].iter().any(|step| is_supervising(step, waiter, measure)),
-        ..Path::new(kind, trail.root)
+        ..WaitPath::new(kind, chain.root)
     };
-    let (mut source, mut taken) =
-        (Source { note: Note { limit: None, ..path.note.clone() }, ..Source::new(kind) }, 0.0);
-    let is_seen_to_end = matches!(trail.root, Root::Running | Root::Idle | Root::Cycle);
+    let (mut source, mut culprit_cpu) =
+        (RootKey { note: Note { limit: None, ..path.note.clone() }, ..RootKey::new(kind) }, 0.0);
+    let is_seen_to_end = matches!(chain.root, Root::Running | Root::Idle | Root::Cycle);
     match kind {
         Kind::Device | Kind::Journal | Kind::Dirty => {
             path.is_doubtful = path.device.is_none() || flushed.is_some_and(|(_, guess)| guess);
             let device = path.device.map(|device| measure.devices.whole(device));
-            source = Source { device, ..Source::new(Kind::Device) };
+            source = RootKey { device, ..RootKey::new(Kind::Device) };
         }
-        Kind::Cpu => taken = blame_rival(step, waiter, &mut path, measure),
+        Kind::Cpu => culprit_cpu = blame_rival(step, waiter, &mut path, measure),
         Kind::Lock => {
-            let end = steps[at + 1..].last().filter(|_| trail.root != Root::Cycle);
+            let end = steps[at + 1..].last().filter(|_| chain.root != Root::Cycle);
             let holder = end.map_or(other, |end| program(Some(end.thread)));
             (path.culprit, path.is_doubtful) =
-                (holder.map(|it| Party::thread(it)), !is_seen_to_end);
+                (holder.map(|it| NamedTask::thread(it)), !is_seen_to_end);
             source.file = path.subject.clone().or(path.file.clone());
             // That a process waits for its own file lock says nothing of why.
             if !is_seen_to_end
@@ -120,7 +130,7 @@ fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<E
         Kind::RemoteFs => {
             let is_fuse = path.note.filesystem.as_ref().is_some_and(|it| it.starts_with("fuse"));
             path.culprit = other.filter(|_| is_fuse).map(|it| process(it));
-            path.is_unanswered = threads.book.was_silent(&step.stretch);
+            path.is_unanswered = threads.shared.was_silent(&step.stretch);
         }
         Kind::Stopped => {
             path.culprit = other.map(|it| process(it));
@@ -134,18 +144,18 @@ fn ending<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<E
                 path.culprit = Some(process(waiter));
             }
         }
-        Kind::CpuLimit => path.is_greedy = is_greedy(waiter, measure),
+        Kind::CpuLimit => path.is_cpu_hog = is_cpu_hog(waiter, measure),
         // Reclaim, compaction and swapping have one root.
         Kind::Memory | Kind::Swap => (source.kind, source.note.function) = (Kind::Memory, None),
         Kind::Unknown => path.is_doubtful = true,
         _ => {}
     }
-    Some(Ending { source, path, waiter, taken })
+    Some(ChainEnd { source, path, waiter, culprit_cpu })
 }
 
 /// Whether this is an event loop that another service has woken, and that may have been waiting for
 /// anything.
-fn is_supervising(step: &Step, woken_by: &Account, measure: &Measure) -> bool {
+fn is_supervising(step: &Step, woken_by: &ThreadAccount, measure: &Measure) -> bool {
     let Stretch { cause, facts, .. } = step.stretch;
     cause == Cause::Thread
         && matches!(facts.call, Some(CallKind::Poll | CallKind::Select | CallKind::EpollWait))
@@ -154,14 +164,14 @@ fn is_supervising(step: &Step, woken_by: &Account, measure: &Measure) -> bool {
 
 /// The last lock that a thread waited for before the last of these steps. A runtime's own lock is
 /// known by its threads taking turns at one call on one file.
-fn lock_on_the_way(steps: &[Step], measure: &Measure) -> Option<LockOnTheWay> {
+fn chain_lock(steps: &[Step], measure: &Measure) -> Option<ChainLock> {
     let work = |stretch: &Stretch| (stretch.facts.call, stretch.facts.file.get(FileId));
     let takes_turns = |waiter: &Step, holder: &Step| {
         let history = measure
             .threads
             .get(Some(waiter.thread))
             .into_iter()
-            .flat_map(|it| it.course.history.after(0));
+            .flat_map(|it| it.timeline.history.after(0));
         let mut earlier = history.filter(|it| it.cause.is_on_device() && work(it).1.is_some());
         waiter.stretch.facts.call == Some(CallKind::Futex)
             && earlier.any(|it| work(&it) == work(&holder.stretch))
@@ -170,37 +180,37 @@ fn lock_on_the_way(steps: &[Step], measure: &Measure) -> Option<LockOnTheWay> {
         |[waiter, holder]: &&[Step; 2]| waiter.stretch.is_for_lock() || takes_turns(waiter, holder);
     let [waiter, holder] = steps.array_windows().rfind(is_lock)?;
     let (facts, note) = (waiter.stretch.facts, chains::note_of(&waiter.stretch, measure));
-    Some(LockOnTheWay {
+    Some(ChainLock {
         lock: note.lock,
         file: measure.files.path(facts.subject.get(FileId).or(facts.file.get(FileId))),
-        holder: measure.threads.get(Some(holder.thread)).map(|state| Party::thread(state).who),
+        holder: measure.threads.get(Some(holder.thread)).map(|state| NamedTask::thread(state).who),
     })
 }
 
 /// Whether one has just woken the other, as a client and its server do, or the ends of a pipe.
-fn works_with(one: &Account, other: &Account, measure: &Measure) -> bool {
-    let was_woken = |sleeper: &Account, by: &Account| {
-        let sleeps = sleeper.course.history.after(0).take(LATEST_STRETCHES);
+fn works_with(one: &ThreadAccount, other: &ThreadAccount, measure: &Measure) -> bool {
+    let was_woken = |sleeper: &ThreadAccount, by: &ThreadAccount| {
+        let sleeps = sleeper.timeline.history.after(0).take(LATEST_STRETCHES);
         let mut wakers = sleeps.filter_map(|it| measure.threads.get(it.facts.by.get(ThreadId)));
         wakers.any(|waker| waker.program == by.program)
     };
     was_woken(one, other) || was_woken(other, one)
 }
 
-fn is_greedy(state: &Account, measure: &Measure) -> bool {
-    state.course.ran.is_none_or(|ran| ran >= COMPUTING)
+fn is_cpu_hog(state: &ThreadAccount, measure: &Measure) -> bool {
+    state.timeline.ran.is_none_or(|ran| ran >= COMPUTING)
         && !measure.threads.processes.server(state.process).has_replied
 }
 
 /// Returns the share of the wait in which the culprit had the CPU.
-fn blame_rival(step: &Step, waiter: &Account, path: &mut Path, measure: &Measure) -> f64 {
+fn blame_rival(step: &Step, waiter: &ThreadAccount, path: &mut WaitPath, measure: &Measure) -> f64 {
     let Stretch { from, to, ns, facts, .. } = step.stretch;
     let cpu = facts.place.get(|cpu| cpu);
     let rivals =
         cpu.map_or(Vec::new(), |cpu| culprits::on_cpu(cpu, (from, to), step.thread, measure));
     let is_other =
-        |rival: &Account| rival.program != waiter.program && rival.process != waiter.process;
-    let time = |counts: &dyn Fn(&Account) -> bool| -> Nanos {
+        |rival: &ThreadAccount| rival.program != waiter.program && rival.process != waiter.process;
+    let time = |counts: &dyn Fn(&ThreadAccount) -> bool| -> Nanos {
         rivals.iter().filter(|rival| counts(rival.thread)).map(|rival| rival.ns).sum()
     };
     let all = time(&|_| true);
@@ -209,31 +219,39 @@ fn blame_rival(step: &Step, waiter: &Account, path: &mut Path, measure: &Measure
     path.is_doubtful = !is_most(all, ns);
     path.culprit = top.map(process);
     // Whoever takes all the CPU that there is must share it. A filter may still ask about that one.
-    let is_greedy = is_greedy(waiter, measure);
+    let is_cpu_hog = is_cpu_hog(waiter, measure);
     // What watching costs is told, but it is not the trouble that is being looked for.
-    let is_observer = |top: &Account| {
+    let is_observer = |top: &ThreadAccount| {
         rivals.iter().map(|it| it.thread).any(|it| it.thread.own && it.program == top.program)
     };
     let rival = top.filter(|top| {
         top.service != waiter.service && !is_observer(top) && !works_with(waiter, top, measure)
     });
-    path.is_routine = rival.is_none_or(|rival| is_greedy && (rival.selected || !waiter.selected));
+    path.is_routine = rival.is_none_or(|rival| is_cpu_hog && (rival.selected || !waiter.selected));
     path.is_unjudged =
-        path.is_routine && (cpu.is_none() || rival.is_some() && waiter.course.ran.is_none());
+        path.is_routine && (cpu.is_none() || rival.is_some() && waiter.timeline.ran.is_none());
     top.map_or(0.0, |top| share(time(&|rival| rival.program == top.program), ns))
 }
 
 /// A wait for a server goes on with what kept that server from answering.
-fn through_server<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> Option<Ending<'a>> {
-    let mut found = ending(trail, victim, measure)?;
-    let asked = trail.steps.iter().rposition(|step| step.stretch.cause == Cause::Peer);
+fn through_server<'a>(
+    chain: &WaitChain,
+    victim: &ThreadAccount,
+    measure: &'a Measure,
+) -> Option<ChainEnd<'a>> {
+    let mut found = chain_end(chain, victim, measure)?;
+    let asked = chain.steps.iter().rposition(|step| step.stretch.cause == Cause::Peer);
     let Some(at) = asked.filter(|_| found.path.kind == Kind::Peer) else { return Some(found) };
-    let Stretch { from, to, facts, .. } = trail.steps[at].stretch;
-    match facts.by.get(ThreadId).and_then(|server| servers::delay(server, (from, to), measure)) {
+    let Stretch { from, to, facts, .. } = chain.steps[at].stretch;
+    match facts
+        .by
+        .get(ThreadId)
+        .and_then(|server| server_delays::delay(server, (from, to), measure))
+    {
         Some(Delay::Held(step)) => {
-            let mut rest = Trail::new(step, measure);
-            rest.steps.splice(..0, trail.steps[..=at].iter().copied());
-            return ending(&rest, victim, measure).or(Some(found));
+            let mut rest = WaitChain::new(step, measure);
+            rest.steps.splice(..0, chain.steps[..=at].iter().copied());
+            return chain_end(&rest, victim, measure).or(Some(found));
         }
         Some(Delay::Computing(_)) => found.path.end = Root::Running,
         _ => {}
@@ -242,35 +260,35 @@ fn through_server<'a>(trail: &Trail, victim: &Account, measure: &'a Measure) -> 
 }
 
 /// A wait that has been followed.
-pub struct Followed<'a> {
+pub struct FollowedWait<'a> {
     pub episode: &'a Episode,
-    pub trail: Trail,
-    pub victim: &'a Account,
+    pub chain: WaitChain,
+    pub victim: &'a ThreadAccount,
     /// The share of it that the filters on requests select.
     pub selected: f64,
 }
 
-impl Followed<'_> {
+impl FollowedWait<'_> {
     /// Enters the part after `since`, and returns the device that it waited for.
     pub fn enter(
         &self,
-        waits: &mut Waits,
+        waits: &mut RecentWaits,
         since: Nanos,
         example: impl FnOnce() -> Box<Stall>,
         measure: &Measure,
     ) -> Option<DeviceId> {
-        let Self { episode, ref trail, victim, selected } = *self;
-        let Ending { mut source, mut path, waiter, taken } =
-            through_server(trail, victim, measure)?;
+        let Self { episode, ref chain, victim, selected } = *self;
+        let ChainEnd { mut source, mut path, waiter, culprit_cpu } =
+            through_server(chain, victim, measure)?;
         let (weight, (began, to), device) = (episode.weight, episode.during, path.device);
         let length = (weight.ns as f64 * selected) as Nanos;
         let during = (to.saturating_sub(length).max(since), to);
         if during.0 >= to {
             return device;
         }
-        if source == Source::new(Kind::Device) {
+        if source == RootKey::new(Kind::Device) {
             let was_busy = |&id: &DeviceId| measure.devices.was_busy(id, began);
-            let busy = Vec::from_iter(waits.devices(Service::of(victim)).filter(was_busy));
+            let busy = Vec::from_iter(waits.devices(ServiceKey::of(victim)).filter(was_busy));
             source.device = busy.first().copied().filter(|_| busy.len() == 1);
         }
         // A standby waits for its lock from the start, and for ever.
@@ -291,12 +309,12 @@ impl Followed<'_> {
             let timings = Timings { count: weight.count.into(), time: length, longest, slow: 0 };
             series.timings.entry(path.call).or_default().at(measure.now).absorb(timings);
         }
-        let is_client = trail.steps[0].stretch.cause == Cause::Peer && !path.is_routine;
+        let is_client = chain.steps[0].stretch.cause == Cause::Peer && !path.is_routine;
         if longest >= measure.run.slow && (is_client || path.lock.is_some()) {
-            let asked = trail.steps[0].stretch.facts.by.get(ThreadId).filter(|_| is_client);
+            let asked = chain.steps[0].stretch.facts.by.get(ThreadId).filter(|_| is_client);
             series.add_kept(KeptWaiting {
                 during,
-                lasts: episode.ongoing,
+                is_ongoing: episode.ongoing,
                 program: waiter.program,
                 server: measure.threads.get(asked).map_or(victim.service, |it| it.service),
             });
@@ -306,14 +324,14 @@ impl Followed<'_> {
             series.example = (longest, to);
         }
         let known = series.waits.iter().rev().take(4).find(|wait| *wait.path == path);
-        series.add(Wait {
+        series.add(RecentWait {
             victim: Some(victim.thread.clone()),
             waiter: Some((waiter.program, waiter.thread.clone())),
             during,
             count: if earlier.is_some() { 0 } else { weight.count.into() },
             longest,
-            lasts: episode.ongoing,
-            taken,
+            is_ongoing: episode.ongoing,
+            culprit_cpu,
             path: known.map_or_else(|| Arc::new(path), |wait| wait.path.clone()),
             example: (is_example && measure.gives_examples).then(|| example().into()),
         });
@@ -321,28 +339,43 @@ impl Followed<'_> {
     }
 }
 
-fn plain_wait(victim: Option<&Account>, during: During, lasts: bool, path: Path) -> Wait {
+fn plain_wait(
+    victim: Option<&ThreadAccount>,
+    during: TimeRange,
+    is_ongoing: bool,
+    path: WaitPath,
+) -> RecentWait {
     let (victim, longest) = (victim.map(|state| state.thread.clone()), during.1 - during.0);
     let (waiter, path, example) = (None, Arc::new(path), None);
-    Wait { victim, waiter, during, count: 1, longest, lasts, taken: 0.0, path, example }
+    RecentWait {
+        victim,
+        waiter,
+        during,
+        count: 1,
+        longest,
+        is_ongoing,
+        culprit_cpu: 0.0,
+        path,
+        example,
+    }
 }
 
 /// The waits of a server that was held up are entered by themselves.
 pub fn enter_reply(
-    waits: &mut Waits,
+    waits: &mut RecentWaits,
     reply: &LateReply,
     since: Nanos,
     measure: &Measure,
 ) -> Option<()> {
     let LateReply { thread, during: (from, to), is_open } = *reply;
     let (server, during) = (measure.threads.get(Some(thread))?, (from.max(since).min(to), to));
-    let (end, agent, client) = match servers::delay(thread, (from, to), measure)? {
+    let (end, agent, client) = match server_delays::delay(thread, (from, to), measure)? {
         Delay::Held(step) => {
-            let Ending { source, waiter, .. } =
-                ending(&Trail::new(step, measure), server, measure)?;
+            let ChainEnd { source, waiter, .. } =
+                chain_end(&WaitChain::new(step, measure), server, measure)?;
             let kept = (to - from >= measure.run.slow).then_some(KeptWaiting {
                 during,
-                lasts: is_open,
+                is_ongoing: is_open,
                 program: waiter.program,
                 server: server.service,
             })?;
@@ -352,35 +385,35 @@ pub fn enter_reply(
         Delay::Computing(agent) => (Root::Running, agent, None),
         Delay::Waiting(agent, client) => (Root::Idle, agent, client),
     };
-    let sleeps = server.course.between(from, to).filter(|(it, _)| it.cause == Cause::Idle);
+    let sleeps = server.timeline.between(from, to).filter(|(it, _)| it.cause == Cause::Idle);
     let sleep = sleeps.max_by_key(|(it, _)| it.ns).filter(|_| end == Root::Idle);
-    let path = Path {
-        through: Vec::from_iter((agent.id != thread).then(|| Party::thread(agent).who)),
+    let path = WaitPath {
+        through: Vec::from_iter((agent.id != thread).then(|| NamedTask::thread(agent).who)),
         call: sleep.and_then(|(sleep, _)| sleep.facts.call),
-        culprit: client.map(process).or((end == Root::Running).then(|| Party::thread(agent))),
+        culprit: client.map(process).or((end == Root::Running).then(|| NamedTask::thread(agent))),
         is_doubtful: end == Root::Idle && client.is_none(),
-        ..Path::new(Kind::Application, end)
+        ..WaitPath::new(Kind::Application, end)
     };
-    let source = Source { party: server.service, ..Source::new(Kind::Application) };
+    let source = RootKey { party: server.service, ..RootKey::new(Kind::Application) };
     let wait = plain_wait(Some(server), during, is_open, path);
-    series(waits, server, source).add(Wait { longest: to - from, ..wait });
+    series(waits, server, source).add(RecentWait { longest: to - from, ..wait });
     None
 }
 
-pub fn enter_failure(waits: &mut Waits, failure: Failure, measure: &Measure) {
+pub fn enter_failure(waits: &mut RecentWaits, failure: Failure, measure: &Measure) {
     let Failure { request, error, latency } = failure;
     let owner = measure.threads.get(request.owner).filter(|owner| !owner.thread.kernel);
-    let path = Path {
+    let path = WaitPath {
         subject: measure.files.path(request.file),
         device: Some(request.device),
         failure: Some((error, request.op)),
-        ..Path::new(Kind::Errors, Root::Device)
+        ..WaitPath::new(Kind::Errors, Root::Device)
     };
     let during = (measure.now.saturating_sub(latency).max(measure.run.from), measure.now);
-    let service = Service { is_offspring: false, id: owner.map_or(0, |owner| owner.service) };
+    let service = ServiceKey { is_descendant: false, id: owner.map_or(0, |owner| owner.service) };
     let device = Some(measure.devices.whole(request.device));
     let series =
-        waits.0.entry((service, Source { device, ..Source::new(Kind::Errors) })).or_default();
+        waits.0.entry((service, RootKey { device, ..RootKey::new(Kind::Errors) })).or_default();
     // A dead disk fails requests as fast as they come.
     match series
         .waits

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::analysis::measure::load::NANOS_A_BYTE;
+use crate::analysis::measure::device_load::NANOS_PER_BYTE;
 use crate::model::{MILLISECOND, Nanos, SECOND};
 
 /// The effect size: something has changed if it is this many times what it was.
@@ -13,7 +13,7 @@ pub const CONTRAST: f64 = 2.0;
 /// do.
 const EVIDENCE: f64 = 12.0;
 /// The change that the search for late stretches is tuned to.
-const SOUGHT: f64 = 3.0;
+const TUNED_RATIO: f64 = 3.0;
 /// Fewer requests or waits than this show no habit.
 pub const FEW: u64 = 5;
 
@@ -24,7 +24,7 @@ pub const SLIGHT: f64 = 0.05;
 /// Nothing shorter is an incident, unless it is a tenth of the run.
 pub const LEAST_HARM: Nanos = 50 * MILLISECOND;
 /// An incident closes when nobody has been held up for this long.
-pub const CLOSING: Nanos = 5 * SECOND;
+pub const CLOSE_AFTER: Nanos = 5 * SECOND;
 /// A thread that has run for this long without a sleep takes all the CPU that it can get.
 pub const COMPUTING: Nanos = 200 * MILLISECOND;
 /// Requests of this size move data in bulk, and their bytes cost more than their number.
@@ -43,7 +43,7 @@ pub fn slowest_healthy(bytes: u64) -> Nanos {
 
 /// The longest that so many requests keep even a poor disk busy.
 pub fn most_time_for(count: u64, bytes: u64) -> Nanos {
-    count * slowest_healthy(0) * CONTRAST as u64 + bytes * NANOS_A_BYTE
+    count * slowest_healthy(0) * CONTRAST as u64 + bytes * NANOS_PER_BYTE
 }
 
 pub fn share(part: u64, whole: u64) -> f64 {
@@ -64,7 +64,7 @@ pub fn exceeds(amount: f64, usual: f64) -> bool {
 
 /// Whether something that happened `count` times in `all` is how things are: it is frequent, and
 /// has not let up.
-pub fn is_habit(count: u64, all: u64, longest_run: u64) -> bool {
+pub fn is_recurring(count: u64, all: u64, longest_run: u64) -> bool {
     count > 2 && share(count, all) >= 2.0 * SLIGHT && is_unbroken(count, all, longest_run)
 }
 
@@ -114,7 +114,7 @@ impl Sample {
 
 /// The stretch that is surest to be quick: its pace, plus what chance could hide, is the least. It
 /// has at least `shortest` samples.
-pub fn calmest(samples: &[Sample], shortest: usize) -> Range<usize> {
+pub fn quickest_stretch(samples: &[Sample], shortest: usize) -> Range<usize> {
     let mut sums = vec![Sample::default()];
     samples.iter().for_each(|&next| sums.push(Sample::sum([sums[sums.len() - 1], next])));
     let bound = |range: &Range<usize>| {
@@ -138,7 +138,7 @@ pub fn late_stretches(samples: &[Sample], known: f64) -> Vec<Range<usize>> {
         if peak == 0.0 {
             stretch = index..index;
         }
-        sum += sample.count * (sample.ratio() * (1.0 - 1.0 / SOUGHT) - SOUGHT.ln());
+        sum += sample.count * (sample.ratio() * (1.0 - 1.0 / TUNED_RATIO) - TUNED_RATIO.ln());
         if sum > peak {
             (peak, stretch.end) = (sum, index + 1);
         } else if sum <= 0.0 || peak - sum >= EVIDENCE {
@@ -163,9 +163,9 @@ mod tests {
             let time = time * if (20..40).contains(&window) { factor } else { 1.0 };
             Sample { count: 10.0, time, expected: 10.0 }
         }));
-        let calm = Sample::sum(samples[calmest(&samples, 1)].iter().copied());
-        samples.iter_mut().for_each(|sample| sample.expected *= calm.ratio());
-        late_stretches(&samples, calm.count)
+        let quickest = Sample::sum(samples[quickest_stretch(&samples, 1)].iter().copied());
+        samples.iter_mut().for_each(|sample| sample.expected *= quickest.ratio());
+        late_stretches(&samples, quickest.count)
     }
 
     #[test]

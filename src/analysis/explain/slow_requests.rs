@@ -19,8 +19,8 @@ pub fn worst_device(summary: &Snapshot) -> Option<&DeviceRow> {
     summary.devices.iter().rev().max_by_key(trouble).filter(|it| trouble(it) > (0, 0))
 }
 
-/// `blindness` is the sentence on why no more is known.
-pub fn finding(summary: &Snapshot, run: &Run, blindness: &str, remedy: &str) -> Finding {
+/// `limitation` is the sentence on why no more is known.
+pub fn finding(summary: &Snapshot, run: &Run, limitation: &str, remedy: &str) -> Finding {
     let disks = || summary.devices.iter().filter(|row| row.disk.is_none());
     let worst = worst_device(summary);
     let slow = duration(run.slow);
@@ -54,7 +54,7 @@ pub fn finding(summary: &Snapshot, run: &Run, blindness: &str, remedy: &str) -> 
             row.device
         ));
     }
-    evidence.push(blindness.into());
+    evidence.push(limitation.into());
     let span = (summary.offset_ns, summary.offset_ns + summary.duration_ns);
     Finding {
         certain: false,

@@ -1,13 +1,13 @@
 //! Makes a stall of an episode that was long enough, and says which episodes the filters let through.
 
-use super::chains::{Step, Trail, flushed};
-use super::culprits::Judged;
-use super::roots::Followed;
+use super::chains::{Step, WaitChain, flushed_device};
+use super::culprits::ComparisonCache;
+use super::roots::FollowedWait;
 use crate::analysis::measure::Measure;
-use crate::analysis::measure::course::Episode;
-use crate::analysis::measure::history::Stretch;
-use crate::analysis::measure::thread::Account;
-use crate::model::{Cause, FileId, Op, Stall, TargetsId};
+use crate::analysis::measure::thread_account::ThreadAccount;
+use crate::analysis::measure::thread_history::Stretch;
+use crate::analysis::measure::timeline::Episode;
+use crate::model::{AwaitedSetId, Cause, FileId, Op, Stall};
 
 /// The part of an episode that has its worst cause.
 fn first_step(episode: &Episode) -> Option<Step> {
@@ -18,7 +18,7 @@ fn first_step(episode: &Episode) -> Option<Step> {
         ns: episode.causes[cause],
         cause,
         facts: episode.facts,
-        is_scattered: false,
+        is_many_short: false,
         is_summed: false,
     };
     Some(Step { thread: episode.thread, stretch })
@@ -30,27 +30,27 @@ fn may_be_long_poll(step: &Step) -> bool {
 }
 
 /// `None` for an episode that is of no concern.
-pub fn follow<'a>(episode: &'a Episode, measure: &'a Measure) -> Option<Followed<'a>> {
+pub fn follow<'a>(episode: &'a Episode, measure: &'a Measure) -> Option<FollowedWait<'a>> {
     let victim = measure.threads.get(Some(episode.thread))?;
     let step = first_step(episode).filter(|_| !is_bystander(victim, measure))?;
-    let trail = Trail::new(step, measure);
-    let selected = selected_share(episode, &trail, measure);
-    (selected > 0.0).then_some(Followed { episode, trail, victim, selected })
+    let chain = WaitChain::new(step, measure);
+    let selected = selected_share(episode, &chain, measure);
+    (selected > 0.0).then_some(FollowedWait { episode, chain, victim, selected })
 }
 
 /// Whether it is told as a stall.
 pub fn is_stall(
-    Followed { episode, trail, victim, selected }: &Followed,
+    FollowedWait { episode, chain, victim, selected }: &FollowedWait,
     measure: &Measure,
 ) -> bool {
     let earlier = episode.earlier.as_ref().map_or(0, |earlier| earlier.causes.stalled());
     victim.selected
-        && !(episode.is_interrupted || may_be_long_poll(&trail.steps[0]))
+        && !(episode.is_interrupted || may_be_long_poll(&chain.steps[0]))
         && (episode.causes.stalled() + earlier) as f64 * selected >= measure.run.slow as f64
 }
 
 /// A kernel thread waits on programs' behalf, and shows in their chains.
-fn is_bystander(state: &Account, measure: &Measure) -> bool {
+fn is_bystander(state: &ThreadAccount, measure: &Measure) -> bool {
     let filter = &measure.run.filter;
     let is_named = state.selected && !(filter.pids.is_empty() && filter.comms.is_empty());
     (state.thread.kernel || state.thread.own) && !is_named
@@ -58,15 +58,15 @@ fn is_bystander(state: &Account, measure: &Measure) -> bool {
 
 /// The share of an episode that the filters on requests select. A wait that leads to a selected
 /// device through other threads is all for that device.
-fn selected_share(episode: &Episode, trail: &Trail, measure: &Measure) -> f64 {
-    let is_selected = |step: &Step| step.stretch.facts.targets != TargetsId::NONE;
+fn selected_share(episode: &Episode, chain: &WaitChain, measure: &Measure) -> f64 {
+    let is_selected = |step: &Step| step.stretch.facts.awaited != AwaitedSetId::NONE;
     let flushes_selected = |step: &Step| {
-        let stack = flushed(step, measure).map(|(device, _)| measure.devices.stack(device));
+        let stack = flushed_device(step, measure).map(|(device, _)| measure.devices.stack(device));
         stack.into_iter().flatten().any(|device| measure.selects((device, Some(Op::Write))))
     };
     if !measure.run.filter.selects_requests()
-        || trail.steps[1..].iter().any(is_selected)
-        || trail.steps.last().is_some_and(flushes_selected)
+        || chain.steps[1..].iter().any(is_selected)
+        || chain.steps.last().is_some_and(flushes_selected)
     {
         return 1.0;
     }
@@ -74,11 +74,11 @@ fn selected_share(episode: &Episode, trail: &Trail, measure: &Measure) -> f64 {
 }
 
 pub fn of(
-    Followed { episode, trail, victim: state, .. }: &Followed,
-    judged: &mut Judged,
+    FollowedWait { episode, chain, victim: state, .. }: &FollowedWait,
+    comparisons: &mut ComparisonCache,
     measure: &Measure,
 ) -> Box<Stall> {
-    let (mut chain, mut causes_ns) = (trail.chain(judged, measure), episode.causes);
+    let (mut chain, mut causes_ns) = (chain.to_report(comparisons, measure), episode.causes);
     let (mut began, mut began_earlier, mut gap_ns) = (episode.began, episode.began_earlier, None);
     if let Some(earlier) = &episode.earlier {
         (began, began_earlier, gap_ns) = (earlier.began, earlier.began_earlier, Some(earlier.gap));

@@ -3,76 +3,77 @@
 use rustc_hash::FxHashMap;
 
 use super::Measure;
+use super::calls_vs_requests::CallsVsRequests;
 use super::files::Files;
-use super::histogram::Coarse;
-use super::layers::Reconciliation;
-use super::spans::{Span, Spans};
+use super::histogram::CoarseHistogram;
+use super::interval_and_total::{IntervalAndTotal, Span};
 use super::table::{Row, Table};
-use super::thread::InCall;
+use super::thread_account::InCall;
 use crate::model::{
     Call, CallKind, CallRow, Cause, Causes, DeviceId, FileId, Kind, Name, OTHER, SlowCall, Snapshot,
 };
 
 #[derive(Default)]
 pub struct Calls {
-    pub layers: Reconciliation,
+    pub layers: CallsVsRequests,
     /// By id until the interval ends, and then by path.
-    recent: FxHashMap<(Option<FileId>, CallKind), Tally>,
-    rows: Spans<Table<(Option<Name>, CallKind), Entry>>,
+    recent: FxHashMap<(Option<FileId>, CallKind), CallCounts>,
+    rows: IntervalAndTotal<Table<(Option<Name>, CallKind), FileCalls>>,
 }
 
 #[derive(Clone, Default)]
-struct Tally {
+struct CallCounts {
     bytes: Option<u64>,
     errors: u64,
     slow: u64,
-    latency: Coarse,
+    latency: CoarseHistogram,
 }
 
 #[derive(Clone)]
-struct Entry {
+struct FileCalls {
     call: CallKind,
     file: Option<Name>,
-    tally: Tally,
+    counts: CallCounts,
 }
 
 /// A slow call, still without its culprits and its stack.
-pub struct Slow {
+pub struct PendingSlowCall {
     pub marker: Box<SlowCall>,
     pub device: Option<DeviceId>,
 }
 
 impl Measure {
-    pub fn call(&mut self, call: &Call) -> Option<Slow> {
+    pub fn call(&mut self, call: &Call) -> Option<PendingSlowCall> {
         let began = self.now.saturating_sub(call.latency);
         let ended = self.call_ended.take().map_or(self.now, |at| at.clamp(began, self.now));
         let call = &Call { latency: call.latency - (self.now - ended), ..*call };
         let (calls, state) = (self.calls.as_mut()?, self.threads.get(Some(call.thread))?);
         let [file, source] = [call.file, call.source].map(|id| self.files.get(id));
-        let InCall { waits: waits_ns, targets, .. } = state.in_call_from(began);
+        let InCall { waits: waits_ns, awaited, .. } = state.in_call_from(began);
         let (filter, of_file) = (&self.run.filter, file.or(source).and_then(|file| file.device));
         let on_selected = match of_file {
             _ if filter.devices.is_empty() => true,
             Some(_) => {
                 [file, source].iter().flatten().any(|it| self.devices.is_selected(it.device))
             }
-            None => state.selects(targets),
+            None => state.selects(awaited),
         };
         if !state.selected || !on_selected {
             return None;
         }
         let device = of_file.or(state.disk.filter(|_| waits_ns.io() > 0));
         // A call has no operation, but what made it slow has.
-        let is_marked = self.counting && (filter.ops.is_empty() || state.selects(targets));
+        let is_marked = self.counting && (filter.ops.is_empty() || state.selects(awaited));
         // Most of the time in io_uring_enter can be spent waiting for a network or for nothing.
         let slow = self.run.slow
             <= if call.kind == CallKind::IoUringEnter { waits_ns.io() } else { call.latency };
         if call.kind != CallKind::Other {
-            let tally = calls.recent.entry((call.file.or(call.source), call.kind)).or_default();
-            tally.bytes = call.bytes.map(|bytes| tally.bytes.unwrap_or(0) + bytes).or(tally.bytes);
-            tally.errors += u64::from(call.failed);
-            tally.slow += u64::from(slow);
-            tally.latency.record(call.latency);
+            let counts = calls.recent.entry((call.file.or(call.source), call.kind)).or_default();
+            counts.bytes =
+                call.bytes.map(|bytes| counts.bytes.unwrap_or(0) + bytes).or(counts.bytes);
+            counts.errors += u64::from(call.failed);
+            counts.slow += u64::from(slow);
+            counts.latency.record(call.latency);
             let [file, source] = [file, source]
                 .map(|file| file.filter(|file| file.device.is_some()).map(|file| file.id));
             let read = if call.kind.is_read() { file } else { source };
@@ -86,7 +87,7 @@ impl Measure {
         }
         let state = self.threads.get(Some(call.thread))?;
         let mut causes_ns = Causes::default();
-        state.course.between(began, ended).for_each(|(part, _)| causes_ns[part.cause] += part.ns);
+        state.timeline.between(began, ended).for_each(|(part, _)| causes_ns[part.cause] += part.ns);
         if self.run.features.why {
             causes_ns.complete(Cause::Running, call.latency);
         }
@@ -102,7 +103,7 @@ impl Measure {
             latency_ns: call.latency,
             waits_ns,
             causes_ns,
-            targets,
+            awaited,
             chain: None,
             served_ns: 0,
             served_bytes: 0,
@@ -111,29 +112,29 @@ impl Measure {
             culprits_partial: false,
             stack: None,
         });
-        Some(Slow { marker, device })
+        Some(PendingSlowCall { marker, device })
     }
 }
 
 impl Calls {
     /// Before a file is forgotten.
-    pub fn settle_file(&mut self, id: FileId, files: &Files) {
+    pub fn flush_file(&mut self, id: FileId, files: &Files) {
         self.layers.forget(id);
         for &kind in CallKind::ALL {
-            if let Some(tally) = self.recent.remove(&(Some(id), kind)) {
-                self.enter(files.path(Some(id)), kind, tally);
+            if let Some(counts) = self.recent.remove(&(Some(id), kind)) {
+                self.enter(files.path(Some(id)), kind, counts);
             }
         }
     }
 
-    pub fn settle(&mut self, files: &Files) {
-        for ((id, kind), tally) in std::mem::take(&mut self.recent) {
-            self.enter(files.path(id), kind, tally);
+    pub fn end_interval(&mut self, files: &Files) {
+        for ((id, kind), counts) in std::mem::take(&mut self.recent) {
+            self.enter(files.path(id), kind, counts);
         }
     }
 
-    fn enter(&mut self, file: Option<Name>, call: CallKind, tally: Tally) {
-        let entry = Entry { call, file, tally };
+    fn enter(&mut self, file: Option<Name>, call: CallKind, counts: CallCounts) {
+        let entry = FileCalls { call, file, counts };
         for rows in self.rows.both() {
             rows.add((entry.file.clone(), call), &entry);
         }
@@ -145,15 +146,15 @@ impl Calls {
     }
 
     pub fn fill(&self, span: Span, snapshot: &mut Snapshot) {
-        let row = |Entry { call, file, tally }: &Entry| {
-            let latency_ns = tally.latency.distribution()?;
+        let row = |FileCalls { call, file, counts }: &FileCalls| {
+            let latency_ns = counts.latency.distribution()?;
             Some(CallRow {
                 call: *call,
                 file: file.clone(),
                 count: latency_ns.count,
-                bytes: tally.bytes,
-                errors: tally.errors,
-                slow: tally.slow,
+                bytes: counts.bytes,
+                errors: counts.errors,
+                slow: counts.slow,
                 time_ns: latency_ns.sum,
                 latency_ns,
             })
@@ -163,9 +164,9 @@ impl Calls {
     }
 }
 
-impl Row for Entry {
+impl Row for FileCalls {
     fn absorb(&mut self, later: &Self) {
-        let (mine, theirs) = (&mut self.tally, &later.tally);
+        let (mine, theirs) = (&mut self.counts, &later.counts);
         mine.bytes = theirs.bytes.map(|bytes| mine.bytes.unwrap_or(0) + bytes).or(mine.bytes);
         mine.errors += theirs.errors;
         mine.slow += theirs.slow;
@@ -173,7 +174,7 @@ impl Row for Entry {
     }
 
     fn weight(&self) -> (u64, u64) {
-        (self.tally.latency.sum(), self.tally.bytes.unwrap_or(0))
+        (self.counts.latency.sum(), self.counts.bytes.unwrap_or(0))
     }
 
     fn anonymous(self) -> Self {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::device_load::DeviceLoad;
 use super::filter::selects_device;
 use super::gauge::Gauge;
-use super::histogram::Fine;
-use super::load::DeviceLoad;
-use super::spans::{Span, Spans};
+use super::histogram::FineHistogram;
+use super::interval_and_total::{IntervalAndTotal, Span};
 use crate::model::powers_of_two;
 use crate::model::{
     Device, DeviceId, DeviceRow, Filter, IdMap, Kind, Level, Name, Nanos, OTHER, Op, OpRow, PerOp,
@@ -47,7 +47,7 @@ pub struct DeviceState {
     pub full: Option<(Nanos, Nanos)>,
     /// A selected thread has asked it for something, or waited for it.
     pub touched: bool,
-    pub ops: Spans<PerOp<OpStats>>,
+    pub ops: IntervalAndTotal<PerOp<OpStats>>,
     removed: bool,
     /// It was removed in the current interval.
     just_removed: bool,
@@ -61,9 +61,9 @@ pub struct OpStats {
     pub slow: u64,
     pub retries: u64,
     pub untimed: u64,
-    pub latency: Fine,
-    pub queue: Fine,
-    pub device: Fine,
+    pub latency: FineHistogram,
+    pub queue: FineHistogram,
+    pub device: FineHistogram,
     /// With `--light`, in place of those two.
     pub summed_device: Nanos,
 }
@@ -73,8 +73,8 @@ impl Devices {
         let selected = selects_device(filter, device) || self.is_selected(device.disk);
         let state = self.states.entry(device.id).or_insert_with(|| {
             let mut depth = Gauge::default();
-            depth.settle(now);
-            let (device, ops) = (device.clone(), Spans::default());
+            depth.end_interval(now);
+            let (device, ops) = (device.clone(), IntervalAndTotal::default());
             DeviceState {
                 device,
                 selected,
@@ -234,9 +234,9 @@ impl Devices {
         all
     }
 
-    pub fn settle(&mut self, now: Nanos) {
+    pub fn end_interval(&mut self, now: Nanos) {
         for state in self.states.values_mut() {
-            state.depth.settle(now);
+            state.depth.end_interval(now);
             add_ops(&mut state.ops.total, &state.ops.interval);
         }
     }
@@ -320,7 +320,7 @@ impl Devices {
 
     /// The commonest operation so far, and the mean time that one was on the device.
     pub fn usual_request(&self, id: DeviceId) -> Option<(Op, Nanos)> {
-        let Spans { interval, total } = &self.get(id)?.ops;
+        let IntervalAndTotal { interval, total } = &self.get(id)?.ops;
         let timed = |op: Op| interval[op].device.count() + total[op].device.count();
         let op = Op::ALL.iter().copied().max_by_key(|&op| timed(op))?;
         let time = interval[op].device.sum().saturating_add(total[op].device.sum());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::spans::Spans;
+use super::interval_and_total::IntervalAndTotal;
 use super::table::{Row, Table};
 use crate::model::{File, FileId, FileRow, Name, OTHER, Op, Traffic};
 
@@ -14,7 +14,7 @@ pub struct Files {
     /// By id until the interval ends, since hashing a path for each request would be slow.
     recent: FxHashMap<FileId, FileRow>,
     /// By path, so that a file that is made again and again has one row.
-    pub rows: Spans<Table<Name, FileRow>>,
+    pub rows: IntervalAndTotal<Table<Name, FileRow>>,
 }
 
 impl Files {
@@ -46,7 +46,7 @@ impl Files {
         self.known.remove(&id);
     }
 
-    pub fn settle(&mut self) {
+    pub fn end_interval(&mut self) {
         for (id, row) in std::mem::take(&mut self.recent) {
             self.enter(id, row);
         }

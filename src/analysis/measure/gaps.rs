@@ -3,11 +3,11 @@
 //! The part before a gap is explained when the gap begins, while its evidence is still there. If
 //! the thread is found in the same wait afterwards, the two parts make one stall.
 
-use super::course::Episode;
-use super::history::Facts;
 use super::processes::Processes;
-use super::thread::{Account, InCall};
+use super::thread_account::{InCall, ThreadAccount};
+use super::thread_history::StretchFacts;
 use super::threads::Threads;
+use super::timeline::Episode;
 use crate::model::{Cause, Causes, MILLISECOND, Nanos};
 use crate::track::Tracked;
 
@@ -16,7 +16,7 @@ const SHORTEST_KEPT: Nanos = 10 * MILLISECOND;
 
 /// The parts of an episode that lie before a gap.
 #[derive(Clone)]
-pub struct Earlier {
+pub struct BeforeGap {
     pub began: Nanos,
     pub began_earlier: bool,
     /// The time that has been explained already.
@@ -28,9 +28,9 @@ pub struct Earlier {
 /// An episode as it stood when a gap began.
 pub struct Interrupted {
     at: Nanos,
-    earlier: Earlier,
+    earlier: BeforeGap,
     cause: Cause,
-    facts: Facts,
+    facts: StretchFacts,
     /// The start of its stretch, and the time in that.
     stretch: (Nanos, Nanos),
     in_call: InCall,
@@ -40,57 +40,59 @@ pub struct Interrupted {
 impl Threads {
     /// A gap is about to begin. Adds to the book's episodes the waits that are under way.
     pub fn interrupt_waits(&mut self, now: Nanos) {
-        let waiting = self.known_waits(now, SHORTEST_KEPT.min(self.book.slow));
+        let waiting = self.known_waits(now, SHORTEST_KEPT.min(self.shared.slow));
         let part = |episode| Episode { ongoing: false, is_interrupted: true, ..episode };
-        self.book.ended.extend(waiting.into_iter().map(part));
+        self.shared.ended.extend(waiting.into_iter().map(part));
     }
 }
 
-impl Tracked<Account> {
+impl Tracked<ThreadAccount> {
     /// What it will take to go on with its episode after a gap that begins now.
     pub fn interruption(&mut self, now: Nanos, processes: &Processes) -> Option<Box<Interrupted>> {
-        let cause = self.course.cause.filter(|&cause| cause.is_stall() || cause == Cause::Idle)?;
+        let cause =
+            self.timeline.cause.filter(|&cause| cause.is_stall() || cause == Cause::Idle)?;
         let Episode { began, began_earlier, causes, earlier, .. } = self.ongoing(now, processes)?;
-        let first = || Earlier { began, began_earlier, causes: Causes::default(), gap: 0 };
+        let first = || BeforeGap { began, began_earlier, causes: Causes::default(), gap: 0 };
         let mut earlier = earlier.map_or_else(first, |earlier| *earlier);
         // What an idle sleep was for is known only at its end.
         if cause != Cause::Idle {
             earlier.causes += causes;
         }
-        let course = &self.course;
+        let timeline = &self.timeline;
         Some(Box::new(Interrupted {
             at: now,
             earlier,
             cause,
-            facts: course.facts,
-            stretch: (course.since, course.ns),
+            facts: timeline.facts,
+            stretch: (timeline.since, timeline.ns),
             in_call: self.in_call,
-            is_reported: course.is_reported,
+            is_reported: timeline.is_reported,
         }))
     }
 
     /// The episode that has just been stated began before that: at `since`, if that is known.
     pub fn backdate(&mut self, now: Nanos, since: Option<Nanos>) {
-        let course = &mut self.course;
-        let place = |facts: &Facts| (facts.call, facts.file, facts.object);
+        let timeline = &mut self.timeline;
+        let place = |facts: &StretchFacts| (facts.call, facts.file, facts.object);
         let is_same = |before: &Interrupted| match since {
             Some(since) => since <= before.at,
             None => {
-                course.cause == Some(before.cause) && place(&course.facts) == place(&before.facts)
+                timeline.cause == Some(before.cause)
+                    && place(&timeline.facts) == place(&before.facts)
             }
         };
         let Some(before) =
-            course.interrupted.as_deref().filter(|it| course.began == now && is_same(it))
+            timeline.interrupted.as_deref().filter(|it| timeline.began == now && is_same(it))
         else {
-            return course.backdate(now, since);
+            return timeline.backdate(now, since);
         };
         let gap = before.earlier.gap + (now - before.at);
-        course.earlier = Some(Box::new(Earlier { gap, ..before.earlier }));
-        (course.is_reported, course.call) = (before.is_reported, before.in_call.began);
-        if before.cause == Cause::Idle && course.cause == Some(Cause::Idle) {
-            (course.since, course.ns) = before.stretch;
+        timeline.earlier = Some(Box::new(BeforeGap { gap, ..before.earlier }));
+        (timeline.is_reported, timeline.call) = (before.is_reported, before.in_call.began);
+        if before.cause == Cause::Idle && timeline.cause == Some(Cause::Idle) {
+            (timeline.since, timeline.ns) = before.stretch;
         }
         self.in_call = before.in_call;
-        self.course.interrupted = None;
+        self.timeline.interrupted = None;
     }
 }

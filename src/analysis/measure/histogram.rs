@@ -14,13 +14,13 @@ const LONGEST: Nanos = 1 << 48;
 
 /// Within 1%. It takes memory only up to the longest duration that it has seen.
 #[derive(Clone, Default)]
-pub struct Fine {
+pub struct FineHistogram {
     histogram: Option<Histogram<u64>>,
     sum: Nanos,
     max: Nanos,
 }
 
-impl Fine {
+impl FineHistogram {
     #[inline]
     fn histogram(&mut self) -> &mut Histogram<u64> {
         self.histogram.get_or_insert_with(Self::narrowest)
@@ -91,13 +91,13 @@ impl Fine {
 
 /// Buckets that end at powers of two.
 #[derive(Clone, Default)]
-pub struct Coarse {
+pub struct CoarseHistogram {
     counts: Vec<u64>,
     sum: Nanos,
     max: Nanos,
 }
 
-impl Coarse {
+impl CoarseHistogram {
     pub fn record(&mut self, duration: Nanos) {
         let bucket = (Nanos::BITS - duration.min(LONGEST).leading_zeros()) as usize;
         if bucket >= self.counts.len() {
@@ -129,14 +129,14 @@ impl Coarse {
 
 /// Within 2%. It takes memory only for the bins that it uses.
 #[derive(Clone, Default)]
-pub struct Sparse {
+pub struct SparseHistogram {
     /// By the upper ends of the bins, of which there are 64 to each doubling.
     counts: BTreeMap<Nanos, u64>,
     sum: Nanos,
     max: Nanos,
 }
 
-impl Sparse {
+impl SparseHistogram {
     /// How many took about each duration, with their true sum and maximum.
     pub fn record_all(&mut self, durations: &[(Nanos, u64)], sum: Nanos, max: Nanos) {
         for &(duration, count) in durations.iter().filter(|(_, count)| *count > 0) {

@@ -1,46 +1,46 @@
 //! What happened: histograms, depth, markers, waits, and totals by owner.
 
-pub mod book;
+mod activity_tables;
+mod answer_tracker;
+mod awaited_devices;
 mod calls;
-pub mod controls;
-pub mod course;
+mod calls_vs_requests;
+mod cgroup_request_sums;
+mod compact_activity;
+pub mod cross_thread;
+pub mod device_load;
+mod device_load_updates;
 pub mod devices;
-mod episodes;
+pub mod disk_history;
 mod errno;
-mod evidence;
 pub mod files;
 pub mod filter;
+mod future_samples;
 mod gaps;
 mod gauge;
 mod histogram;
-pub mod history;
-mod items;
-mod layers;
-mod ledger;
-pub mod load;
-mod loading;
+pub mod interval_and_total;
+mod itemiser;
+mod lock_handoffs;
+mod plain_sleeps;
 mod processes;
-mod queues;
 mod replies;
+mod request_shares;
 mod requests;
 pub mod sampler;
-pub mod served;
-mod shares;
-mod silence;
-mod sleeps;
-pub mod spans;
-mod summed_requests;
-mod summed_threads;
+pub mod settings;
+mod sleep_evidence;
 mod system;
 pub mod table;
-mod targets;
-pub mod thread;
+pub mod thread_account;
+pub mod thread_history;
+mod thread_request_sums;
+mod thread_time_sums;
 pub mod threads;
-mod totals;
-mod upcoming;
+pub mod timeline;
+mod timeline_events;
 mod used_files;
 pub mod windows;
-mod work;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -53,11 +53,11 @@ use crate::model::{
     Report, Run, SECOND, Snapshot, add_readings,
 };
 use crate::track::{self, Wait};
-pub use calls::Slow;
+pub use calls::PendingSlowCall;
+use interval_and_total::IntervalAndTotal;
+pub use interval_and_total::Span;
 pub use replies::LateReply;
 pub use requests::Failure;
-pub use spans::Span;
-use spans::Spans;
 use windows::{Timings, Windows};
 
 pub struct Measure {
@@ -70,8 +70,8 @@ pub struct Measure {
     pub devices: devices::Devices,
     pub threads: threads::Threads,
     pub files: files::Files,
-    pub history: served::History,
-    pub controls: controls::Controls,
+    pub disk_history: disk_history::DiskHistory,
+    pub settings: settings::Controls,
     /// By their ids modulo [`NOTES`].
     notes: FxHashMap<u32, (NoteId, Arc<Note>)>,
     /// For the caller to take.
@@ -83,10 +83,10 @@ pub struct Measure {
     pub reports: Vec<Report>,
     /// Findings come with an example.
     pub gives_examples: bool,
-    items: Option<items::Itemiser>,
-    targets: Option<Box<targets::Targets>>,
+    items: Option<itemiser::Itemiser>,
+    awaited: Option<Box<awaited_devices::AwaitedDevices>>,
     system: system::System,
-    requests: track::Requests<requests::Notes>,
+    requests: track::RequestTracker<requests::RequestState>,
     calls: Option<calls::Calls>,
     /// When the call that comes next was over, if that has been said.
     call_ended: Option<Nanos>,
@@ -94,9 +94,9 @@ pub struct Measure {
     next_ongoing: Nanos,
     /// How many have ended.
     intervals: u64,
-    lost: Spans<PerLoss>,
-    estimated: Spans<BTreeSet<Estimate>>,
-    counters: Spans<Vec<Reading>>,
+    lost: IntervalAndTotal<PerLoss>,
+    estimated: IntervalAndTotal<BTreeSet<Estimate>>,
+    counters: IntervalAndTotal<Vec<Reading>>,
 }
 
 impl Measure {
@@ -108,8 +108,8 @@ impl Measure {
             devices: devices::Devices::default(),
             threads: threads::Threads::new(&run),
             files: files::Files::default(),
-            history: served::History::new(run.features.calls),
-            controls: controls::Controls::default(),
+            disk_history: disk_history::DiskHistory::new(run.features.calls),
+            settings: settings::Controls::default(),
             notes: FxHashMap::default(),
             failures: Vec::new(),
             late_replies: Vec::new(),
@@ -117,16 +117,16 @@ impl Measure {
             reports: vec![Report::Start(run.clone())],
             gives_examples: false,
             items: None,
-            targets: run.filter.selects_requests().then(Box::default),
+            awaited: run.filter.selects_requests().then(Box::default),
             system: system::System::default(),
-            requests: track::Requests::default(),
+            requests: track::RequestTracker::default(),
             calls: run.features.calls.then(calls::Calls::default),
             call_ended: None,
             next_ongoing: 0,
             intervals: 0,
-            lost: Spans::default(),
-            estimated: Spans::default(),
-            counters: Spans::default(),
+            lost: IntervalAndTotal::default(),
+            estimated: IntervalAndTotal::default(),
+            counters: IntervalAndTotal::default(),
             run,
         }
     }
@@ -150,13 +150,13 @@ impl Measure {
             },
             Event::Sleep { thread, reason, call } => {
                 self.threads.sleep(now, thread, Wait { reason, call }, system);
-                if self.targets.is_some() {
-                    self.retarget(thread);
+                if self.awaited.is_some() {
+                    self.update_awaited(thread);
                 }
             }
             Event::Site(thread, ref site) => self.threads.states.set_site(thread, site),
             Event::Woken { thread, by, how } => {
-                if self.threads.woken(now, thread, evidence::Waker { thread: by, how }) {
+                if self.threads.woken(now, thread, sleep_evidence::Waker { thread: by, how }) {
                     self.lose(Loss::History, 1);
                 }
             }
@@ -181,8 +181,8 @@ impl Measure {
             Event::Device(device) => self.devices.define(device, &self.run.filter, now),
             Event::DeviceGone(id) => {
                 self.devices.remove(*id);
-                self.history.forget(*id);
-                self.threads.book.throttled.remove(id);
+                self.disk_history.forget(*id);
+                self.threads.shared.throttled.remove(id);
             }
             Event::Stacking(id, layer) => self.devices.set_layer(now, *id, layer),
             Event::Container(container) => self.threads.define_container(now, container),
@@ -190,23 +190,23 @@ impl Measure {
             Event::ThreadExit(id) => self.threads.exit(now, *id, &mut self.system),
             Event::ForgetThread(id) => {
                 self.threads.forget(now, *id, &mut self.system);
-                self.targets.iter_mut().for_each(|targets| targets.forget(*id));
+                self.awaited.iter_mut().for_each(|awaited| awaited.forget(*id));
             }
             Event::File(file) => self.files.define(file),
             Event::ForgetFile(id) => {
                 if let Some(calls) = &mut self.calls {
-                    calls.settle_file(*id, &self.files);
+                    calls.flush_file(*id, &self.files);
                 }
                 self.files.forget(*id);
             }
             Event::Shared { slot, shares } => self.shared(*slot, shares),
             Event::Note(id, note) => _ = self.notes.insert(id.0 % NOTES, (*id, note.clone())),
             Event::Title(id, title) => self.threads.set_title(*id, title),
-            Event::Settings(settings) => self.controls.set_cgroup(now, settings),
-            Event::Scheduling(thread) => self.controls.set_thread(now, thread),
+            Event::Settings(settings) => self.settings.set_cgroup(now, settings),
+            Event::Scheduling(thread) => self.settings.set_thread(now, thread),
             Event::Held(id, hold) => {
                 self.threads.hold(now, *id, *hold);
-                self.retarget(*id);
+                self.update_awaited(*id);
             }
             Event::Since(id, since) => {
                 self.threads.backdate(now, *id, *since);
@@ -300,7 +300,7 @@ impl Measure {
 
     /// Whether requests are heard of only at their end, so that they tell nothing of each other.
     #[inline]
-    fn is_blind(&self) -> bool {
+    fn is_completion_only(&self) -> bool {
         self.run.features.light || self.system.in_gap()
     }
 
@@ -325,17 +325,17 @@ impl Measure {
     }
 
     /// Ends the interval.
-    pub fn settle(&mut self, at: Nanos) {
+    pub fn end_interval(&mut self, at: Nanos) {
         self.now = at;
-        self.system.settle(at);
-        self.devices.settle(at);
+        self.system.end_interval(at);
+        self.devices.end_interval(at);
         self.intervals += 1;
         self.count_unanswered(self.intervals);
-        self.threads.settle(at);
+        self.threads.end_interval(at);
         if let Some(calls) = &mut self.calls {
-            calls.settle(&self.files);
+            calls.end_interval(&self.files);
         }
-        self.files.settle();
+        self.files.end_interval();
     }
 
     /// What came before the first is not part of the totals.
@@ -351,10 +351,10 @@ impl Measure {
         self.lost.clear(span);
         self.estimated.clear(span);
         self.counters.clear(span);
-        self.threads.book.began = self.now;
+        self.threads.shared.began = self.now;
         if !self.counting {
             self.items = self.items.take().map(|_| Default::default());
-            self.threads.book.late.iter_mut().for_each(Vec::clear);
+            self.threads.shared.late.iter_mut().for_each(Vec::clear);
             // A part of a recording must not depend on how early its reader entered.
             self.threads.involve_only(&self.open_requests());
         }

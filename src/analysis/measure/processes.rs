@@ -5,14 +5,14 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
 
-use super::silence::Silence;
+use super::answer_tracker::AnswerTracker;
 use super::system::System;
 use crate::model::{LONG_WAIT, Name, Nanos, Process, ThreadId};
 
 #[derive(Default)]
 pub struct Processes {
     indexes: FxHashMap<Process, usize>,
-    states: Slab<Shared>,
+    states: Slab<ProcessState>,
     /// For a process of which nothing is known.
     no_server: Server,
 }
@@ -24,11 +24,11 @@ pub struct Server {
     pub threads: IndexSet<ThreadId, FxBuildHasher>,
     pub has_replied: bool,
     /// Between its prompt replies.
-    pub prompt: Silence,
+    pub prompt: AnswerTracker,
 }
 
 /// It lasts while a thread or a request refers to it.
-struct Shared {
+struct ProcessState {
     process: Process,
     threads: u32,
     living: u32,
@@ -45,7 +45,7 @@ impl Processes {
     pub fn add_thread(&mut self, process: Process) -> usize {
         let (threads, living, requests, async_sleepers, requesting, since, title, server) =
             Default::default();
-        let new = Shared {
+        let new = ProcessState {
             process,
             threads,
             living,

@@ -7,23 +7,23 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::Measure;
-use super::histogram::Sparse;
+use super::histogram::SparseHistogram;
 use super::windows::{Sum, Timings};
 use crate::model::{
     LONG_WAIT, Nanos, Replies, Reply, ReplySums, Report, SECOND, SlowReply, ThreadId,
 };
 
 #[derive(Clone, Default)]
-pub struct ReplyTally {
+pub struct ReplyCounts {
     slow: u64,
     parked: u64,
     one_way: u64,
     /// The number of the interval at whose end requests were open; how many, and how many slow ones.
     waiting: (u64, [u64; 2]),
-    latencies: Sparse,
+    latencies: SparseHistogram,
 }
 
-impl ReplyTally {
+impl ReplyCounts {
     /// At the end of the interval with that number.
     pub fn replies(&self, interval: u64) -> Replies {
         let Self { slow, parked, one_way, waiting: (counted_in, waiting), .. } = *self;
@@ -34,7 +34,7 @@ impl ReplyTally {
     }
 }
 
-impl AddAssign<&Self> for ReplyTally {
+impl AddAssign<&Self> for ReplyCounts {
     fn add_assign(&mut self, other: &Self) {
         self.slow += other.slow;
         self.parked += other.parked;
@@ -50,14 +50,14 @@ impl AddAssign<&Self> for ReplyTally {
 }
 
 /// A request that was unanswered when they were last listed.
-pub struct OpenRequest {
+pub struct UnansweredRequest {
     reply: Reply,
     arrived: i64,
     /// The requests that it stands for.
     count: u32,
     pub is_parked: bool,
     /// The thread of the server that keeps it waiting.
-    pub attendant: Option<ThreadId>,
+    pub delaying_thread: Option<ThreadId>,
     is_reported: bool,
 }
 
@@ -70,20 +70,22 @@ pub struct LateReply {
 }
 
 /// Services past this many have no reply windows.
-const SERVICES: usize = 4096;
+const MAX_SERVICES: usize = 4096;
 
 /// By their connections.
-pub type OpenRequests = IndexMap<u32, OpenRequest, FxBuildHasher>;
+pub type UnansweredRequests = IndexMap<u32, UnansweredRequest, FxBuildHasher>;
 
 impl Measure {
-    fn tally(&mut self, thread: Option<ThreadId>) -> Option<&mut ReplyTally> {
+    fn reply_counts(&mut self, thread: Option<ThreadId>) -> Option<&mut ReplyCounts> {
         let state = self.threads.states.get_mut(thread?).filter(|state| state.selected)?;
-        Some(state.work.get_or_insert_default().replies.get_or_insert_default())
+        Some(state.activity.get_or_insert_default().replies.get_or_insert_default())
     }
 
     fn add_to_window(&mut self, thread: Option<ThreadId>, timings: Timings) {
         let Some(state) = self.threads.get(thread).filter(|_| self.counting) else { return };
-        if self.reply_windows.len() < SERVICES || self.reply_windows.contains_key(&state.service) {
+        if self.reply_windows.len() < MAX_SERVICES
+            || self.reply_windows.contains_key(&state.service)
+        {
             self.reply_windows.entry(state.service).or_default().at(self.now).absorb(timings);
         }
     }
@@ -91,13 +93,13 @@ impl Measure {
     fn late(&self, reply: &Reply, arrived: i64, is_open: bool) -> Option<LateReply> {
         let state = self.threads.get(reply.reader).or(self.threads.get(reply.thread))?;
         let during = (arrived.max(0) as Nanos, self.now);
-        let is_wanted = (state.selected || state.is_offspring) && state.involved && self.counting;
+        let is_wanted = (state.selected || state.is_descendant) && state.involved && self.counting;
         is_wanted.then_some(LateReply { thread: state.id, during, is_open })
     }
 
     /// The oldest first.
     pub fn late_open_requests(&self) -> Vec<LateReply> {
-        let open = self.threads.book.open_requests.values().filter(|open| !open.is_parked);
+        let open = self.threads.shared.unanswered.values().filter(|open| !open.is_parked);
         let long = open.filter(|open| open.reply.latency >= LONG_WAIT);
         let mut late = Vec::from_iter(long.filter_map(|it| self.late(&it.reply, it.arrived, true)));
         late.sort_by_key(|reply| (reply.during, reply.thread));
@@ -113,16 +115,16 @@ impl Measure {
         if reply.latency < LONG_WAIT || after_reading <= reply.unread {
             return (false, Some(reader.id));
         }
-        let attendant =
-            threads.attendant(reader.id, (self.now.saturating_sub(after_reading), self.now));
-        let was_put_off = threads
+        let delaying_thread =
+            threads.delaying_thread(reader.id, (self.now.saturating_sub(after_reading), self.now));
+        let was_parked = threads
             .get(reply.thread)
             .and_then(|it| it.sleep.as_ref())
-            .is_some_and(|it| it.was_put_off);
+            .is_some_and(|it| it.was_parked);
         let is_kept =
             !reply.is_watched && threads.processes.server(reader.process).prompt.has_answered();
-        let is_real = attendant.is_some() || is_kept || (reply.is_relayed && !was_put_off);
-        (!is_real, attendant.or(Some(reader.id)))
+        let is_real = delaying_thread.is_some() || is_kept || (reply.is_relayed && !was_parked);
+        (!is_real, delaying_thread.or(Some(reader.id)))
     }
 
     fn report_reply(&mut self, reply: &Reply, began: i64, ongoing: bool) {
@@ -146,17 +148,17 @@ impl Measure {
 
     pub(super) fn replied(&mut self, reply: &Reply) {
         let (now, slow, began) = (self.now, self.run.slow, self.now as i64 - reply.latency as i64);
-        let open = self.threads.book.open_requests.swap_remove(&reply.connection);
+        let open = self.threads.shared.unanswered.swap_remove(&reply.connection);
         let was_reported = open.is_some_and(|open| open.arrived == began && open.is_reported);
         let is_parked = !was_reported && self.examine(reply).0;
         if let Some(process) = self.threads.get(reply.thread).map(|state| state.process) {
             self.threads.processes.replied(now, process, reply.latency < LONG_WAIT);
         }
-        if let Some(tally) = self.tally(reply.thread) {
-            tally.parked += u64::from(is_parked);
+        if let Some(totals) = self.reply_counts(reply.thread) {
+            totals.parked += u64::from(is_parked);
             if !is_parked {
-                tally.slow += u64::from(reply.latency >= slow);
-                tally.latencies.record_all(&[(reply.latency, 1)], reply.latency, reply.latency);
+                totals.slow += u64::from(reply.latency >= slow);
+                totals.latencies.record_all(&[(reply.latency, 1)], reply.latency, reply.latency);
             }
         }
         if !is_parked {
@@ -177,38 +179,45 @@ impl Measure {
         let (count, slow) = (at_least(0), at_least(self.run.slow));
         let timings = Timings { count, time: sums.time, longest: sums.max, slow };
         self.add_to_window(Some(sums.thread), timings);
-        if let Some(tally) = self.tally(Some(sums.thread)) {
-            tally.slow += slow;
-            tally.latencies.record_all(&sums.latencies, sums.time, sums.max);
+        if let Some(totals) = self.reply_counts(Some(sums.thread)) {
+            totals.slow += slow;
+            totals.latencies.record_all(&sums.latencies, sums.time, sums.max);
         }
     }
 
     pub(super) fn one_way(&mut self, thread: ThreadId) {
-        self.tally(Some(thread)).into_iter().for_each(|tally| tally.one_way += 1);
+        self.reply_counts(Some(thread)).into_iter().for_each(|totals| totals.one_way += 1);
     }
 
     pub(super) fn unanswered(&mut self, listed: &[(Reply, u32)]) {
-        let earlier = std::mem::take(&mut self.threads.book.open_requests);
+        let earlier = std::mem::take(&mut self.threads.shared.unanswered);
         let open = |&(reply, count): &(Reply, u32)| {
             let arrived = self.now as i64 - reply.latency as i64;
             let is_reported = earlier
                 .get(&reply.connection)
                 .is_some_and(|it| it.arrived == arrived && it.is_reported);
-            let (is_parked, attendant) = self.examine(&reply);
+            let (is_parked, delaying_thread) = self.examine(&reply);
             let is_parked = is_parked && !is_reported;
             (
                 reply.connection,
-                OpenRequest { reply, arrived, count, is_parked, attendant, is_reported },
+                UnansweredRequest {
+                    reply,
+                    arrived,
+                    count,
+                    is_parked,
+                    delaying_thread,
+                    is_reported,
+                },
             )
         };
-        self.threads.book.open_requests = listed.iter().map(open).collect();
+        self.threads.shared.unanswered = listed.iter().map(open).collect();
         self.report_unanswered(self.run.slow.max(SECOND));
     }
 
     /// Reports, once, each request that has been open for `limit`.
     pub(super) fn report_unanswered(&mut self, limit: Nanos) {
         let mut due = Vec::new();
-        for open in self.threads.book.open_requests.values_mut().filter(|_| self.counting) {
+        for open in self.threads.shared.unanswered.values_mut().filter(|_| self.counting) {
             if open.reply.latency >= limit && !open.is_parked && !open.is_reported {
                 open.is_reported = true;
                 due.push((open.reply, open.arrived));
@@ -219,12 +228,14 @@ impl Measure {
 
     /// At the end of the interval with this number.
     pub(super) fn count_unanswered(&mut self, interval: u64) {
-        let open = self.threads.book.open_requests.values().filter(|open| !open.is_parked);
+        let open = self.threads.shared.unanswered.values().filter(|open| !open.is_parked);
         for (reply, count) in Vec::from_iter(open.map(|open| (open.reply, u64::from(open.count)))) {
             let overdue = if reply.latency >= self.run.slow { count } else { 0 };
-            if let Some(tally) = self.tally(reply.thread) {
-                *tally +=
-                    &ReplyTally { waiting: (interval, [count, overdue]), ..ReplyTally::default() };
+            if let Some(totals) = self.reply_counts(reply.thread) {
+                *totals += &ReplyCounts {
+                    waiting: (interval, [count, overdue]),
+                    ..ReplyCounts::default()
+                };
             }
         }
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::items::Outcome;
-use super::load::{Class, Usage};
-use super::shares::Portion;
+use super::device_load::{RequestClass, Usage};
+use super::itemiser::Outcome;
+use super::request_shares::FilteredShare;
 use super::{Measure, errno};
 use crate::model::{
     DeviceId, MAX_SLOTS, Name, Nanos, Report, Request, RequestMarker, SECOND, Share, Slot,
@@ -12,16 +12,16 @@ use crate::model::{
 };
 use crate::track;
 
-pub(super) type Open = track::Open<Notes>;
+pub(super) type OpenRequest = track::OpenRequest<RequestState>;
 
 /// What is kept of a request besides what the tracker keeps.
 #[derive(Clone, Copy)]
-pub struct Notes {
+pub struct RequestState {
     /// Its time in the queue before its first issue.
-    pub(super) turn_wait: Option<Nanos>,
+    pub(super) queue_time: Option<Nanos>,
     pub(super) depth: u32,
-    /// It is not followed beside others; see [`Measure::is_blind`].
-    pub(super) is_blind: bool,
+    /// It is not followed beside others; see [`Measure::is_completion_only`].
+    pub(super) is_completion_only: bool,
     /// Whether it passes the filters on requests.
     wanted: bool,
     /// Whether it passes all filters, and the thread that it is then counted for.
@@ -30,7 +30,7 @@ pub struct Notes {
     /// The submitter's process, whose asynchronous waits count while the request is open.
     process: Option<usize>,
     /// It came with no data.
-    is_bare: bool,
+    is_flush_only: bool,
     stuck: bool,
 }
 
@@ -55,15 +55,15 @@ impl Measure {
         let wanted = device.selected && (filter.ops.is_empty() || filter.ops.contains(&request.op));
         let disk = device.device.disk.unwrap_or(request.device);
         let claim = self.threads.request_queued(self.now, request, disk, wanted, &mut self.system);
-        let notes = Notes {
-            turn_wait: (request.prior.device > 0).then_some(0),
+        let notes = RequestState {
+            queue_time: (request.prior.device > 0).then_some(0),
             depth: device.depth.value(),
-            is_blind: self.is_blind(),
+            is_completion_only: self.is_completion_only(),
             wanted,
             selected: wanted && (claim.payer.is_some() || !filter.selects_threads()),
             payer: claim.payer,
             process: claim.process,
-            is_bare: request.bytes == 0,
+            is_flush_only: request.bytes == 0,
             stuck: false,
         };
         if notes.selected && !device.touched {
@@ -72,15 +72,15 @@ impl Measure {
         if self.run.features.light {
             self.add_earlier_depth(request.device, request.prior.device);
         }
-        if self.targets.is_some() {
-            self.count_target(request, notes.process, notes.is_bare, true);
+        if self.awaited.is_some() {
+            self.count_awaited(request, notes.process, notes.is_flush_only, true);
         }
         self.requests.queue(self.now, request, notes);
     }
 
     pub(super) fn shared(&mut self, slot: Slot, shares: &Arc<[Share]>) {
         let Some(open) = self.requests.share(slot, shares) else { return };
-        let Open { request, data, .. } = open;
+        let OpenRequest { request, data, .. } = open;
         let disk = self
             .devices
             .get(request.device)
@@ -106,9 +106,9 @@ impl Measure {
             device.depth.raise(now);
             depth = device.depth.value();
         });
-        if open.data.turn_wait.is_none() || open.retries == 0 {
-            (open.data.turn_wait, open.data.depth) =
-                (open.data.turn_wait.or(Some(open.age(now))), depth);
+        if open.data.queue_time.is_none() || open.retries == 0 {
+            (open.data.queue_time, open.data.depth) =
+                (open.data.queue_time.or(Some(open.age(now))), depth);
         }
     }
 
@@ -120,7 +120,7 @@ impl Measure {
         // The device has done its part of a write that now waits for a flush.
         if let Some(issued) = issued.filter(|_| !retry) {
             let (disk, class, usage) =
-                self.depart(&open, open.request.bytes, Some((issued, issued)));
+                self.left_device(&open, open.request.bytes, Some((issued, issued)));
             self.add_load(
                 &open.request,
                 disk,
@@ -139,15 +139,15 @@ impl Measure {
 
     /// Lets go of what a request that has ended was holding.
     #[inline(always)]
-    pub(super) fn release(&mut self, open: &Open) {
+    pub(super) fn release(&mut self, open: &OpenRequest) {
         self.devices.update(open.request.device, |device| {
             if open.issued.is_some() {
                 device.depth.lower(self.now);
             }
             device.stuck = device.stuck.saturating_sub(open.data.stuck.into());
         });
-        if self.targets.is_some() {
-            self.count_target(&open.request, open.data.process, open.data.is_bare, false);
+        if self.awaited.is_some() {
+            self.count_awaited(&open.request, open.data.process, open.data.is_flush_only, false);
         }
         if let Some(process) = open.data.process {
             self.threads.processes.request_ended(self.now, process, &mut self.system);
@@ -164,18 +164,19 @@ impl Measure {
             .filter(|_| timing == Timing::Whole)
             .map(|latency| (latency.saturating_sub(device_time), device_time));
         let slow = latency.is_some_and(|latency| latency >= self.run.slow);
-        let portions = open.shares.as_ref().map(|shares| self.portions(shares, bytes));
-        let selected_bytes = |portions: &Vec<Portion>| {
-            portions.iter().filter(|it| it.selected).map(|it| it.share.bytes).sum()
+        let filtered_shares =
+            open.shares.as_ref().map(|shares| self.filtered_shares(shares, bytes));
+        let selected_bytes = |filtered_shares: &Vec<FilteredShare>| {
+            filtered_shares.iter().filter(|it| it.selected).map(|it| it.share.bytes).sum()
         };
         let traffic = Traffic {
             requests: 1,
-            bytes: portions.as_ref().map_or(bytes, selected_bytes).into(),
+            bytes: filtered_shares.as_ref().map_or(bytes, selected_bytes).into(),
             slow: slow.into(),
             request_time_ns: latency.unwrap_or(0),
         };
         let queued = latency.map(|latency| self.now.saturating_sub(latency));
-        let (disk, class, mut usage) = self.depart(open, bytes, queued.zip(open.issued));
+        let (disk, class, mut usage) = self.left_device(open, bytes, queued.zip(open.issued));
         let is_load = open.issued.is_some();
         self.devices.update(request.device, |device| {
             if !(open.data.selected && device.selected) {
@@ -194,7 +195,7 @@ impl Measure {
             }
             if self.run.features.light {
                 stats.summed_device += device_time;
-            } else if let Some((queue, device)) = split.filter(|_| !open.data.is_blind) {
+            } else if let Some((queue, device)) = split.filter(|_| !open.data.is_completion_only) {
                 stats.queue.record(queue);
                 stats.device.record(device);
             }
@@ -202,16 +203,16 @@ impl Measure {
         if self.items.is_some() && open.data.selected {
             let outcome = Outcome { latency, failed: is_failure(errno) };
             let mut rest = traffic;
-            for portion in portions.iter().flatten().filter(|it| it.selected) {
-                let Portion { share, payer, .. } = *portion;
+            for filtered in filtered_shares.iter().flatten().filter(|it| it.selected) {
+                let FilteredShare { share, payer, .. } = *filtered;
                 let traffic = Traffic { bytes: share.bytes.into(), ..std::mem::take(&mut rest) };
                 self.itemise_request(&request.given_to(share), payer, traffic, outcome);
             }
-            if portions.is_none() {
+            if filtered_shares.is_none() {
                 self.itemise_request(request, open.data.payer, traffic, outcome);
             }
         }
-        match portions {
+        match filtered_shares {
             None => self.charge(
                 request,
                 disk,
@@ -220,15 +221,16 @@ impl Measure {
                 is_load.then_some((class, usage)),
             ),
             // The request itself, with its time, goes with the first.
-            Some(portions) => {
-                let (mut rest, whole) = (traffic, usage.taken);
-                for Portion { share, selected, payer } in portions {
+            Some(filtered_shares) => {
+                let (mut rest, whole) = (traffic, usage.busy_time);
+                for FilteredShare { share, selected, payer } in filtered_shares {
                     let traffic =
                         Traffic { bytes: share.bytes.into(), ..std::mem::take(&mut rest) };
-                    let taken = u128::from(whole) * u128::from(share.bytes.min(bytes))
+                    let busy_time = u128::from(whole) * u128::from(share.bytes.min(bytes))
                         / u128::from(bytes.max(1));
-                    let part = Usage { taken: taken as Nanos, ..std::mem::take(&mut usage) };
-                    let class = Class { origin: share.origin, ..class };
+                    let part =
+                        Usage { busy_time: busy_time as Nanos, ..std::mem::take(&mut usage) };
+                    let class = RequestClass { origin: share.origin, ..class };
                     let payer = (selected && open.data.wanted).then_some(payer);
                     self.charge(
                         &request.given_to(share),
@@ -268,7 +270,7 @@ impl Measure {
         disk: DeviceId,
         payer: Option<Option<ThreadId>>,
         traffic: Traffic,
-        load: Option<(Class, Usage)>,
+        load: Option<(RequestClass, Usage)>,
     ) {
         // The layer above has counted these bytes, unless it is filtered out.
         let top = !self.is_lower(request);
@@ -283,15 +285,16 @@ impl Measure {
             self.files.add(file, request.op, traffic);
         }
         if let Some(calls) = self.calls.as_mut().filter(|_| top) {
-            let anyones = self.threads.info(request.owner).is_none_or(|owner| owner.tid.is_none());
-            calls.layers.add_request(request, disk, (payer.is_some(), anyones), traffic);
+            let has_unknown_thread =
+                self.threads.info(request.owner).is_none_or(|owner| owner.tid.is_none());
+            calls.layers.add_request(request, disk, (payer.is_some(), has_unknown_thread), traffic);
         }
     }
 
     /// Whether a selected layer above counts its bytes too. In a gap only the stack can tell.
     #[inline(always)]
     pub(super) fn is_lower(&self, request: &Request) -> bool {
-        match self.is_blind() {
+        match self.is_completion_only() {
             true => self.devices.has_selected_above(request.device),
             false => self.devices.is_selected(request.via),
         }
@@ -299,7 +302,7 @@ impl Measure {
 
     /// The open requests that pass the filters on requests, once for each of their owners.
     pub(super) fn open_requests(&self) -> Vec<Request> {
-        let each = |open: &Open| match &open.shares {
+        let each = |open: &OpenRequest| match &open.shares {
             Some(shares) => shares.iter().map(|&share| open.request.given_to(share)).collect(),
             None => vec![open.request],
         };
@@ -308,7 +311,7 @@ impl Measure {
 
     pub fn find_stuck(&mut self) {
         let (now, limit) = (self.now, self.run.slow.max(SECOND));
-        let is_new = |open: &&mut Open| {
+        let is_new = |open: &&mut OpenRequest| {
             self.counting && open.data.selected && !open.data.stuck && open.age(now) > limit
         };
         let found = Vec::from_iter(self.requests.iter_mut().filter(is_new).map(|open| {
@@ -325,18 +328,19 @@ impl Measure {
     }
 
     #[cold]
-    fn marker(&self, open: &Open, bytes: u32) -> RequestMarker {
-        let portions =
-            open.shares.as_ref().map_or(Vec::new(), |shares| self.portions(shares, bytes));
-        let request = portions.first().map_or(open.request, |it| open.request.given_to(it.share));
-        let shares = portions.iter().filter(|_| portions.len() > 1);
+    fn marker(&self, open: &OpenRequest, bytes: u32) -> RequestMarker {
+        let filtered_shares =
+            open.shares.as_ref().map_or(Vec::new(), |shares| self.filtered_shares(shares, bytes));
+        let request =
+            filtered_shares.first().map_or(open.request, |it| open.request.given_to(it.share));
+        let shares = filtered_shares.iter().filter(|_| filtered_shares.len() > 1);
         RequestMarker {
             queued: open.queued,
             device: self.devices.name(Some(request.device)).unwrap_or_default(),
             op: request.op,
             sector: (request.bytes > 0 || bytes > 0).then_some(request.sector),
             bytes: bytes.into(),
-            depth: (!open.data.is_blind).then_some(open.data.depth),
+            depth: (!open.data.is_completion_only).then_some(open.data.depth),
             retries: open.retries,
             error: None,
             owner: self.threads.who(request.owner).unwrap_or_default(),

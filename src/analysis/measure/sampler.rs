@@ -5,13 +5,13 @@
 //! the machine chooses among those, which is right on average.
 
 use super::windows::WINDOW;
-use crate::model::{Cause, Few, LONG_WAIT, MILLISECOND, Nanos};
+use crate::model::{Cause, LONG_WAIT, MILLISECOND, Nanos, SparseMap};
 
 /// What is passed over at a time is at most this, and this part of a thread's waits so far.
-const MOST: Nanos = 32 * MILLISECOND;
-const PART: Nanos = 128;
+const MAX_SKIPPED: Nanos = 32 * MILLISECOND;
+const SKIP_DIVISOR: Nanos = 128;
 /// While the machine is within its budget, only so much is passed over.
-const LEAST: Nanos = MILLISECOND;
+const MIN_SKIPPED: Nanos = MILLISECOND;
 /// The machine aims at looking into no more than this many in this time.
 const BUDGET: (u32, Nanos) = (256, 100 * MILLISECOND);
 
@@ -23,31 +23,31 @@ pub struct Weight {
 }
 
 #[derive(Default)]
-struct Passed(Few<Cause, (u32, u32)>);
+struct Skipped(SparseMap<Cause, (u32, u32)>);
 
-impl Passed {
+impl Skipped {
     #[inline]
-    fn sift(&mut self, cause: Cause, weight: Weight, least: Nanos) -> Option<Weight> {
+    fn accumulate(&mut self, cause: Cause, weight: Weight, least: Nanos) -> Option<Weight> {
         if weight.ns >= least {
             return Some(weight);
         }
-        let passed = &mut self.0[cause];
-        *passed = (passed.0 + weight.ns as u32, passed.1.saturating_add(weight.count));
-        let (ns, count) = (Nanos::from(passed.0) >= least).then(|| std::mem::take(passed))?;
+        let skipped = &mut self.0[cause];
+        *skipped = (skipped.0 + weight.ns as u32, skipped.1.saturating_add(weight.count));
+        let (ns, count) = (Nanos::from(skipped.0) >= least).then(|| std::mem::take(skipped))?;
         Some(Weight { ns: ns.into(), count })
     }
 }
 
 #[derive(Default)]
-pub struct OfThread {
+pub struct ThreadSampler {
     total: Nanos,
-    passed: Passed,
+    skipped: Skipped,
     /// The waits that the kernel has summed, and when that time ends.
-    summed: Few<Cause, (u32, u32)>,
+    summed: SparseMap<Cause, (u32, u32)>,
     summed_until: Nanos,
 }
 
-impl OfThread {
+impl ThreadSampler {
     /// Its next short wait with this cause will stand for these too, which lie between two times.
     pub fn add_summed(
         &mut self,
@@ -56,7 +56,7 @@ impl OfThread {
         Weight { ns, count }: Weight,
     ) {
         if from > self.summed_until + WINDOW {
-            self.summed = Few::default();
+            self.summed = SparseMap::default();
         }
         let summed = &mut self.summed[cause];
         *summed =
@@ -76,37 +76,37 @@ impl OfThread {
 }
 
 #[derive(Default)]
-pub struct OfMachine {
+pub struct MachineSampler {
     least: Nanos,
-    passed: Passed,
+    skipped: Skipped,
     /// How many have been chosen, and since when.
     chosen: u32,
     since: Nanos,
 }
 
-impl OfMachine {
+impl MachineSampler {
     /// For a thread's wait of `ns` that ends `now`. `None` if it is passed over.
     #[inline]
     pub fn weigh(
         &mut self,
         now: Nanos,
-        thread: &mut OfThread,
+        thread: &mut ThreadSampler,
         cause: Cause,
         ns: Nanos,
     ) -> Option<Weight> {
-        let least = self.least.max(LEAST).min(thread.total / PART);
+        let least = self.least.max(MIN_SKIPPED).min(thread.total / SKIP_DIVISOR);
         let weight = thread.take_summed(now, cause, ns);
         thread.total += weight.ns;
-        let weight = thread.passed.sift(cause, weight, least)?;
+        let weight = thread.skipped.accumulate(cause, weight, least)?;
         let periods = (now - self.since) / BUDGET.1;
         if self.chosen >= BUDGET.0 {
             (self.least, self.chosen, self.since) =
-                ((2 * self.least).clamp(weight.ns.min(MOST), MOST), 0, now);
+                ((2 * self.least).clamp(weight.ns.min(MAX_SKIPPED), MAX_SKIPPED), 0, now);
         } else if periods > 0 {
             let spare = if self.chosen < BUDGET.0 / 2 { 2 * periods.min(16) } else { 0 };
             (self.least, self.chosen, self.since) = (self.least >> spare, 0, now);
         }
-        let weight = self.passed.sift(cause, weight, self.least)?;
+        let weight = self.skipped.accumulate(cause, weight, self.least)?;
         self.chosen += 1;
         Some(weight)
     }
@@ -118,23 +118,23 @@ mod tests {
 
     #[test]
     fn a_flood_of_short_waits_adds_up_for_each_program_from_few_of_them() {
-        let (mut machine, mut random) = (OfMachine::default(), fastrand::Rng::with_seed(1));
-        let mut threads = Vec::from_iter((0..10_000).map(|_| OfThread::default()));
-        let (mut truth, mut told, mut chosen) = ([0; 2], [0; 2], 0);
-        for turn in 0..1_000_000 {
+        let (mut machine, mut random) = (MachineSampler::default(), fastrand::Rng::with_seed(1));
+        let mut threads = Vec::from_iter((0..10_000).map(|_| ThreadSampler::default()));
+        let (mut truth, mut estimate, mut chosen) = ([0; 2], [0; 2], 0);
+        for step in 0..1_000_000 {
             let thread = random.usize(..threads.len());
             let program = usize::from(thread < 2000);
             let ns = random.u64(50_000..150_000) * (1 + 2 * program as u64);
             truth[program] += ns;
-            if let Some(weight) = machine.weigh(turn * 1000, &mut threads[thread], Cause::Disk, ns)
+            if let Some(weight) = machine.weigh(step * 1000, &mut threads[thread], Cause::Disk, ns)
             {
-                (told[program], chosen) = (told[program] + weight.ns, chosen + 1);
+                (estimate[program], chosen) = (estimate[program] + weight.ns, chosen + 1);
             }
         }
         assert!(chosen < 15_000, "{chosen}");
         assert!(
-            (0..2).all(|it| told[it].abs_diff(truth[it]) < truth[it] / 20),
-            "{told:?} for {truth:?}"
+            (0..2).all(|it| estimate[it].abs_diff(truth[it]) < truth[it] / 20),
+            "{estimate:?} for {truth:?}"
         );
     }
 }

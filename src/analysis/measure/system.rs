@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::future_samples::FutureSamples;
 use super::gauge::Gauge;
-use super::spans::{Span, Spans};
-use super::upcoming::Upcoming;
-use crate::model::{CpuState, INSTANT, Instants, Nanos, Snapshot, percent};
-use crate::track::Cpus;
+use super::interval_and_total::{IntervalAndTotal, Span};
+use crate::model::{CpuState, INSTANT, InstantBitmap, Nanos, Snapshot, percent};
+use crate::track::CpuTracker;
 
 /// One thread or CPU, in the units of those that are summed.
 const ONE: u64 = 1 << 20;
@@ -19,23 +19,23 @@ fn scaled(time: Nanos, by: u64) -> Nanos {
 
 #[derive(Default)]
 pub struct System {
-    cpus: Cpus,
+    cpus: CpuTracker,
     waiting: u64,
     /// The sums under way, each with its end and what it adds to the idle CPUs on average; and what
     /// they add together.
     sums: BinaryHeap<Reverse<(Nanos, u64)>>,
     summed_idle: u64,
     /// What they add to the threads in I/O wait and to the idle CPUs at each instant.
-    samples: Upcoming<[u64; 2]>,
+    samples: FutureSamples<[u64; 2]>,
     since: Nanos,
-    times: Spans<Times>,
+    times: IntervalAndTotal<CpuTimes>,
     /// The total has the interval in it.
-    is_settled: bool,
+    total_has_interval: bool,
     pub runnable: Gauge,
 }
 
 #[derive(Default)]
-struct Times {
+struct CpuTimes {
     io_wait: Nanos,
     idle: Nanos,
     busy: Nanos,
@@ -75,7 +75,7 @@ impl System {
     }
 
     /// A thread waits at these instants of the `length` that begins now. `share` of that is I/O wait.
-    pub fn summed_waits(&mut self, now: Nanos, length: Nanos, instants: Instants, share: f64) {
+    pub fn summed_waits(&mut self, now: Nanos, length: Nanos, instants: InstantBitmap, share: f64) {
         self.advance(now);
         self.sums.push(Reverse((now + length, 0)));
         self.samples.mark(now, length, instants, |it| it[0] += (share * ONE as f64) as u64);
@@ -88,7 +88,7 @@ impl System {
         cpu: u32,
         length: Nanos,
         idle: Nanos,
-        instants: Instants,
+        instants: InstantBitmap,
     ) {
         self.set_cpu(now, cpu, CpuState::Busy);
         let mean = (idle * ONE).checked_div(length).unwrap_or(0);
@@ -132,7 +132,7 @@ impl System {
     }
 
     pub fn gap_so_far(&self) -> Nanos {
-        self.times.total.gap + if self.is_settled { 0 } else { self.times.interval.gap }
+        self.times.total.gap + if self.total_has_interval { 0 } else { self.times.interval.gap }
     }
 
     /// `cpus` is given where they are not followed.
@@ -144,11 +144,11 @@ impl System {
         }
     }
 
-    pub fn settle(&mut self, now: Nanos) {
+    pub fn end_interval(&mut self, now: Nanos) {
         self.advance(now);
-        self.runnable.settle(now);
-        self.is_settled = true;
-        let Spans { interval, total } = &mut self.times;
+        self.runnable.end_interval(now);
+        self.total_has_interval = true;
+        let IntervalAndTotal { interval, total } = &mut self.times;
         // A sample can pass the whole.
         interval.io_wait = interval.io_wait.min(interval.idle);
         total.io_wait += interval.io_wait;
@@ -162,7 +162,7 @@ impl System {
 
     pub fn clear(&mut self, span: Span) {
         self.times.clear(span);
-        self.is_settled = false;
+        self.total_has_interval = false;
         self.runnable.clear(span);
     }
 

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use super::book::Book;
+use super::activity_tables::{ActivityRow, ActivityTables};
 use super::cgroups::{of_container, service};
+use super::compact_activity::CompactActivity;
+use super::cross_thread::CrossThreadState;
+use super::device_load::{LoadKey, RequestClass, UNOWNED};
 use super::filter::ThreadFilter;
-use super::ledger::{Entry, Ledger};
-use super::load::{Class, Key, UNOWNED};
+use super::interval_and_total::{IntervalAndTotal, Span};
 use super::processes::Processes;
-use super::spans::{Span, Spans};
 use super::system::System;
-use super::thread::Account;
-use super::work::Work;
+use super::thread_account::ThreadAccount;
 use crate::model::{
     Container, DeviceId, Name, Nanos, Op, Origin, Request, Run, Services, Snapshot, Thread,
     ThreadId, Traffic, WaitItem, Who,
@@ -22,19 +22,19 @@ use crate::model::{
 use crate::track::{self, Tracked, Wait};
 
 pub struct Threads {
-    pub(super) states: track::Threads<Account>,
+    pub(super) states: track::ThreadTracker<ThreadAccount>,
     pub processes: Processes,
-    pub book: Book,
+    pub shared: CrossThreadState,
     /// The one that iowatch was started in.
     pub own_cgroup: Option<Name>,
     pub services: Services,
     filter: ThreadFilter,
     is_unfiltered: bool,
-    ledgers: Spans<Ledger>,
+    span_tables: IntervalAndTotal<ActivityTables>,
 }
 
 /// Who a new request concerns.
-pub struct Claim {
+pub struct Attribution {
     /// The selected thread that it is counted for: its owner, or else its flusher.
     pub payer: Option<ThreadId>,
     /// The submitter's process, which now holds it as open.
@@ -44,14 +44,14 @@ pub struct Claim {
 impl Threads {
     pub fn new(run: &Run) -> Self {
         Self {
-            states: track::Threads::new(run.features.follows_switches()),
+            states: track::ThreadTracker::new(run.features.follows_switches()),
             processes: Processes::default(),
-            book: Book::new(run),
+            shared: CrossThreadState::new(run),
             own_cgroup: None,
             services: Services::default(),
             filter: ThreadFilter::new(&run.filter),
             is_unfiltered: !run.filter.selects_requests(),
-            ledgers: Spans::default(),
+            span_tables: IntervalAndTotal::default(),
         }
     }
 
@@ -60,21 +60,21 @@ impl Threads {
         let selected = self.filter.selects(thread, service.as_deref());
         let state = self.states.define(thread.id, || {
             let process = self.processes.add_thread(thread.process);
-            if self.book.why {
+            if self.shared.why {
                 self.processes.list_thread(process, thread.id);
             }
-            let mut state = Account::new(thread.clone(), process, self.is_unfiltered);
+            let mut state = ThreadAccount::new(thread.clone(), process, self.is_unfiltered);
             // One that is first heard of within the run has just been born or woken.
-            state.course.ran = (now > self.book.counted_from).then_some(0);
+            state.timeline.ran = (now > self.shared.counted_from).then_some(0);
             state
         });
         // What it did so far belongs to the old cgroup, and was selected by the old name.
         if state.selected != selected || state.thread.cgroup != thread.cgroup {
             state.count_up_to(now, &self.processes);
-            enter(state, &self.processes, &mut self.ledgers);
+            enter(state, &self.processes, &mut self.span_tables);
         }
         (state.thread, state.selected) = (thread.clone(), selected);
-        state.is_offspring =
+        state.is_descendant =
             !selected && self.filter.selects_with_children(thread, service.as_deref());
         state.service_name = service;
         identify(state, self.own_cgroup.as_ref());
@@ -103,7 +103,10 @@ impl Threads {
     pub fn set_title(&mut self, id: ThreadId, title: &Option<Name>) {
         let Some(state) = self.states.get(id) else { return };
         self.processes.set_title(state.process, title);
-        self.ledgers.both().into_iter().for_each(|ledger| ledger.set_title(&state.thread, title));
+        self.span_tables
+            .both()
+            .into_iter()
+            .for_each(|tables| tables.set_title(&state.thread, title));
     }
 
     /// Whether there is no filter at all.
@@ -111,7 +114,7 @@ impl Threads {
         self.is_unfiltered && self.filter.selects_all()
     }
 
-    pub fn get(&self, id: Option<ThreadId>) -> Option<&Tracked<Account>> {
+    pub fn get(&self, id: Option<ThreadId>) -> Option<&Tracked<ThreadAccount>> {
         self.states.get(id?)
     }
 
@@ -126,20 +129,20 @@ impl Threads {
     pub fn exit(&mut self, now: Nanos, id: ThreadId, system: &mut System) {
         let Some((state, before)) = self.states.exit(id) else { return };
         state.changed(now, before, &mut self.processes, system);
-        state.break_off(now, &self.processes, &mut self.book);
-        state.course.history.shrink(now);
-        self.book.slice_ended(now, before.cpu, id);
+        state.abandon_episode(now, &self.processes, &mut self.shared);
+        state.timeline.history.shrink(now);
+        self.shared.slice_ended(now, before.cpu, id);
         self.processes.thread_exited(state.process, id);
-        enter(state, &self.processes, &mut self.ledgers);
-        for ledger in self.ledgers.both() {
-            ledger.mark_exited(&state.thread, self.processes.has_exited(state.process));
+        enter(state, &self.processes, &mut self.span_tables);
+        for tables in self.span_tables.both() {
+            tables.mark_exited(&state.thread, self.processes.has_exited(state.process));
         }
     }
 
     pub fn forget(&mut self, now: Nanos, id: ThreadId, system: &mut System) {
         self.exit(now, id, system);
         if let Some(mut state) = self.states.forget(id) {
-            enter(&mut state, &self.processes, &mut self.ledgers);
+            enter(&mut state, &self.processes, &mut self.span_tables);
             self.processes.remove_thread(state.process);
         }
     }
@@ -148,14 +151,16 @@ impl Threads {
     pub(super) fn sleep(&mut self, now: Nanos, id: ThreadId, wait: Wait, system: &mut System) {
         if let Some((state, before)) = self.states.sleep(id, wait) {
             state.changed(now, before, &mut self.processes, system);
-            state.follow(now, &self.processes, &mut self.book);
+            state.update_timeline(now, &self.processes, &mut self.shared);
         }
     }
 
     /// Ends its plain sleep, if it is in one that no thread has ended.
     #[inline]
     fn end_unanswered_slice(&mut self, now: Nanos, id: ThreadId) {
-        if self.book.why && self.states.get(id).is_some_and(|state| state.course.waker.is_none()) {
+        if self.shared.why
+            && self.states.get(id).is_some_and(|state| state.timeline.waker.is_none())
+        {
             self.end_slice(now, id, None);
         }
     }
@@ -165,14 +170,14 @@ impl Threads {
         self.end_unanswered_slice(now, id);
         if let Some((state, before)) = self.states.wake(id) {
             state.changed(now, before, &mut self.processes, system);
-            state.follow(now, &self.processes, &mut self.book);
+            state.update_timeline(now, &self.processes, &mut self.shared);
         }
     }
 
     pub(super) fn end_wait(&mut self, now: Nanos, id: ThreadId, system: &mut System) {
         if let Some((state, before)) = self.states.end_wait(id) {
             state.changed(now, before, &mut self.processes, system);
-            state.follow(now, &self.processes, &mut self.book);
+            state.update_timeline(now, &self.processes, &mut self.shared);
         }
     }
 
@@ -180,25 +185,25 @@ impl Threads {
     pub(super) fn on_cpu(&mut self, now: Nanos, id: ThreadId, cpu: u32, system: &mut System) {
         // The kernel may have withheld its wake-up.
         self.end_unanswered_slice(now, id);
-        let Self { processes, book, .. } = self;
+        let Self { processes, shared, .. } = self;
         let changed = self.states.on_cpu(id, cpu, |other, before| {
             other.displaced(now, before, processes, system);
-            other.break_off(now, processes, book);
+            other.abandon_episode(now, processes, shared);
         });
         let Some((state, before)) = changed else { return };
         if let Some(delay) = state.started(now, before, processes, system) {
-            self.ledgers.interval.delays.record(delay);
+            self.span_tables.interval.delays.record(delay);
         }
-        state.follow(now, processes, book);
-        book.slice_began(now, cpu, id);
+        state.update_timeline(now, processes, shared);
+        shared.slice_began(now, cpu, id);
     }
 
     pub(super) fn vacate(&mut self, now: Nanos, cpu: u32, system: &mut System) {
         if let Some((state, before)) = self.states.vacate(cpu) {
             state.displaced(now, before, &mut self.processes, system);
-            state.break_off(now, &self.processes, &mut self.book);
+            state.abandon_episode(now, &self.processes, &mut self.shared);
         }
-        self.book.lose_slice(cpu);
+        self.shared.lose_slice(cpu);
     }
 
     #[inline(never)]
@@ -211,8 +216,8 @@ impl Threads {
     ) {
         let Some((state, before)) = self.states.off_cpu(id, runnable) else { return };
         state.changed(now, before, &mut self.processes, system);
-        state.follow(now, &self.processes, &mut self.book);
-        self.book.slice_ended(now, before.cpu, id);
+        state.update_timeline(now, &self.processes, &mut self.shared);
+        self.shared.slice_ended(now, before.cpu, id);
         if let Some(sched) = state.sched() {
             sched.switches += 1;
             sched.preemptions += u64::from(runnable);
@@ -223,10 +228,10 @@ impl Threads {
         self.states.lose_track(|state, before| {
             state.changed(now, before, &mut self.processes, system);
             let interrupted = state.interruption(now, &self.processes);
-            state.break_off(now, &self.processes, &mut self.book);
-            state.course.interrupted = interrupted;
+            state.abandon_episode(now, &self.processes, &mut self.shared);
+            state.timeline.interrupted = interrupted;
         });
-        self.book.lose_track();
+        self.shared.lose_track();
     }
 
     /// `wanted` says whether it passes the filters on requests.
@@ -238,15 +243,15 @@ impl Threads {
         disk: DeviceId,
         wanted: bool,
         system: &mut System,
-    ) -> Claim {
+    ) -> Attribution {
         let (payer, process) = self.involve(request, disk, wanted);
         if let Some(process) = process {
             self.processes.request_began(now, process, system);
         }
-        Claim { payer, process }
+        Attribution { payer, process }
     }
 
-    /// Returns the fields of a [`Claim`].
+    /// Returns the fields of a [`Attribution`].
     #[inline(always)]
     pub fn involve(
         &mut self,
@@ -270,7 +275,7 @@ impl Threads {
         (payer, process)
     }
 
-    /// As [`Claim::payer`].
+    /// As [`Attribution::payer`].
     pub fn payer(&self, owner: Option<ThreadId>, flusher: Option<ThreadId>) -> Option<ThreadId> {
         let is_selected = |&id: &ThreadId| self.states.get(id).is_some_and(|state| state.selected);
         owner.into_iter().chain(flusher).find(is_selected).filter(|_| self.may_pay(owner))
@@ -296,9 +301,9 @@ impl Threads {
     pub fn load_key(
         &self,
         request: &Request,
-        class: Class,
+        class: RequestClass,
         met_silence: bool,
-    ) -> (Key, Option<&Arc<Thread>>) {
+    ) -> (LoadKey, Option<&Arc<Thread>>) {
         let syncer = self.get(request.flusher).filter(|state| !state.thread.kernel);
         let user = syncer.or_else(|| self.get(request.owner));
         let is_kernels = user.is_none_or(|state| state.thread.kernel);
@@ -310,7 +315,7 @@ impl Threads {
             Some(state) => (state.program, state.thread.process.pid),
             None => (UNOWNED, None),
         };
-        (Key { program, pid, class, met_silence }, user.map(|state| &state.thread))
+        (LoadKey { program, pid, class, met_silence }, user.map(|state| &state.thread))
     }
 
     /// An unowned one has no `payer`.
@@ -323,7 +328,8 @@ impl Threads {
     ) {
         match payer.and_then(|id| self.states.get_mut(id)) {
             Some(state) => {
-                state.work.get_or_insert_default().traffic[(request.op, request.origin)] += traffic
+                state.activity.get_or_insert_default().traffic[(request.op, request.origin)] +=
+                    traffic
             }
             None => self.add_unowned(Span::Interval, request.op, request.origin, traffic),
         }
@@ -333,61 +339,61 @@ impl Threads {
     pub fn add_owned(&mut self, payer: ThreadId, op: Op, traffic: Traffic) {
         if let Some(state) = self.states.get_mut(payer) {
             state.involved = true;
-            state.work.get_or_insert_default().traffic[(op, Origin::Other)] += traffic;
+            state.activity.get_or_insert_default().traffic[(op, Origin::Other)] += traffic;
         }
     }
 
     /// What is in the interval is in the total too.
     pub fn add_unowned(&mut self, span: Span, op: Op, origin: Origin, traffic: Traffic) {
-        self.ledgers.total.add_unowned(op, origin, traffic);
+        self.span_tables.total.add_unowned(op, origin, traffic);
         if span == Span::Interval {
-            self.ledgers.interval.add_unowned(op, origin, traffic);
+            self.span_tables.interval.add_unowned(op, origin, traffic);
         }
     }
 
-    pub fn settle(&mut self, now: Nanos) {
+    pub fn end_interval(&mut self, now: Nanos) {
         for state in self.states.iter_mut() {
-            state.settle(now, &self.processes);
-            if state.work.is_some() {
-                enter(state, &self.processes, &mut self.ledgers);
+            state.end_interval(now, &self.processes);
+            if state.activity.is_some() {
+                enter(state, &self.processes, &mut self.span_tables);
             }
         }
-        self.ledgers.total.delays.add(&self.ledgers.interval.delays);
+        self.span_tables.total.delays.add(&self.span_tables.interval.delays);
     }
 
     /// At the end: the sleep that no interval has a row for.
-    pub fn settle_sleepers(&mut self) {
+    pub fn count_quiet_sleep(&mut self) {
         for state in self.states.iter_mut() {
-            enter_quiet_sleep(state, &self.processes, &mut self.ledgers.total);
+            enter_quiet_sleep(state, &self.processes, &mut self.span_tables.total);
         }
     }
 
     pub fn clear(&mut self, span: Span) {
-        self.ledgers.clear(span);
+        self.span_tables.clear(span);
         if span == Span::Total {
-            self.book.sampler = Default::default();
+            self.shared.sampler = Default::default();
             for state in self.states.iter_mut() {
-                (state.quiet_sleep, state.course.sampler) = Default::default();
-                (state.course.woke, state.course.ran) = Default::default();
+                (state.quiet_sleep, state.timeline.sampler) = Default::default();
+                (state.timeline.woke, state.timeline.ran) = Default::default();
             }
         }
     }
 
     /// Those of the interval that has just been settled.
     pub fn take_wait_items(&mut self) -> Vec<WaitItem> {
-        std::mem::take(&mut self.ledgers.interval.wait_items)
+        std::mem::take(&mut self.span_tables.interval.wait_items)
     }
 
     /// `interval` is the number of the latest.
     pub fn fill(&self, span: Span, interval: u64, snapshot: &mut Snapshot) {
-        self.ledgers.get(span).fill(snapshot, self.book.why, interval, &self.services);
+        self.span_tables.get(span).fill(snapshot, self.shared.why, interval, &self.services);
     }
 }
 
 /// Whatever was started by hand shares iowatch's `own_cgroup`, and has nothing else in common.
-fn identify(state: &mut Account, own_cgroup: Option<&Name>) {
+fn identify(state: &mut ThreadAccount, own_cgroup: Option<&Name>) {
     let Thread { cgroup, process_comm, kernel, .. } = &*state.thread;
-    let chosen = (state.selected, state.is_offspring);
+    let chosen = (state.selected, state.is_descendant);
     let program = FxBuildHasher.hash_one((cgroup, process_comm, chosen));
     let unit = cgroup.as_ref().filter(|&it| Some(it) != own_cgroup).and_then(|it| service(it));
     state.program = program as u32 | 1;
@@ -398,38 +404,47 @@ fn identify(state: &mut Account, own_cgroup: Option<&Name>) {
     };
 }
 
-fn who(state: &Tracked<Account>, processes: &Processes) -> Who {
+fn who(state: &Tracked<ThreadAccount>, processes: &Processes) -> Who {
     let who = Who::new(&state.thread, processes.title(state.process), state.status().exited);
     Who { service: state.service_name.clone(), ..who }
 }
 
-fn enter(state: &mut Tracked<Account>, processes: &Processes, ledgers: &mut Spans<Ledger>) {
-    let work = state.work.take().filter(|work| state.involved && work.has_figures());
-    ledgers.interval.wait_items.append(&mut state.wait_items);
-    enter_quiet_sleep(state, processes, &mut ledgers.total);
-    if let Some(work) = work {
-        add_to(ledgers.both(), state, processes, work);
+fn enter(
+    state: &mut Tracked<ThreadAccount>,
+    processes: &Processes,
+    span_tables: &mut IntervalAndTotal<ActivityTables>,
+) {
+    let activity =
+        state.activity.take().filter(|activity| state.involved && activity.has_figures());
+    span_tables.interval.wait_items.append(&mut state.wait_items);
+    enter_quiet_sleep(state, processes, &mut span_tables.total);
+    if let Some(activity) = activity {
+        add_to(span_tables.both(), state, processes, activity);
     }
 }
 
-fn enter_quiet_sleep(state: &mut Tracked<Account>, processes: &Processes, total: &mut Ledger) {
+fn enter_quiet_sleep(
+    state: &mut Tracked<ThreadAccount>,
+    processes: &Processes,
+    total: &mut ActivityTables,
+) {
     let sleep_ns = std::mem::take(&mut state.quiet_sleep);
     if sleep_ns > 0 && state.selected && state.involved {
-        let mut work = Work::default();
-        work.sched.get_or_insert_default().0.sleep_ns = sleep_ns;
-        add_to([total], state, processes, work);
+        let mut activity = CompactActivity::default();
+        activity.sched.get_or_insert_default().0.sleep_ns = sleep_ns;
+        add_to([total], state, processes, activity);
     }
 }
 
 fn add_to<const N: usize>(
-    ledgers: [&mut Ledger; N],
-    state: &Tracked<Account>,
+    span_tables: [&mut ActivityTables; N],
+    state: &Tracked<ThreadAccount>,
     processes: &Processes,
-    work: Work,
+    activity: CompactActivity,
 ) {
     let (thread, title) = (Some(state.thread.clone()), processes.title(state.process));
-    let mut entry = Entry { thread, title, exited: state.status().exited, work };
-    for ledger in ledgers {
-        ledger.add(&state.thread, &mut entry, processes.has_exited(state.process));
+    let mut entry = ActivityRow { thread, title, exited: state.status().exited, activity };
+    for tables in span_tables {
+        tables.add(&state.thread, &mut entry, processes.has_exited(state.process));
     }
 }

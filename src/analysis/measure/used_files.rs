@@ -2,11 +2,11 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::windows::{MEMORY, WINDOW};
+use super::windows::{RETENTION, WINDOW};
 use crate::model::{FileId, Name, Nanos};
 
 /// Past this many, the half that was used longest ago is forgotten.
-const ROOM: usize = 4096;
+const CAPACITY: usize = 4096;
 
 struct Use {
     path: Name,
@@ -38,9 +38,9 @@ impl UsedFiles {
 
     #[cold]
     fn insert(&mut self, key: (u32, FileId), window: u64, path: Option<Name>) {
-        if self.uses.len() >= ROOM {
+        if self.uses.len() >= CAPACITY {
             let mut ages = Vec::from_iter(self.uses.iter().map(|(&key, used)| (used.last, key)));
-            let (_, &mut middle, _) = ages.select_nth_unstable(ROOM / 2);
+            let (_, &mut middle, _) = ages.select_nth_unstable(CAPACITY / 2);
             self.uses.retain(|&key, used| (used.last, key) >= middle);
         }
         self.uses.extend(path.map(|path| (key, Use { path, first: window, last: window })));
@@ -48,7 +48,7 @@ impl UsedFiles {
 
     /// It remembers as far back as the windows do.
     pub fn forget_old(&mut self, now: Nanos) {
-        self.uses.retain(|_, used| used.last >= now.saturating_sub(MEMORY) / WINDOW);
+        self.uses.retain(|_, used| used.last >= now.saturating_sub(RETENTION) / WINDOW);
     }
 
     /// How many paths under `folder` the program used between two times.
@@ -87,9 +87,9 @@ mod tests {
     #[test]
     fn a_flood_of_files_keeps_the_latest() {
         let mut files = UsedFiles::default();
-        for id in 0..10 * ROOM as u32 {
+        for id in 0..10 * CAPACITY as u32 {
             files.add(0, (1, FileId(id)), || Some(format!("/data/{id}").into()));
         }
-        assert!((ROOM / 2..=ROOM).contains(&files.count(1, "/data", (0, 0))));
+        assert!((CAPACITY / 2..=CAPACITY).contains(&files.count(1, "/data", (0, 0))));
     }
 }

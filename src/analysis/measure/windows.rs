@@ -6,7 +6,7 @@ use crate::model::{MILLISECOND, Nanos, SECOND};
 
 pub const WINDOW: Nanos = 100 * MILLISECOND;
 /// How far back windows reach, and about how many there are of the wider ones.
-pub const MEMORY: Nanos = 3600 * SECOND;
+pub const RETENTION: Nanos = 3600 * SECOND;
 const WIDE_WINDOWS: Nanos = 48;
 
 pub trait Sum: Default {
@@ -50,7 +50,7 @@ impl<T: Sum> Windows<T> {
 
     /// Merges the windows that ended before this time, and drops the oldest.
     pub fn coarsen(&mut self, before: Nanos) {
-        while self.0.pop_front_if(|first| first.to + MEMORY < before).is_some() {}
+        while self.0.pop_front_if(|first| first.to + RETENTION < before).is_some() {}
         let width = self.0.front().map_or(0, |it| before.saturating_sub(it.from)) / WIDE_WINDOWS;
         for window in std::mem::take(&mut self.0) {
             match self.0.back_mut() {

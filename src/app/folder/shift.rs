@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::history::StandIns;
 use crate::model::{
-    Chain, Finding, Nanos, Process, Report, RequestMarker, Stall, TargetsId, Thread, ThreadId, Who,
+    AwaitedSetId, Chain, Finding, Nanos, Process, Report, RequestMarker, Stall, Thread, ThreadId,
+    Who,
 };
 
 pub struct Shift {
@@ -42,8 +43,8 @@ impl Shift {
 
     fn chain(&self, chain: &mut Chain, ids: &mut StandIns) {
         for link in &mut chain.links {
-            (link.during, link.targets) =
-                ((self.time(link.during.0), self.time(link.during.1)), TargetsId::NONE);
+            (link.during, link.awaited) =
+                ((self.time(link.during.0), self.time(link.during.1)), AwaitedSetId::NONE);
             self.who(&mut link.who, ids);
         }
     }
@@ -60,7 +61,7 @@ impl Shift {
             Report::Stuck(stuck) => self.request(&mut stuck.request, ids),
             Report::Stall(stall) => self.stall(stall, ids),
             Report::SlowCall(call) => {
-                (call.began, call.targets) = (call.began + self.by, TargetsId::NONE);
+                (call.began, call.awaited) = (call.began + self.by, AwaitedSetId::NONE);
                 let id = ids.thread_of(call.thread.process);
                 call.thread = Arc::new(Thread { id, ..Thread::clone(&call.thread) });
                 self.who(&mut call.caller, ids);

@@ -18,8 +18,8 @@ use crate::capture::wire::{
     task_record, task_state, wait_facts, wait_mark,
 };
 use crate::model::{
-    Awaits, Cause, CpuState, Event, Features, Hold, Instants, Nanos, Reason, SummedThread, WaitSum,
-    WakeKind,
+    Awaits, Cause, CpuState, Event, Features, Hold, InstantBitmap, Nanos, Reason, SummedThread,
+    WaitSum, WakeKind,
 };
 
 /// The id of every CPU's idle task.
@@ -248,7 +248,7 @@ impl Sched {
                     cpu,
                     length,
                     idle: length.min(asleep),
-                    instants: Arc::new(Instants(sums.instants)),
+                    instants: Arc::new(InstantBitmap(sums.instants)),
                 });
             }
             return;
@@ -268,7 +268,7 @@ impl Sched {
         }
         let Some(thread) = it.names.threads.get(tid).map(|known| known.id) else { return };
         let (running, runnable, turns) = (sums.running.into(), sums.runnable.into(), sums.turns);
-        let waiting = Instants(sums.instants);
+        let waiting = InstantBitmap(sums.instants);
         let sums = SummedThread { thread, cpu, running, runnable, turns, asleep, waits, waiting };
         out.emit(Event::SummedThread(Arc::new(sums)));
     }

@@ -129,7 +129,7 @@ impl Waits {
         let address = names.addresses.get(facts.device).cloned();
         site.evidence = Evidence {
             awaits: kinds.into_iter().find(|&(mark, _)| facts.shows(mark)).map(|(_, kind)| kind),
-            in_hand: facts.shows(plain_mark::PLAIN_IN_HAND),
+            is_handling_request: facts.shows(plain_mark::PLAIN_IN_HAND),
             is_sole: facts.shows(plain_mark::PLAIN_SOLE),
             is_again: facts.shows(plain_mark::PLAIN_AGAIN),
             is_local: address.as_ref().is_some_and(|address| address.is_local),

@@ -110,7 +110,7 @@ impl Figures {
             party: self.names.party(&call.thread),
             file: self.names.file(call.file.as_ref()),
             stack,
-            bucket: call.targets.0.into(),
+            bucket: call.awaited.0.into(),
             ..Tag::default()
         };
         let ended = call.latency_ns.saturating_add_signed(call.began);
@@ -170,9 +170,9 @@ impl Figures {
             self.time.spread(Tag::default(), from, to, &values);
             let tag = Tag { party, ..Tag::default() };
             self.thread_time.spread(tag, from, to, &values);
-            if late.targets.is_numbered() {
+            if late.awaited.is_numbered() {
                 self.target_time.spread(
-                    Tag { bucket: late.targets.0.into(), ..tag },
+                    Tag { bucket: late.awaited.0.into(), ..tag },
                     from,
                     to,
                     &values,
@@ -189,12 +189,12 @@ impl Figures {
     }
 
     fn add_waits(&mut self, items: &Items, at: Nanos) {
-        for set in &items.targets {
+        for set in &items.awaited {
             self.targets
                 .push(set.iter().map(|(place, op)| (self.names.device(place), *op)).collect());
         }
         for item in &items.waits {
-            let (party, bucket) = (self.names.party(&item.thread), item.targets.0.into());
+            let (party, bucket) = (self.names.party(&item.thread), item.awaited.0.into());
             let activity = Activity { io_wait_ns: item.io_wait_ns, ..Activity::default() };
             let tag = Tag { party, bucket, ..Tag::default() };
             self.target_time.add(tag, at, &time(&activity, &item.causes_ns));

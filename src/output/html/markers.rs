@@ -77,7 +77,7 @@ impl Markers {
             let bare = SlowCall { stack: None, chain: None, ..call.clone() };
             with(
                 placed(call.began, &call.caller, bare),
-                json!({ "stack": stack, "targets": call.targets }),
+                json!({ "stack": stack, "targets": call.awaited }),
             )
         });
         stack
@@ -143,7 +143,7 @@ fn told(stall: &Stall, stack: u32) -> Value {
         let says = chains::link(&stall.chain, index);
         with(
             placed(link.during.0 as i64, &link.who, link),
-            json!({ "to": link.during.1, "says": says, "targets": link.targets }),
+            json!({ "to": link.during.1, "says": says, "targets": link.awaited }),
         )
     });
     let more = json!({ "chain": Vec::from_iter(links), "ends": chains::root(&stall.chain), "stack": stack });

@@ -82,9 +82,9 @@ fn itemised(snapshot: Snapshot) -> Snapshot {
     let place = Place { device: "sdb".into(), disk: None };
     let (io_wait_ns, mut causes_ns) = (900 * MS, Causes::default());
     causes_ns[Cause::Disk] = io_wait_ns;
-    let targets = TargetsId(TargetsId::FIRST);
-    let waits = vec![WaitItem { thread: victim.clone(), targets, io_wait_ns, causes_ns }];
-    let targets = vec![vec![(place.clone(), Some(Op::Write))]];
+    let awaited = AwaitedSetId(AwaitedSetId::FIRST);
+    let waits = vec![WaitItem { thread: victim.clone(), awaited, io_wait_ns, causes_ns }];
+    let awaited = vec![vec![(place.clone(), Some(Op::Write))]];
     let calls = vec![CallItem {
         thread: victim,
         call: CallKind::Fdatasync,
@@ -97,7 +97,7 @@ fn itemised(snapshot: Snapshot) -> Snapshot {
         time_ns: 960 * MS,
         max_ns: 957 * MS,
     }];
-    let items = Items { flows, calls, waits, targets, ..Items::default() };
+    let items = Items { flows, calls, waits, awaited, ..Items::default() };
     Snapshot { items: Some(items.into()), ..snapshot }
 }
 
@@ -116,7 +116,7 @@ fn for_the_browser_names_full_of_markup_stay_data() {
     let mut reports = samples::story(MARKUP);
     reports.truncate(3);
     let mut chained = samples::chained(MARKUP);
-    chained.chain.links[2].targets = TargetsId(TargetsId::FIRST);
+    chained.chain.links[2].awaited = AwaitedSetId(AwaitedSetId::FIRST);
     reports.push(Report::Stall(chained.into()));
     let entry = Frame { function: Some("__x64_sys_swapoff".into()), ..Frame::default() };
     let stack = Stack { kernel: vec![entry], ..Stack::default() };
@@ -241,12 +241,12 @@ fn what_was_told_while_it_lasted_is_listed_once() {
 fn a_wait_for_a_thread_is_drawn_where_it_lay() {
     let mut last = samples::busy("a", 2);
     last.threads[0].activity.causes_ns[Cause::Thread] = 1500 * MS;
-    let late = Late {
+    let late = LateWaitItem {
         cause: Cause::Thread,
         thread: samples::thread("a", 11410),
         during: (750 * MS, 2250 * MS),
         ns: 1500 * MS,
-        targets: Default::default(),
+        awaited: Default::default(),
     };
     last.items = Some(Items { late: vec![late], ..Items::default() }.into());
     let reports = [Report::Interval(last.into()), Report::Summary(Arc::default())];

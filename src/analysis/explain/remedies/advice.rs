@@ -1,11 +1,11 @@
 //! What to do where no setting helps.
 
-use super::super::disks::Doubt;
-use super::super::tally::Tally;
-use super::Facts;
+use super::super::disk_causes::Doubt;
+use super::super::keyed_totals::KeyedTotals;
+use super::RemedyInput;
 use crate::model::{CallKind, Detail, FindingKind as Kind, Root};
 
-impl Facts<'_> {
+impl RemedyInput<'_> {
     pub(super) fn advice(&self) -> String {
         let (finding, culprit, path, cause) = (self.finding, self.culprit, self.path, self.disk);
         let (disk, who) = (self.device(), culprit.comm.as_deref());
@@ -97,9 +97,9 @@ impl Facts<'_> {
 
     /// By the block layer's meaning of the commonest error.
     fn for_errors(&self, disk: &str) -> String {
-        let mut errors = Tally::default();
-        for case in &self.story.victims {
-            errors.absorb(&case.paths.by(|path| path.failure.clone().map(|(error, _)| error)));
+        let mut errors = KeyedTotals::default();
+        for impact in &self.problem.victims {
+            errors.absorb(&impact.paths.by(|path| path.failure.clone().map(|(error, _)| error)));
         }
         match errors.top().as_deref() {
             Some("ENOSPC") => format!(

@@ -144,7 +144,7 @@ impl<'a> Cgroup<'a> {
     }
 
     pub fn text(self, file: &str) -> Option<&'a str> {
-        self.measure.controls.file(self.path, file)
+        self.measure.settings.file(self.path, file)
     }
 
     pub fn number(self, file: &str) -> Value {

@@ -2,23 +2,23 @@
 //! group, and a weight only among sibling groups, so the remedy goes where the two part.
 
 use super::cgroups::{Cgroup, Runtime, Setting};
-use super::{Facts, Remedy};
+use super::{Remedy, RemedyInput};
 use crate::analysis::measure::cgroups;
 use crate::model::{Policy, SECOND, Scheduling};
 
 /// How many times the culprit's weight the victim's is made; and that of a group which holds others
 /// too.
-const ODDS: u64 = 100;
-const ODDS_OF_OTHERS: u64 = 10;
-const NICEST: i32 = 19;
+const WEIGHT_RATIO: u64 = 100;
+const SHARED_WEIGHT_RATIO: u64 = 10;
+const MAX_NICE: i32 = 19;
 /// The processes that get a command each.
-const MOST_LINES: usize = 8;
+const MAX_COMMANDS: usize = 8;
 
-impl<'a> Facts<'a> {
+impl<'a> RemedyInput<'a> {
     /// Those of the culprit's processes that are known to have competed.
     fn rivals(&self) -> Vec<&'a Scheduling> {
         let is_culprit = |comm| self.culprit.comm.as_ref() == Some(comm);
-        let culprits = self.case.paths.by(|path| path.culprit.clone());
+        let culprits = self.impact.paths.by(|path| path.culprit.clone());
         let culprits = culprits.ranked();
         let pids = culprits
             .iter()
@@ -28,7 +28,7 @@ impl<'a> Facts<'a> {
     }
 
     fn threads_of(&self, pid: u32) -> Vec<&'a Scheduling> {
-        self.measure.controls.threads(pid, self.case.during.0.saturating_sub(SECOND))
+        self.measure.settings.threads(pid, self.impact.during.0.saturating_sub(SECOND))
     }
 
     pub fn has_realtime_rival(&self) -> bool {
@@ -140,10 +140,10 @@ impl<'a> Facts<'a> {
         let (least, default) = if branch.is_legacy(Setting::Weight) { (2, 1024) } else { (1, 100) };
         let [own_weight, now] = [own, Some(branch)]
             .map(|it| it.and_then(|it| it.value(Setting::Weight)).unwrap_or(default));
-        let odds = if is_alone { ODDS } else { ODDS_OF_OTHERS };
-        let lowered = (own_weight / odds).clamp(least, now.max(least));
+        let ratio = if is_alone { WEIGHT_RATIO } else { SHARED_WEIGHT_RATIO };
+        let lowered = (own_weight / ratio).clamp(least, now.max(least));
         let raised =
-            own.map(|own| (own, lowered * odds)).filter(|(_, weight)| *weight / 2 > own_weight);
+            own.map(|own| (own, lowered * ratio)).filter(|(_, weight)| *weight / 2 > own_weight);
         let mut remedy = Remedy::default();
         if lowered < now {
             remedy = remedy.then(Some(branch.change(Setting::Weight, Some(now), Some(lowered))?));
@@ -151,7 +151,7 @@ impl<'a> Facts<'a> {
         if let Some((own, weight)) = raised.filter(|(own, _)| own.has(Setting::Weight)) {
             remedy = remedy.then(own.change(Setting::Weight, Some(own_weight), Some(weight)));
         }
-        let (name, percent) = (branch.name(), 100 / odds);
+        let (name, percent) = (branch.name(), 100 / ratio);
         let why = if is_alone {
             String::new()
         } else {
@@ -171,10 +171,11 @@ impl<'a> Facts<'a> {
         session: impl Fn(&Scheduling) -> Option<(u32, i32)>,
     ) -> Remedy {
         let mut processes = rivals.to_vec();
-        processes
-            .retain(|it| session(it).map_or(it.policy != Policy::Idle, |(_, nice)| nice < NICEST));
+        processes.retain(|it| {
+            session(it).map_or(it.policy != Policy::Idle, |(_, nice)| nice < MAX_NICE)
+        });
         processes.dedup_by_key(|it| session(it).ok_or(it.pid));
-        if !self.is_recent() || !(1..=MOST_LINES).contains(&processes.len()) {
+        if !self.is_recent() || !(1..=MAX_COMMANDS).contains(&processes.len()) {
             return Remedy::advice(format!(
                 "Start {who} in a unit or a cgroup of its own with a low CPU weight, or keep the two on different CPUs (taskset)."
             ));
@@ -184,7 +185,7 @@ impl<'a> Facts<'a> {
             let before = if policy == Policy::Batch { policy } else { Policy::Other };
             let lines = match session(thread) {
                 Some((_, nice)) => {
-                    [NICEST, nice].map(|it| format!("echo {it} > /proc/{pid}/autogroup"))
+                    [MAX_NICE, nice].map(|it| format!("echo {it} > /proc/{pid}/autogroup"))
                 }
                 None => [Policy::Idle, before]
                     .map(|it| format!("chrt --all-tasks --{it} --pid 0 {pid}")),

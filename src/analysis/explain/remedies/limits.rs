@@ -2,7 +2,7 @@
 
 use super::cgroups::{Cgroup, Memory, Runtime, Setting, Unit};
 use super::managers::size;
-use super::{Facts, Remedy, round};
+use super::{Remedy, RemedyInput, round};
 use crate::analysis::measure::cgroups::service;
 use crate::model::units;
 use crate::model::{Detail, FindingKind as Kind, Op};
@@ -10,9 +10,9 @@ use crate::model::{Detail, FindingKind as Kind, Op};
 const MIB: u64 = 1 << 20;
 /// A limit is at least doubled. Memory is raised for what was read back by no more than this factor,
 /// since the same pages are read again and again.
-const MOST_FOR_REREADS: u64 = 8;
+const MAX_REREAD_FACTOR: u64 = 8;
 
-impl<'a> Facts<'a> {
+impl<'a> RemedyInput<'a> {
     pub(super) fn for_limit(&self) -> Remedy {
         let limit = self.culprit.limit.as_deref().unwrap_or("that limit");
         let cgroup = self.culprit.cgroup.as_deref().map(|it| self.cgroup(it));
@@ -42,7 +42,7 @@ impl<'a> Facts<'a> {
         let (mut remedy, mut values, name) = (Remedy::default(), Vec::new(), cgroup.name());
         let mut field = None;
         for (setting, was) in settings(cgroup, limit) {
-            let is_newer = self.measure.controls.changed(cgroup.path) > Some(self.case.during.0);
+            let is_newer = self.measure.settings.changed(cgroup.path) > Some(self.impact.during.0);
             if is_newer
                 && cgroup.has(setting)
                 && cgroup.value(setting).is_none_or(|now| now >= 2 * was)
@@ -91,16 +91,16 @@ impl<'a> Facts<'a> {
     /// How many times as long its waits were as the device takes for a request.
     fn throttled_times(&self) -> f64 {
         let usual = self.path.device.and_then(|it| self.measure.devices.usual_request(it));
-        let wait = self.case.lost as f64 / self.case.count.max(1) as f64;
+        let wait = self.impact.lost as f64 / self.impact.count.max(1) as f64;
         2.0 * usual.map_or(1.0, |(_, ns)| wait / ns.max(1) as f64).max(1.0)
     }
 
     /// It used up its quota in the part of a period that it did not wait, and cannot use more than a
     /// CPU for each thread.
     fn cpu_wanted(&self, quota: u64, period: u64) -> u64 {
-        let ran = period.saturating_sub(self.case.longest / 1000).max(1);
+        let ran = period.saturating_sub(self.impact.longest / 1000).max(1);
         let cpus =
-            self.case.threads.notable().clamp(1, self.measure.run.cpus.max(1) as usize) as u64;
+            self.impact.threads.notable().clamp(1, self.measure.run.cpus.max(1) as usize) as u64;
         (quota * period / ran)
             .min(cpus * period)
             .max(2 * quota)
@@ -110,7 +110,7 @@ impl<'a> Facts<'a> {
     /// As much as it has ever had, or as it had and read back. `None` if that is not free.
     fn memory_wanted(&self, cgroup: Cgroup, limit: u64) -> Option<u64> {
         let peak = cgroup.number("memory.peak").or(cgroup.number("memory.max_usage_in_bytes"));
-        let with_rereads = (limit + self.case.reread).min(MOST_FOR_REREADS * limit);
+        let with_rereads = (limit + self.impact.reread).min(MAX_REREAD_FACTOR * limit);
         let free = self.value("memory.available")?.parse::<u64>().ok()?;
         let wanted = (2 * limit).max(with_rereads).max(peak.unwrap_or(0)).min(limit + free / 2);
         (wanted > limit + limit / 4).then(|| wanted.next_multiple_of(MIB))

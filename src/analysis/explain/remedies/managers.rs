@@ -13,7 +13,7 @@ impl Cgroup<'_> {
     pub fn change(self, setting: Setting, from: Value, to: Value) -> Option<[Vec<String>; 2]> {
         self.hierarchy(setting)?;
         if setting != Setting::Frozen {
-            self.measure.controls.changed(self.path)?;
+            self.measure.settings.changed(self.path)?;
         }
         let direct =
             |value| self.by_systemd(setting, value).or_else(|| self.by_file(setting, value));

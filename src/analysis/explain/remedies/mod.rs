@@ -8,11 +8,11 @@ mod limits;
 mod managers;
 mod neighbours;
 
-use super::cases::Case;
-use super::disks::DiskCause;
-use super::incidents::Story;
-use super::rules::CLOSING;
-use super::waits::Path;
+use super::disk_causes::DiskCause;
+use super::impacts::Impact;
+use super::problems::Problem;
+use super::recent_waits::WaitPath;
+use super::rules::CLOSE_AFTER;
 use crate::analysis::measure::Measure;
 use crate::model::units::shell_word;
 use crate::model::{Blamed, Finding, FindingKind as Kind, Root};
@@ -40,18 +40,18 @@ impl Remedy {
 }
 
 /// A finding, with the evidence behind it.
-pub struct Facts<'a> {
+pub struct RemedyInput<'a> {
     pub finding: &'a Finding,
     pub culprit: &'a Blamed,
-    pub story: &'a Story,
-    pub case: &'a Case,
+    pub problem: &'a Problem,
+    pub impact: &'a Impact,
     /// The one that most of the time took.
-    pub path: &'a Path,
+    pub path: &'a WaitPath,
     pub disk: Option<&'a DiskCause>,
     pub measure: &'a Measure,
 }
 
-impl<'a> Facts<'a> {
+impl<'a> RemedyInput<'a> {
     pub fn remedy(&self) -> Remedy {
         match self.finding.kind {
             Kind::Neighbour => self.for_neighbour(),
@@ -88,7 +88,7 @@ impl<'a> Facts<'a> {
 
     /// Only then is a process's number sure enough to be that process's still.
     fn is_recent(&self) -> bool {
-        self.story.during().1 + CLOSING > self.measure.now
+        self.problem.during().1 + CLOSE_AFTER > self.measure.now
     }
 
     fn value(&self, name: &str) -> Option<&'a str> {
@@ -114,7 +114,7 @@ impl<'a> Facts<'a> {
         if self.path.note.filesystem.is_none() {
             let state = self.path.device.and_then(|it| self.measure.devices.get(it));
             let mapper =
-                state.and_then(|it| it.device.mapper.as_deref()).filter(|_| self.case.lasts);
+                state.and_then(|it| it.device.mapper.as_deref()).filter(|_| self.impact.is_ongoing);
             let line = |verb| Some(vec![format!("dmsetup {verb} {}", shell_word(mapper?))]);
             return Remedy::advice("Finish what suspended it, or resume it.")
                 .then(line("resume").zip(line("suspend")).map(Into::into));
@@ -131,9 +131,9 @@ impl<'a> Facts<'a> {
 
     /// `pid` is that of the process that is stopped.
     fn resume(&self, pid: Option<u32>) -> Remedy {
-        let (note, lasts) = (&self.path.note, self.case.lasts);
+        let (note, is_ongoing) = (&self.path.note, self.impact.is_ongoing);
         if let Some(cgroup) = note.cgroup.as_deref().map(|it| self.cgroup(it)) {
-            return match lasts {
+            return match is_ongoing {
                 true => Remedy::advice(format!("Thaw {}.", cgroup.name())).then(cgroup.change(
                     Setting::Frozen,
                     Some(1),
@@ -147,7 +147,7 @@ impl<'a> Facts<'a> {
         }
         let signal = |name, pid| vec![format!("kill -{name} {pid}")];
         match note.signal {
-            Some(_) if lasts => Remedy::advice("Let it go on.")
+            Some(_) if is_ongoing => Remedy::advice("Let it go on.")
                 .then(pid.map(|pid| [signal("CONT", pid), signal("STOP", pid)])),
             Some(_) => Remedy::advice("Have the sender of that signal leave it alone."),
             None => Remedy::advice("Let it go on in the debugger, or detach that."),

@@ -1,20 +1,20 @@
 //! The remedy for a neighbour on a disk: a limit of a part of what it was seen to ask for.
 
-use super::super::demand::{Rate, Rival};
+use super::super::request_rates::{DiskRival, Rate};
 use super::super::rules::LARGE_REQUEST;
 use super::cgroups::{Cgroup, Memory, Runtime, Setting, Unit};
-use super::{Facts, Remedy, round};
+use super::{Remedy, RemedyInput, round};
 use crate::analysis::measure::cgroups;
 use crate::model::units::{self, shell_word};
 use crate::model::{Op, Origin};
 
 /// The culprit's rate is divided by this, so that it has the disk for too little of the time to be
 /// an incident.
-const SLOWER: f64 = 6.0;
+const SLOWDOWN: f64 = 6.0;
 /// The kernel takes no lower limit on requests.
 const LEAST_RATE: u64 = 2;
 
-impl<'a> Facts<'a> {
+impl<'a> RemedyInput<'a> {
     pub(super) fn for_neighbour(&self) -> Remedy {
         let rivals = self.disk.map_or(&[][..], |disk| &disk.rivals);
         let work = self.disk.and_then(|it| it.neighbour.as_ref()).map(|it| it.class);
@@ -48,7 +48,7 @@ impl<'a> Facts<'a> {
     }
 
     /// The error says why no limit would help.
-    fn limit(&self, rival: &'a Rival) -> Result<Remedy, Obstacle<'a>> {
+    fn limit(&self, rival: &'a DiskRival) -> Result<Remedy, Obstacle<'a>> {
         let disk = &self.measure.devices.name(Some(rival.device)).ok_or(Obstacle::NoCgroup)?;
         let any = Setting::Throttle(disk, Op::Write, Unit::Bytes);
         let own = self.cgroup(rival.cgroup.as_deref().ok_or(Obstacle::NoCgroup)?);
@@ -107,13 +107,13 @@ impl<'a> Facts<'a> {
 
     /// A check goes at no less than its least speed whoever waits, and at its most when it thinks
     /// that nobody does.
-    fn slow_resync(&self, who: &str, rival: Option<&Rival>) -> Remedy {
+    fn slow_resync(&self, who: &str, rival: Option<&DiskRival>) -> Remedy {
         let array = who.trim_start_matches('(').split(' ').next().unwrap_or_default();
         let fastest =
             rival.into_iter().flat_map(|it| &it.rates).map(|it| it.bytes).fold(0.0, f64::max);
-        let speed = round(fastest / 1024.0 / SLOWER).max(1);
+        let speed = round(fastest / 1024.0 / SLOWDOWN).max(1);
         let text = format!(
-            "Hold {array}'s check or rebuild to {}/s, or run it at a quiet time. It will take {SLOWER} times as long, and an array that is rebuilt is at risk meanwhile.",
+            "Hold {array}'s check or rebuild to {}/s, or run it at a quiet time. It will take {SLOWDOWN} times as long, and an array that is rebuilt is at risk meanwhile.",
             units::bytes(speed as f64 * 1024.0)
         );
         let step = |file: &str| {
@@ -140,7 +140,7 @@ enum Obstacle<'a> {
     Awaited,
 }
 
-fn throttle(cgroup: Cgroup, disk: &str, rival: &Rival) -> Option<Remedy> {
+fn throttle(cgroup: Cgroup, disk: &str, rival: &DiskRival) -> Option<Remedy> {
     let (mut remedy, mut limits) = (Remedy::default(), Vec::new());
     // Pages are written back in the name of the cgroup that is charged for their memory.
     let charged = Setting::Memory(Memory::Max);
@@ -150,7 +150,7 @@ fn throttle(cgroup: Cgroup, disk: &str, rival: &Rival) -> Option<Remedy> {
     for &Rate { op, requests, bytes } in &rival.rates {
         let by = |unit, rate: f64| {
             let (setting, limit) =
-                (Setting::Throttle(disk, op, unit), round(rate / SLOWER).max(LEAST_RATE));
+                (Setting::Throttle(disk, op, unit), round(rate / SLOWDOWN).max(LEAST_RATE));
             let words = match unit {
                 Unit::Requests => format!("{limit} {op}s a second, from {}", round(rate)),
                 Unit::Bytes => format!(
@@ -179,7 +179,7 @@ fn throttle(cgroup: Cgroup, disk: &str, rival: &Rival) -> Option<Remedy> {
         _ => "",
     };
     let text = format!(
-        "Limit {} to {}. Its I/O on that disk will take {SLOWER} times as long.{lasting}",
+        "Limit {} to {}. Its I/O on that disk will take {SLOWDOWN} times as long.{lasting}",
         cgroup.name(),
         limits.join(", and ")
     );

@@ -66,7 +66,12 @@ fn a_thread_that_waits_on_a_condition_keeps_the_request_unless_nothing_is_ever_p
     for was_prompt in [true, false] {
         let script = &mut Script::new(2);
         script.at(50, was_prompt.then(prompt));
-        script.in_call(101, 1, Futex, Evidence { in_hand: true, ..Evidence::default() });
+        script.in_call(
+            101,
+            1,
+            Futex,
+            Evidence { is_handling_request: true, ..Evidence::default() },
+        );
         assert_eq!(is_real(script.wakes(599, 1, None), false), was_prompt);
     }
 }

@@ -5,8 +5,13 @@ use crate::model::CallKind::{Accept, EpollWait, Futex, Read, Sleep};
 use crate::model::*;
 
 const NONE: [&str; 0] = [];
-const IN_HAND: Evidence =
-    Evidence { awaits: None, in_hand: true, is_sole: false, is_again: false, is_local: false };
+const IN_HAND: Evidence = Evidence {
+    awaits: None,
+    is_handling_request: true,
+    is_sole: false,
+    is_again: false,
+    is_local: false,
+};
 
 #[test]
 fn with_a_request_in_hand_the_part_in_which_the_waker_was_held_up_is_a_stall() {
@@ -264,12 +269,12 @@ fn a_writer_is_in_trouble_only_if_it_serves_or_its_reader_is_stalled() {
 
 #[test]
 fn a_wait_for_another_machine_is_a_stall_only_with_a_client_behind_it() {
-    for (in_hand, chains) in [(true, &["1:peer:599 peer"][..]), (false, &[])] {
+    for (is_handling_request, chains) in [(true, &["1:peer:599 peer"][..]), (false, &[])] {
         let script = &mut Script::new(1);
         let asked = Evidence {
             awaits: Some(Awaits::Answer),
             is_sole: true,
-            in_hand,
+            is_handling_request,
             ..Evidence::default()
         };
         // One answer takes two slices, and is followed by many that are prompt.

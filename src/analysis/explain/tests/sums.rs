@@ -15,13 +15,14 @@ fn writer(summed_from: Nanos) -> Script {
     }
     let times = |each| Times { counts: vec![(each, count)], sum: each * count, max: each };
     let time = 2 * MS * count;
-    let waiting = Instants::of((summed_from..100).step_by(4).map(|at| [at * MS, (at + 2) * MS]));
+    let waiting =
+        InstantBitmap::of((summed_from..100).step_by(4).map(|at| [at * MS, (at + 2) * MS]));
     let requests = Sums {
         owner: Some(thread),
         bytes: 4096 * count,
         latency: times(2 * MS),
         device_time: time,
-        by_thread: Some(ThreadsRequests {
+        by_thread: Some(ThreadRequestSums {
             length: 2 * time,
             origin: Origin::Direct,
             file: None,

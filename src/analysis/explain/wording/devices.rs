@@ -1,20 +1,20 @@
 //! The words for a root on a device.
 
-use super::super::disks::DiskCause;
+use super::super::disk_causes::DiskCause;
 use super::super::rules::{is_notable, share};
-use super::{Said, Words, plural, with};
+use super::{RootWording, Wording, plural, with};
 use crate::model::units::{count, duration, task};
 use crate::model::{AwaitedRequests, Detail, FindingKind as Kind, Op, Origin};
 
-impl Words<'_> {
+impl Wording<'_> {
     fn commits(&self) -> Option<String> {
-        let time = self.case.paths.sum(|path| path.kind == Kind::Journal);
-        let percent = (share(time, self.case.lost) * 100.0) as u8;
-        is_notable(time, self.case.lost)
+        let time = self.impact.paths.sum(|path| path.kind == Kind::Journal);
+        let percent = (share(time, self.impact.lost) * 100.0) as u8;
+        is_notable(time, self.impact.lost)
             .then(|| format!("{percent}% of the wait was for commits of the filesystem's journal"))
     }
 
-    pub(super) fn on_device(&self, cause: &DiskCause) -> Said {
+    pub(super) fn on_device(&self, cause: &DiskCause) -> RootWording {
         let (disk, above, kind) =
             (self.device(Some(cause.device)), self.device(cause.above), self.finding.kind);
         let latency = cause.requests.map(|AwaitedRequests { op, mean_ns, usual_ns, .. }| {

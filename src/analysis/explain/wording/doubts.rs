@@ -1,15 +1,15 @@
 //! The words for what the evidence leaves open.
 
-use super::super::disks::Doubt;
-use super::Words;
+use super::super::disk_causes::Doubt;
+use super::Wording;
 use crate::model::{Feature, FindingKind as Kind};
 
-impl Words<'_> {
+impl Wording<'_> {
     /// What is open, and what would settle it.
     pub(super) fn doubt(&self) -> Option<String> {
-        let (kind, run, is_thin) =
-            (self.finding.kind, &self.measure.run, self.case.mostly(|it| it.is_doubtful));
-        let (open, settles) = match (kind, self.disk.and_then(|disk| disk.doubt)) {
+        let (kind, run, lacks_evidence) =
+            (self.finding.kind, &self.measure.run, self.impact.mostly(|it| it.is_doubtful));
+        let (open, next_step) = match (kind, self.disk.and_then(|disk| disk.doubt)) {
             (_, Some(Doubt::Neighbour)) => (
                 "whether the device is slow, or the neighbour makes it so",
                 "A second without that neighbour would settle it",
@@ -37,35 +37,35 @@ impl Words<'_> {
                 ("the cause", "--why and --stacks would say more")
             }
             (Kind::Unknown, _) => ("the cause", "--stacks would show where it waits"),
-            (Kind::Lock, _) if self.case.mostly(|it| it.may_be_harmless && it.is_routine) => (
+            (Kind::Lock, _) if self.impact.mostly(|it| it.may_be_harmless && it.is_routine) => (
                 "whether it is a standby, since it has waited from before the run",
                 "--pid for it would count the wait as an incident",
             ),
-            (Kind::Lock, _) if is_thin && !run.features.why => {
+            (Kind::Lock, _) if lacks_evidence && !run.features.why => {
                 ("what the holder was doing", "--why would show that")
             }
-            (Kind::Lock, _) if is_thin => {
+            (Kind::Lock, _) if lacks_evidence => {
                 ("what held the holder up", "--stacks would show the lock")
             }
-            (Kind::Application, _) if is_thin => (
+            (Kind::Application, _) if lacks_evidence => (
                 "what those threads waited for",
                 "The end of the wait, or the server's own log, would show that",
             ),
-            (Kind::Peer, _) if is_thin => (
+            (Kind::Peer, _) if lacks_evidence => (
                 "whether that server was slow, or this is a long poll",
                 "iowatch on its machine would settle it",
             ),
             (Kind::RemoteFs, _) if self.culprit.mount.is_none() => {
                 ("which mount it is", "`findmnt --target` with the file's path would show that")
             }
-            (Kind::Backpressure, _) if is_thin => {
+            (Kind::Backpressure, _) if lacks_evidence => {
                 ("who should read it", "`ss -p` or `lsof` would show that")
             }
-            (Kind::Cpu, _) if is_thin => (
+            (Kind::Cpu, _) if lacks_evidence => (
                 "who had the CPU; it may be interrupts, or a hypervisor",
                 "`mpstat -P ALL 1` would show those",
             ),
-            (Kind::Cpu, _) if self.finding.steady && self.case.mostly(|it| it.is_unjudged) => (
+            (Kind::Cpu, _) if self.finding.steady && self.impact.mostly(|it| it.is_unjudged) => (
                 "whether it is a job that gives way, since it has hardly been seen to run",
                 "--pid for it would count the wait as an incident",
             ),
@@ -76,12 +76,12 @@ impl Words<'_> {
             (Kind::Neighbour, _) if run.missing.contains(Feature::Writeback) => {
                 ("who dirtied pages, which this kernel hides", "`iowatch doctor` says why")
             }
-            (Kind::Device | Kind::Journal | Kind::Dirty, _) if is_thin => {
+            (Kind::Device | Kind::Journal | Kind::Dirty, _) if lacks_evidence => {
                 ("the wait's device", "--calls would name its file")
             }
             (Kind::Device, _)
                 if self.finding.steady
-                    && self.case.replies.slow > 0
+                    && self.impact.replies.slow > 0
                     && self
                         .disk
                         .is_some_and(|disk| disk.slowness < 1.0 && disk.detail.is_none()) =>
@@ -93,6 +93,6 @@ impl Words<'_> {
             }
             _ => return None,
         };
-        Some(format!("Undetermined: {open}. {settles}"))
+        Some(format!("Undetermined: {open}. {next_step}"))
     }
 }

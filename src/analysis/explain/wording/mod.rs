@@ -5,41 +5,41 @@ mod doubts;
 mod names;
 mod others;
 
-use super::cases::Case;
-use super::disks::DiskCause;
-use super::incidents::Story;
-use super::waits::Path;
+use super::disk_causes::DiskCause;
+use super::impacts::Impact;
+use super::problems::Problem;
+use super::recent_waits::WaitPath;
 use crate::analysis::measure::Measure;
 use crate::model::units::{duration, task};
 use crate::model::{
-    Between, Blamed, Finding, FindingKind as Kind, LockOnTheWay, Name, Op, VictimReplies,
+    Blamed, ChainLock, Finding, FindingKind as Kind, Name, Op, TaskName, VictimReplies,
 };
 
 /// Its text, its evidence, and whether that leaves nothing open. Most of the time took `path`.
 pub fn say(
-    story: &Story,
-    path: &Path,
+    problem: &Problem,
+    path: &WaitPath,
     disk: Option<&DiskCause>,
     finding: &Finding,
     measure: &Measure,
 ) -> (String, String, bool) {
-    let (case, kind) = (&story.victims[0], finding.kind);
+    let (impact, kind) = (&problem.victims[0], finding.kind);
     let culprit = &finding.culprit.clone().unwrap_or_default();
-    let words = Words { story, case, path, disk, finding, culprit, measure };
-    let ((root, mut evidence), doubt) = (words.root(), words.doubt());
-    evidence.extend([words.waits(), words.lock(), words.others()].into_iter().flatten());
+    let wording = Wording { problem, impact, path, disk, finding, culprit, measure };
+    let ((root, mut evidence), doubt) = (wording.root(), wording.doubt());
+    evidence.extend([wording.waits(), wording.lock(), wording.others()].into_iter().flatten());
     if let gap @ 1.. = measure.gap_so_far()
         && kind != Kind::Errors
     {
         evidence.push(format!("Events are missing for {}, which is not counted", duration(gap)));
     }
-    if case.service.is_offspring {
+    if impact.service.is_descendant {
         evidence.push(
             "It descends from the process that --pid selects; --children adds its figures".into(),
         );
     }
     evidence.extend(doubt.clone());
-    (words.headline(&root), evidence.join(". ") + ".", doubt.is_none())
+    (wording.headline(&root), evidence.join(". ") + ".", doubt.is_none())
 }
 
 fn with(before: &str, name: &Option<Name>) -> String {
@@ -50,7 +50,7 @@ fn plural(op: Op) -> String {
     if op == Op::Flush { "flushes".into() } else { format!("{op}s") }
 }
 
-fn thread(Between { pid, tid, comm }: &Between) -> String {
+fn thread(TaskName { pid, tid, comm }: &TaskName) -> String {
     task(comm, tid.or(*pid))
 }
 
@@ -66,11 +66,11 @@ fn lock(kind: Option<&str>, place: &str, holder: Option<String>) -> String {
     lock + &holder.map(|holder| format!(", held by {holder}")).unwrap_or_default()
 }
 
-struct Words<'a> {
-    story: &'a Story,
-    case: &'a Case,
+struct Wording<'a> {
+    problem: &'a Problem,
+    impact: &'a Impact,
     /// The one that most of the time took.
-    path: &'a Path,
+    path: &'a WaitPath,
     disk: Option<&'a DiskCause>,
     finding: &'a Finding,
     culprit: &'a Blamed,
@@ -78,11 +78,11 @@ struct Words<'a> {
 }
 
 /// What held the victim up, and the sentences that show it.
-type Said = (String, Vec<Option<String>>);
+type RootWording = (String, Vec<Option<String>>);
 
-impl Words<'_> {
+impl Wording<'_> {
     fn headline(&self, root: &str) -> String {
-        let (finding, held) = (self.finding, duration(self.case.held));
+        let (finding, held) = (self.finding, duration(self.impact.held));
         let who = finding.victim.as_ref().map(|victim| self.victim(victim));
         if finding.kind == Kind::Errors {
             return format!("{root}{}.", who.map(|who| format!(", for {who}")).unwrap_or_default());
@@ -91,7 +91,7 @@ impl Words<'_> {
         match finding
             .replies
             .as_ref()
-            .filter(|_| self.case.has_late_replies() || finding.kind == Kind::Application)
+            .filter(|_| self.impact.has_late_replies() || finding.kind == Kind::Application)
         {
             _ if finding.steady => {
                 let observed =
@@ -118,14 +118,14 @@ impl Words<'_> {
 
     fn waits(&self) -> Option<String> {
         let Finding { kind, count, through, lock, victim, replies, steady, .. } = self.finding;
-        let (case, noun) = (
-            self.case,
+        let (impact, noun) = (
+            self.impact,
             if *kind == Kind::Application { ["reply", "replies"] } else { ["wait", "waits"] },
         );
         let mut text = match (kind, count) {
             (Kind::Errors, _) => return None,
-            (_, ..=1) => format!("It was one {} of {}", noun[0], duration(case.longest)),
-            _ => format!("It was {count} {} of up to {}", noun[1], duration(case.longest)),
+            (_, ..=1) => format!("It was one {} of {}", noun[0], duration(impact.longest)),
+            _ => format!("It was {count} {} of up to {}", noun[1], duration(impact.longest)),
         };
         if let Some(threads @ 2..) = victim.as_ref().map(|victim| victim.threads) {
             text += &format!(", by {threads} threads");
@@ -139,8 +139,9 @@ impl Words<'_> {
                 if through.len() > 1 { " and others" } else { "" }
             );
         }
-        if let Some(call) = case.paths.by(|path| path.call).top() {
-            let files = case.paths.by(|path| path.file.clone().filter(|_| path.call == Some(call)));
+        if let Some(call) = impact.paths.by(|path| path.call).top() {
+            let files =
+                impact.paths.by(|path| path.file.clone().filter(|_| path.call == Some(call)));
             text += &files.top().map_or(format!(", in {call}"), |file| {
                 format!(
                     ", in {call}({}{})",
@@ -149,7 +150,7 @@ impl Words<'_> {
                 )
             });
         }
-        text += if case.lasts { ", and it goes on" } else { "" };
+        text += if impact.is_ongoing { ", and it goes on" } else { "" };
         if let Some(VictimReplies { usual_ns: Some(usual), slow: 0, .. }) =
             replies.as_ref().filter(|_| *steady)
         {
@@ -159,7 +160,7 @@ impl Words<'_> {
     }
 
     fn lock(&self) -> Option<String> {
-        let LockOnTheWay { lock: kind, file, holder } = self.finding.lock.as_ref()?;
+        let ChainLock { lock: kind, file, holder } = self.finding.lock.as_ref()?;
         let file = &file.as_ref().map(|file| self.victims_path(file));
         Some(format!(
             "That was under {}",
@@ -168,7 +169,7 @@ impl Words<'_> {
     }
 
     fn others(&self) -> Option<String> {
-        let (first, more) = (self.finding.also.first()?, self.story.victims.len() - 2);
+        let (first, more) = (self.finding.also.first()?, self.problem.victims.len() - 2);
         let more = if more > 0 { format!(", and {more} more") } else { String::new() };
         Some(format!(
             "It also held up {} for {}{more}",

@@ -1,11 +1,11 @@
 //! What a finding's words call its parties, devices and files.
 
-use super::Words;
+use super::Wording;
 use crate::model::units::{in_service, task};
 use crate::model::{Blamed, DeviceId, Name, Victim};
 
 /// Beyond this, not all of a folder's files may have been counted.
-const MOST_FILES: usize = 1000;
+const MAX_FILES: usize = 1000;
 
 /// `api/812`, `shop (api/812)`, or `db.service (postgres/812 and 7 more)`.
 fn party(service: Option<&str>, comm: &str, id: Option<u32>, processes: usize) -> String {
@@ -19,7 +19,7 @@ fn party(service: Option<&str>, comm: &str, id: Option<u32>, processes: usize) -
     }
 }
 
-impl Words<'_> {
+impl Wording<'_> {
     /// Whatever was started by hand shares iowatch's cgroup, whose name says nothing of it.
     fn is_started_by_hand(&self, cgroup: &Option<Name>) -> bool {
         *cgroup == self.measure.threads.own_cgroup
@@ -34,7 +34,7 @@ impl Words<'_> {
     /// The culprit, with its service unless that is the victim's.
     pub(super) fn who(&self) -> Option<String> {
         let Blamed { pid, tid, comm, cgroup, service, .. } = self.culprit;
-        let (comm, paths) = (comm.as_ref()?, &self.case.paths);
+        let (comm, paths) = (comm.as_ref()?, &self.impact.paths);
         let named = paths
             .by(|path| path.culprit.clone().filter(|it| it.who.comm == *comm).map(|it| it.who.pid));
         let neighbour = self.disk.and_then(|disk| disk.neighbour.as_ref());
@@ -76,7 +76,7 @@ impl Words<'_> {
     /// The culprit's device, off the path of a request.
     pub(super) fn blamed_device(&self) -> Option<String> {
         self.culprit.device.as_ref()?;
-        Some(self.device(self.case.paths.by(|path| path.device).top()))
+        Some(self.device(self.impact.paths.by(|path| path.device).top()))
     }
 
     pub(super) fn victims_path(&self, path: &Name) -> Name {
@@ -89,8 +89,8 @@ impl Words<'_> {
         let path = self.culprit.path.as_ref()?;
         Some(match self.culprit.files {
             None => path.clone(),
-            Some(count @ ..=MOST_FILES) => format!("{path} ({count} files)").into(),
-            Some(_) => format!("{path} (over {MOST_FILES} files)").into(),
+            Some(count @ ..=MAX_FILES) => format!("{path} ({count} files)").into(),
+            Some(_) => format!("{path} (over {MAX_FILES} files)").into(),
         })
     }
 }

@@ -1,13 +1,13 @@
 //! The words for every root that is not on a device.
 
-use super::super::tally::Tally;
-use super::{Said, Words, lock, plural, thread, with};
+use super::super::keyed_totals::KeyedTotals;
+use super::{RootWording, Wording, lock, plural, thread, with};
 use crate::model::units::duration;
 use crate::model::{Blamed, Detail, FindingKind as Kind, Name, Op, Root};
 
-impl Words<'_> {
-    pub(super) fn off_device(&self) -> Said {
-        let (case, note, who) = (self.case, &self.path.note, self.who());
+impl Wording<'_> {
+    pub(super) fn off_device(&self) -> RootWording {
+        let (impact, note, who) = (self.impact, &self.path.note, self.who());
         let Blamed { cgroup, path: file, mount, limit, address, percent, .. } = self.culprit;
         let (device, label) = (&self.blamed_device(), self.cgroup(cgroup));
         let limited = label.as_ref().map(|cgroup| match limit {
@@ -76,7 +76,7 @@ impl Words<'_> {
                     .map_or(format!("a {kind} filesystem"), |it| format!("the {kind} mount {it}"));
                 let server = who.or(address.as_deref().map(String::from));
                 let server = server.map_or("Its server".into(), |it| format!("Its server, {it},"));
-                let how = match (self.finding.detail, case.lasts) {
+                let how = match (self.finding.detail, impact.is_ongoing) {
                     _ if self.path.end == Root::Stopped => {
                         format!(
                             "was stopped{}",
@@ -85,10 +85,13 @@ impl Words<'_> {
                     }
                     (Some(Detail::Paused), true) => "does not answer".into(),
                     (Some(Detail::Paused), false) => {
-                        format!("did not answer for {}", duration(case.longest))
+                        format!("did not answer for {}", duration(impact.longest))
                     }
                     _ => {
-                        format!("answers in {} on average", duration(case.lost / case.count.max(1)))
+                        format!(
+                            "answers in {} on average",
+                            duration(impact.lost / impact.count.max(1))
+                        )
                     }
                 };
                 (root, vec![Some(format!("{server} {how}"))])
@@ -137,7 +140,7 @@ impl Words<'_> {
                         ("its own computing".into(), format!("Its thread {who} was computing"))
                     }
                     (_, Some(who), Some(agent)) => {
-                        let threads = case.threads.notable();
+                        let threads = impact.threads.notable();
                         (
                             format!("its client {who}"),
                             format!(
@@ -158,8 +161,8 @@ impl Words<'_> {
             }
             Kind::Errors => {
                 let failures = |key: fn(&(Name, Op)) -> String| {
-                    let mut all = Tally::default();
-                    self.story
+                    let mut all = KeyedTotals::default();
+                    self.problem
                         .victims
                         .iter()
                         .for_each(|it| all.absorb(&it.paths.by(|it| it.failure.as_ref().map(key))));
@@ -171,7 +174,7 @@ impl Words<'_> {
                 let op = failures(|(_, op)| plural(*op)).top().unwrap_or_default();
                 let (count, disk) = (self.finding.count, self.device(self.path.device));
                 let pool = self
-                    .story
+                    .problem
                     .full_pool(self.measure)
                     .map(|it| format!("The pool {} is full", self.device(Some(it))));
                 let all = format!("{}, mostly {op}{}", errors.join(", "), with(" of ", file));

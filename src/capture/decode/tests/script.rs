@@ -249,7 +249,7 @@ impl Script {
     pub fn outcome(&mut self) -> Vec<String> {
         self.tidy();
         let (mut devices, mut threads) = (HashMap::new(), HashMap::new());
-        let (mut open, mut lines) = (crate::track::Requests::default(), Vec::new());
+        let (mut open, mut lines) = (crate::track::RequestTracker::default(), Vec::new());
         for &(at, ref event) in &self.events {
             match *event {
                 Event::Device(ref it) => drop(devices.insert(it.id, it.name.clone())),

@@ -53,11 +53,12 @@ fn a_pool_behind_a_mutex_is_held_up_once_and_the_lock_stays_in_the_verdict() {
 
 #[test]
 fn late_replies_lead_to_the_client_that_ended_the_waits() {
-    let (script, in_hand) = (&mut server(3), Evidence { in_hand: true, ..Evidence::default() });
+    let (script, is_handling_request) =
+        (&mut server(3), Evidence { is_handling_request: true, ..Evidence::default() });
     script.born(0, 4, 4).idles(900, 3, Poll).wakes(7000, 3, Some(4));
     for (id, waker) in [(1, 3), (2, 1)] {
         let end = 7000 + Nanos::from(id);
-        script.in_call(1000, id, Futex, in_hand).wakes(end, id, Some(waker));
+        script.in_call(1000, id, Futex, is_handling_request).wakes(end, id, Some(waker));
         script.at(end, [reply(id, end - 1000)]);
     }
     let [verdict] = &incidents(script, 8000)[..] else { panic!("not one") };

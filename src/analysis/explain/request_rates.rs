@@ -1,0 +1,95 @@
+//! What programs asked of the devices while a wait lasted. A remedy takes its numbers from that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::device_view::{DeviceView, Role};
+use super::keyed_totals::KeyedTotals;
+use super::rules::is_notable;
+use super::time_set::{TimeRange, overlap};
+use crate::analysis::measure::Measure;
+use crate::analysis::measure::device_load::{LoadCell, Usage};
+use crate::analysis::measure::devices::DeviceState;
+use crate::model::{DeviceId, Name, Op, Origin};
+
+/// A cgroup that had a notable part of the others' time on a device.
+pub struct DiskRival {
+    /// `None` for the kernel, and for an owner that is not known.
+    pub cgroup: Option<Name>,
+    /// The highest layer that its requests went through, where a limit holds no other's.
+    pub device: DeviceId,
+    /// That of most of its time.
+    pub origin: Origin,
+    pub rates: Vec<Rate>,
+    /// The waiter waits for its pages to be written, and so would be slowed by its limit.
+    pub is_awaited: bool,
+}
+
+/// In each second. A throttle counts discards among the writes.
+pub struct Rate {
+    pub op: Op,
+    pub requests: f64,
+    pub bytes: f64,
+}
+
+fn cells(device: &DeviceState, during: TimeRange) -> impl Iterator<Item = &LoadCell> {
+    let windows = device.load.windows.iter().rev().take_while(move |it| it.to > during.0);
+    windows.filter(move |it| overlap((it.from, it.to), during) > 0).flat_map(|it| &it.sum.cells)
+}
+
+/// The heaviest first.
+pub fn rivals(view: &DeviceView, during: TimeRange, measure: &Measure) -> Vec<DiskRival> {
+    let cgroup = |cell: &LoadCell| cell.owner.as_ref().filter(|it| !it.kernel)?.cgroup.clone();
+    let foreign = || view.cells(view.covering(during), Role::Foreign);
+    let ranked =
+        KeyedTotals::from_iter(foreign().map(|it| (cgroup(it), it.usage.busy_time))).ranked();
+    let rival = |(name, time): &(Option<Name>, u64)| {
+        let own = || foreign().filter(|cell| cgroup(cell) == *name);
+        let programs = BTreeSet::from_iter(own().map(|cell| cell.key.program));
+        let its = |device| cells(device, during).filter(|it| programs.contains(&it.key.program));
+        let layers = measure.devices.layers_over(view.device);
+        let top = layers.into_iter().rfind(|it| its(it).next().is_some() && name.is_some());
+        let top = top.or(measure.devices.get(view.device))?;
+        let side =
+            |cell: &LoadCell| if cell.key.class.op == Op::Read { Op::Read } else { Op::Write };
+        let (times, mut sums) = (
+            KeyedTotals::from_iter(own().map(|it| (side(it), it.usage.busy_time))),
+            BTreeMap::new(),
+        );
+        for cell in its(top).filter(|it| is_notable(times.sum(|&op| op == side(it)), *time)) {
+            let [requests, bytes]: &mut [u64; 2] = sums.entry(side(cell)).or_default();
+            let op = cell.key.class.op;
+            *requests += if op == Op::Flush { 0 } else { cell.usage.count };
+            *bytes += if op == Op::Discard { 0 } else { cell.usage.bytes };
+        }
+        let seconds = view.seconds(view.covering(during));
+        let rate = |(op, [requests, bytes]): (Op, [u64; 2])| Rate {
+            op,
+            requests: requests as f64 / seconds,
+            bytes: bytes as f64 / seconds,
+        };
+        let origin =
+            KeyedTotals::from_iter(own().map(|it| (it.key.class.origin, it.usage.busy_time)))
+                .top()?;
+        Some(DiskRival {
+            cgroup: name.clone(),
+            device: top.device.id,
+            origin,
+            rates: sums.into_iter().map(rate).filter(|it| it.requests > 0.0).collect(),
+            is_awaited: view.waiter.syncs_all && matches!(origin, Origin::Writeback | Origin::Sync),
+        })
+    };
+    ranked.iter().filter(|(_, time)| is_notable(*time, ranked[0].1)).filter_map(rival).collect()
+}
+
+/// These programs' requests to the disks at the bottom of all stacks, of the operations that count.
+pub fn of_programs(
+    programs: &BTreeSet<u32>,
+    counts: impl Fn(Op) -> bool,
+    during: TimeRange,
+    measure: &Measure,
+) -> Usage {
+    let disks = measure.devices.all().filter(|state| state.device.below.is_empty());
+    let all = disks.flat_map(|disk| cells(disk, during));
+    let own = all.filter(|it| programs.contains(&it.key.program) && counts(it.key.class.op));
+    own.map(|cell| &cell.usage).sum()
+}

@@ -1,0 +1,282 @@
+//! What one thread did lately, within a fixed room.
+//!
+//! When that is full, stretches of one cause are summed. A sum no longer says where in it its time
+//! lies, so the less that matters, and the longer ago it was, the more is summed.
+
+use super::windows::WINDOW;
+use crate::model::{
+    AwaitedSetId, Awaits, CallKind, Cause, FileId, Kind, LONG_WAIT, MILLISECOND, Nanos, NoteId,
+    Site, ThreadId,
+};
+
+/// Stretches for each thread, which take 4.4 KiB.
+const CAPACITY: usize = 80;
+/// Summing stops when this many are left; for a thread that has exited, this many.
+const AFTER_MERGING: usize = CAPACITY * 3 / 5;
+const AFTER_EXIT: usize = 16;
+/// The latest few are never summed, so that short waits are divided exactly.
+const KEPT_EXACT: usize = 8;
+/// A sum may always misplace this much.
+const TOLERANCE: Nanos = MILLISECOND;
+
+/// An optional id, in half the room.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PackedId(u32);
+
+impl PackedId {
+    #[inline]
+    pub fn new(id: Option<u32>) -> Self {
+        Self(id.map_or(0, |id| id.wrapping_add(1)))
+    }
+
+    #[inline]
+    pub fn get<T>(self, id: fn(u32) -> T) -> Option<T> {
+        self.0.checked_sub(1).map(id)
+    }
+}
+
+/// What is known of a stretch besides its time. The first five are as in its [`Site`].
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct StretchFacts {
+    pub call: Option<CallKind>,
+    pub file: PackedId,
+    pub subject: PackedId,
+    pub note: PackedId,
+    pub object: u32,
+    /// The thread that ended it, or else the holder of its lock.
+    pub by: PackedId,
+    /// The CPU that it waited for, or the disk of its latest request.
+    pub place: PackedId,
+    /// What it was waiting for at its end. Only some runs keep this, so it decides nothing else.
+    pub awaited: AwaitedSetId,
+    /// For idle time: the thread had a request in hand. For a wait for a reader or an answer: that
+    /// is trouble, and not how the program works. For a wait for a thread: that one held a mutex.
+    pub matters: bool,
+}
+
+impl StretchFacts {
+    #[inline]
+    pub fn of(site: &Site) -> Self {
+        Self {
+            call: site.call,
+            file: PackedId::new(site.file.map(|FileId(id)| id)),
+            subject: PackedId::new(site.subject.map(|FileId(id)| id)),
+            note: PackedId::new(site.note.map(|NoteId(id)| id)),
+            object: site.object,
+            by: PackedId::new(site.holder.map(|ThreadId(id)| id)),
+            // One that it has passed on is in the other server's hands.
+            matters: site.evidence.is_handling_request
+                && site.evidence.awaits != Some(Awaits::Answer),
+            ..Self::default()
+        }
+    }
+
+    fn is_like(self, other: Self) -> bool {
+        Self { awaited: other.awaited, ..self } == other
+    }
+}
+
+/// What tells one lock from another: its file, its note and its futex.
+pub type LockId = (Option<FileId>, PackedId, u32);
+
+/// `ns` of the time between `from` and `to` had this cause.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stretch {
+    pub from: Nanos,
+    pub to: Nanos,
+    pub ns: Nanos,
+    pub cause: Cause,
+    /// For a sum, those of its larger part.
+    pub facts: StretchFacts,
+    /// It is a sum whose larger part is of short stretches.
+    pub is_many_short: bool,
+    /// The kernel has summed it, so its time is taken to be spread evenly.
+    pub is_summed: bool,
+}
+
+impl Stretch {
+    /// Whether it can keep other threads waiting.
+    #[inline]
+    pub fn holds_up(&self) -> bool {
+        self.cause.is_stall()
+            && (self.facts.matters || !matches!(self.cause, Cause::Backpressure | Cause::Peer))
+    }
+
+    pub fn is_for_lock(&self) -> bool {
+        self.cause == Cause::Lock || self.cause == Cause::Thread && self.facts.matters
+    }
+
+    /// The lock that it may be a wait for.
+    pub fn lock_id(&self) -> Option<LockId> {
+        let StretchFacts { call, file, subject, note, object, .. } = self.facts;
+        match self.cause {
+            Cause::Thread | Cause::Lock | Cause::Idle if call == Some(CallKind::Futex) => {
+                Some((None, note, object))
+            }
+            Cause::Lock => Some((subject.get(FileId).or(file.get(FileId)), note, 0)),
+            _ => None,
+        }
+    }
+
+    /// Whether it is a sleep for a set time or for a child, and so no wait for work.
+    pub fn is_pause(&self) -> bool {
+        self.cause == Cause::Idle
+            && matches!(self.facts.call, Some(CallKind::Sleep | CallKind::Wait))
+    }
+
+    /// Whether it is a wait on this futex for an owner that was not held up.
+    pub fn is_queued_on(&self, futex: u32) -> bool {
+        (self.cause, self.facts.call, self.facts.object)
+            == (Cause::Lock, Some(CallKind::Futex), futex)
+    }
+
+    /// The most that a cut through it can misplace.
+    fn max_error(&self) -> Nanos {
+        self.ns.min((self.to - self.from).saturating_sub(self.ns))
+    }
+
+    /// Its part between two times, and whether that is only the least it can be. That is so where
+    /// a cut could be wrong by a quarter of the time asked about.
+    #[inline]
+    pub fn between(self, from: Nanos, to: Nanos) -> Option<(Self, bool)> {
+        let part = Self { from: self.from.max(from), to: self.to.min(to), ..self };
+        let inside = part.to.checked_sub(part.from).filter(|&inside| inside > 0)?;
+        let length = self.to - self.from;
+        if inside == length {
+            return Some((self, false));
+        }
+        let least = self.ns.saturating_sub(length - inside);
+        let is_incomplete = !self.is_summed
+            && self.ns.min(inside).saturating_sub(least) > TOLERANCE.max((to - from) / 4);
+        let even = (u128::from(self.ns) * u128::from(inside) / u128::from(length)) as Nanos;
+        Some((Self { ns: if is_incomplete { least } else { even }, ..part }, is_incomplete))
+    }
+}
+
+/// In the order of their ends.
+#[derive(Default)]
+pub struct ThreadHistory {
+    stretches: Vec<Stretch>,
+    /// What ended before this time may have been dropped.
+    pub kept_from: Nanos,
+}
+
+impl ThreadHistory {
+    /// No sum will span `boundary`.
+    #[inline]
+    pub fn push(&mut self, stretch: Stretch, boundary: Nanos) {
+        if self.stretches.len() == self.stretches.capacity() {
+            self.grow_or_merge(stretch.to, boundary);
+        }
+        self.stretches.push(stretch);
+    }
+
+    #[cold]
+    fn grow_or_merge(&mut self, now: Nanos, boundary: Nanos) {
+        let length = self.stretches.len();
+        if length < CAPACITY {
+            self.stretches.reserve_exact((length + 4).min(CAPACITY - length));
+        } else if let excess @ 1.. = self.merge(AFTER_MERGING, now, boundary) {
+            self.kept_from = self.stretches.drain(..excess).next_back().map_or(0, |it| it.to);
+        }
+    }
+
+    /// For a thread that has exited. Nothing is dropped, since its exit may end others' long waits.
+    pub fn shrink(&mut self, now: Nanos) {
+        self.merge(AFTER_EXIT, now, 0);
+        self.stretches.shrink_to_fit();
+    }
+
+    /// Each pass allows more doubt for a stretch's age, and begins with the oldest. Returns how many
+    /// more than `wanted_len` are left.
+    fn merge(&mut self, wanted_len: usize, now: Nanos, boundary: Nanos) -> usize {
+        // A thirty-second of it, an eighth, a half.
+        for (pass, shift) in [5, 3, 1].into_iter().enumerate() {
+            let mut excess = self.stretches.len().saturating_sub(wanted_len);
+            let mut latest = [None::<usize>; Cause::ALL.len()];
+            for index in 0..self.stretches.len().saturating_sub(KEPT_EXACT) {
+                if excess == 0 && pass > 0 {
+                    break;
+                }
+                let (before, rest) = self.stretches.split_at_mut(index);
+                let later = &mut rest[0];
+                let Some(place) = latest[later.cause.index()].replace(index) else { continue };
+                let earlier = &mut before[place];
+                let (from, ns) = (earlier.from.min(later.from), earlier.ns + later.ns);
+                let tolerance = TOLERANCE.max(now.saturating_sub(later.to) >> shift);
+                // The lesser part loses its facts, so that must be small too.
+                if (earlier.ns.min(later.ns) <= tolerance || earlier.facts.is_like(later.facts))
+                    && (Stretch { from, ns, ..*later }).max_error() <= tolerance
+                    && (from >= boundary || later.to <= boundary)
+                {
+                    let larger = if earlier.ns > later.ns { *earlier } else { *later };
+                    // Two sums are spread evenly together only if one follows the other at once.
+                    later.is_summed = larger.is_summed && later.to - from <= 2 * WINDOW;
+                    later.facts = larger.facts;
+                    later.is_many_short = larger.is_many_short || larger.ns < LONG_WAIT;
+                    (later.from, later.ns, earlier.ns) = (from, ns, 0);
+                    excess = excess.saturating_sub(1);
+                }
+            }
+            self.stretches.retain(|stretch| stretch.ns > 0);
+            if excess == 0 {
+                break;
+            }
+        }
+        self.stretches.len().saturating_sub(wanted_len)
+    }
+
+    /// Those that end after `from`, latest first.
+    #[inline]
+    pub fn after(&self, from: Nanos) -> impl Iterator<Item = Stretch> {
+        self.stretches.iter().rev().take_while(move |stretch| stretch.to > from).copied()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn an_exit_keeps_the_long_wait_that_came_before_its_flurry() {
+        let (mut history, mut now) = (ThreadHistory::default(), 0);
+        let burst = (0..60).map(|at| (Cause::ALL[at % 12], 2 * MILLISECOND));
+        for (cause, ns) in [(Cause::Thread, 5000 * MILLISECOND)].into_iter().chain(burst) {
+            let (from, to, facts) = (now, now + ns, StretchFacts::default());
+            history.push(
+                Stretch { from, to, ns, cause, facts, is_many_short: false, is_summed: false },
+                0,
+            );
+            now = to;
+        }
+        history.shrink(now);
+        assert_eq!(history.after(0).map(|stretch| stretch.ns).sum::<Nanos>(), now);
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::seeded(40))]
+
+        #[test]
+        fn it_stays_small_and_tells_the_recent_past_closely(
+            steps in prop::collection::vec((0..4_usize, 3.0..8.0_f64), 1000..3000),
+        ) {
+            let causes = [Cause::Running, Cause::Disk, Cause::CpuQueue, Cause::Idle];
+            let (mut history, mut all, mut now) = (ThreadHistory::default(), Vec::new(), 0);
+            for (cause, exponent) in steps {
+                let (from, ns) = (now, 10_f64.powf(exponent) as Nanos);
+                now += ns;
+                all.push(Stretch { from, to: now, ns, cause: causes[cause], facts: StretchFacts::default(), is_many_short: false, is_summed: false });
+                history.push(all[all.len() - 1], 0);
+            }
+            prop_assert!(history.stretches.capacity() * size_of::<Stretch>() <= 4500);
+            for length in [1, 10, 100, 1000].map(|it| it * MILLISECOND) {
+                let on_disk = |it: Stretch| it.between(now - length, now).filter(|_| it.cause == Cause::Disk);
+                let reported: Nanos = history.after(now - length).filter_map(on_disk).map(|it| it.0.ns).sum();
+                let truth: Nanos = all.iter().copied().filter_map(on_disk).map(|it| it.0.ns).sum();
+                prop_assert!(reported.abs_diff(truth) <= TOLERANCE.max(length / 10), "{reported} for {truth}");
+            }
+        }
+    }
+}
