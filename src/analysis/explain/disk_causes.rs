@@ -2,6 +2,13 @@
 //!
 //! Three comparisons are tried in turn. The device fell silent; or the waiter's requests took
 //! longer than at another time; or they took longer than they would have without the others' load.
+//!
+//! Requests that became slower are a neighbour's doing if others had more of the device than the
+//! waiter, and their load had doubled. They are the waiter's own doing if its load rose and the
+//! device got as much done. Otherwise the device is to blame. Where there is no quicker time to
+//! compare with, the evidence for a neighbour is the requests that found the device empty, the time
+//! in the queue, or the spacing of completions. Blame runs one way: whoever has more of the device
+//! is not the victim.
 
 use std::ops::Range;
 

@@ -1,5 +1,10 @@
-//! The comparisons that the verdict rests on, and all their constants. docs/diagnosis.md gives the
-//! rules in words.
+//! The comparisons that the verdict rests on, and all their constants.
+//!
+//! Times count as late if they are twice the usual, and e^12 times likelier with a change than
+//! without one. The usual time is that of the stretch, within the last hour, that is surest to be
+//! quick; it may come after the trouble. No rule depends on `--interval`, so every output and every
+//! replay has the same findings. `wait_parts` applies these rules to waits, `disk_causes` to
+//! devices, and `problems` says how much harm makes an incident.
 
 use std::ops::Range;
 

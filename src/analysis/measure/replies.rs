@@ -1,5 +1,8 @@
 //! Counts replies for their process and cgroup, and reports the slow ones. A long one counts as a
 //! reply time only if the server was working on it, or was held up; otherwise it was parked.
+//!
+//! A long reply also counts if a server that answers others promptly had stopped watching the
+//! connection, or if it relays the answer of another server that had not parked the request.
 
 use std::ops::AddAssign;
 

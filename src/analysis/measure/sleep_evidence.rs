@@ -1,5 +1,19 @@
 //! Decides whether a plain sleep was a wait, and for whom. It is idle unless there is positive
-//! evidence; docs/stalls.md states the rules.
+//! evidence.
+//!
+//! | Evidence | Cause |
+//! |---|---|
+//! | Its mutex has an owner that is not idle | `thread` while the owner is held up, else `lock` |
+//! | It takes turns at a futex with a waker that is not idle | The same |
+//! | It has read a request, and not answered | `thread` while the waker was held up |
+//! | It is no server, and long waits held its waker up for half of the sleep | The same |
+//! | It is writing, and there is no room | `backpressure` |
+//! | It has asked a local server, which has not parked the request | `peer` |
+//! | It has asked a remote server, and watches nothing else or owes a reply | `peer` |
+//!
+//! A wake-up by an exit, a signal, an interrupt or a kernel thread is no evidence, so
+//! `pthread_join` is idle. The time counts in the interval in which the evidence comes: earlier
+//! intervals had it as idle, but the summary does not.
 
 use super::thread_account::ThreadAccount;
 use super::thread_history::Stretch;

@@ -3,6 +3,10 @@
 //! An event that a driver names in sysfs is used wherever it appears. A raw encoding means
 //! different things on different processors, so it is used only on those that the kernel's event
 //! tables (tools/perf/pmu-events) list it for.
+//!
+//! The encodings are from the tables of Linux 6.12. Those give the L3 latency of Zen 5 in
+//! nanoseconds, and that of Zen 4 in core cycles; both are taken as nanoseconds here. AMD calls the
+//! memory traffic of Zen 1 to 3 approximate, and its eight events are always multiplexed.
 
 use crate::model::counter::*;
 

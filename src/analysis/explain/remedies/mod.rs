@@ -1,5 +1,5 @@
 //! What to do about a finding: the advice, and the lines of shell that apply it and take it back.
-//! docs/remedies.md gives the reasons.
+//! docs/remedies.md lists what is changed, and when there is no command.
 
 mod advice;
 mod cgroups;
