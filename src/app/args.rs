@@ -123,7 +123,7 @@ pub struct LiveArgs {
     pub probes: Probes,
 
     #[command(flatten)]
-    pub history: super::history::Options,
+    pub history: super::history::HistoryOptions,
 
     /// Start this command, watch it and its descendants, and end with its status
     #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments, help_heading = None)]
@@ -141,7 +141,7 @@ impl LiveArgs {
 
 /// The formats that can be written as reports arrive.
 #[derive(ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Format {
+pub enum StreamFormat {
     #[default]
     Text,
     Json,
@@ -155,7 +155,7 @@ pub enum Format {
 pub struct Destination {
     /// The format; prometheus prints one snapshot and exits [default: text, whatever the file's ending]
     #[arg(long, value_enum, ignore_case = true)]
-    pub format: Option<Format>,
+    pub format: Option<StreamFormat>,
 
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]

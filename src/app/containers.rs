@@ -2,8 +2,8 @@
 //!
 //! They are read by another thread, since the runtimes keep them on disks that may be stalling.
 
-pub mod helper;
-mod selection;
+mod cgroup_argument;
+pub mod privileged_reader;
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -18,16 +18,16 @@ use crate::host;
 use crate::model::{Container, Event, MILLISECOND, Name, Nanos, SECOND, Services, Volume, cgroups};
 
 /// A new container's name is waited for this long, so that its first marker has it.
-const PATIENCE: Duration = Duration::from_millis(5);
+const NAME_TIMEOUT: Duration = Duration::from_millis(5);
 /// Those of the containers that `--cgroup` may mean are waited for this long.
-const PATIENCE_AT_START: Duration = Duration::from_secs(10);
+const NAME_TIMEOUT_AT_START: Duration = Duration::from_secs(10);
 /// A container is read again after the first of these, and then after twice as long each time. Its
 /// name can come late, and can change.
 const PERIODS: (Nanos, Nanos) = (125 * MILLISECOND, 32 * SECOND);
 /// The most containers that are kept up to date, and the most ended ones that keep their names.
-const ROOM: usize = 4096;
+const MOST_CONTAINERS: usize = 4096;
 
-struct Answer {
+struct ContainerReading {
     cgroup: Name,
     name: Option<Name>,
     volumes: Option<Vec<Volume>>,
@@ -39,24 +39,26 @@ struct Schedule {
     due: Nanos,
 }
 
-pub struct Containers {
+pub struct ContainerPoller {
     /// What has been passed on, or will be with `untold`.
     pub services: Services,
-    untold: Vec<Arc<Container>>,
+    unsent: Vec<Arc<Container>>,
     running: FxHashMap<Name, Schedule>,
     /// The latest last.
     ended: IndexSet<Name>,
     questions: Sender<Vec<Name>>,
-    answers: Receiver<Vec<Answer>>,
+    answers: Receiver<Vec<ContainerReading>>,
     is_asking: bool,
 }
 
-fn read(containers: Vec<Name>) -> Vec<Answer> {
+fn read(containers: Vec<Name>) -> Vec<ContainerReading> {
     if containers.is_empty() {
         return Vec::new();
     }
-    let facts = helper::names(&containers).into_iter().zip(host::containers::volumes(&containers));
-    let answer = |(cgroup, (name, volumes)): (Name, _)| Answer {
+    let facts = privileged_reader::names(&containers)
+        .into_iter()
+        .zip(host::containers::volumes(&containers));
+    let answer = |(cgroup, (name, volumes)): (Name, _)| ContainerReading {
         exists: host::cgroups::exists(&cgroup),
         cgroup,
         name,
@@ -65,7 +67,7 @@ fn read(containers: Vec<Name>) -> Vec<Answer> {
     containers.into_iter().zip(facts).map(answer).collect()
 }
 
-impl Containers {
+impl ContainerPoller {
     /// It begins with those that run now.
     pub fn start() -> Self {
         let ((questions, asked), (answer, answers)) = (channel(), channel());
@@ -76,17 +78,17 @@ impl Containers {
         Self::new(questions, answers)
     }
 
-    fn new(questions: Sender<Vec<Name>>, answers: Receiver<Vec<Answer>>) -> Self {
-        let (services, untold, running, ended) = Default::default();
-        Self { services, untold, running, ended, questions, answers, is_asking: true }
+    fn new(questions: Sender<Vec<Name>>, answers: Receiver<Vec<ContainerReading>>) -> Self {
+        let (services, unsent, running, ended) = Default::default();
+        Self { services, unsent, running, ended, questions, answers, is_asking: true }
     }
 
     /// The filter's value for an argument of `--cgroup`, and the cgroups that it selects now.
     pub fn resolve(&mut self, argument: &str) -> Result<(String, Vec<String>)> {
         if !argument.starts_with('/') {
-            self.take_answers(0, PATIENCE_AT_START);
+            self.take_answers(0, NAME_TIMEOUT_AT_START);
         }
-        let resolved = selection::resolve(argument, &self.services);
+        let resolved = cgroup_argument::resolve(argument, &self.services);
         ensure!(
             resolved.is_ok() || argument.starts_with('/') || !self.is_asking,
             "the files with containers' names do not answer, so {argument} is not known; give \
@@ -105,13 +107,13 @@ impl Containers {
         };
         if let Some(container) = cgroup.as_deref().and_then(cgroups::of_container)
             && !self.running.contains_key(container)
-            && self.running.len() < ROOM
+            && self.running.len() < MOST_CONTAINERS
         {
             self.running.insert(container.into(), Schedule { period: PERIODS.0, due: at });
             if !self.is_asking {
                 self.ask(at);
-                self.take_answers(at, PATIENCE);
-                self.tell(at, emit);
+                self.take_answers(at, NAME_TIMEOUT);
+                self.emit_changes(at, emit);
             }
         }
     }
@@ -119,14 +121,14 @@ impl Containers {
     /// Passes on what has changed, and asks about the containers that are due.
     pub fn refresh(&mut self, now: Nanos, emit: &mut impl FnMut(Nanos, &Event)) {
         self.take_answers(now, Duration::ZERO);
-        self.tell(now, emit);
+        self.emit_changes(now, emit);
         if !self.is_asking {
             self.ask(now);
         }
     }
 
-    fn tell(&mut self, at: Nanos, emit: &mut impl FnMut(Nanos, &Event)) {
-        self.untold.drain(..).for_each(|container| emit(at, &Event::Container(container)));
+    fn emit_changes(&mut self, at: Nanos, emit: &mut impl FnMut(Nanos, &Event)) {
+        self.unsent.drain(..).for_each(|container| emit(at, &Event::Container(container)));
     }
 
     fn ask(&mut self, now: Nanos) {
@@ -135,16 +137,20 @@ impl Containers {
         self.is_asking = !due.is_empty() && self.questions.send(due).is_ok();
     }
 
-    fn take_answers(&mut self, now: Nanos, patience: Duration) {
+    fn take_answers(&mut self, now: Nanos, timeout: Duration) {
         if self.is_asking
-            && let Ok(answers) = self.answers.recv_timeout(patience)
+            && let Ok(answers) = self.answers.recv_timeout(timeout)
         {
             self.is_asking = false;
             answers.into_iter().for_each(|answer| self.take(now, answer));
         }
     }
 
-    fn take(&mut self, now: Nanos, Answer { cgroup, name, volumes, exists }: Answer) {
+    fn take(
+        &mut self,
+        now: Nanos,
+        ContainerReading { cgroup, name, volumes, exists }: ContainerReading,
+    ) {
         // One that is being removed has neither files nor processes, and keeps what it had.
         let known = self.services.container(&cgroup).map(|known| Container::clone(known));
         let known = known.unwrap_or(Container { cgroup: cgroup.clone(), ..Container::default() });
@@ -167,7 +173,7 @@ impl Containers {
         if container != known {
             self.define(container);
         }
-        if self.ended.len() > ROOM
+        if self.ended.len() > MOST_CONTAINERS
             && let Some(cgroup) = self.ended.shift_remove_index(0)
             && self.services.container(&cgroup).is_some()
         {
@@ -178,7 +184,7 @@ impl Containers {
     fn define(&mut self, container: Container) {
         let container = Arc::new(container);
         self.services.define(&container);
-        self.untold.push(container);
+        self.unsent.push(container);
     }
 }
 
@@ -191,11 +197,16 @@ mod tests {
         format!("/docker/{number:064x}").into()
     }
 
-    fn answer(number: usize, name: Option<&str>, exists: bool) -> Answer {
-        Answer { cgroup: cgroup(number), name: name.map(Name::from), volumes: None, exists }
+    fn answer(number: usize, name: Option<&str>, exists: bool) -> ContainerReading {
+        ContainerReading {
+            cgroup: cgroup(number),
+            name: name.map(Name::from),
+            volumes: None,
+            exists,
+        }
     }
 
-    fn told(containers: &mut Containers, now: Nanos) -> Vec<Option<Name>> {
+    fn emitted(containers: &mut ContainerPoller, now: Nanos) -> Vec<Option<Name>> {
         let mut names = Vec::new();
         containers.refresh(now, &mut |_, event| match event {
             Event::Container(container) => names.push(container.name.clone()),
@@ -207,12 +218,12 @@ mod tests {
     #[test]
     fn a_name_may_come_late_or_change_and_outlasts_its_container() {
         let ((questions, asked), (reply, answers)) = (channel(), channel());
-        let mut containers = Containers::new(questions, answers);
+        let mut containers = ContainerPoller::new(questions, answers);
         let Event::Thread(mut thread) = synthetic::thread(1, "api") else { panic!() };
         Arc::make_mut(&mut thread).cgroup = Some(format!("{}/workers", cgroup(1)).into());
         // The reader is stuck on the containers that ran at the start.
         containers.see(0, &Event::Thread(thread), &mut |_, event| panic!("{event:?}"));
-        assert_eq!(told(&mut containers, 0), []);
+        assert_eq!(emitted(&mut containers, 0), []);
         reply.send(Vec::new()).unwrap();
         let mut now = 0;
         for (name, exists, is_news) in [
@@ -223,13 +234,13 @@ mod tests {
             (None, false, false),
         ] {
             now += PERIODS.1;
-            assert_eq!(told(&mut containers, now), []);
+            assert_eq!(emitted(&mut containers, now), []);
             assert_eq!(Vec::from_iter(asked.try_iter()), [[cgroup(1)]]);
             reply.send(vec![answer(1, name, exists)]).unwrap();
             let news = Vec::from_iter(is_news.then(|| name.map(Name::from)));
-            assert_eq!(told(&mut containers, now), news);
+            assert_eq!(emitted(&mut containers, now), news);
         }
-        assert_eq!(told(&mut containers, now + PERIODS.1), []);
+        assert_eq!(emitted(&mut containers, now + PERIODS.1), []);
         assert!(asked.try_recv().is_err());
         assert_eq!(containers.services.name(&cgroup(1)).as_deref(), Some("store"));
     }
@@ -237,9 +248,11 @@ mod tests {
     #[test]
     fn of_the_containers_that_have_ended_the_oldest_is_forgotten() {
         let ((questions, _asked), (reply, answers)) = (channel(), channel());
-        let mut containers = Containers::new(questions, answers);
-        reply.send((0..ROOM + 2).map(|it| answer(it, Some("job"), it == 0)).collect()).unwrap();
-        assert_eq!(told(&mut containers, 0).last(), Some(&None));
+        let mut containers = ContainerPoller::new(questions, answers);
+        reply
+            .send((0..MOST_CONTAINERS + 2).map(|it| answer(it, Some("job"), it == 0)).collect())
+            .unwrap();
+        assert_eq!(emitted(&mut containers, 0).last(), Some(&None));
         let is_known = [0, 1, 2].map(|it| containers.services.container(&cgroup(it)).is_some());
         assert_eq!(is_known, [true, false, true]);
     }

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, ValueHint};
 
 use super::args::Selection;
-use super::moment::Moment;
-use super::part::Part;
 use super::replay::{Played, Replay};
-use super::{Usage, files, formats, say};
+use super::time_argument::TimeArgument;
+use super::time_range::RangeArgs;
+use super::{UsageError, formats, output_files, say};
 use crate::analysis::Extra;
 use crate::analysis::diff::{self, Summary};
 use crate::model::diff::Course;
@@ -65,33 +65,36 @@ pub struct Args {
 }
 
 /// The file and the range in `FILE@FROM..TO`. A file that has such a name is taken whole.
-fn split(given: &Path, all: bool) -> Result<(&Path, Part)> {
-    let whole = Part { all, ..Part::default() };
+fn split(given: &Path, all: bool) -> Result<(&Path, RangeArgs)> {
+    let whole = RangeArgs { all, ..RangeArgs::default() };
     let Some((file, range)) = given.to_str().and_then(|it| it.rsplit_once('@')) else {
         return Ok((given, whole));
     };
     if given.exists() || !(range.contains("..") || Path::new(file).exists()) {
         return Ok((given, whole));
     }
-    let bad = |why: &str| Usage(format!("cannot read the range in {}: {why}", given.display()));
+    let bad =
+        |why: &str| UsageError(format!("cannot read the range in {}: {why}", given.display()));
     let (from, to) =
         range.split_once("..").ok_or_else(|| bad("write FROM..TO, such as 5s..7s or 5s.."))?;
     let moment = |text: &str| {
         let given = Some(text).filter(|it| !it.trim().is_empty());
-        given.map(Moment::parse).transpose().map_err(|why| bad(&why))
+        given.map(TimeArgument::parse).transpose().map_err(|why| bad(&why))
     };
-    Ok((Path::new(file), Part { from: moment(from)?, to: moment(to)?, all }))
+    Ok((Path::new(file), RangeArgs { from: moment(from)?, to: moment(to)?, all }))
 }
 
-fn open(given: &Path, (file, part): (&Path, Part), selection: &Selection) -> Result<Replay> {
-    let opened = Replay::open(file, selection, part).map_err(|error| match error.is::<Usage>() {
-        // It speaks of the options by which `report` takes a range.
-        true => {
-            let why = error.to_string().replace("--to", "its end").replace("--from", "its start");
-            Usage(format!("{}: {why}", given.display())).into()
-        }
-        false => error,
-    });
+fn open(given: &Path, (file, part): (&Path, RangeArgs), selection: &Selection) -> Result<Replay> {
+    let opened =
+        Replay::open(file, selection, part).map_err(|error| match error.is::<UsageError>() {
+            // It speaks of the options by which `report` takes a range.
+            true => {
+                let why =
+                    error.to_string().replace("--to", "its end").replace("--from", "its start");
+                UsageError(format!("{}: {why}", given.display())).into()
+            }
+            false => error,
+        });
     let mut replay = opened?;
     replay.warnings.drain(..).for_each(say);
     Ok(replay)
@@ -114,7 +117,7 @@ fn summarise(mut replay: Replay, progress: bool) -> Result<(Run, Arc<Snapshot>)>
 /// A second reading, so that the page's intervals cannot change the verdict.
 fn course(mut replay: Replay, step: Nanos, progress: bool) -> Result<Course> {
     let (from, mut course) = (replay.run.from, Course::new());
-    replay.run.interval = step.next_multiple_of(replay.grain);
+    replay.run.interval = step.next_multiple_of(replay.min_interval);
     replay.extra = Some(Extra::Items);
     replay.play(progress, |played| {
         if let Played::Report(Report::Interval(interval)) = played {
@@ -126,26 +129,27 @@ fn course(mut replay: Replay, step: Nanos, progress: bool) -> Result<Course> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let path = files::named(args.output.as_deref());
-    let by_ending = match path.and_then(files::Format::of) {
-        Some(files::Format::Json) => Format::Json,
-        Some(files::Format::Html) => Format::Html,
+    let path = output_files::unless_stdout(args.output.as_deref());
+    let by_ending = match path.and_then(output_files::FileFormat::of) {
+        Some(output_files::FileFormat::Json) => Format::Json,
+        Some(output_files::FileFormat::Html) => Format::Html,
         _ => Format::Text,
     };
     let format = args.format.unwrap_or(by_ending);
     ensure!(
         !(format == Format::Html && path.is_none() && io::stdout().is_terminal()),
-        Usage("that format is not for a terminal; name a file with -o".into())
+        UsageError("that format is not for a terminal; name a file with -o".into())
     );
     let parts = [split(&args.before, args.all)?, split(&args.after, args.all)?];
     let [before, after] = parts;
     if let Some(path) = path {
         ensure!(
-            !(path.exists() && [before.0, after.0].iter().any(|it| files::are_same(path, it))),
-            Usage("-o names one of the recordings; give the comparison another name".into())
+            !(path.exists()
+                && [before.0, after.0].iter().any(|it| output_files::are_same(path, it))),
+            UsageError("-o names one of the recordings; give the comparison another name".into())
         );
-        files::spare_recording("-o", path, args.force)?;
-        files::not_a_recording(path).into_iter().for_each(say);
+        output_files::protect_recording("-o", path, args.force)?;
+        output_files::warning_for_iow_ending(path).into_iter().for_each(say);
     }
 
     let (before, after) =

@@ -26,7 +26,7 @@ const LISTED_DISKS: usize = 8;
 pub struct Args {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Verdict {
+enum CheckStatus {
     Works,
     Limited,
     Fails,
@@ -34,20 +34,20 @@ enum Verdict {
 }
 
 /// A verdict, with what the feature gives or else the cause and the remedy.
-type Outcome = (Verdict, String);
+type CheckResult = (CheckStatus, String);
 
-fn outcome(verdict: Verdict, detail: &str) -> Outcome {
+fn outcome(verdict: CheckStatus, detail: &str) -> CheckResult {
     (verdict, detail.to_owned())
 }
 
-fn owned((subject, outcome): (&str, Outcome)) -> (String, Outcome) {
+fn owned((subject, outcome): (&str, CheckResult)) -> (String, CheckResult) {
     (subject.to_owned(), outcome)
 }
 
-fn tried<T>(result: &Result<T>, gives: &str) -> Outcome {
+fn tried<T>(result: &Result<T>, gives: &str) -> CheckResult {
     match result {
-        Ok(_) => outcome(Verdict::Works, gives),
-        Err(error) => (Verdict::Fails, format!("{error:#}")),
+        Ok(_) => outcome(CheckStatus::Works, gives),
+        Err(error) => (CheckStatus::Fails, format!("{error:#}")),
     }
 }
 
@@ -66,7 +66,7 @@ pub fn run(Args {}: Args) -> Result<ExitCode> {
 }
 
 /// True if a run with default options would start.
-fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
+fn try_capture(checks: &mut Vec<(String, CheckResult)>) -> bool {
     let support = Support::probe();
     let (mut kernel, privileges) = (tried(&support, "has BTF and tracepoints"), privileges());
     let all = Features {
@@ -78,8 +78,8 @@ fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
         ..Features::default()
     };
     let (core, missing) = match (kernel.0, privileges.0) {
-        (Verdict::Fails, _) => (None, Err("needs a suitable kernel")),
-        (_, Verdict::Fails) => (None, Err("needs the privileges above")),
+        (CheckStatus::Fails, _) => (None, Err("needs a suitable kernel")),
+        (_, CheckStatus::Fails) => (None, Err("needs the privileges above")),
         _ => {
             let loaded = capture::try_features(all);
             let core = tried(&loaded, "counts, latency, depth, slow requests and waits");
@@ -92,13 +92,13 @@ fn try_capture(checks: &mut Vec<(String, Outcome)>) -> bool {
         }
     };
     let verdict = |feature: Feature| match missing.as_ref().map(|missing| missing.get(feature)) {
-        Err(obstacle) => outcome(Verdict::Untried, obstacle),
-        Ok(None) => outcome(Verdict::Works, feature.gives()),
+        Err(obstacle) => outcome(CheckStatus::Untried, obstacle),
+        Ok(None) => outcome(CheckStatus::Works, feature.gives()),
         Ok(Some(Absence { reason, .. })) => {
             let is_kernels =
                 support.as_ref().is_ok_and(|it| it.lacks(&[feature]).contains(feature));
             let advice = if is_kernels { "" } else { "; a newer iowatch may have it" };
-            (Verdict::Fails, format!("{reason}; unknown: {}{advice}", feature.gives()))
+            (CheckStatus::Fails, format!("{reason}; unknown: {}{advice}", feature.gives()))
         }
     };
     let core = core.unwrap_or_else(|| verdict(Feature::ALL[0]));
@@ -119,9 +119,9 @@ fn subject(feature: Feature) -> String {
     }
 }
 
-fn functions() -> Outcome {
+fn functions() -> CheckResult {
     let Ok(symbols) = fs::read_to_string("/proc/kallsyms") else {
-        return outcome(Verdict::Untried, "needs /proc/kallsyms");
+        return outcome(CheckStatus::Untried, "needs /proc/kallsyms");
     };
     let AbsentFunctions { renamed, perhaps_inlined } = AbsentFunctions::from_symbols(&symbols);
     if !renamed.is_empty() {
@@ -130,26 +130,26 @@ fn functions() -> Outcome {
              may know their new names",
             words::list(renamed, "and")
         );
-        return (Verdict::Limited, detail);
+        return (CheckStatus::Limited, detail);
     }
     let detail = match words::list(perhaps_inlined, "and").as_str() {
         "" => "those known by name are all there".into(),
         inlined => format!("there, but for {inlined}, which a compiler may inline"),
     };
-    (Verdict::Works, detail)
+    (CheckStatus::Works, detail)
 }
 
-fn privileges() -> Outcome {
+fn privileges() -> CheckResult {
     let lockdown = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
     if lockdown.contains("[confidentiality]") {
         return outcome(
-            Verdict::Fails,
+            CheckStatus::Fails,
             "kernel lockdown forbids BPF to read kernel memory; boot with lockdown=integrity",
         );
     }
     if matches!(namespaces::user(), Ok(Some(_))) {
         return outcome(
-            Verdict::Fails,
+            CheckStatus::Fails,
             "capabilities inside a user namespace do not count for BPF; run it on the host, or in \
              a container that shares the host's users (--userns=host)",
         );
@@ -157,48 +157,48 @@ fn privileges() -> Outcome {
     tried(&capture::check_privileges(), "enough to load BPF programs")
 }
 
-fn process_ids() -> Outcome {
+fn process_ids() -> CheckResult {
     if !matches!(namespaces::pid(), Ok(Some(_))) {
-        return outcome(Verdict::Works, "every process is visible");
+        return outcome(CheckStatus::Works, "every process is visible");
     }
     outcome(
-        Verdict::Limited,
+        CheckStatus::Limited,
         "this is a PID namespace, so processes outside it show without ids, user stacks or waits \
          that began before the run; share the host's (--pid=host) to see them",
     )
 }
 
-fn cgroups() -> Outcome {
+fn cgroups() -> CheckResult {
     cgroup_layout(&fs::read_to_string("/proc/self/cgroup").unwrap_or_default())
 }
 
 /// `hierarchies` is in the form of /proc/PID/cgroup.
-fn cgroup_layout(hierarchies: &str) -> Outcome {
+fn cgroup_layout(hierarchies: &str) -> CheckResult {
     let controllers = || hierarchies.lines().filter_map(|line| line.split(':').nth(1));
     let unified = controllers().any(str::is_empty);
     let blkio = controllers().any(|names| names.split(',').any(|name| name == "blkio"));
     match (unified, blkio) {
-        (true, false) => outcome(Verdict::Works, "version 2"),
-        (true, true) => outcome(Verdict::Works, "hybrid: version 2, or else version 1's blkio"),
-        (false, true) => outcome(Verdict::Works, "version 1, by the blkio hierarchy"),
+        (true, false) => outcome(CheckStatus::Works, "version 2"),
+        (true, true) => outcome(CheckStatus::Works, "hybrid: version 2, or else version 1's blkio"),
+        (false, true) => outcome(CheckStatus::Works, "version 1, by the blkio hierarchy"),
         (false, false) => outcome(
-            Verdict::Limited,
+            CheckStatus::Limited,
             "every thread shows under /; mount cgroup2, or version 1 with the blkio controller",
         ),
     }
 }
 
-fn disks() -> Outcome {
+fn disks() -> CheckResult {
     let in_use = |disk: &Block| disk.sectors() > 0 && disk.namespace().is_none();
     let disks: Vec<Block> = Block::disks().into_iter().filter(in_use).collect();
     if disks.is_empty() {
-        return outcome(Verdict::Limited, "none is listed in /sys/block; is /sys mounted?");
+        return outcome(CheckStatus::Limited, "none is listed in /sys/block; is /sys mounted?");
     }
     let is_unaccounted = |disk: &&Block| disk.has_requests() && !disk.has_statistics();
     let mut unaccounted: Vec<String> =
         disks.iter().filter(is_unaccounted).map(|disk| disk.name.clone()).collect();
     if unaccounted.is_empty() {
-        return (Verdict::Works, words::counted(disks.len() as u64, "device"));
+        return (CheckStatus::Works, words::counted(disks.len() as u64, "device"));
     }
     if unaccounted.len() > LISTED_DISKS {
         let more = unaccounted.split_off(LISTED_DISKS).len();
@@ -209,11 +209,11 @@ fn disks() -> Outcome {
          there; write 1 to /sys/block/DISK/queue/iostats",
         words::list(unaccounted, "and")
     );
-    (Verdict::Limited, detail)
+    (CheckStatus::Limited, detail)
 }
 
 /// One outcome for the figures that can be counted, and one for each reason why others cannot.
-fn try_counters() -> Vec<Outcome> {
+fn try_counters() -> Vec<CheckResult> {
     let mut readings = counters::probe();
     // Nothing may have happened in so short a time, and that would leave the ratios without a value.
     readings.iter_mut().for_each(|reading| reading.value = reading.value.and(Some(1.0)));
@@ -226,13 +226,13 @@ fn try_counters() -> Vec<Outcome> {
     }
     groups.sort_by_key(|(reason, _)| reason.is_some());
     let describe = |(reason, labels)| match reason {
-        None => (Verdict::Works, words::list(labels, "and")),
-        Some(reason) => (Verdict::Fails, format!("{}: {reason}", words::list(labels, "and"))),
+        None => (CheckStatus::Works, words::list(labels, "and")),
+        Some(reason) => (CheckStatus::Fails, format!("{}: {reason}", words::list(labels, "and"))),
     };
     groups.into_iter().map(describe).collect()
 }
 
-fn page(checks: &[(String, Outcome)], watches: bool) -> Page {
+fn page(checks: &[(String, CheckResult)], watches: bool) -> Page {
     let mut page = Page::new(WIDTH);
     let system = rustix::system::uname();
     page.line(Tone::Strong.of(format!(
@@ -244,10 +244,10 @@ fn page(checks: &[(String, Outcome)], watches: bool) -> Page {
     page.gap();
     for (subject, (verdict, detail)) in checks {
         let verdict = match verdict {
-            Verdict::Works => Tone::Good.of("ok"),
-            Verdict::Limited => Tone::Slow.of("limited"),
-            Verdict::Fails => Tone::Bad.of("no"),
-            Verdict::Untried => Tone::Faint.of("untried"),
+            CheckStatus::Works => Tone::Good.of("ok"),
+            CheckStatus::Limited => Tone::Slow.of("limited"),
+            CheckStatus::Fails => Tone::Bad.of("no"),
+            CheckStatus::Untried => Tone::Faint.of("untried"),
         };
         let lead = verdict.left(VERDICT_WIDTH) + Tone::Strong.of(subject).left(SUBJECT_WIDTH);
         page.prose(lead, Tone::Plain, detail);

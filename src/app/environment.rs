@@ -66,14 +66,14 @@ impl Variables {
         let is_typed = |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine);
         let typed = matches.ids().map(clap::Id::as_str).filter(is_typed);
         let typed = BTreeSet::from_iter(typed.chain([name]));
-        let gives_way = |id: &str| {
+        let is_overridden = |id: &str| {
             typed.contains(id)
                 || EXCLUSIVE.iter().any(|(one, others)| {
                     (typed.contains(one) && others.contains(&id))
                         || (*one == id && others.iter().any(|other| typed.contains(other)))
                 })
         };
-        let taken = set_for(command).filter(|(arg, _)| !gives_way(arg.get_id().as_str()));
+        let taken = set_for(command).filter(|(arg, _)| !is_overridden(arg.get_id().as_str()));
         let variables = Self(taken.map(|(_, long)| long.to_owned()).collect());
         warn_of_unused(&root, command);
         let read = |command: Command| command.mut_args(|arg| variables.read(arg));
@@ -90,7 +90,7 @@ impl Variables {
     }
 
     /// Names the variables behind the options that `message` speaks of, if there are any.
-    pub fn behind(&self, message: &str) -> Option<String> {
+    pub fn sources_of(&self, message: &str) -> Option<String> {
         let words = || message.split(|c: char| !(c.is_alphanumeric() || c == '-'));
         let is_named = |long: &&String| words().any(|word| word.strip_prefix("--") == Some(long));
         let named = self.0.iter().filter(is_named);

@@ -15,12 +15,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::args::positive_duration;
-use super::files;
-use super::outlet::Named;
+use super::output_files;
+use super::output_queue::NamedOutput;
 use crate::model::{Nanos, Report, SECOND};
 use crate::output::Output;
 use crate::output::prometheus::Metrics;
-use server::Server;
+use server::MetricsServer;
 use textfile::Textfile;
 
 /// Two scrapes at Prometheus's default interval.
@@ -49,27 +49,30 @@ impl Args {
         self.textfile.is_none() && self.listen.is_none()
     }
 
-    pub fn spare_recording(&self, force: bool) -> Result<()> {
-        self.textfile.iter().try_for_each(|path| files::spare_recording("--textfile", path, force))
+    pub fn protect_recording(&self, force: bool) -> Result<()> {
+        self.textfile
+            .iter()
+            .try_for_each(|path| output_files::protect_recording("--textfile", path, force))
     }
 }
 
 /// Fails at once on a folder that cannot be written or an address that cannot be bound.
-pub fn open(args: &Args) -> Result<Vec<Named>> {
+pub fn open(args: &Args) -> Result<Vec<NamedOutput>> {
     if args.is_empty() {
         return Ok(Vec::new());
     }
     let metrics = Metrics::new(args.linger.unwrap_or(DEFAULT_LINGER));
     let textfile =
         args.textfile.as_deref().map(|path| Textfile::open(path, metrics.clone())).transpose()?;
-    let server = args.listen.map(|address| Server::open(address, metrics.clone())).transpose()?;
+    let server =
+        args.listen.map(|address| MetricsServer::open(address, metrics.clone())).transpose()?;
     Ok(vec![("the metrics".into(), Box::new(Export { metrics, textfile, server }))])
 }
 
 struct Export {
     metrics: Metrics,
     textfile: Option<Textfile>,
-    server: Option<Server>,
+    server: Option<MetricsServer>,
 }
 
 impl Output for Export {

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::args::Format;
-use super::files;
+use super::args::StreamFormat;
+use super::output_files;
 use crate::output::Output;
 use crate::output::csv::Csv;
 use crate::output::json::Json;
@@ -16,16 +16,16 @@ use crate::output::prometheus::Prometheus;
 use crate::output::text::Text;
 
 /// Standard output, for no path or for `-`, and whether it may be coloured. A file is emptied, so
-/// [`files::spare_recording`] comes first.
+/// [`output_files::protect_recording`] comes first.
 pub fn destination(path: Option<&Path>) -> Result<(Box<dyn Write + Send>, bool)> {
-    open_with(path, |path| files::open_private(path, true))
+    open_with(path, |path| output_files::open_private(path, true))
 }
 
 fn open_with(
     path: Option<&Path>,
     create: impl Fn(&Path) -> io::Result<File>,
 ) -> Result<(Box<dyn Write + Send>, bool)> {
-    if let Some(path) = files::named(path) {
+    if let Some(path) = output_files::unless_stdout(path) {
         let file = create(path).with_context(|| format!("cannot write to '{}'", path.display()))?;
         return Ok((Box::new(file), false));
     }
@@ -36,19 +36,20 @@ fn open_with(
 
 /// What to call the destination in a message.
 pub fn name(path: Option<&Path>) -> String {
-    files::named(path).map_or("standard output".into(), |path| path.display().to_string())
+    output_files::unless_stdout(path)
+        .map_or("standard output".into(), |path| path.display().to_string())
 }
 
-pub fn open(format: Format, path: Option<&Path>) -> Result<Box<dyn Output>> {
+pub fn open(format: StreamFormat, path: Option<&Path>) -> Result<Box<dyn Output>> {
     let (out, colour) = match format {
         // Metrics name no files, and their reader is another user.
-        Format::Prometheus => open_with(path, |path| File::create(path))?,
+        StreamFormat::Prometheus => open_with(path, |path| File::create(path))?,
         _ => destination(path)?,
     };
     Ok(match format {
-        Format::Text => Box::new(Text::new(out, colour)),
-        Format::Json => Box::new(Json::new(out)),
-        Format::Csv => Box::new(Csv::new(out)),
-        Format::Prometheus => Box::new(Prometheus::new(out)),
+        StreamFormat::Text => Box::new(Text::new(out, colour)),
+        StreamFormat::Json => Box::new(Json::new(out)),
+        StreamFormat::Csv => Box::new(Csv::new(out)),
+        StreamFormat::Prometheus => Box::new(Prometheus::new(out)),
     })
 }

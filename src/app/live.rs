@@ -9,13 +9,13 @@ use anyhow::{Result, anyhow, bail};
 
 use super::args::{DEFAULT_INTERVAL, DEFAULT_SLOW, LiveArgs};
 use super::command::{self, Spawned};
-use super::containers::Containers;
-use super::controls::Controls;
-use super::history::{Keeper, Opened};
+use super::containers::ContainerPoller;
+use super::history::{HistoryRecorder, OpenedHistory};
+use super::settings_poller::SettingsPoller;
 use super::signals::{self, catch_signals, interrupted};
-use super::stacking::Stackings;
-use super::titles::Titles;
-use super::{light, say};
+use super::stacked_device_poller::StackedDevicePoller;
+use super::title_poller::TitlePoller;
+use super::{light_checks, say};
 use crate::analysis::{Analysis, Extra};
 use crate::capture::{Capture, Options, Spans};
 use crate::host::counters::Counters;
@@ -28,7 +28,7 @@ use crate::model::{
 /// The longest that a request's events wait in a ring.
 const TICK: Nanos = 100 * MILLISECOND;
 /// The longest sleep while there are no requests.
-const DOZE: Nanos = SECOND;
+const IDLE_SLEEP: Nanos = SECOND;
 /// A command's end is looked for this often.
 const COMMAND_TICK: Nanos = 20 * MILLISECOND;
 /// The kernel's iowait counts in steps of 10 ms, so it is read no more often than this.
@@ -46,14 +46,14 @@ pub struct Live {
     /// The offset up to which events have been analysed, and that of the next `Clock` event.
     reached: Nanos,
     next_tick: Nanos,
-    may_doze: bool,
-    readings: Readings,
-    titles: Option<Titles>,
-    stackings: Stackings,
+    may_idle_sleep: bool,
+    readings: HostReadings,
+    titles: Option<TitlePoller>,
+    stacked_devices: StackedDevicePoller,
     /// `None` with `--light`, which gives no remedy.
-    controls: Option<Controls>,
-    containers: Containers,
-    keeper: Option<Keeper>,
+    controls: Option<SettingsPoller>,
+    containers: ContainerPoller,
+    recorder: Option<HistoryRecorder>,
     lost: PerLoss,
     /// Why capture has stopped.
     failure: Option<anyhow::Error>,
@@ -61,17 +61,17 @@ pub struct Live {
 
 /// What is left of a run after its last report.
 #[must_use]
-pub struct Aftermath {
+pub struct FinishedRun {
     /// The command's status, if it has one for the run.
     status: Result<Option<ExitStatus>>,
     /// The command, if it has outlived capture.
     running: Option<Spawned>,
     /// The history, which may still be being written.
-    keeper: Option<Keeper>,
+    recorder: Option<HistoryRecorder>,
     failure: Option<anyhow::Error>,
 }
 
-impl Aftermath {
+impl FinishedRun {
     /// Waits for a command that has outlived capture. Returns the command's status, unless
     /// `--duration` ended it, or else why capture failed.
     pub fn wait(self) -> Result<Option<ExitStatus>> {
@@ -86,7 +86,7 @@ impl Aftermath {
     }
 
     fn split(self) -> (Option<ExitStatus>, Result<()>) {
-        let kept = self.keeper.map_or(Ok(()), Keeper::finish);
+        let kept = self.recorder.map_or(Ok(()), HistoryRecorder::finish);
         match self.running.map_or(self.status, |mut command| command.wait()) {
             Ok(status) => (status, self.failure.map_or(kept, Err)),
             Err(error) => (None, Err(self.failure.unwrap_or(error))),
@@ -95,14 +95,14 @@ impl Aftermath {
 }
 
 /// What is read from the host at the end of each interval.
-struct Readings {
+struct HostReadings {
     counters: Option<Counters>,
     /// The kernel's iowait when it was last read, and the offset then.
     io_wait: Option<Nanos>,
     at: Nanos,
 }
 
-impl Readings {
+impl HostReadings {
     /// They are read at `now`, and stand in the stream at `at`.
     fn emit(&mut self, at: Nanos, now: Nanos, emit: &mut impl FnMut(Nanos, &Event)) {
         let span = now.saturating_sub(self.at);
@@ -120,22 +120,22 @@ impl Readings {
 }
 
 /// A run whose programs are attached, and whose command is still to be started.
-pub struct Attached {
+pub struct AttachedRun {
     capture: Capture,
     run: Run,
     watched: Vec<Process>,
     end: Nanos,
-    readings: Readings,
-    containers: Containers,
-    history: Option<Opened>,
+    readings: HostReadings,
+    containers: ContainerPoller,
+    history: Option<OpenedHistory>,
     /// A history's incidents are told on standard error too.
-    tells: bool,
+    logs_incidents: bool,
 }
 
-impl Attached {
+impl AttachedRun {
     /// For a run that has the whole screen.
-    pub fn keeping_quiet(self) -> Self {
-        Self { tells: false, ..self }
+    pub fn without_incident_log(self) -> Self {
+        Self { logs_incidents: false, ..self }
     }
 
     pub fn missing(&self) -> &Missing {
@@ -143,8 +143,16 @@ impl Attached {
     }
 
     pub fn begin(self, command: Option<Command>) -> Result<Live> {
-        let Self { capture, mut run, watched, end, mut readings, containers, history, tells } =
-            self;
+        let Self {
+            capture,
+            mut run,
+            watched,
+            end,
+            mut readings,
+            containers,
+            history,
+            logs_incidents,
+        } = self;
         let child = command
             .map(|command| capture.watch_spawned(|| command::spawn(command)))
             .transpose()?
@@ -156,15 +164,16 @@ impl Attached {
         let run = Arc::new(run);
         let (mut analysis, lost) = (Analysis::new(run.clone()), PerLoss::default());
         history.iter().for_each(|history| analysis.feed_history(history.last_id.unwrap_or(0)));
-        let keeper =
-            history.map(|history| Keeper::start(history, run.clone(), tells)).transpose()?;
+        let recorder = history
+            .map(|history| HistoryRecorder::start(history, run.clone(), logs_incidents))
+            .transpose()?;
         Ok(Live {
             capture,
             analysis,
-            titles: Titles::start(&run.filter),
-            stackings: Stackings::default(),
+            titles: TitlePoller::start(&run.filter),
+            stacked_devices: StackedDevicePoller::default(),
             controls: (!run.features.light)
-                .then(|| Controls::start(run.features.follows_switches())),
+                .then(|| SettingsPoller::start(run.features.follows_switches())),
             containers,
             run,
             child,
@@ -172,9 +181,9 @@ impl Attached {
             end,
             reached: 0,
             next_tick: 0,
-            may_doze: false,
+            may_idle_sleep: false,
             readings,
-            keeper,
+            recorder,
             lost,
             failure: None,
         })
@@ -187,12 +196,12 @@ impl Live {
     }
 
     /// The first half of starting, which finds what is wrong with the machine or the filters.
-    pub fn attach(args: &LiveArgs, for_command: bool) -> Result<Attached> {
-        light::check_options(args)?;
+    pub fn attach(args: &LiveArgs, for_command: bool) -> Result<AttachedRun> {
+        light_checks::check_options(args)?;
         let selection = &args.selection;
         let devices = selection.device.iter().map(|device| device_names::resolve(device));
         let mut filter = selection.filter(devices.collect::<Result<_>>()?);
-        let (mut containers, mut selected) = (Containers::start(), Vec::new());
+        let (mut containers, mut selected) = (ContainerPoller::start(), Vec::new());
         for value in &mut filter.cgroups {
             let (resolved, cgroups) = containers.resolve(value)?;
             *value = resolved;
@@ -200,14 +209,14 @@ impl Live {
         }
         filter.children |= for_command;
         if args.probes.light {
-            light::check_machine(&filter, &selected)?;
+            light_checks::check_machine(&filter, &selected)?;
         }
         let (features, slow) = (args.features(), selection.slow.unwrap_or(DEFAULT_SLOW));
         let selects_processes = for_command || !filter.pids.is_empty();
         let interval = selection.interval.unwrap_or(DEFAULT_INTERVAL);
         let end = args.duration.unwrap_or(Nanos::MAX);
         catch_signals();
-        let history = Opened::open(&args.history)?;
+        let history = OpenedHistory::open(&args.history)?;
         let capture = Capture::start(&Options {
             features,
             slow,
@@ -220,11 +229,11 @@ impl Live {
         let missing = capture.missing().clone();
         check_filter(&filter, for_command, &missing)?;
         // A sweep attaches once for each step.
-        static TOLD: Once = Once::new();
-        TOLD.call_once(|| missing.line().into_iter().for_each(say));
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| missing.line().into_iter().for_each(say));
         let started_unix_ns = wall_clock_at_zero(&capture);
         let readings =
-            Readings { counters: None, io_wait: cpus::kernel_io_wait(), at: capture.now() };
+            HostReadings { counters: None, io_wait: cpus::kernel_io_wait(), at: capture.now() };
         let watched = filter
             .pids
             .iter()
@@ -245,7 +254,16 @@ impl Live {
             filter,
             settings: crate::host::settings::read(),
         };
-        Ok(Attached { capture, run, watched, end, readings, containers, history, tells: true })
+        Ok(AttachedRun {
+            capture,
+            run,
+            watched,
+            end,
+            readings,
+            containers,
+            history,
+            logs_incidents: true,
+        })
     }
 
     pub fn run(&self) -> &Arc<Run> {
@@ -284,10 +302,10 @@ impl Live {
         self.lost[loss] += count;
     }
 
-    /// Lets steps last up to [`DOZE`] on an idle machine, unless a process's end or a slow call
+    /// Lets steps last up to [`IDLE_SLEEP`] on an idle machine, unless a process's end or a slow call
     /// might then be reported late.
-    pub fn allow_dozing(&mut self, allow: bool) {
-        self.may_doze = allow && self.run.filter.pids.is_empty() && !self.run.features.calls;
+    pub fn allow_idle_sleep(&mut self, allow: bool) {
+        self.may_idle_sleep = allow && self.run.filter.pids.is_empty() && !self.run.features.calls;
     }
 
     /// Waits for a [`TICK`] at most, and returns the reports that are then ready. `tap` sees every
@@ -299,17 +317,21 @@ impl Live {
             self.fail(error.context("capture has failed"));
         }
         let reports = Vec::from_iter(self.analysis.reports());
-        self.lost[Loss::Output] += self.keeper.as_mut().map_or(0, |keeper| keeper.take(&reports));
+        self.lost[Loss::Output] +=
+            self.recorder.as_mut().map_or(0, |recorder| recorder.take(&reports));
         reports
     }
 
     fn advance(&mut self, tap: &mut impl FnMut(Nanos, &Event)) -> Result<()> {
         let interval = self.run.interval;
-        let cut = (self.reached / interval + 1) * interval;
-        let stop = cut.min(self.end);
+        let interval_end = (self.reached / interval + 1) * interval;
+        let stop = interval_end.min(self.end);
         let soon = if self.child.is_some() { self.reached + COMMAND_TICK } else { Nanos::MAX };
-        if self.may_doze && self.capture.can_doze() {
-            self.capture.wait(stop.min((self.reached / DOZE + 1) * DOZE), signals::bell());
+        if self.may_idle_sleep && self.capture.can_doze() {
+            self.capture.wait(
+                stop.min((self.reached / IDLE_SLEEP + 1) * IDLE_SLEEP),
+                signals::interrupt_fd(),
+            );
         } else {
             self.capture.wait(self.next_tick.min(stop).min(soon), None);
         }
@@ -319,17 +341,17 @@ impl Live {
         let until = if now >= stop + interval { now.min(self.end) } else { now.min(stop) };
         let mut emit = |at: Nanos, event: &Event| {
             tap(at, event);
-            self.keeper.iter_mut().for_each(|keeper| keeper.event(at, event));
+            self.recorder.iter_mut().for_each(|recorder| recorder.event(at, event));
             self.analysis.event(at, event);
         };
         self.containers.refresh(self.reached, &mut emit);
-        self.stackings.pass_on(self.reached, &mut emit);
+        self.stacked_devices.pass_on(self.reached, &mut emit);
         self.controls.iter_mut().for_each(|it| it.refresh(self.reached, &mut emit));
         self.titles.iter_mut().for_each(|titles| titles.refresh(self.reached, &mut emit));
         self.reached = self.capture.pump(until, &mut |at, event| {
             self.containers.see(at, event, &mut emit);
             emit(at, event);
-            self.stackings.see(event);
+            self.stacked_devices.see(event);
             self.controls.iter_mut().for_each(|controls| controls.see(at, event));
             if let Some(titles) = &mut self.titles {
                 titles.see(at, event, &self.containers.services, &mut emit);
@@ -337,10 +359,10 @@ impl Live {
         })?;
         report_losses(&mut self.lost, self.reached, &mut emit);
         // The last readings are taken when the run ends.
-        if self.reached >= cut && self.reached < self.end {
+        if self.reached >= interval_end && self.reached < self.end {
             self.readings.emit(self.reached, now, &mut emit);
         }
-        if self.reached >= self.next_tick.min(cut) && self.reached < self.end {
+        if self.reached >= self.next_tick.min(interval_end) && self.reached < self.end {
             emit(self.reached, &Event::Clock);
             self.next_tick = (self.reached / TICK + 1) * TICK;
         }
@@ -356,7 +378,7 @@ impl Live {
     }
 
     /// Returns the last reports. A command that still runs is ended, unless the run has failed.
-    pub fn finish(self, tap: &mut impl FnMut(Nanos, &Event)) -> (Vec<Report>, Aftermath) {
+    pub fn finish(self, tap: &mut impl FnMut(Nanos, &Event)) -> (Vec<Report>, FinishedRun) {
         let Self {
             capture,
             mut analysis,
@@ -365,12 +387,12 @@ impl Live {
             mut readings,
             mut lost,
             failure,
-            mut keeper,
+            mut recorder,
             ..
         } = self;
         let mut emit = |at: Nanos, event: &Event| {
             tap(at, event);
-            keeper.iter_mut().for_each(|keeper| keeper.event(at, event));
+            recorder.iter_mut().for_each(|recorder| recorder.event(at, event));
             analysis.event(at, event);
         };
         let mut last = Vec::new();
@@ -381,8 +403,8 @@ impl Live {
         let running = child.take_if(|_| failure.is_some());
         let status = child.map_or(Ok(None), |mut child| child.stop());
         let reports = analysis.finish();
-        keeper.iter_mut().for_each(|keeper| keeper.close(&reports));
-        (reports, Aftermath { status, running, keeper, failure })
+        recorder.iter_mut().for_each(|recorder| recorder.close(&reports));
+        (reports, FinishedRun { status, running, recorder, failure })
     }
 }
 

@@ -5,34 +5,34 @@ mod args;
 mod bench;
 mod command;
 mod containers;
-mod controls;
 mod demo;
 mod diff;
 mod doctor;
 mod environment;
 mod export;
-mod files;
 mod folder;
 mod formats;
 mod history;
-mod light;
+mod light_checks;
 mod live;
-mod manual;
-mod moment;
-mod outlet;
-mod part;
+mod man_pages;
+mod output_files;
+mod output_queue;
 mod record;
 mod replay;
 mod report;
+mod settings_poller;
 mod signals;
-mod stacking;
+mod stacked_device_poller;
 mod sweep;
 #[cfg(feature = "bench")]
 mod synthesize;
-mod titles;
+mod time_argument;
+mod time_range;
+mod title_poller;
 mod top;
 mod watch;
-mod worker;
+mod writer_thread;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -92,7 +92,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
     #[command(hide = true)]
-    Manual(manual::Args),
+    Manual(man_pages::Args),
     /// Answer the iowatch that started it with containers' names
     #[command(hide = true)]
     ReadNames,
@@ -115,15 +115,15 @@ enum Command {
 
 /// An error in how iowatch was called, which ends it with status 2.
 #[derive(Debug)]
-pub struct Usage(pub String);
+pub struct UsageError(pub String);
 
-impl fmt::Display for Usage {
+impl fmt::Display for UsageError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Usage {}
+impl std::error::Error for UsageError {}
 
 pub fn main() -> ExitCode {
     let arguments = args::join_pids(std::env::args_os());
@@ -133,9 +133,9 @@ pub fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let message = format!("{error:#}");
-            let source = variables.behind(&message).map(|source| format!(" ({source})"));
+            let source = variables.sources_of(&message).map(|source| format!(" ({source})"));
             say(message + &source.unwrap_or_default());
-            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+            ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
         }
     }
 }
@@ -154,7 +154,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 fn run(cli: Cli) -> Result<ExitCode> {
     match cli.subcommand {
-        None => containers::helper::separate().and_then(|()| watch::run(cli.watch)),
+        None => containers::privileged_reader::separate().and_then(|()| watch::run(cli.watch)),
         Some(Command::Top(args)) => top::run(args),
         Some(Command::History(args)) => history::list::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
@@ -168,8 +168,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         #[cfg(feature = "bench")]
         Some(Command::RepeatHistory(args)) => synthesize::history(args),
         Some(Command::Sweep(args)) => sweep::run(args),
-        Some(Command::Manual(args)) => manual::run(args),
-        Some(Command::ReadNames) => containers::helper::serve(),
+        Some(Command::Manual(args)) => man_pages::run(args),
+        Some(Command::ReadNames) => containers::privileged_reader::serve(),
         #[cfg(feature = "bench")]
         Some(Command::BenchMetrics) => export::bench::run(),
         #[cfg(feature = "bench")]
@@ -189,9 +189,9 @@ fn parse(command: clap::Command, arguments: &[OsString], variables: &Variables) 
         let text = error.to_string();
         if error.kind() == ErrorKind::ValueValidation {
             let cause = text.split("\n\nFor more").next().unwrap_or_default();
-            return Usage(cause.trim_start_matches("error: ").trim_end().to_owned()).into();
+            return UsageError(cause.trim_start_matches("error: ").trim_end().to_owned()).into();
         }
-        variables.behind(&text).filter(|_| error.use_stderr()).into_iter().for_each(say);
+        variables.sources_of(&text).filter(|_| error.use_stderr()).into_iter().for_each(say);
         error.exit()
     })
 }

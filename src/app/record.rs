@@ -2,9 +2,9 @@
 //!
 //! This thread only encodes and compresses. Disks are left to other threads.
 
-mod file;
 mod flight;
-mod series;
+mod flight_files;
+mod reserved_file;
 
 use std::io;
 use std::panic::resume_unwind;
@@ -14,16 +14,16 @@ use std::thread;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::args::{Format, LiveArgs, size};
-use super::live::{Aftermath, Live};
-use super::outlet::Outlets;
-use super::{Usage, command, export, files, formats, say, watch};
+use super::args::{LiveArgs, StreamFormat, size};
+use super::live::{FinishedRun, Live};
+use super::output_queue::OutputQueues;
+use super::{UsageError, command, export, formats, output_files, say, watch};
 use crate::model::{Event, Loss, Nanos, Report, units};
 use crate::output::Output;
-use crate::recording::{Batcher, Spool};
-use file::Claim;
-use flight::Flight;
-use series::Series;
+use crate::recording::{BackgroundWriter, Batcher};
+use flight::FlightRecorder;
+use flight_files::FlightFiles;
+use reserved_file::ReservedFile;
 
 #[derive(clap::Args)]
 #[group(id = "record")]
@@ -39,7 +39,7 @@ pub struct Args {
 
     /// Also print markers and intervals, in this format [default: only the summary, as text]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
-    format: Option<Format>,
+    format: Option<StreamFormat>,
 
     /// Print nothing but warnings and errors
     #[arg(short, long, help_heading = "Output")]
@@ -60,30 +60,30 @@ pub struct Args {
 }
 
 /// The recording of a whole run.
-struct Whole {
+struct FullRecorder {
     batcher: Batcher,
-    spool: Spool,
+    writer: BackgroundWriter,
     /// Events dropped that the analysis has not been told of, and all that were dropped.
-    untold: u64,
+    unreported_drops: u64,
     dropped: u64,
     error: Option<io::Error>,
 }
 
-impl Whole {
+impl FullRecorder {
     fn event(&mut self, at: Nanos, event: &Event) {
         // A reader works these out from what is missing, and would count them twice.
         let own_loss = matches!(event, Event::Lost { loss: Loss::Recording, .. });
         if !own_loss && self.batcher.push(at, event) {
-            self.seal();
+            self.finish_batch();
         }
     }
 
-    fn seal(&mut self) {
-        match self.batcher.seal() {
+    fn finish_batch(&mut self) {
+        match self.batcher.finish_batch() {
             // After a failure, it would count as a stall.
-            Ok(Some(batch)) if self.spool.failure().is_none() => {
-                let dropped = self.spool.send(batch);
-                self.untold += dropped;
+            Ok(Some(batch)) if self.writer.failure().is_none() => {
+                let dropped = self.writer.send(batch);
+                self.unreported_drops += dropped;
                 self.dropped += dropped;
             }
             Ok(_) => {}
@@ -93,7 +93,7 @@ impl Whole {
 
     /// Returns how long the run was.
     fn finish(mut self, path: &Path) -> Result<Nanos> {
-        self.seal();
+        self.finish_batch();
         let shown = path.display();
         if self.dropped > 0 {
             say(format_args!(
@@ -103,7 +103,7 @@ impl Whole {
             ));
         }
         let written =
-            self.spool.finish(|| say(format_args!("waiting for the disk to take {shown}")));
+            self.writer.finish(|| say(format_args!("waiting for the disk to take {shown}")));
         // As text, or a pipe that has closed would pass for the quiet end of standard output.
         written.and(self.error.map_or(Ok(()), Err)).map_err(|error| {
             anyhow!("cannot write {shown}: {error}; what was written before can still be read")
@@ -113,14 +113,14 @@ impl Whole {
 }
 
 enum Recorder {
-    Whole(Box<Whole>),
-    Flight(Box<Flight>),
+    Full(Box<FullRecorder>),
+    Flight(Box<FlightRecorder>),
 }
 
 impl Recorder {
     fn event(&mut self, at: Nanos, event: &Event) {
         match self {
-            Self::Whole(whole) => whole.event(at, event),
+            Self::Full(full) => full.event(at, event),
             Self::Flight(flight) => flight.clipper.event(at, event),
         }
     }
@@ -133,11 +133,11 @@ impl Recorder {
 
     fn failure(&self) -> Option<String> {
         match self {
-            Self::Whole(whole) => whole
+            Self::Full(full) => full
                 .error
                 .as_ref()
                 .map(ToString::to_string)
-                .or(whole.spool.failure().map(Into::into)),
+                .or(full.writer.failure().map(Into::into)),
             Self::Flight(flight) => flight.clipper.error.as_ref().map(ToString::to_string),
         }
     }
@@ -147,42 +147,44 @@ impl Recorder {
     fn follow(
         &mut self,
         mut live: Live,
-        outlets: &Outlets,
+        queues: &OutputQueues,
         path: &Path,
         goes_on: bool,
-    ) -> (Vec<Report>, Aftermath) {
-        let mut told = false;
+    ) -> (Vec<Report>, FinishedRun) {
+        let mut has_warned = false;
         while !live.is_done() {
-            match self.failure().filter(|_| !told) {
+            match self.failure().filter(|_| !has_warned) {
                 Some(_) if !goes_on => break,
                 Some(why) => {
                     let shown = path.display();
                     say(format_args!("cannot write {shown}: {why}; the run goes on without it"));
-                    told = true;
+                    has_warned = true;
                 }
                 None => {}
             }
-            live.allow_dozing(matches!(self, Self::Flight(flight) if flight.is_at_rest()));
+            live.allow_idle_sleep(
+                matches!(self, Self::Flight(flight) if flight.has_no_open_file()),
+            );
             let reports = live.step(&mut |at, event| self.event(at, event));
             self.watch(&reports);
-            live.lose(Loss::Output, outlets.send(reports));
-            if let Self::Whole(whole) = self {
-                live.lose(Loss::Recording, std::mem::take(&mut whole.untold));
+            live.lose(Loss::Output, queues.send(reports));
+            if let Self::Full(full) = self {
+                live.lose(Loss::Recording, std::mem::take(&mut full.unreported_drops));
             }
         }
         // The analysis cannot be told of a later loss, so there must be none.
-        if let Self::Whole(whole) = self {
-            whole.spool.lift_limit();
+        if let Self::Full(full) = self {
+            full.writer.lift_limit();
         }
-        let (reports, aftermath) = live.finish(&mut |at, event| self.event(at, event));
+        let (reports, finished) = live.finish(&mut |at, event| self.event(at, event));
         self.watch(&reports);
-        (reports, aftermath)
+        (reports, finished)
     }
 
     /// Returns the length of a whole run's recording.
     fn finish(self, path: &Path) -> Result<Option<Nanos>> {
         match self {
-            Self::Whole(whole) => whole.finish(path).map(Some),
+            Self::Full(full) => full.finish(path).map(Some),
             Self::Flight(flight) => flight.finish().map(|()| None),
         }
     }
@@ -209,28 +211,32 @@ impl Output for SummaryOnly {
 }
 
 /// Where the events will go, once the run has started.
-enum Plan {
-    File(Claim),
-    Flight(Series),
+enum RecordingTarget {
+    File(ReservedFile),
+    Flight(FlightFiles),
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     let Args { output: path, force, format, quiet, max_memory, .. } = args;
-    ensure!(&path != "-", Usage("a recording needs a file or a named pipe, not -".into()));
+    ensure!(&path != "-", UsageError("a recording needs a file or a named pipe, not -".into()));
     ensure!(
-        !args.export.textfile.as_ref().is_some_and(|textfile| files::are_same(textfile, &path)),
-        Usage("--textfile names the recording itself; give the metrics another name".into())
+        !args
+            .export
+            .textfile
+            .as_ref()
+            .is_some_and(|textfile| output_files::are_same(textfile, &path)),
+        UsageError("--textfile names the recording itself; give the metrics another name".into())
     );
     ensure!(
         !args.live.probes.light,
-        Usage("a recording holds every request, and --light keeps only their sums; leave out --light, or keep its figures with `iowatch --light --format json -o FILE`".into())
+        UsageError("a recording holds every request, and --light keeps only their sums; leave out --light, or keep its figures with `iowatch --light --format json -o FILE`".into())
     );
-    args.export.spare_recording(force)?;
-    let plan = if args.flight.keep.is_some() {
+    args.export.protect_recording(force)?;
+    let target = if args.flight.keep.is_some() {
         flight::catch_signal();
-        Plan::Flight(Series::new(&path)?)
+        RecordingTarget::Flight(FlightFiles::new(&path)?)
     } else {
-        Plan::File(Claim::new(&path, force)?)
+        RecordingTarget::File(ReservedFile::new(&path, force)?)
     };
     args.live.probes.exact |= args.flight.keep.is_none();
     let attached = Live::attach(&args.live, !args.live.command.is_empty())?;
@@ -240,18 +246,23 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         let output = if format.is_some() { output } else { Box::new(SummaryOnly(output)) };
         outputs.push((formats::name(None), output));
     }
-    files::check_name_of_recording(&path);
+    output_files::check_name_of_recording(&path);
     let argv = &args.live.command;
     let mut live = attached.begin((!argv.is_empty()).then(|| command::prepare(argv)))?;
     let run = live.run().clone();
-    let recorder = match plan {
-        Plan::File(claim) => claim.take().and_then(|file| {
-            let (batcher, spool) =
-                (Batcher::new(&run), Spool::start(file, run.clone(), max_memory)?);
-            Ok(Recorder::Whole(Whole { batcher, spool, untold: 0, dropped: 0, error: None }.into()))
+    let recorder = match target {
+        RecordingTarget::File(claim) => claim.take().and_then(|file| {
+            let (batcher, writer) =
+                (Batcher::new(&run), BackgroundWriter::start(file, run.clone(), max_memory)?);
+            Ok(Recorder::Full(
+                FullRecorder { batcher, writer, unreported_drops: 0, dropped: 0, error: None }
+                    .into(),
+            ))
         }),
-        Plan::Flight(series) => Flight::new(run.clone(), series, args.flight, max_memory, quiet)
-            .map(|flight| Recorder::Flight(flight.into())),
+        RecordingTarget::Flight(series) => {
+            FlightRecorder::new(run.clone(), series, args.flight, max_memory, quiet)
+                .map(|flight| Recorder::Flight(flight.into()))
+        }
     };
     let mut recorder = match recorder {
         Ok(recorder) => recorder,
@@ -260,17 +271,17 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             return live.finish(&mut |_, _| {}).1.exit_code(Ok(()));
         }
     };
-    let outlets = Outlets::new(outputs, true);
+    let queues = OutputQueues::new(outputs, true);
     if !quiet {
         say(watch::ready_line(&run));
     }
 
     let goes_on =
         !argv.is_empty() || !args.export.is_empty() || args.live.history.history.is_some();
-    let (last_reports, aftermath) = recorder.follow(live, &outlets, &path, goes_on);
+    let (last_reports, finished) = recorder.follow(live, &queues, &path, goes_on);
     // Side by side, so that a stalled disk cannot hold up the summary, nor a pager the file.
     let (recorded, printed) = thread::scope(|scope| {
-        let printer = scope.spawn(|| outlets.finish_with(&last_reports));
+        let printer = scope.spawn(|| queues.finish_with(&last_reports));
         (recorder.finish(&path), printer.join().unwrap_or_else(|panic| resume_unwind(panic)))
     });
     if let Ok(&Some(span)) = recorded.as_ref()
@@ -279,5 +290,5 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         let (span, path) = (units::duration(span), units::shell_word(&path.to_string_lossy()));
         say(format_args!("recorded {span}; to see it: iowatch report {path} -o report.html"));
     }
-    aftermath.exit_code(recorded.and(printed))
+    finished.exit_code(recorded.and(printed))
 }

@@ -3,7 +3,7 @@
 //! What is not asked for anew is as it was recorded, so a plain replay repeats the live run.
 
 mod player;
-mod unmatched;
+mod unmatched_filters;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,16 +11,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::tz::TimeZone;
 
-use super::Usage;
+use super::UsageError;
 use super::args::Selection;
-use super::folder::{self, Pieces, Reading, Verdicts};
-use super::moment::Moment;
-use super::part::{Part, Range, Timeline};
+use super::folder::{self, CombinedReplay, FolderReplay, Verdicts};
+use super::time_argument::TimeArgument;
+use super::time_range::{RangeArgs, RecordedSpan, ResolvedRange};
 use crate::analysis::Extra;
 use crate::model::{Event, Filter, Nanos, Report, Run};
-use crate::recording::{Recording, Stream};
+use crate::recording::{EventStream, Recording};
 use player::Player;
-use unmatched::Unmatched;
+use unmatched_filters::UnmatchedFilters;
 
 /// What a replay gives, in order. An event comes before the reports that it leads to.
 pub enum Played<'a> {
@@ -37,15 +37,15 @@ pub struct Replay {
     /// Those that are known before it is played.
     pub warnings: Vec<String>,
     /// No interval can be shorter than this, and each is a whole number of them.
-    pub grain: Nanos,
+    pub min_interval: Nanos,
     path: PathBuf,
-    source: Source,
+    source: ReplaySource,
 }
 
-enum Source {
+enum ReplaySource {
     /// With the verdicts of the history that it is in.
-    Recording(Box<(Stream, Unmatched)>, Option<Verdicts>),
-    Folder(Box<Pieces>),
+    Recording(Box<(EventStream, UnmatchedFilters)>, Option<Verdicts>),
+    Folder(Box<CombinedReplay>),
 }
 
 /// Opens a replay again, with the same offsets.
@@ -64,12 +64,20 @@ impl Bookmark {
         match origin.zip(to) {
             Some((origin, to)) => {
                 let span = (origin + from, origin + to);
-                Replay::open_folder(path, selection, folder::Range::Again { origin, span, all })
+                Replay::open_folder(
+                    path,
+                    selection,
+                    folder::FolderRange::Again { origin, span, all },
+                )
             }
             None => Replay::open(
                 path,
                 selection,
-                Part { from: Some(Moment::Offset(from)), to: to.map(Moment::Offset), all },
+                RangeArgs {
+                    from: Some(TimeArgument::Offset(from)),
+                    to: to.map(TimeArgument::Offset),
+                    all,
+                },
             ),
         }
     }
@@ -84,22 +92,22 @@ pub fn warning(path: &Path, text: &str) -> String {
 }
 
 impl Replay {
-    pub fn open(path: &Path, selection: &Selection, part: Part) -> Result<Self> {
+    pub fn open(path: &Path, selection: &Selection, part: RangeArgs) -> Result<Self> {
         if path.is_dir() {
-            return Self::open_folder(path, selection, folder::Range::Asked(part));
+            return Self::open_folder(path, selection, folder::FolderRange::Asked(part));
         }
         let asked = filter(selection)?;
         let recording = Recording::open(path).with_context(|| cannot_read(path))?;
         let (recorded, end) = (recording.run().clone(), recording.end());
-        let timeline = Timeline { run: recorded.clone(), end, zone: TimeZone::system() };
-        let rest = recording.rest();
-        let Range { from, to, warnings } =
-            timeline.locate(part, &path.display().to_string()).map_err(|error| match rest {
+        let timeline = RecordedSpan { run: recorded.clone(), end, zone: TimeZone::system() };
+        let trailing = recording.trailing_data();
+        let ResolvedRange { from, to, warnings } =
+            timeline.locate(part, &path.display().to_string()).map_err(|error| match trailing {
                 // The range may be in what follows.
-                Some(rest) if !error.is::<Usage>() => anyhow!("{error}; {rest}"),
+                Some(trailing) if !error.is::<UsageError>() => anyhow!("{error}; {trailing}"),
                 _ => error,
             })?;
-        let warnings = rest.iter().map(ToString::to_string).chain(warnings);
+        let warnings = trailing.iter().map(ToString::to_string).chain(warnings);
         let inherited = if part.all { Filter::default() } else { recorded.filter };
         let run = Run {
             slow: selection.slow.unwrap_or(recorded.slow),
@@ -108,43 +116,43 @@ impl Replay {
             filter: overlay(asked.clone(), inherited),
             ..recorded
         };
-        let stream = Stream::new(recording, from, to).with_context(|| cannot_read(path))?;
-        let unmatched = Unmatched::new(asked);
+        let stream = EventStream::new(recording, from, to).with_context(|| cannot_read(path))?;
+        let unmatched = UnmatchedFilters::new(asked);
         Ok(Self {
             run,
             extra: None,
             end: to.unwrap_or(end),
             warnings: warnings.map(|text| warning(path, &text)).collect(),
             path: path.to_owned(),
-            grain: 1,
-            source: Source::Recording((stream, unmatched).into(), None),
+            min_interval: 1,
+            source: ReplaySource::Recording((stream, unmatched).into(), None),
         })
     }
 
-    fn open_folder(path: &Path, selection: &Selection, range: folder::Range) -> Result<Self> {
+    fn open_folder(path: &Path, selection: &Selection, range: folder::FolderRange) -> Result<Self> {
         Ok(match folder::open(path, selection, range)? {
-            Reading::Recording(mut replay, stored) => {
-                if let Source::Recording(_, verdicts) = &mut replay.source {
+            FolderReplay::Recording(mut replay, stored) => {
+                if let ReplaySource::Recording(_, verdicts) = &mut replay.source {
                     *verdicts = stored;
                 }
                 *replay
             }
-            Reading::Pieces(pieces) => Self {
-                run: pieces.run.clone(),
+            FolderReplay::Combined(combined) => Self {
+                run: combined.run.clone(),
                 extra: None,
-                end: pieces.end,
-                warnings: pieces.warnings.iter().map(|text| warning(path, text)).collect(),
-                grain: pieces.grain,
+                end: combined.end,
+                warnings: combined.warnings.iter().map(|text| warning(path, text)).collect(),
+                min_interval: combined.min_interval,
                 path: path.to_owned(),
-                source: Source::Folder(pieces),
+                source: ReplaySource::Folder(combined),
             },
         })
     }
 
     /// `selection` and `part` are what it was opened with.
-    pub fn bookmark(&self, selection: &Selection, part: Part) -> Bookmark {
-        let origin =
-            matches!(self.source, Source::Folder(_)).then_some(self.run.started_unix_ns as Nanos);
+    pub fn bookmark(&self, selection: &Selection, part: RangeArgs) -> Bookmark {
+        let origin = matches!(self.source, ReplaySource::Folder(_))
+            .then_some(self.run.started_unix_ns as Nanos);
         Bookmark {
             path: self.path.clone(),
             selection: Selection { interval: Some(self.run.interval), ..selection.clone() },
@@ -156,8 +164,8 @@ impl Replay {
 
     /// Gives no warning of a filter that matches nothing.
     pub fn forget_unmatched(&mut self) {
-        if let Source::Recording(reader, _) = &mut self.source {
-            reader.1 = Unmatched::default();
+        if let ReplaySource::Recording(reader, _) = &mut self.source {
+            reader.1 = UnmatchedFilters::default();
         }
     }
 
@@ -170,8 +178,10 @@ impl Replay {
         let Self { run, extra, end, path, source, .. } = self;
         let run = Arc::new(run);
         let (reader, verdicts) = match source {
-            Source::Folder(pieces) => return pieces.play(run, extra, progress, &mut take),
-            Source::Recording(reader, verdicts) => (reader, verdicts),
+            ReplaySource::Folder(combined) => {
+                return combined.play(run, extra, progress, &mut take);
+            }
+            ReplaySource::Recording(reader, verdicts) => (reader, verdicts),
         };
         let numbered = |mut played: Played<'_>| {
             match (&mut played, &verdicts) {
@@ -198,7 +208,7 @@ fn device(text: &str) -> Result<String> {
     let name = text.strip_prefix("/dev/mapper/").or(text.strip_prefix("/dev/")).unwrap_or(text);
     ensure!(
         !name.contains('/') && !name.starts_with('.'),
-        Usage(format!(
+        UsageError(format!(
             "a recording does not know what {text} is on; give --device a name from its summary, \
              such as sda1 or dm-0"
         ))
@@ -227,7 +237,7 @@ mod tests {
 
     use super::*;
     use crate::analysis::Analysis;
-    use crate::app::moment::Moment::Offset;
+    use crate::app::time_argument::TimeArgument::Offset;
     use crate::model::{Features, MILLISECOND, SECOND};
     use crate::recording::synthetic::{self, Workload};
 
@@ -240,7 +250,7 @@ mod tests {
         file
     }
 
-    fn replay(file: &NamedTempFile, selection: &Selection, part: Part) -> Result<Vec<Report>> {
+    fn replay(file: &NamedTempFile, selection: &Selection, part: RangeArgs) -> Result<Vec<Report>> {
         let mut reports = Vec::new();
         let warnings = Replay::open(file.path(), selection, part)?.play(false, |played| {
             if let Played::Report(report) = played {
@@ -275,7 +285,7 @@ mod tests {
             let before = events.iter().take_while(|&&(at, _)| at < to);
             before.for_each(|(at, event)| analysis.event(*at, event));
             analysis.event(to, &Event::Clock);
-            let part = Part { from: Some(Offset(from)), to: Some(Offset(to)), all: false };
+            let part = RangeArgs { from: Some(Offset(from)), to: Some(Offset(to)), all: false };
             let replayed = replay(&file, &Selection::default(), part).unwrap();
             assert_eq!(replayed, analysis.finish(), "from {from}");
         }
@@ -297,7 +307,9 @@ mod tests {
         let file = record(&synthetic::run(), &events);
         let requests = [1, 2].map(|second| {
             let [from, to] = [second, second + 1].map(|it| Some(Offset(it * SECOND)));
-            match replay(&file, &Selection::default(), Part { from, to, all: false }).unwrap().pop()
+            match replay(&file, &Selection::default(), RangeArgs { from, to, all: false })
+                .unwrap()
+                .pop()
             {
                 Some(Report::Summary(summary)) => summary.total.traffic.requests,
                 last => panic!("{last:?}"),
@@ -310,10 +322,10 @@ mod tests {
     fn years_of_silence_are_refused_unless_the_intervals_are_long() {
         let years = 200_000_000 * SECOND;
         let file = record(&synthetic::run(), &[(0, Event::Clock), (years, Event::Clock)]);
-        let error = replay(&file, &Selection::default(), Part::default()).unwrap_err();
+        let error = replay(&file, &Selection::default(), RangeArgs::default()).unwrap_err();
         assert!(error.to_string().contains("without an event"), "{error}");
         let long = Selection { interval: Some(years / 2000), ..Selection::default() };
-        assert_eq!(replay(&file, &long, Part::default()).unwrap().len(), 2002);
+        assert_eq!(replay(&file, &long, RangeArgs::default()).unwrap().len(), 2002);
     }
 
     #[test]
@@ -324,7 +336,7 @@ mod tests {
         let file = record(&run, &[(SECOND, Event::Clock)]);
         let filter = |pid, all| {
             let selection = Selection { pid, ..Selection::default() };
-            Replay::open(file.path(), &selection, Part { all, ..Part::default() })
+            Replay::open(file.path(), &selection, RangeArgs { all, ..RangeArgs::default() })
                 .unwrap()
                 .run
                 .filter

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
 
 use super::args::{self, Selection};
-use super::files::{self, Format};
-use super::part::Part;
+use super::output_files::{self, FileFormat};
 use super::replay::{Played, Replay};
-use super::{Usage, formats, say};
+use super::time_range::RangeArgs;
+use super::{UsageError, formats, say};
 use crate::analysis::Extra;
 use crate::model::{Event, Nanos};
 use crate::output::Output;
@@ -28,7 +28,7 @@ pub struct Args {
 
     /// The format [default: by the ending of --output, or else text]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
-    format: Option<Format>,
+    format: Option<FileFormat>,
 
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
@@ -43,44 +43,49 @@ pub struct Args {
     quiet: bool,
 
     #[command(flatten)]
-    part: Part,
+    part: RangeArgs,
 
     #[command(flatten)]
     selection: Selection,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let path = files::named(args.output.as_deref());
-    let format = args.format.or(path.and_then(Format::of)).unwrap_or(Format::Text);
+    let path = output_files::unless_stdout(args.output.as_deref());
+    let format = args.format.or(path.and_then(FileFormat::of)).unwrap_or(FileFormat::Text);
     let to_terminal = path.is_none() && io::stdout().is_terminal();
     ensure!(
-        !(to_terminal && matches!(format, Format::Perfetto | Format::Html)),
-        Usage("that format is not for a terminal; name a file with -o".into())
+        !(to_terminal && matches!(format, FileFormat::Perfetto | FileFormat::Html)),
+        UsageError("that format is not for a terminal; name a file with -o".into())
     );
     if let Some(path) = path {
         ensure!(
-            !(path.exists() && files::are_same(path, &args.recording)),
-            Usage("-o names the recording itself; give the report another name".into())
+            !(path.exists() && output_files::are_same(path, &args.recording)),
+            UsageError("-o names the recording itself; give the report another name".into())
         );
-        files::spare_recording("-o", path, args.force)?;
+        output_files::protect_recording("-o", path, args.force)?;
     }
 
     let mut replay = Replay::open(&args.recording, &args.selection, args.part)?;
-    replay.warnings.drain(..).chain(path.and_then(files::not_a_recording)).for_each(say);
+    replay
+        .warnings
+        .drain(..)
+        .chain(path.and_then(output_files::warning_for_iow_ending))
+        .for_each(say);
     // Lines that scroll past are progress enough, and a bar would garble them.
     let progress = !args.quiet && !to_terminal;
     let out = || formats::destination(path).map(|(out, _)| out);
     let warnings = match format {
-        Format::Text => write(replay, progress, formats::open(args::Format::Text, path)?),
-        Format::Json => write(replay, progress, formats::open(args::Format::Json, path)?),
-        Format::Csv => write(replay, progress, formats::open(args::Format::Csv, path)?),
-        Format::Prometheus => {
-            write(replay, progress, formats::open(args::Format::Prometheus, path)?)
+        FileFormat::Text => write(replay, progress, formats::open(args::StreamFormat::Text, path)?),
+        FileFormat::Json => write(replay, progress, formats::open(args::StreamFormat::Json, path)?),
+        FileFormat::Csv => write(replay, progress, formats::open(args::StreamFormat::Csv, path)?),
+        FileFormat::Prometheus => {
+            write(replay, progress, formats::open(args::StreamFormat::Prometheus, path)?)
         }
-        Format::Perfetto => write(replay, progress, Box::new(Perfetto::new(out()?))),
-        Format::Folded => write(replay, progress, Box::new(Folded::new(out()?))),
-        Format::Html => {
-            let step = Html::step(replay.end - replay.run.from).next_multiple_of(replay.grain);
+        FileFormat::Perfetto => write(replay, progress, Box::new(Perfetto::new(out()?))),
+        FileFormat::Folded => write(replay, progress, Box::new(Folded::new(out()?))),
+        FileFormat::Html => {
+            let step =
+                Html::step(replay.end - replay.run.from).next_multiple_of(replay.min_interval);
             let page = Html::new(Arc::new(replay.run.clone()), step, replay.end, out()?);
             (replay.run.interval, replay.extra) = (step, Some(Extra::Items));
             play(replay, progress, Box::new(page), Html::event)
@@ -121,7 +126,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::app::moment::Moment;
+    use crate::app::time_argument::TimeArgument;
     use crate::model::{Features, Run};
     use crate::recording::{arbitrary, synthetic};
 
@@ -142,14 +147,14 @@ mod tests {
             })
             .unwrap();
             let from = Some(events.last().unwrap().0 / 3 * from as u64).filter(|&from| from > 0);
-            for &format in Format::value_variants() {
+            for &format in FileFormat::value_variants() {
                 let outcome = run(Args {
                     recording: recording.clone(),
                     format: Some(format),
                     output: Some(output.clone()),
                     force: false,
                     quiet: true,
-                    part: Part { from: from.map(Moment::Offset), ..Part::default() },
+                    part: RangeArgs { from: from.map(TimeArgument::Offset), ..RangeArgs::default() },
                     selection: Selection::default(),
                 });
                 prop_assert!(outcome.is_ok(), "{format:?}: {outcome:?}");

@@ -8,7 +8,7 @@ use std::sync::{Once, OnceLock};
 use anyhow::Result;
 
 static SIGNALS: AtomicU32 = AtomicU32::new(0);
-static BELL: OnceLock<PipeReader> = OnceLock::new();
+static INTERRUPT_PIPE: OnceLock<PipeReader> = OnceLock::new();
 
 pub fn catch_signals() {
     static CAUGHT: Once = Once::new();
@@ -29,7 +29,7 @@ fn survive_file_limit() {
 }
 
 fn set_handler() -> Result<()> {
-    let (bell, writer) = io::pipe()?;
+    let (interrupt_fd, writer) = io::pipe()?;
     let mut writer = Some(writer);
     ctrlc::set_handler(move || {
         if SIGNALS.fetch_add(1, Ordering::Relaxed) >= 2 {
@@ -37,7 +37,7 @@ fn set_handler() -> Result<()> {
         }
         drop(writer.take());
     })?;
-    BELL.get_or_init(|| bell);
+    INTERRUPT_PIPE.get_or_init(|| interrupt_fd);
     Ok(())
 }
 
@@ -46,6 +46,6 @@ pub fn interrupted() -> bool {
 }
 
 /// Readable for good once [`interrupted`].
-pub fn bell() -> Option<BorrowedFd<'static>> {
-    BELL.get().map(AsFd::as_fd)
+pub fn interrupt_fd() -> Option<BorrowedFd<'static>> {
+    INTERRUPT_PIPE.get().map(AsFd::as_fd)
 }

@@ -3,8 +3,8 @@
 //! Whatever ends a sweep, the runs that were finished are reported.
 
 mod args;
-mod family;
-mod report;
+mod descendants;
+mod output;
 mod step;
 
 use std::process::ExitCode;
@@ -15,16 +15,16 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub use self::args::Args;
-use self::report::Report;
-use super::{Usage, say, signals};
+use self::output::SweepOutput;
+use super::{UsageError, say, signals};
 use crate::analysis::sweep::{Counts, judge, next_count};
 use crate::model::Run;
 use crate::model::sweep::{Sweep, Trial, threads};
 use crate::output::sweep::progress;
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let counts = args.counts().map_err(|reason| Usage(format!("--threads: {reason}")))?;
-    let mut report = Report::open(&args)?;
+    let counts = args.counts().map_err(|reason| UsageError(format!("--threads: {reason}")))?;
+    let mut report = SweepOutput::open(&args)?;
     if !args.command.iter().any(|word| step::has_placeholder(word)) {
         say("warning: COMMAND has no {}, so it learns the count only from IOWATCH_THREADS");
     }
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn sweep(
     args: &Args,
     counts: &Counts,
-    report: &mut Report,
+    report: &mut SweepOutput,
     trials: &mut Vec<Trial>,
     first_run: &mut Option<Arc<Run>>,
 ) -> Result<()> {

@@ -12,13 +12,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
 
-use super::args::{Format, LiveArgs, Probes, Selection, positive_duration};
+use super::args::{LiveArgs, Probes, Selection, StreamFormat, positive_duration};
 use super::history;
 use super::live::Live;
-use super::part::Part;
 use super::replay::{Played, Replay};
 use super::signals::{catch_signals, interrupted};
-use super::{Usage, formats, say};
+use super::time_range::RangeArgs;
+use super::{UsageError, formats, say};
 use crate::analysis::Extra;
 use crate::model::{Nanos, Report};
 use crate::tui::{Screen, View};
@@ -44,10 +44,10 @@ pub struct Args {
     probes: Probes,
 
     #[command(flatten)]
-    history: history::Options,
+    history: history::HistoryOptions,
 
     #[command(flatten)]
-    part: Part,
+    part: RangeArgs,
 }
 
 pub fn run(
@@ -57,7 +57,7 @@ pub fn run(
     let for_recording = part.from.is_some() || part.to.is_some() || part.all;
     ensure!(
         !(for_live && recording.is_some()),
-        Usage(
+        UsageError(
             "--duration, --sched, --calls, --stacks, --why, --exact, --counters and --light are for a live run; \
                a recording shows what it was made with"
                 .into()
@@ -65,15 +65,19 @@ pub fn run(
     );
     ensure!(
         !(history.history.is_some() && recording.is_some()),
-        Usage("--history keeps a history of a live run; to show one, name its folder alone".into())
+        UsageError(
+            "--history keeps a history of a live run; to show one, name its folder alone".into()
+        )
     );
     ensure!(
         !(for_recording && recording.is_none()),
-        Usage("--from, --to and --all need a recording".into())
+        UsageError("--from, --to and --all need a recording".into())
     );
     ensure!(
         io::stdout().is_terminal(),
-        Usage("top needs a terminal; for a pipe or a file, use iowatch or iowatch report".into())
+        UsageError(
+            "top needs a terminal; for a pipe or a file, use iowatch or iowatch report".into()
+        )
     );
     catch_signals();
     match recording {
@@ -85,7 +89,7 @@ pub fn run(
 
 /// The screen vanishes at the end, so the summary is printed to keep something of the run.
 fn watch(args: &LiveArgs) -> Result<()> {
-    let mut live = Live::attach(args, false)?.keeping_quiet().begin(None)?;
+    let mut live = Live::attach(args, false)?.without_incident_log().begin(None)?;
     live.add(Extra::Findings);
     let run = live.run().clone();
     let screen = Screen::open(View::new(run.clone(), None)).context(CANNOT_DRAW)?;
@@ -95,11 +99,11 @@ fn watch(args: &LiveArgs) -> Result<()> {
         reports.into_iter().for_each(|report| view.report(report));
     }
     screen.close().context(CANNOT_DRAW)?;
-    let (mut reports, aftermath) = live.finish(&mut |_, _| {});
-    let mut text = formats::open(Format::Text, None)?;
+    let (mut reports, finished) = live.finish(&mut |_, _| {});
+    let mut text = formats::open(StreamFormat::Text, None)?;
     [Report::Start(run)].into_iter().chain(reports.pop()).try_for_each(|last| text.write(&last))?;
     text.flush()?;
-    aftermath.wait().map(drop)
+    finished.wait().map(drop)
 }
 
 /// Why reading stops: to start again from an offset, or for good.
@@ -114,7 +118,7 @@ impl std::fmt::Display for Stop {
 
 impl std::error::Error for Stop {}
 
-fn replay(path: &Path, selection: &Selection, part: Part) -> Result<()> {
+fn replay(path: &Path, selection: &Selection, part: RangeArgs) -> Result<()> {
     let mut replay = Replay::open(path, selection, part)?;
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let view = View::new(Arc::new(replay.run.clone()), Some(name));

@@ -8,7 +8,7 @@ use anyhow::Result;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 use rustix::fs::{Access, AtFlags, CWD};
 
-use super::files;
+use super::folder_layout;
 
 /// The format of every database in the folder.
 const VERSION: u32 = 1;
@@ -18,9 +18,9 @@ const PAGE_BYTES: u64 = 4096;
 
 /// A file that only a later release can read.
 #[derive(Debug)]
-pub struct Newer(u32);
+pub struct NewerFormat(u32);
 
-impl fmt::Display for Newer {
+impl fmt::Display for NewerFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let found = self.0;
         write!(
@@ -30,7 +30,7 @@ impl fmt::Display for Newer {
     }
 }
 
-impl std::error::Error for Newer {}
+impl std::error::Error for NewerFormat {}
 
 fn has_code(error: &anyhow::Error, codes: &[ErrorCode]) -> bool {
     let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
@@ -43,7 +43,7 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
 }
 
 /// Whether a disk is full or failing, which may pass. With no inode left, SQLite cannot open its log.
-pub fn may_pass(error: &anyhow::Error) -> bool {
+pub fn is_transient(error: &anyhow::Error) -> bool {
     let errno = error.downcast_ref().and_then(io::Error::raw_os_error);
     errno.is_some_and(|errno| [libc::ENOSPC, libc::EDQUOT, libc::EIO].contains(&errno))
         || has_code(
@@ -58,7 +58,7 @@ pub fn may_pass(error: &anyhow::Error) -> bool {
 }
 
 /// Whether a file is closed to this user, which says nothing of what it holds.
-pub fn is_refusal(error: &anyhow::Error) -> bool {
+pub fn is_permission_denied(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::PermissionDenied)
 }
 
@@ -78,7 +78,7 @@ fn open(path: &Path, flags: OpenFlags) -> Result<(Connection, u32)> {
     connection.pragma_update(None, "writable_schema", !may_write)?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         version @ ..=VERSION => Ok((connection, version)),
-        newer => Err(Newer(newer).into()),
+        newer => Err(NewerFormat(newer).into()),
     }
 }
 
@@ -89,9 +89,9 @@ pub fn open_to_read(path: &Path) -> Result<Option<Connection>> {
 }
 
 /// A database in write-ahead mode, so that readers and the writer never wait for each other.
-pub struct Writable(pub Connection);
+pub struct WritableDatabase(pub Connection);
 
-impl Writable {
+impl WritableDatabase {
     /// `create` makes the tables of a new one. Its log is kept to about `log_bytes`.
     pub fn open(
         path: &Path,
@@ -99,7 +99,7 @@ impl Writable {
         create: impl FnOnce(&Connection) -> Result<()>,
     ) -> Result<Self> {
         if path.symlink_metadata().is_err() {
-            files::create_private(path)?;
+            folder_layout::create_private(path)?;
         }
         let (mut connection, version) = open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         let pages = (log_bytes / PAGE_BYTES).clamp(4, 256);
@@ -149,12 +149,12 @@ pub fn salvage<T>(
     parameters: impl Params + Copy,
     read: impl Fn(&Row) -> Option<T>,
 ) -> (Vec<T>, bool) {
-    let mut is_whole = true;
+    let mut is_complete = true;
     let mut scan = |order: &str, rows: &mut Vec<T>| -> rusqlite::Result<()> {
         let mut statement = connection.prepare(&format!("{query} {order}"))?;
         for row in statement.query_map(parameters, |row| Ok(read(row)))? {
             let row = row?;
-            is_whole &= row.is_some();
+            is_complete &= row.is_some();
             rows.extend(row);
         }
         Ok(())
@@ -166,9 +166,9 @@ pub fn salvage<T>(
             rows.clear();
         }
         rows.extend(last.into_iter().rev());
-        is_whole = false;
+        is_complete = false;
     }
-    (rows, is_whole)
+    (rows, is_complete)
 }
 
 /// SQLite's integers are signed.

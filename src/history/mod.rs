@@ -2,8 +2,8 @@
 //! all the time between. docs/history.md describes its files. Times here are since the Unix epoch.
 
 mod database;
-mod files;
-mod incidents;
+mod folder_layout;
+mod incidents_file;
 mod reader;
 mod recurrence;
 mod retention;
@@ -13,13 +13,13 @@ mod slice;
 mod store;
 #[cfg(test)]
 mod tests;
-mod totals;
+mod totals_file;
 
-pub use files::{create_private, is_database, recording_path};
-pub use incidents::RecordingRow;
-pub use reader::{History, Incidents, Stretch};
+pub use folder_layout::{create_private, is_database, recording_path};
+pub use incidents_file::RecordingRow;
+pub use reader::{HistoryReader, SliceIndex, StoredIncidents};
 pub use recurrence::find_recurrences;
-pub use retention::Limits;
-pub use slice::{Slice, Slicer, StandIns};
-pub use store::{Pending, Store};
-pub use totals::Dated;
+pub use retention::RetentionLimits;
+pub use slice::{ReportIds, Slicer, TotalsSlice};
+pub use store::{PendingWrites, Store};
+pub use totals_file::DatedSlice;

@@ -6,22 +6,22 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::database::{self, Newer};
-use super::files::{self, Entry, Kind};
-use super::incidents::{self, RecordingRow, State};
-use super::totals::{Dated, TotalsReader};
+use super::database::{self, NewerFormat};
+use super::folder_layout::{self, FileKind, HistoryFile};
+use super::incidents_file::{self, IncidentsState, RecordingRow};
+use super::totals_file::{DatedSlice, TotalsReader};
 use crate::model::{Incident, Nanos, Run};
 
-pub struct History {
+pub struct HistoryReader {
     folder: PathBuf,
-    entries: Vec<Entry>,
+    entries: Vec<HistoryFile>,
     /// The name, the run and the span of each file of totals, in order.
     totals: Vec<(String, Run, (Nanos, Nanos))>,
     /// For the caller to take, and tell the user.
     pub warnings: Vec<String>,
 }
 
-pub struct Incidents {
+pub struct StoredIncidents {
     /// In the order of their starts, withdrawn ones too.
     pub all: Vec<Incident>,
     pub recordings: Vec<RecordingRow>,
@@ -31,19 +31,19 @@ pub struct Incidents {
 }
 
 /// The slices of one file that lie in some span.
-pub struct Stretch {
+pub struct SliceIndex {
     name: String,
     pub run: Run,
     pub spans: Vec<(Nanos, Nanos)>,
 }
 
-impl History {
+impl HistoryReader {
     /// `None` for a folder that holds no history.
     pub fn open(folder: &Path) -> Result<Option<Self>> {
-        let (folder, entries) = (folder.canonicalize()?, files::list(folder)?);
-        let is_history = entries.iter().any(|entry| !matches!(entry.kind, Kind::Recording(_)));
+        let (folder, entries) = (folder.canonicalize()?, folder_layout::list(folder)?);
+        let is_history = entries.iter().any(|entry| !matches!(entry.kind, FileKind::Recording(_)));
         let mut history = Self { folder, entries, totals: Vec::new(), warnings: Vec::new() };
-        for Entry { name, .. } in history.of_kinds(&[Kind::Totals]) {
+        for HistoryFile { name, .. } in history.of_kinds(&[FileKind::Totals]) {
             let Some(reader) = history.open_totals(&name)? else { continue };
             match reader.span() {
                 Ok(span) => history.totals.extend(span.map(|span| (name, reader.run, span))),
@@ -56,7 +56,7 @@ impl History {
     }
 
     pub fn is_being_written(&self) -> bool {
-        files::has_writer(&self.folder)
+        folder_layout::has_writer(&self.folder)
     }
 
     /// The spans for which it has totals, in the order of their starts.
@@ -79,7 +79,7 @@ impl History {
     fn tolerate<T>(&mut self, name: &str, opened: Result<Option<T>>) -> Result<Option<T>> {
         match opened {
             Err(_) if !self.folder.join(name).exists() => Ok(None),
-            Err(error) if error.is::<Newer>() || database::is_refusal(&error) => {
+            Err(error) if error.is::<NewerFormat>() || database::is_permission_denied(&error) => {
                 Err(error.context(name.to_owned()))
             }
             Err(error) if database::needs_writing(&error) => bail!(
@@ -94,41 +94,45 @@ impl History {
     }
 
     /// Those that overlap `span`.
-    pub fn incidents(&mut self, span: (Nanos, Nanos)) -> Result<Incidents> {
+    pub fn incidents(&mut self, span: (Nanos, Nanos)) -> Result<StoredIncidents> {
         let (mut all, mut recordings, mut complete_since) = (BTreeMap::new(), Vec::new(), None);
         let mut last_id = 0;
         let has_writer = self.is_being_written();
         // The one in use is last, so its rows stand.
-        for Entry { kind, name, .. } in self.of_kinds(&[Kind::SetAside, Kind::Incidents]) {
+        for HistoryFile { kind, name, .. } in
+            self.of_kinds(&[FileKind::SetAside, FileKind::Incidents])
+        {
             let opened = database::open_to_read(&self.folder.join(&name));
             let Some(connection) = self.tolerate(&name, opened)? else { continue };
-            let (findings, is_whole) = incidents::findings(&connection, span);
-            let state = incidents::state(&connection).ok().filter(|_| kind == Kind::Incidents);
-            if !is_whole {
+            let (findings, is_complete) = incidents_file::findings(&connection, span);
+            let state =
+                incidents_file::state(&connection).ok().filter(|_| kind == FileKind::Incidents);
+            if !is_complete {
                 self.warn(&name, "some of its incidents cannot be read");
             }
-            complete_since = state.filter(|_| is_whole).map(|state| state.complete_since);
+            complete_since = state.filter(|_| is_complete).map(|state| state.complete_since);
             last_id = state.map_or(last_id, |state| state.last_id);
             for mut finding in findings {
-                let is_watched = |state: State| has_writer && finding.id >= state.first_open_id;
+                let is_watched =
+                    |state: IncidentsState| has_writer && finding.id >= state.first_open_id;
                 let unfinished = finding.open && !state.is_some_and(is_watched);
                 finding.open &= !unfinished;
                 let incident =
                     Incident { finding, unfinished, recurs: None, recordings: Vec::new() };
                 all.insert((incident.finding.id, incident.finding.from_ns), incident);
             }
-            recordings.extend(incidents::recordings(&connection));
+            recordings.extend(incidents_file::recordings(&connection));
         }
         // A writer creates it before any totals.
         if complete_since.is_none() && !self.totals.is_empty() {
-            self.warn(files::INCIDENTS, "it is missing or incomplete");
+            self.warn(folder_layout::INCIDENTS, "it is missing or incomplete");
         }
         let mut all = Vec::from_iter(all.into_values());
         all.sort_by_key(|incident| incident.finding.from_ns);
-        Ok(Incidents { all, recordings, complete_since, last_id })
+        Ok(StoredIncidents { all, recordings, complete_since, last_id })
     }
 
-    fn of_kinds(&self, kinds: &[Kind]) -> Vec<Entry> {
+    fn of_kinds(&self, kinds: &[FileKind]) -> Vec<HistoryFile> {
         self.entries.iter().filter(|entry| kinds.contains(&entry.kind)).cloned().collect()
     }
 
@@ -138,30 +142,30 @@ impl History {
     }
 
     /// Where there are totals in `span`, in order.
-    pub fn stretches(&mut self, span: (Nanos, Nanos)) -> Result<Vec<Stretch>> {
+    pub fn slice_indexes(&mut self, span: (Nanos, Nanos)) -> Result<Vec<SliceIndex>> {
         let needed = self.totals.iter().filter(|(.., (from, to))| *from < span.1 && *to > span.0);
-        let mut stretches = Vec::new();
+        let mut slice_indexes = Vec::new();
         for name in Vec::from_iter(needed.map(|(name, ..)| name.clone())) {
             let Some(reader) = self.open_totals(&name)? else { continue };
-            let (spans, is_whole) = reader.spans(span);
-            if !is_whole {
+            let (spans, is_complete) = reader.spans(span);
+            if !is_complete {
                 self.warn(&name, "some of its totals cannot be read");
             }
-            stretches.extend((!spans.is_empty()).then_some(Stretch {
+            slice_indexes.extend((!spans.is_empty()).then_some(SliceIndex {
                 name,
                 run: reader.run,
                 spans,
             }));
         }
-        Ok(stretches)
+        Ok(slice_indexes)
     }
 
     /// Those of a stretch whose middles are in `span`.
-    pub fn slices(&mut self, stretch: &Stretch, span: (Nanos, Nanos)) -> Result<Vec<Dated>> {
-        let Some(reader) = self.open_totals(&stretch.name)? else { return Ok(Vec::new()) };
-        let (mut slices, is_whole) = reader.slices(span);
-        if !is_whole {
-            self.warn(&stretch.name, "some of its totals cannot be read");
+    pub fn slices(&mut self, index: &SliceIndex, span: (Nanos, Nanos)) -> Result<Vec<DatedSlice>> {
+        let Some(reader) = self.open_totals(&index.name)? else { return Ok(Vec::new()) };
+        let (mut slices, is_complete) = reader.slices(span);
+        if !is_complete {
+            self.warn(&index.name, "some of its totals cannot be read");
         }
         slices.retain(|dated| (span.0..span.1).contains(&dated.middle()));
         Ok(slices)

@@ -15,7 +15,7 @@ const RECENT: usize = 64;
 /// A job that starts at a fixed hour does its harm within this many seconds of the same time each day.
 const SAME_HOUR: i32 = 20 * 60;
 /// Gaps are equal if they differ by less than one part in this many.
-const SAME_GAP: Nanos = 20;
+const GAP_TOLERANCE_DIVISOR: Nanos = 20;
 /// One run of a job can cause several incidents, with up to one of these pauses between them.
 const PAUSES: [Nanos; 3] = [0, 60 * SECOND, 600 * SECOND];
 const DAY: Nanos = 86_400 * SECOND;
@@ -76,7 +76,7 @@ fn period(recent: &[Occurrence], pause: Nanos) -> Option<Nanos> {
     let mut sorted = gaps.clone();
     sorted.sort_unstable();
     let median = *sorted.get(sorted.len() / 2)?;
-    let is_equal = |gap: &&Nanos| gap.abs_diff(median) < median / SAME_GAP;
+    let is_equal = |gap: &&Nanos| gap.abs_diff(median) < median / GAP_TOLERANCE_DIVISOR;
     let equal = Vec::from_iter(gaps.iter().filter(is_equal));
     let is_regular =
         equal.len() >= 2 && 4 * equal.len() >= 3 * gaps.len() && is_equal(&gaps.last()?);

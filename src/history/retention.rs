@@ -6,20 +6,20 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::files::{self, Entry, Kind};
-use super::incidents::{self, IncidentsFile};
-use super::totals::TotalsReader;
+use super::folder_layout::{self, FileKind, HistoryFile};
+use super::incidents_file::{self, IncidentsFile};
+use super::totals_file::TotalsReader;
 use crate::model::{Nanos, SECOND};
 
 const DAY: Nanos = 86_400 * SECOND;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct RetentionLimits {
     pub size: u64,
     pub age: Nanos,
 }
 
-impl Limits {
+impl RetentionLimits {
     /// The two databases that are open, with their logs, need most of this.
     pub const SMALLEST_SIZE: u64 = 512 << 10;
 
@@ -48,7 +48,7 @@ impl Limits {
 
 pub struct Pruning<'a> {
     pub folder: &'a Path,
-    pub limits: Limits,
+    pub limits: RetentionLimits,
     /// The names of the files that are being written.
     pub in_use: &'a [String],
     /// The bytes that are about to be added.
@@ -61,15 +61,15 @@ impl Pruning<'_> {
     pub fn prune(&self, incidents: &mut IncidentsFile) -> Result<u64> {
         let (folder, oldest) = (self.folder, self.now.saturating_sub(self.limits.age));
         incidents.drop_before(oldest)?;
-        let rows = incidents::recordings(&incidents.0.0);
+        let rows = incidents_file::recordings(&incidents.0.0);
         let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.name.clone(), row)).collect();
-        let size = |entry: &Entry| files::size(folder, entry.kind, &entry.name);
+        let size = |entry: &HistoryFile| folder_layout::size(folder, entry.kind, &entry.name);
         let (mut used, mut candidates) = (0, Vec::new());
-        for entry in files::list(folder)? {
+        for entry in folder_layout::list(folder)? {
             let (bytes, row) = (size(&entry), rows.remove(&entry.name));
             used += bytes;
             let end = || match entry.kind {
-                Kind::Totals => {
+                FileKind::Totals => {
                     Some(TotalsReader::open(&folder.join(&entry.name)).ok()??.span().ok()??.1)
                 }
                 _ => row.as_ref().map(|row| row.span.1),
@@ -77,10 +77,10 @@ impl Pruning<'_> {
             let is_old = entry.time < oldest && end().unwrap_or(entry.time) < oldest;
             let worth = match entry.kind {
                 _ if self.in_use.contains(&entry.name) => continue,
-                Kind::Incidents => continue,
-                Kind::Recording(_) => (0, row.map_or(0, |row| row.harm)),
-                Kind::Totals => (1, 0),
-                Kind::SetAside => (2, 0),
+                FileKind::Incidents => continue,
+                FileKind::Recording(_) => (0, row.map_or(0, |row| row.harm)),
+                FileKind::Totals => (1, 0),
+                FileKind::SetAside => (2, 0),
             };
             candidates.push((!is_old, worth, entry, bytes));
         }
@@ -89,16 +89,17 @@ impl Pruning<'_> {
         // With some to spare, so that the folder need not be listed again at once.
         let room = (self.limits.size - self.limits.size / 32).saturating_sub(self.incoming);
         let mut gone = Vec::from_iter(rows.into_keys().filter(|name| !self.in_use.contains(name)));
-        for (is_recent, _, Entry { kind, name, .. }, bytes) in candidates {
+        for (is_recent, _, HistoryFile { kind, name, .. }, bytes) in candidates {
             if is_recent && used <= room {
                 break;
             }
-            files::remove(folder, kind, &name)?;
+            folder_layout::remove(folder, kind, &name)?;
             used -= bytes;
             gone.push(name);
         }
         incidents.forget_recordings(&gone)?;
-        let verdicts = || files::size(folder, Kind::Incidents, files::INCIDENTS);
+        let verdicts =
+            || folder_layout::size(folder, FileKind::Incidents, folder_layout::INCIDENTS);
         let others = used.saturating_sub(verdicts());
         while others + verdicts() > room
             && incidents.0.bytes()? > self.limits.verdict_bytes()

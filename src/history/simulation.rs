@@ -5,7 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{Dated, History, Limits, Pending, RecordingRow, Store, recording_path};
+use super::{
+    DatedSlice, HistoryReader, PendingWrites, RecordingRow, RetentionLimits, Store, recording_path,
+};
 use crate::model::{Finding, Nanos, Run, SECOND};
 use crate::recording::synthetic;
 
@@ -22,9 +24,9 @@ pub fn repeat(
     now: Nanos,
 ) -> Result<()> {
     let (all, mut history) =
-        ((0, Nanos::MAX), History::open(short)?.context("it holds no history")?);
-    let stretch = history.stretches(all)?.pop().context("it has no totals")?;
-    let mut slices = history.slices(&stretch, all)?;
+        ((0, Nanos::MAX), HistoryReader::open(short)?.context("it holds no history")?);
+    let index = history.slice_indexes(all)?.pop().context("it has no totals")?;
+    let mut slices = history.slices(&index, all)?;
     slices.retain(|dated| dated.slice.duration == 4 * SECOND);
     let mut minute = slices.first().context("it has no whole slice")?.slice.clone();
     slices.iter().cycle().skip(1).take(14).for_each(|dated| minute.add(&dated.slice));
@@ -35,16 +37,17 @@ pub fn repeat(
         stored.recordings.iter().max_by_key(|row| row.harm).context("it has no recording")?;
 
     let start = now / DAY * DAY - days * DAY;
-    let run = Run { started_unix_ns: start as i64, ..stretch.run.clone() };
-    let mut store = Store::new(long, Limits { size: u64::MAX / 2, age: 8 * DAY }, start);
-    let (mut pending, mut slices, mut id) = (Pending::default(), slices.iter().cycle(), 0);
+    let run = Run { started_unix_ns: start as i64, ..index.run.clone() };
+    let mut store = Store::new(long, RetentionLimits { size: u64::MAX / 2, age: 8 * DAY }, start);
+    let (mut pending, mut slices, mut id) = (PendingWrites::default(), slices.iter().cycle(), 0);
     for from in (start..start + days * DAY).step_by(MINUTE as usize) {
         if from < start + DAY || from % DAY >= DAY - 61 * MINUTE {
-            for (part, Dated { slice, .. }) in (0..15).zip(&mut slices) {
-                pending.add_slice(Dated { from: from + part * 4 * SECOND, slice: slice.clone() });
+            for (part, DatedSlice { slice, .. }) in (0..15).zip(&mut slices) {
+                pending
+                    .add_slice(DatedSlice { from: from + part * 4 * SECOND, slice: slice.clone() });
             }
         } else {
-            pending.add_slice(Dated { from, slice: minute.clone() });
+            pending.add_slice(DatedSlice { from, slice: minute.clone() });
         }
         if (from - start) % (DAY / incidents_a_day) == 30 * MINUTE {
             id += 1;

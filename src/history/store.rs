@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::database;
-use super::files::{self, Kind};
-use super::incidents::{self, IncidentsFile, RecordingRow, State};
-use super::retention::{Limits, Pruning};
-use super::totals::{self, Dated, TotalsWriter};
+use super::folder_layout::{self, FileKind};
+use super::incidents_file::{self, IncidentsFile, IncidentsState, RecordingRow};
+use super::retention::{Pruning, RetentionLimits};
+use super::totals_file::{self, DatedSlice, TotalsWriter};
 use crate::model::{Finding, Nanos, Run, SECOND};
 
 /// What may wait in memory. Past this the least harmful incidents go, and slices are merged.
@@ -25,16 +25,16 @@ const PRUNE_EVERY: Nanos = 600 * SECOND;
 
 /// What is still to be stored.
 #[derive(Default)]
-pub struct Pending {
+pub struct PendingWrites {
     /// By id, each with its harm.
     findings: BTreeMap<u64, (Finding, Nanos)>,
-    slices: Vec<Dated>,
+    slices: Vec<DatedSlice>,
     recordings: BTreeMap<String, RecordingRow>,
     /// When the latest incident that found no room here ended.
     dropped_until: Nanos,
 }
 
-impl Pending {
+impl PendingWrites {
     pub fn add_finding(&mut self, finding: Finding, harm: Nanos) {
         self.findings.insert(finding.id, (finding, harm));
         if self.findings.len() > MOST_INCIDENTS
@@ -45,14 +45,14 @@ impl Pending {
         }
     }
 
-    pub fn add_slice(&mut self, mut dated: Dated) {
-        dated.slice.trim(totals::ROWS);
+    pub fn add_slice(&mut self, mut dated: DatedSlice) {
+        dated.slice.trim(totals_file::ROWS);
         self.slices.push(dated);
         if self.slices.len().is_multiple_of(MOST_SLICES) {
             let span: Nanos = self.slices.iter().map(|dated| dated.slice.duration).sum();
             let minutes = (4 * span / MOST_SLICES as u64).div_ceil(60 * SECOND).max(1);
             self.slices.dedup_by(|next, earlier| earlier.absorb(next, minutes * 60 * SECOND));
-            self.slices.iter_mut().for_each(|dated| dated.slice.trim(totals::ROWS));
+            self.slices.iter_mut().for_each(|dated| dated.slice.trim(totals_file::ROWS));
         }
     }
 
@@ -75,9 +75,9 @@ fn follows(end: Nanos, start: Nanos) -> bool {
 
 pub struct Store {
     folder: PathBuf,
-    limits: Limits,
+    limits: RetentionLimits,
     /// The folder's lock, and what a new database of incidents begins with.
-    claim: Option<(File, State)>,
+    claim: Option<(File, IncidentsState)>,
     incidents: Option<IncidentsFile>,
     totals: Option<TotalsWriter>,
     /// The most that the folder can take now, and when it was last measured.
@@ -90,15 +90,15 @@ pub struct Store {
 
 impl Store {
     /// It touches no file yet.
-    pub fn new(folder: &Path, limits: Limits, now: Nanos) -> Self {
+    pub fn new(folder: &Path, limits: RetentionLimits, now: Nanos) -> Self {
         let (claim, incidents, totals, used, pruned_at, warnings) = Default::default();
         let folder = folder.to_owned();
         Self { folder, limits, claim, incidents, totals, used, pruned_at, started: now, warnings }
     }
 
     /// Whether an error may pass by itself, as when a disk is full.
-    pub fn may_pass(error: &anyhow::Error) -> bool {
-        database::may_pass(error)
+    pub fn is_transient(error: &anyhow::Error) -> bool {
+        database::is_transient(error)
     }
 
     /// Takes the folder, unless it has it already. Returns the id of the last incident before this run.
@@ -108,27 +108,28 @@ impl Store {
             // It has been moved away or deleted. Ids go on as they were.
             if self.folder.metadata().map(identity).ok() != Some(identity(lock.metadata()?)) {
                 (self.incidents, self.totals, self.pruned_at) = Default::default();
-                *lock = files::claim(&self.folder)?;
+                *lock = folder_layout::claim(&self.folder)?;
             }
             return Ok(state.first_open_id - 1);
         }
-        let lock = files::claim(&self.folder)?;
+        let lock = folder_layout::claim(&self.folder)?;
         // SQLite is told to follow no link, so none may be left in the path.
         self.folder = self.folder.canonicalize()?;
         let mut last_id = 0;
-        for entry in files::list(&self.folder)? {
+        for entry in folder_layout::list(&self.folder)? {
             last_id = last_id.max(match entry.kind {
-                Kind::Recording(id) => id,
-                Kind::Totals => 0,
-                Kind::Incidents | Kind::SetAside => {
-                    match incidents::last_id(&self.folder.join(&entry.name)) {
+                FileKind::Recording(id) => id,
+                FileKind::Totals => 0,
+                FileKind::Incidents | FileKind::SetAside => {
+                    match incidents_file::last_id(&self.folder.join(&entry.name)) {
                         Err(error) if database::is_damage(&error) => 0,
                         id => id.with_context(|| format!("cannot read {}", entry.name))?,
                     }
                 }
             });
         }
-        let state = State { last_id, first_open_id: last_id + 1, complete_since: self.started };
+        let state =
+            IncidentsState { last_id, first_open_id: last_id + 1, complete_since: self.started };
         self.claim = Some((lock, state));
         Ok(last_id)
     }
@@ -145,7 +146,7 @@ impl Store {
         mut work: impl FnMut(&mut IncidentsFile) -> Result<T>,
     ) -> Result<T> {
         self.claim()?;
-        let path = self.folder.join(files::INCIDENTS);
+        let path = self.folder.join(folder_layout::INCIDENTS);
         let mut attempt = |this: &mut Self| {
             let state = this.claim.as_ref().map(|(_, state)| *state).unwrap_or_default();
             // A file that was deleted under it would take writes that nobody can read.
@@ -160,7 +161,7 @@ impl Store {
         };
         match attempt(self) {
             Err(error) if database::is_damage(&error) => {
-                let name = files::set_aside(&self.folder, now)?;
+                let name = folder_layout::set_aside(&self.folder, now)?;
                 self.warnings.push(format!(
                     "{} is damaged ({error}); it is kept as {name}, and a new one begins",
                     path.display()
@@ -191,32 +192,43 @@ impl Store {
     }
 
     /// Takes from `pending` what it has stored. `shift` is added to the ids of findings.
-    pub fn save(&mut self, run: &Run, pending: &mut Pending, shift: u64, now: Nanos) -> Result<()> {
-        let incidents = self.save_incidents(pending, shift, now);
+    pub fn save(
+        &mut self,
+        run: &Run,
+        pending: &mut PendingWrites,
+        id_offset: u64,
+        now: Nanos,
+    ) -> Result<()> {
+        let incidents = self.save_incidents(pending, id_offset, now);
         incidents.and(self.save_slices(run, &mut pending.slices))
     }
 
-    fn save_incidents(&mut self, pending: &mut Pending, shift: u64, now: Nanos) -> Result<()> {
-        let Pending { findings, recordings, dropped_until, .. } = pending;
+    fn save_incidents(
+        &mut self,
+        pending: &mut PendingWrites,
+        id_offset: u64,
+        now: Nanos,
+    ) -> Result<()> {
+        let PendingWrites { findings, recordings, dropped_until, .. } = pending;
         if findings.is_empty() && recordings.is_empty() && self.incidents.is_some() {
             return Ok(());
         }
         self.with_incidents(now, |file| {
             let shifted = |(finding, harm): &(Finding, Nanos)| {
-                (Finding { id: finding.id + shift, ..finding.clone() }, *harm)
+                (Finding { id: finding.id + id_offset, ..finding.clone() }, *harm)
             };
             file.lacks_until(*dropped_until)?;
             file.save(findings.values().map(shifted), recordings.values())
         })?;
         if let Some(((_, state), id)) = self.claim.as_mut().zip(findings.keys().next_back()) {
-            state.last_id = state.last_id.max(id + shift);
+            state.last_id = state.last_id.max(id + id_offset);
         }
         self.used += findings.len() as u64 * FINDING_BYTES;
         (*findings, *recordings) = Default::default();
         Ok(())
     }
 
-    fn save_slices(&mut self, run: &Run, slices: &mut Vec<Dated>) -> Result<()> {
+    fn save_slices(&mut self, run: &Run, slices: &mut Vec<DatedSlice>) -> Result<()> {
         self.claim()?;
         while let Some(from) = slices.first().map(|first| first.from) {
             let (limits, folder) = (self.limits, &self.folder);

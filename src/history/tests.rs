@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use tempfile::TempDir;
 
-use super::files::{self, INCIDENTS, Kind};
+use super::folder_layout::{self, FileKind, INCIDENTS};
 use super::*;
 use crate::analysis::Analysis;
 use crate::model::{Filter, Finding, Incident, MILLISECOND, Nanos, Op, Report, SECOND, Snapshot};
@@ -20,10 +20,10 @@ const DAY: Nanos = 1440 * MINUTE;
 /// A midnight in UTC.
 const START: Nanos = 20_000 * DAY;
 const ALL: (Nanos, Nanos) = (0, Nanos::MAX);
-const ROOMY: Limits = Limits { size: 1 << 30, age: 30 * DAY };
+const ROOMY: RetentionLimits = RetentionLimits { size: 1 << 30, age: 30 * DAY };
 
 /// The intervals of a busy run, and its summary.
-fn busy(waiters: u32, filter: Filter) -> (Vec<Slice>, Arc<Snapshot>) {
+fn busy(waiters: u32, filter: Filter) -> (Vec<TotalsSlice>, Arc<Snapshot>) {
     let mut analysis = Analysis::new(Arc::new(crate::model::Run { filter, ..synthetic::run() }));
     analysis.feed_history(0);
     let workload = Workload {
@@ -36,21 +36,21 @@ fn busy(waiters: u32, filter: Filter) -> (Vec<Slice>, Arc<Snapshot>) {
     let mut reports = analysis.finish();
     let Some(Report::Summary(summary)) = reports.pop() else { panic!("no summary") };
     let slices = reports.iter().filter_map(|report| match report {
-        Report::Interval(interval) => Some(Slice::of(interval)),
+        Report::Interval(interval) => Some(TotalsSlice::of(interval)),
         _ => None,
     });
     (slices.collect(), summary)
 }
 
-fn sum(slices: impl IntoIterator<Item = Slice>) -> Snapshot {
-    let mut total = Slice::default();
+fn sum(slices: impl IntoIterator<Item = TotalsSlice>) -> Snapshot {
+    let mut total = TotalsSlice::default();
     slices.into_iter().for_each(|slice| total.add(&slice));
-    total.snapshot(&synthetic::run(), &mut StandIns::default())
+    total.snapshot(&synthetic::run(), &mut ReportIds::default())
 }
 
 /// As they would be read back.
-fn stored(mut slice: Slice) -> Slice {
-    slice.trim(totals::ROWS);
+fn stored(mut slice: TotalsSlice) -> TotalsSlice {
+    slice.trim(totals_file::ROWS);
     serde_json::from_str(&serde_json::to_string(&slice).unwrap()).unwrap()
 }
 
@@ -62,7 +62,7 @@ fn stored_slices_add_up_to_the_summary_and_a_filter_gives_what_it_gives_live() {
         Filter { cgroups, ..Filter::default() },
         Filter { ops: vec![Op::Write], ..Filter::default() },
     ] {
-        let select = |mut slice: Slice| {
+        let select = |mut slice: TotalsSlice| {
             assert!(slice.select(&filter));
             slice
         };
@@ -93,18 +93,18 @@ fn merging_the_lightest_processes_changes_no_total_and_a_filter_knows_of_it() {
     let mut slices = Vec::from_iter(slices.into_iter().map(stored));
     let found = sum(slices.clone());
     assert_eq!((&found.total, found.io_wait_ns), (&live.total, live.io_wait_ns));
-    assert!(sum([slices[0].clone()]).processes.len() <= 2 * totals::ROWS);
+    assert!(sum([slices[0].clone()]).processes.len() <= 2 * totals_file::ROWS);
     assert!(!slices[0].select(&Filter { pids: vec![1001], ..Filter::default() }));
 }
 
-struct Writer {
+struct TestHistory {
     store: Store,
     folder: TempDir,
-    slice: Slice,
+    slice: TotalsSlice,
 }
 
-impl Writer {
-    fn new(limits: Limits) -> Self {
+impl TestHistory {
+    fn new(limits: RetentionLimits) -> Self {
         let folder = tempfile::tempdir_in("/dev/shm").unwrap();
         let mut slice = busy(2, Filter::default()).0.remove(0);
         slice.duration = 4 * SECOND;
@@ -115,21 +115,21 @@ impl Writer {
         self.folder.path()
     }
 
-    fn save(&mut self, mut pending: Pending, now: Nanos) {
+    fn save(&mut self, mut pending: PendingWrites, now: Nanos) {
         self.store.save(&synthetic::run(), &mut pending, 0, now).unwrap();
         self.store.make_room(0, &[], now).unwrap();
     }
 
     fn watch(&mut self, from: Nanos, slices: u64) {
-        let mut pending = Pending::default();
-        let dated = |at| Dated { from: from + at * 4 * SECOND, slice: self.slice.clone() };
+        let mut pending = PendingWrites::default();
+        let dated = |at| DatedSlice { from: from + at * 4 * SECOND, slice: self.slice.clone() };
         (0..slices).map(dated).for_each(|dated| pending.add_slice(dated));
         self.save(pending, from + slices * 4 * SECOND);
     }
 
     /// With a recording of that size, unless it is zero.
     fn incident(&mut self, id: u64, at: Nanos, harm: Nanos, bytes: u64) {
-        let (mut pending, span) = (Pending::default(), (at, at + harm));
+        let (mut pending, span) = (PendingWrites::default(), (at, at + harm));
         let (from_ns, to_ns, evidence) = (span.0, span.1, "x".repeat(1000));
         pending
             .add_finding(Finding { from_ns, to_ns, evidence, ..incident(id, "api", harm) }, harm);
@@ -150,8 +150,8 @@ impl Writer {
             .sum()
     }
 
-    fn read(&self) -> History {
-        History::open(self.path()).unwrap().unwrap()
+    fn read(&self) -> HistoryReader {
+        HistoryReader::open(self.path()).unwrap().unwrap()
     }
 
     fn ids(&self) -> Vec<u64> {
@@ -159,21 +159,21 @@ impl Writer {
     }
 
     fn recorded(&self) -> Vec<u64> {
-        let id = |entry: files::Entry| {
-            if let Kind::Recording(id) = entry.kind { Some(id) } else { None }
+        let id = |entry: folder_layout::HistoryFile| {
+            if let FileKind::Recording(id) = entry.kind { Some(id) } else { None }
         };
-        files::list(self.path()).unwrap().into_iter().filter_map(id).collect()
+        folder_layout::list(self.path()).unwrap().into_iter().filter_map(id).collect()
     }
 }
 
-fn slices(history: &mut History) -> Vec<Dated> {
-    let stretches = history.stretches(ALL).unwrap();
-    stretches.iter().flat_map(|stretch| history.slices(stretch, ALL).unwrap()).collect()
+fn slices(history: &mut HistoryReader) -> Vec<DatedSlice> {
+    let slice_indexes = history.slice_indexes(ALL).unwrap();
+    slice_indexes.iter().flat_map(|index| history.slices(index, ALL).unwrap()).collect()
 }
 
 #[test]
 fn slices_of_an_hour_ago_become_minutes_and_a_hole_stays_a_hole() {
-    let mut writer = Writer::new(ROOMY);
+    let mut writer = TestHistory::new(ROOMY);
     (0..65).for_each(|minute| writer.watch(START + minute * MINUTE, 15));
     writer.watch(START + 70 * MINUTE, 15);
     let history = &mut writer.read();
@@ -183,15 +183,15 @@ fn slices_of_an_hour_ago_become_minutes_and_a_hole_stays_a_hole() {
     );
     let slices = slices(history);
     assert_eq!(slices.iter().filter(|dated| dated.slice.duration == MINUTE).count(), 5);
-    let requests = |slices: Vec<Slice>| sum(slices).total.traffic.requests;
+    let requests = |slices: Vec<TotalsSlice>| sum(slices).total.traffic.requests;
     let all = slices.into_iter().map(|dated| dated.slice).collect();
     assert_eq!(requests(all), 66 * 15 * requests(vec![writer.slice.clone()]));
 }
 
 #[test]
 fn for_room_recordings_go_first_and_verdicts_last_and_a_storm_leaves_the_worst() {
-    let limits = Limits { size: 1 << 20, ..ROOMY };
-    let mut writer = Writer::new(limits);
+    let limits = RetentionLimits { size: 1 << 20, ..ROOMY };
+    let mut writer = TestHistory::new(limits);
     writer.watch(START, 15);
     writer.incident(1, START, 9 * SECOND, 200_000);
     for id in 2..30 {
@@ -218,7 +218,7 @@ fn for_room_recordings_go_first_and_verdicts_last_and_a_storm_leaves_the_worst()
 
 #[test]
 fn a_recording_is_worth_what_its_incident_has_grown_to_since() {
-    let mut writer = Writer::new(Limits { size: 1 << 20, ..ROOMY });
+    let mut writer = TestHistory::new(RetentionLimits { size: 1 << 20, ..ROOMY });
     writer.incident(1, START, MILLISECOND, 200_000);
     writer.incident(1, START, MINUTE, 0);
     (2..12).for_each(|id| writer.incident(id, START + id * SECOND, 10 * MILLISECOND, 200_000));
@@ -227,7 +227,7 @@ fn a_recording_is_worth_what_its_incident_has_grown_to_since() {
 
 #[test]
 fn a_folder_that_is_deleted_is_made_again() {
-    let mut writer = Writer::new(ROOMY);
+    let mut writer = TestHistory::new(ROOMY);
     writer.incident(1, START, SECOND, 0);
     writer.watch(START, 1);
     fs::remove_dir_all(writer.path()).unwrap();
@@ -239,7 +239,7 @@ fn a_folder_that_is_deleted_is_made_again() {
 
 #[test]
 fn what_is_too_old_goes_and_ids_go_on() {
-    let mut writer = Writer::new(Limits { age: 2 * DAY - 30 * SECOND, ..ROOMY });
+    let mut writer = TestHistory::new(RetentionLimits { age: 2 * DAY - 30 * SECOND, ..ROOMY });
     for day in 0..4 {
         writer.incident(day + 1, START + day * DAY, SECOND, 100);
         writer.watch(START + day * DAY, 15);
@@ -253,7 +253,7 @@ fn what_is_too_old_goes_and_ids_go_on() {
         (writer.ids(), writer.recorded(), writer.read().watched().len()),
         (vec![], vec![], 1)
     );
-    let Writer { store, folder, .. } = writer;
+    let TestHistory { store, folder, .. } = writer;
     store.close();
     assert_eq!(Store::new(folder.path(), ROOMY, START).claim().unwrap(), 4);
 }
@@ -261,7 +261,7 @@ fn what_is_too_old_goes_and_ids_go_on() {
 #[test]
 fn a_damaged_file_costs_only_itself_and_the_writer_goes_on() {
     for (offset, length) in [(0, 100), (4096, 1 << 20), (30_000, 2000), (41_000, 1)] {
-        let mut writer = Writer::new(ROOMY);
+        let mut writer = TestHistory::new(ROOMY);
         (1..=40).for_each(|id| writer.incident(id, START + id * SECOND, SECOND, 1));
         [0, DAY].into_iter().for_each(|day| writer.watch(START + day, 90));
         let store = std::mem::replace(
@@ -269,7 +269,7 @@ fn a_damaged_file_costs_only_itself_and_the_writer_goes_on() {
             Store::new(writer.folder.path(), ROOMY, START + 2 * DAY),
         );
         store.close();
-        for name in [INCIDENTS.to_owned(), files::totals_name(START)] {
+        for name in [INCIDENTS.to_owned(), folder_layout::totals_name(START)] {
             let file = fs::File::options().write(true).open(writer.path().join(name)).unwrap();
             file.write_all_at(&vec![0xa5; length], offset).unwrap();
         }
@@ -277,13 +277,13 @@ fn a_damaged_file_costs_only_itself_and_the_writer_goes_on() {
         let (read, slices) = (history.incidents(ALL).unwrap(), slices(&mut history));
         assert_eq!(slices.iter().filter(|dated| dated.from >= START + DAY).count(), 90);
         assert!(slices.iter().all(|dated| dated.slice == stored(writer.slice.clone())));
-        let is_whole = [read.all.len() == 40, slices.len() == 180];
+        let is_complete = [read.all.len() == 40, slices.len() == 180];
         assert_eq!(
             history.warnings.len(),
-            is_whole.iter().filter(|whole| !**whole).count(),
+            is_complete.iter().filter(|whole| !**whole).count(),
             "{offset}"
         );
-        assert_eq!(read.complete_since.is_some(), is_whole[0]);
+        assert_eq!(read.complete_since.is_some(), is_complete[0]);
         assert!(
             length > 2000 || offset == 0 || read.all.len() > 30 && slices.len() > 160,
             "{offset}"
@@ -297,14 +297,14 @@ fn a_damaged_file_costs_only_itself_and_the_writer_goes_on() {
 
 #[test]
 fn a_later_format_is_refused_and_left_as_it_is() {
-    let mut writer = Writer::new(ROOMY);
+    let mut writer = TestHistory::new(ROOMY);
     writer.incident(1, START, SECOND, 0);
-    let Writer { store, folder, .. } = writer;
+    let TestHistory { store, folder, .. } = writer;
     store.close();
     let path = folder.path().join(INCIDENTS);
     rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 2).unwrap();
     let before = fs::read(&path).unwrap();
-    let read = History::open(folder.path()).unwrap().unwrap().incidents(ALL).map(drop);
+    let read = HistoryReader::open(folder.path()).unwrap().unwrap().incidents(ALL).map(drop);
     for error in [read, Store::new(folder.path(), ROOMY, START).prepare(START)] {
         assert!(format!("{:#}", error.unwrap_err()).contains("format version 2"));
     }

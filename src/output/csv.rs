@@ -23,9 +23,9 @@ pub struct Csv {
 
 /// Text from the system, safe to show in a terminal and to open in a spreadsheet.
 #[derive(Clone, Serialize)]
-pub struct Cell(String);
+pub struct CsvText(String);
 
-impl Cell {
+impl CsvText {
     pub fn new(text: &str) -> Self {
         let text = printable(text);
         let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
@@ -33,33 +33,33 @@ impl Cell {
     }
 }
 
-fn cell(name: &Option<Name>) -> Option<Cell> {
-    name.as_deref().map(Cell::new)
+fn cell(name: &Option<Name>) -> Option<CsvText> {
+    name.as_deref().map(CsvText::new)
 }
 
 /// The columns, in order. New ones go at the end.
 #[derive(Clone, Default, Serialize)]
-struct Row {
+struct CsvRow {
     r#type: &'static str,
     span: Option<&'static str>,
     time: Option<Time>,
     offset_ns: Nanos,
     duration_ns: Option<Nanos>,
-    device: Option<Cell>,
+    device: Option<CsvText>,
     op: Option<Op>,
     pid: Option<u32>,
     tid: Option<u32>,
-    comm: Option<Cell>,
-    cgroup: Option<Cell>,
+    comm: Option<CsvText>,
+    cgroup: Option<CsvText>,
     origin: Option<Origin>,
     call: Option<CallKind>,
-    file: Option<Cell>,
+    file: Option<CsvText>,
     count: Option<u64>,
     bytes: Option<u64>,
     errors: Option<u64>,
     slow: Option<u64>,
     sector: Option<u64>,
-    error: Option<Cell>,
+    error: Option<CsvText>,
     latency_ns: Option<Nanos>,
     queue_ns: Option<Nanos>,
     device_ns: Option<Nanos>,
@@ -88,22 +88,22 @@ struct Row {
     /// Of a loss, or of time.
     cause: Option<&'static str>,
     finding: Option<FindingKind>,
-    name: Option<Cell>,
+    name: Option<CsvText>,
     value: Option<f64>,
-    text: Option<Cell>,
+    text: Option<CsvText>,
     cpu_unseen_ns: Option<Nanos>,
     cause_ns: Option<Nanos>,
     ongoing: Option<bool>,
-    title: Option<Cell>,
-    address: Option<Cell>,
+    title: Option<CsvText>,
+    address: Option<CsvText>,
     unread_ns: Option<Nanos>,
     waiting: Option<u64>,
     parked: Option<u64>,
-    service: Option<Cell>,
-    culprit_service: Option<Cell>,
+    service: Option<CsvText>,
+    culprit_service: Option<CsvText>,
 }
 
-impl Row {
+impl CsvRow {
     fn who(self, who: &Who) -> Self {
         let [comm, title, service] = [&who.comm, &who.title, &who.service].map(cell);
         Self { pid: who.pid, tid: who.tid, comm, title, service, ..self }
@@ -111,7 +111,7 @@ impl Row {
 
     fn request(self, request: &RequestMarker) -> Self {
         Self {
-            device: Some(Cell::new(&request.device)),
+            device: Some(CsvText::new(&request.device)),
             op: Some(request.op),
             cgroup: cell(&request.cgroup),
             origin: Some(request.origin),
@@ -195,7 +195,7 @@ impl Csv {
         Self { out: csv::Writer::from_writer(out), run: None }
     }
 
-    fn put(&mut self, mut row: Row) -> io::Result<()> {
+    fn put(&mut self, mut row: CsvRow) -> io::Result<()> {
         if let Some(run) = &self.run {
             if row.r#type == "origin" && run.lacks("origins") {
                 return Ok(());
@@ -214,16 +214,21 @@ impl Csv {
         })
     }
 
-    fn row(&self, r#type: &'static str, offset: impl Into<i128> + Copy) -> Row {
+    fn row(&self, r#type: &'static str, offset: impl Into<i128> + Copy) -> CsvRow {
         let time = self.run.as_ref().map(|run| Time::new(run.unix_ns(offset)));
-        Row { r#type, time, offset_ns: offset.into().try_into().unwrap_or(0), ..Row::default() }
+        CsvRow {
+            r#type,
+            time,
+            offset_ns: offset.into().try_into().unwrap_or(0),
+            ..CsvRow::default()
+        }
     }
 
     /// A row for each cause that has time, with the names of the row that it is of.
-    fn causes(&mut self, r#type: &'static str, of: &Row, causes: &Causes) -> io::Result<()> {
-        let Row { span, time, offset_ns, duration_ns, pid, tid, comm, cgroup, service, .. } =
+    fn causes(&mut self, r#type: &'static str, of: &CsvRow, causes: &Causes) -> io::Result<()> {
+        let CsvRow { span, time, offset_ns, duration_ns, pid, tid, comm, cgroup, service, .. } =
             of.clone();
-        let names = Row {
+        let names = CsvRow {
             r#type,
             span,
             time,
@@ -234,16 +239,16 @@ impl Csv {
             comm,
             cgroup,
             service,
-            ..Row::default()
+            ..CsvRow::default()
         };
         causes.iter().filter(|(_, nanos)| **nanos > 0).try_for_each(|(cause, &nanos)| {
-            self.put(Row { cause: Some(cause.name()), cause_ns: Some(nanos), ..names.clone() })
+            self.put(CsvRow { cause: Some(cause.name()), cause_ns: Some(nanos), ..names.clone() })
         })
     }
 
     fn put_with_causes(
         &mut self,
-        row: Row,
+        row: CsvRow,
         r#type: &'static str,
         causes: &Causes,
     ) -> io::Result<()> {
@@ -253,7 +258,7 @@ impl Csv {
 
     fn stall(&mut self, stall: &Stall) -> io::Result<()> {
         let Stall { chain, began, .. } = stall;
-        self.put(Row {
+        self.put(CsvRow {
             cgroup: cell(&stall.cgroup),
             call: stall.call,
             file: cell(&stall.file),
@@ -261,12 +266,12 @@ impl Csv {
             cause: Some(chain.links[0].cause.name()),
             cause_ns: Some(chain.links[0].ns),
             ongoing: Some(stall.ongoing),
-            name: Some(Cell::new(chain.root.name())),
-            text: Some(Cell::new(&chains::sentence(chain))),
+            name: Some(CsvText::new(chain.root.name())),
+            text: Some(CsvText::new(&chains::sentence(chain))),
             ..self.row("stall", *began).who(&stall.who)
         })?;
         chain.links.iter().try_for_each(|link| {
-            self.put(Row {
+            self.put(CsvRow {
                 call: link.call,
                 file: cell(&link.file),
                 device: cell(&link.device),
@@ -281,11 +286,11 @@ impl Csv {
 
     fn snapshot(&mut self, span: &'static str, snapshot: &Snapshot) -> io::Result<()> {
         let duration_ns = Some(snapshot.duration_ns);
-        let base = Row { span: Some(span), duration_ns, ..self.row("", snapshot.offset_ns) };
-        let row = |r#type| Row { r#type, ..base.clone() };
+        let base = CsvRow { span: Some(span), duration_ns, ..self.row("", snapshot.offset_ns) };
+        let row = |r#type| CsvRow { r#type, ..base.clone() };
         let total = snapshot.total.traffic;
         let measured = |nanos| Some(nanos).filter(|_| snapshot.cpu_total_ns > 0);
-        self.put(Row {
+        self.put(CsvRow {
             io_wait_ns: measured(snapshot.io_wait_ns),
             io_wait_percent: snapshot.io_wait_percent(),
             kernel_io_wait_percent: snapshot.kernel_io_wait_percent,
@@ -298,7 +303,7 @@ impl Csv {
         self.devices(row("device"), snapshot)?;
         self.owners(row, snapshot)?;
         for call in snapshot.calls.iter().flatten() {
-            self.put(Row {
+            self.put(CsvRow {
                 call: Some(call.call),
                 file: cell(&call.file),
                 count: Some(call.count),
@@ -310,32 +315,36 @@ impl Csv {
         }
         for reading in &snapshot.counters {
             let scope = reading.scope.iter().map(|scope| format!(" {scope}"));
-            self.put(Row {
-                name: Some(Cell::new(&scope.fold(reading.name.to_string(), |a, b| a + &b))),
+            self.put(CsvRow {
+                name: Some(CsvText::new(&scope.fold(reading.name.to_string(), |a, b| a + &b))),
                 value: reading.value,
-                text: Some(Cell::new(reading.unavailable.as_ref().unwrap_or(&reading.unit))),
+                text: Some(CsvText::new(reading.unavailable.as_ref().unwrap_or(&reading.unit))),
                 ..row("counter")
             })?;
         }
         for (cause, &count) in snapshot.lost.causes.iter().filter(|(_, count)| **count > 0) {
-            self.put(Row { cause: Some(cause.name()), lost: Some(count), ..row("lost") })?;
+            self.put(CsvRow { cause: Some(cause.name()), lost: Some(count), ..row("lost") })?;
         }
         for hole in &snapshot.unwatched {
             let duration_ns = Some(hole.to_ns - hole.from_ns);
-            self.put(Row { span: Some(span), duration_ns, ..self.row("unwatched", hole.from_ns) })?;
+            self.put(CsvRow {
+                span: Some(span),
+                duration_ns,
+                ..self.row("unwatched", hole.from_ns)
+            })?;
         }
         for figure in &snapshot.estimated {
-            self.put(Row { name: Some(Cell::new(figure.name())), ..row("estimated") })?;
+            self.put(CsvRow { name: Some(CsvText::new(figure.name())), ..row("estimated") })?;
         }
         for finding in &snapshot.findings {
             let parts = [Some(&finding.text), Some(&finding.evidence), finding.remedy.as_ref()];
             let parts = Vec::from_iter(
                 parts.into_iter().flatten().chain(&finding.commands).map(String::as_str),
             );
-            let text = Some(Cell::new(&parts.join(" ")));
+            let text = Some(CsvText::new(&parts.join(" ")));
             let (name, cause_ns) =
-                (Some(Cell::new(finding.severity.name())), Some(finding.held_ns));
-            self.put(Row {
+                (Some(CsvText::new(finding.severity.name())), Some(finding.held_ns));
+            self.put(CsvRow {
                 finding: Some(finding.kind),
                 name,
                 cause_ns,
@@ -351,10 +360,10 @@ impl Csv {
         Ok(())
     }
 
-    fn devices(&mut self, base: Row, snapshot: &Snapshot) -> io::Result<()> {
+    fn devices(&mut self, base: CsvRow, snapshot: &Snapshot) -> io::Result<()> {
         for device in &snapshot.devices {
-            let base = Row {
-                device: Some(Cell::new(&device.device)),
+            let base = CsvRow {
+                device: Some(CsvText::new(&device.device)),
                 name: cell(&device.mapper),
                 depth: device.depth.map(|depth| depth.mean),
                 depth_max: device.depth.and_then(|depth| depth.max),
@@ -362,7 +371,7 @@ impl Csv {
             };
             for (&op, row) in &device.ops {
                 let figures = base.clone().amounts(row.count, row.bytes, row.slow);
-                self.put(Row {
+                self.put(CsvRow {
                     op: Some(op),
                     errors: Some(row.errors),
                     queue_ns: row.queue_ns.as_ref().map(|times| times.mean),
@@ -377,17 +386,21 @@ impl Csv {
         Ok(())
     }
 
-    fn owners(&mut self, row: impl Fn(&'static str) -> Row, snapshot: &Snapshot) -> io::Result<()> {
+    fn owners(
+        &mut self,
+        row: impl Fn(&'static str) -> CsvRow,
+        snapshot: &Snapshot,
+    ) -> io::Result<()> {
         for thread in &snapshot.threads {
             let figures = row("thread").who(&thread.who).activity(&thread.activity);
-            let row = Row { cgroup: cell(&thread.cgroup), ..figures };
+            let row = CsvRow { cgroup: cell(&thread.cgroup), ..figures };
             self.put_with_causes(row, "thread_cause", &thread.activity.causes_ns)?;
         }
         for process in &snapshot.processes {
-            let named = |r#type| Row {
+            let named = |r#type| CsvRow {
                 title: cell(&process.title),
                 pid: process.pid,
-                comm: Some(Cell::new(&process.comm)),
+                comm: Some(CsvText::new(&process.comm)),
                 cgroup: cell(&process.cgroup),
                 service: cell(&process.service),
                 ..row(r#type)
@@ -401,7 +414,7 @@ impl Csv {
         }
         for group in &snapshot.cgroups {
             let name = || cell(&group.container).or(cell(&group.unit));
-            let named = |r#type| Row {
+            let named = |r#type| CsvRow {
                 cgroup: cell(&group.cgroup),
                 name: name(),
                 service: cell(&group.service),
@@ -415,9 +428,9 @@ impl Csv {
                 .try_for_each(|it| self.put(named("cgroup_replies").replies(it)))?;
         }
         for it in &snapshot.interference {
-            self.put(Row {
-                cgroup: Some(Cell::new(&it.cgroup)),
-                name: Some(Cell::new(&it.culprit)),
+            self.put(CsvRow {
+                cgroup: Some(CsvText::new(&it.cgroup)),
+                name: Some(CsvText::new(&it.culprit)),
                 service: cell(&it.service),
                 culprit_service: cell(&it.culprit_service),
                 cause: Some(it.resource.name()),
@@ -427,12 +440,12 @@ impl Csv {
         }
         for (origin, traffic) in snapshot.total.origins.iter().filter(|(_, t)| t.requests > 0) {
             let figures = row("origin").amounts(traffic.requests, traffic.bytes, traffic.slow);
-            self.put(Row { origin: Some(origin), ..figures })?;
+            self.put(CsvRow { origin: Some(origin), ..figures })?;
         }
         for file in &snapshot.files {
             let traffic = file.traffic;
             let figures = row("file").amounts(traffic.requests, traffic.bytes, traffic.slow);
-            self.put(Row { file: Some(Cell::new(&file.file)), ..figures })?;
+            self.put(CsvRow { file: Some(CsvText::new(&file.file)), ..figures })?;
         }
         Ok(())
     }
@@ -443,32 +456,32 @@ impl Output for Csv {
         match report {
             Report::Start(run) => {
                 self.run = Some(run.clone());
-                self.put(Row {
-                    name: Some(Cell::new(&run.host)),
-                    text: Some(Cell::new(&run.kernel)),
+                self.put(CsvRow {
+                    name: Some(CsvText::new(&run.host)),
+                    text: Some(CsvText::new(&run.kernel)),
                     latency_ns: Some(run.slow),
                     ..self.row("start", 0)
                 })?;
                 run.missing.0.iter().try_for_each(|absence| {
-                    self.put(Row {
-                        name: Some(Cell::new(absence.feature.name())),
-                        text: Some(Cell::new(&absence.reason)),
+                    self.put(CsvRow {
+                        name: Some(CsvText::new(absence.feature.name())),
+                        text: Some(CsvText::new(&absence.reason)),
                         ..self.row("missing", 0)
                     })
                 })
             }
-            Report::Slow(slow) => self.put(Row {
+            Report::Slow(slow) => self.put(CsvRow {
                 latency_ns: Some(slow.latency_ns),
                 queue_ns: slow.queue_ns,
                 device_ns: slow.device_ns,
                 ..self.row("slow", slow.request.queued).request(&slow.request)
             }),
-            Report::Stuck(stuck) => self.put(Row {
+            Report::Stuck(stuck) => self.put(CsvRow {
                 latency_ns: Some(stuck.age_ns),
                 ..self.row("stuck", stuck.request.queued).request(&stuck.request)
             }),
             Report::Stall(stall) => self.stall(stall),
-            Report::SlowReply(reply) => self.put(Row {
+            Report::SlowReply(reply) => self.put(CsvRow {
                 cgroup: cell(&reply.cgroup),
                 address: cell(&reply.address),
                 latency_ns: Some(reply.latency_ns),
@@ -478,7 +491,7 @@ impl Output for Csv {
             }),
             Report::Finding(_) | Report::Revised(_) => Ok(()),
             Report::SlowCall(call) => self.put_with_causes(
-                Row {
+                CsvRow {
                     device: cell(&call.device),
                     cgroup: cell(&call.cgroup),
                     call: Some(call.call),

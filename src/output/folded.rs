@@ -16,11 +16,11 @@ use crate::model::{Frame, Nanos, OTHER, Reason, Report, SlowCall, Snapshot, Thre
 const MOST_STACK_BYTES: usize = 64 << 20;
 
 /// The wait in each stack, which is a `;` before each frame.
-type Stacks = BTreeMap<String, Nanos>;
+type WaitByStack = BTreeMap<String, Nanos>;
 
 pub struct Folded {
     out: BufWriter<Box<dyn Write + Send>>,
-    calls: FxHashMap<(ThreadId, Reason), Stacks>,
+    calls: FxHashMap<(ThreadId, Reason), WaitByStack>,
     stack_bytes: usize,
 }
 
@@ -73,7 +73,7 @@ impl Folded {
     fn summary(&mut self, summary: &Snapshot) -> io::Result<()> {
         let processes: FxHashMap<_, _> =
             summary.processes.iter().map(|row| (row.process, &*row.comm)).collect();
-        let mut lines = Stacks::new();
+        let mut lines = WaitByStack::new();
         for row in &summary.threads {
             let comm = row.who.comm.as_deref().unwrap_or(OTHER);
             let process = processes.get(&row.process).copied().unwrap_or(comm);

@@ -24,7 +24,7 @@ pub struct Json {
 }
 
 #[derive(Serialize)]
-struct Line<T> {
+struct JsonLine<T> {
     r#type: &'static str,
     time: Time,
     #[serde(flatten)]
@@ -32,7 +32,7 @@ struct Line<T> {
 }
 
 #[derive(Serialize)]
-struct Start<'a> {
+struct JsonStart<'a> {
     schema: u32,
     version: &'static str,
     kernel: &'a str,
@@ -42,11 +42,11 @@ struct Start<'a> {
     interval_ns: Nanos,
     features: Vec<&'static str>,
     missing: &'a Missing,
-    filter: Filter<'a>,
+    filter: JsonFilter<'a>,
 }
 
 #[derive(Serialize)]
-struct Filter<'a> {
+struct JsonFilter<'a> {
     pids: &'a [u32],
     children: bool,
     devices: &'a [String],
@@ -56,14 +56,14 @@ struct Filter<'a> {
 }
 
 #[derive(Serialize)]
-struct Marker<T> {
+struct JsonMarker<T> {
     offset_ns: i64,
     #[serde(flatten)]
     marker: T,
 }
 
 #[derive(Serialize)]
-struct Figures<'a> {
+struct JsonSnapshot<'a> {
     io_wait_percent: Option<f64>,
     cpu_busy_percent: Option<f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -74,7 +74,7 @@ struct Figures<'a> {
     snapshot: &'a Snapshot,
 }
 
-impl<'a> From<&'a Run> for Start<'a> {
+impl<'a> From<&'a Run> for JsonStart<'a> {
     fn from(run: &'a Run) -> Self {
         let Run { features, filter, .. } = run;
         let features = [
@@ -97,7 +97,7 @@ impl<'a> From<&'a Run> for Start<'a> {
             interval_ns: run.interval,
             features: features.into_iter().filter_map(|(name, on)| on.then_some(name)).collect(),
             missing: &run.missing,
-            filter: Filter {
+            filter: JsonFilter {
                 pids: &filter.pids,
                 children: filter.children,
                 devices: &filter.devices,
@@ -116,7 +116,7 @@ impl Json {
 
     fn line(&mut self, r#type: &'static str, at: i128, body: impl Serialize) -> io::Result<()> {
         let time = Time::new(self.run.as_ref().map_or(at, |run| run.unix_ns(at)));
-        let line = Line { r#type, time, body };
+        let line = JsonLine { r#type, time, body };
         match self.run.as_deref().filter(|run| run.features.light || !run.missing.0.is_empty()) {
             None => serde_json::to_writer(&mut self.out, &line)?,
             Some(run) => {
@@ -130,11 +130,11 @@ impl Json {
 
     /// For what began before the run, `time` is exact and the offset is zero.
     fn marker(&mut self, r#type: &'static str, at: i64, marker: impl Serialize) -> io::Result<()> {
-        self.line(r#type, at.into(), Marker { offset_ns: at.max(0), marker })
+        self.line(r#type, at.into(), JsonMarker { offset_ns: at.max(0), marker })
     }
 
     fn figures(&mut self, r#type: &'static str, snapshot: &Snapshot) -> io::Result<()> {
-        let figures = Figures {
+        let figures = JsonSnapshot {
             io_wait_percent: snapshot.io_wait_percent(),
             cpu_busy_percent: snapshot.cpu_busy_percent(),
             counter_figures: counter_figures(&snapshot.counters, snapshot.duration_ns),
@@ -182,7 +182,7 @@ impl Output for Json {
         match report {
             Report::Start(run) => {
                 self.run = Some(run.clone());
-                self.line("start", 0, Start::from(&**run))
+                self.line("start", 0, JsonStart::from(&**run))
             }
             Report::Slow(slow) => self.marker("slow", slow.request.queued, slow),
             Report::Stuck(stuck) => self.marker("stuck", stuck.request.queued, stuck),

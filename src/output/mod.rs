@@ -5,7 +5,7 @@ pub mod csv;
 pub mod diff;
 pub mod folded;
 pub mod html;
-pub mod incidents;
+pub mod incident_list;
 pub mod json;
 mod page;
 pub mod perfetto;

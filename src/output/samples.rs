@@ -16,8 +16,8 @@ pub fn written<O: Output>(
     open: impl FnOnce(Box<dyn Write + Send>) -> O,
     reports: impl IntoIterator<Item = Report>,
 ) -> String {
-    struct Shared(Arc<Mutex<Vec<u8>>>);
-    impl Write for Shared {
+    struct SharedBuffer(Arc<Mutex<Vec<u8>>>);
+    impl Write for SharedBuffer {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
             self.0.lock().unwrap().write(bytes)
         }
@@ -26,7 +26,7 @@ pub fn written<O: Output>(
         }
     }
     let bytes = Arc::default();
-    let mut output = open(Box::new(Shared(Arc::clone(&bytes))));
+    let mut output = open(Box::new(SharedBuffer(Arc::clone(&bytes))));
     for report in [start()].into_iter().chain(reports) {
         output.write(&report).unwrap();
     }

@@ -96,7 +96,7 @@ fn event() -> impl Strategy<Value = Event> {
     let share = (bytes(), kind(), of(thread()), of(thread()), of(file())).prop_map(
         |(bytes, origin, owner, flusher, file)| Share { bytes, origin, owner, flusher, file },
     );
-    let span = || number(1 << super::tail::SPAN_BITS);
+    let span = || number(1 << super::skippable_events::SPAN_BITS);
     let times = || {
         (vec((count(), count()), 0..3), count(), count()).prop_map(|(counts, sum, max)| Times {
             counts,

@@ -16,8 +16,8 @@
 
 use std::io;
 
-use super::encode::Encoder;
-use super::restate::Restater;
+use super::checkpoint::Checkpointer;
+use super::encode::SectionEncoder;
 use super::schema::MAX_TIME;
 use crate::model::{ClockStep, ClockSteps, Event, MILLISECOND, Nanos, Run};
 
@@ -26,7 +26,7 @@ use crate::model::{ClockStep, ClockSteps, Event, MILLISECOND, Nanos, Run};
 pub const BATCH_SPAN: Nanos = 500 * MILLISECOND;
 const BATCH_EVENTS: usize = 1 << 15;
 /// Events for each one restated, so that restating stays a small part of the file.
-const EVENTS_PER_RESTATED: usize = 100;
+const EVENTS_PER_STATE_EVENT: usize = 100;
 const CHECKPOINT_EVENTS: u64 = 2000;
 
 const AFTER_STALL: u64 = 1;
@@ -34,7 +34,7 @@ const LAST: u64 = 2;
 const HEAD_WORDS: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Head {
+pub struct BatchHeader {
     /// The run's `started_unix_ns`, which tells its batches from any other's.
     pub run: i64,
     /// How many events of the run came before.
@@ -54,7 +54,7 @@ pub struct Head {
     pub clock_step: Option<ClockStep>,
 }
 
-impl Head {
+impl BatchHeader {
     pub fn is_checkpoint(&self) -> bool {
         self.checkpoint == self.first
     }
@@ -67,7 +67,7 @@ impl Head {
 
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    pub head: Head,
+    pub head: BatchHeader,
     /// The restatement and the events, each a compressed section.
     pub state: Vec<u8>,
     pub events: Vec<u8>,
@@ -75,9 +75,9 @@ pub struct Batch {
 
 impl Batch {
     /// The batch that closes a file in which `head` came last.
-    pub fn closing(head: Head) -> Self {
+    pub fn closing(head: BatchHeader) -> Self {
         let (first, start) = (head.next(), head.end);
-        let head = Head { first, count: 0, start, after_stall: false, last: true, ..head };
+        let head = BatchHeader { first, count: 0, start, after_stall: false, last: true, ..head };
         Self { head, ..Self::default() }
     }
 
@@ -89,7 +89,8 @@ impl Batch {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Head { run, first, count, start, end, checkpoint, after_stall, last, .. } = self.head;
+        let BatchHeader { run, first, count, start, end, checkpoint, after_stall, last, .. } =
+            self.head;
         let flags = u64::from(after_stall) * AFTER_STALL + u64::from(last) * LAST;
         let words: [u64; HEAD_WORDS] =
             [run as u64, first, count, start, end, checkpoint, flags, self.state.len() as u64];
@@ -103,7 +104,7 @@ impl Batch {
             words.map(u64::from_le_bytes);
         let (state, events) = sections.split_at_checked(state.try_into().ok()?)?;
         let (after_stall, last) = (flags & AFTER_STALL != 0, flags & LAST != 0);
-        let head = Head {
+        let head = BatchHeader {
             run: run as i64,
             first,
             count,
@@ -120,21 +121,21 @@ impl Batch {
 }
 
 pub struct Batcher {
-    restater: Restater,
-    head: Head,
+    checkpointer: Checkpointer,
+    head: BatchHeader,
     clock_steps: ClockSteps,
     open: Vec<Event>,
-    encoder: Encoder,
+    encoder: SectionEncoder,
 }
 
 impl Batcher {
     pub fn new(run: &Run) -> Self {
         Self {
-            restater: Restater::new(run.features.follows_switches()),
-            head: Head { run: run.started_unix_ns, ..Head::default() },
+            checkpointer: Checkpointer::new(run.features.follows_switches()),
+            head: BatchHeader { run: run.started_unix_ns, ..BatchHeader::default() },
             clock_steps: run.clock_steps.clone(),
             open: Vec::new(),
-            encoder: Encoder::new(0),
+            encoder: SectionEncoder::new(0),
         }
     }
 
@@ -147,15 +148,15 @@ impl Batcher {
     #[inline]
     pub fn push(&mut self, at: Nanos, event: &Event) -> bool {
         self.head.end = self.head.end.max(at);
-        self.restater.event(self.head.end, event);
+        self.checkpointer.event(self.head.end, event);
         self.encoder.push(self.head.end, event);
         self.head.end - self.head.start >= BATCH_SPAN
-            || self.encoder.events() >= BATCH_EVENTS.max(self.open.len() * EVENTS_PER_RESTATED)
+            || self.encoder.events() >= BATCH_EVENTS.max(self.open.len() * EVENTS_PER_STATE_EVENT)
             || self.encoder.is_full()
     }
 
     /// Ends the batch, unless it is empty, and begins the next.
-    pub fn seal(&mut self) -> io::Result<Option<Batch>> {
+    pub fn finish_batch(&mut self) -> io::Result<Option<Batch>> {
         if self.encoder.events() == 0 {
             return Ok(None);
         }
@@ -163,24 +164,24 @@ impl Batcher {
         self.head.clock_step = self.clock_steps.before(self.head.end);
         let mut batch = Batch { head: self.head, ..Batch::default() };
         self.encoder.compress(&mut batch.events)?;
-        let mut restated = Encoder::new(self.head.start);
-        for event in self.restater.end().iter().chain(&self.open) {
+        let mut state = SectionEncoder::new(self.head.start);
+        for event in self.checkpointer.end().iter().chain(&self.open) {
             // Only past a quarter of a million. A reader ignores ids that it was not told.
-            if restated.is_full() {
+            if state.is_full() {
                 break;
             }
-            restated.push(self.head.start, event);
+            state.push(self.head.start, event);
         }
-        restated.compress(&mut batch.state)?;
+        state.compress(&mut batch.state)?;
 
         let (first, now) = (self.head.next(), self.head.end);
-        self.head = Head { first, start: now, ..self.head };
+        self.head = BatchHeader { first, start: now, ..self.head };
         self.encoder.restart(now);
-        self.open = self.restater.begin(now);
-        let worthwhile = (self.restater.definitions() * EVENTS_PER_RESTATED) as u64;
+        self.open = self.checkpointer.begin(now);
+        let worthwhile = (self.checkpointer.definitions() * EVENTS_PER_STATE_EVENT) as u64;
         if first - self.head.checkpoint >= worthwhile.max(CHECKPOINT_EVENTS) {
             self.head.checkpoint = first;
-            self.restater.use_everything();
+            self.checkpointer.make_checkpoint();
         }
         Ok(Some(batch))
     }

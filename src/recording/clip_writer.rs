@@ -9,8 +9,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::clips::{Clip, Queue, SharedQueue};
-use super::container::Writer;
+use super::clips::{Clip, ClipQueue, SharedQueue};
+use super::mcap_file::McapWriter;
 use crate::model::{Nanos, Run, SECOND};
 
 /// A growing file is synced once it has gained this much of the run.
@@ -19,7 +19,7 @@ const SYNC_EVERY: Nanos = 3 * SECOND;
 pub const HIDDEN_ENDING: &str = ".part";
 
 /// What one try has done for a clip.
-pub struct Progress {
+pub struct ClipProgress {
     pub clip: Clip,
     /// Whether the file has got its name just now.
     pub outcome: io::Result<bool>,
@@ -35,7 +35,7 @@ pub struct ClipWriter {
 struct ClipFile {
     file: File,
     path: PathBuf,
-    writer: Writer<Vec<u8>>,
+    writer: McapWriter<Vec<u8>>,
     /// Where the footer begins, and the time up to which the file is on the disk.
     length: u64,
     synced: Option<Nanos>,
@@ -48,17 +48,17 @@ impl ClipWriter {
 
     /// The queue as it is now. It may change much while a disk is stalled, so whatever prepares for
     /// [`Self::write`] must go by the same copy.
-    pub fn backlog(&self) -> Queue {
+    pub fn backlog(&self) -> ClipQueue {
         self.queue.lock().clone()
     }
 
     /// Tries to write all that waits in `backlog`, the most harmful clip first.
-    pub fn write(&mut self, backlog: Queue) -> Vec<Progress> {
+    pub fn write(&mut self, backlog: ClipQueue) -> Vec<ClipProgress> {
         let mut clips = Vec::from_iter(backlog.clips);
         self.files.retain(|number, _| clips.iter().any(|(other, _)| other == number));
         clips.sort_by_key(|(_, clip)| std::cmp::Reverse(clip.harm));
         clips.retain(|(_, clip)| clip.bytes > 0);
-        let write = |(number, clip)| Progress { outcome: self.write_clip(number, &clip), clip };
+        let write = |(number, clip)| ClipProgress { outcome: self.write_clip(number, &clip), clip };
         clips.into_iter().map(write).collect()
     }
 
@@ -94,7 +94,7 @@ impl ClipFile {
         let first = clip.waiting.first().map(|batch| batch.head).unwrap_or_default();
         // It keeps the run's times, and so begins later than zero.
         let writer =
-            Writer::new(Vec::new(), &Run { from: first.start, ..run.clone() }, first.first)?;
+            McapWriter::new(Vec::new(), &Run { from: first.start, ..run.clone() }, first.first)?;
         let mut name = OsString::from(".");
         name.extend([clip.path.file_name().unwrap_or_default(), HIDDEN_ENDING.as_ref()]);
         let path = if clip.is_due { clip.path.clone() } else { clip.path.with_file_name(name) };

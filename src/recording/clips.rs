@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::batch::{Batch, Batcher};
-use super::window::Window;
+use super::recent_batches::RecentBatches;
 use crate::model::{Event, Loss, Nanos, Run};
 
 #[derive(Clone, Default)]
@@ -51,23 +51,23 @@ impl Clip {
 
 /// The clips that are open or not yet written, by their numbers.
 #[derive(Clone, Default)]
-pub struct Queue {
+pub struct ClipQueue {
     pub clips: BTreeMap<u64, Clip>,
     /// How many gave way before they were written.
     pub dropped: u64,
 }
 
 #[derive(Clone, Default)]
-pub struct SharedQueue(Arc<Mutex<Queue>>);
+pub struct SharedQueue(Arc<Mutex<ClipQueue>>);
 
 impl SharedQueue {
     /// It is never held across I/O.
-    pub fn lock(&self) -> MutexGuard<'_, Queue> {
+    pub fn lock(&self) -> MutexGuard<'_, ClipQueue> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Queue {
+impl ClipQueue {
     pub fn waiting_bytes(&self) -> u64 {
         self.clips.values().map(Clip::waiting_bytes).sum()
     }
@@ -86,7 +86,7 @@ impl Queue {
 
 pub struct Clipper {
     batcher: Batcher,
-    window: Window,
+    window: RecentBatches,
     pub queue: SharedQueue,
     memory: u64,
     last_number: u64,
@@ -101,7 +101,7 @@ impl Clipper {
     /// `memory` bounds the window, and likewise what waits for the disk.
     pub fn new(run: &Run, memory: u64) -> Self {
         let (queue, last_number, steps, has_news, error) = Default::default();
-        let (batcher, window) = (Batcher::new(run), Window::new(memory));
+        let (batcher, window) = (Batcher::new(run), RecentBatches::new(memory));
         Self { batcher, window, queue, memory, last_number, steps, has_news, error }
     }
 
@@ -115,12 +115,12 @@ impl Clipper {
         // Those are another recording's losses.
         let is_foreign = matches!(event, Event::Lost { loss: Loss::Recording, .. });
         if !is_foreign && self.batcher.push(at, event) {
-            self.seal();
+            self.finish_batch();
         }
     }
 
-    fn seal(&mut self) {
-        let batch = match self.batcher.seal() {
+    fn finish_batch(&mut self) {
+        let batch = match self.batcher.finish_batch() {
             Ok(Some(batch)) => Arc::new(batch),
             Ok(None) => return,
             Err(error) => return self.error = Some(error),
@@ -140,7 +140,7 @@ impl Clipper {
     /// Begins a clip at `from`, or as early as `room` bytes allow. It always has the events that
     /// have led to the latest reports. Returns its number.
     pub fn begin(&mut self, mut clip: Clip, from: Nanos, room: u64) -> u64 {
-        self.seal();
+        self.finish_batch();
         self.window.since(from, self.steps[0], room).into_iter().for_each(|batch| clip.add(batch));
         let mut queue = self.queue.lock();
         // Its harm is still to be seen, so it may pass the limit until a later one begins.
@@ -159,7 +159,7 @@ impl Clipper {
 
     /// Gives a clip's file its name, with every event so far; and with `ends`, no later one.
     pub fn publish(&mut self, number: u64, ends: bool) {
-        self.seal();
+        self.finish_batch();
         self.with(number, |clip| (clip.is_due, clip.is_ended) = (true, ends));
         self.has_news = true;
     }

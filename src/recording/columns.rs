@@ -88,19 +88,19 @@ pub fn apply(from: u64, difference: u64) -> u64 {
     from.wrapping_add((difference >> 1) ^ (difference & 1).wrapping_neg())
 }
 
-pub struct Sink {
+pub struct ColumnWriter {
     planes: [Vec<u8>; PLANES],
     /// What follows the planes.
     tail: Vec<u8>,
 }
 
-impl Default for Sink {
+impl Default for ColumnWriter {
     fn default() -> Self {
         Self { planes: std::array::from_fn(|_| Vec::new()), tail: Vec::new() }
     }
 }
 
-impl Sink {
+impl ColumnWriter {
     pub fn clear(&mut self) {
         self.planes.iter_mut().chain([&mut self.tail]).for_each(Vec::clear);
     }
@@ -172,12 +172,12 @@ pub fn expand(frame: &[u8]) -> Parsed<Vec<u8>> {
     zstd::bulk::decompress(frame, size as usize).map_err(|_| Malformed)
 }
 
-pub struct Source<'a> {
+pub struct ColumnReader<'a> {
     planes: [&'a [u8]; PLANES],
     tail: &'a [u8],
 }
 
-impl<'a> Source<'a> {
+impl<'a> ColumnReader<'a> {
     /// Takes what [`expand`] gives.
     pub fn new(section: &'a [u8]) -> Parsed<Self> {
         let (lengths, mut rest) = section.split_at_checked(PLANES * 4).ok_or(Malformed)?;

@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use super::columns::{Column, Malformed, Parsed, Source, apply, expand, narrow, require};
+use super::columns::{Column, ColumnReader, Malformed, Parsed, apply, expand, narrow, require};
 use super::schema::{
-    CallTemplate, Extent, Field, Input, Kinds, MAX_ITEMS, MAX_TIME, RequestTemplate, listed, tag,
-    time_column,
+    CallTemplate, Field, FieldReader, Kinds, MAX_ITEMS, MAX_TIME, RequestTemplate, SectorRange,
+    listed, tag, time_column,
 };
-use super::tail;
+use super::skippable_events;
 use crate::model::{
     Call, CpuState, Event, Loss, MAX_CPUS, MAX_SLOTS, Nanos, Prior, Request, Slot, Sums, ThreadId,
     Timing,
@@ -20,21 +20,21 @@ use crate::model::{
 const MAX_COUNT: u64 = 1 << 48;
 
 #[derive(Clone, Copy)]
-struct Numbered {
+struct NumberedRequest {
     slot: Slot,
-    extent: Extent,
+    extent: SectorRange,
     owner: Option<ThreadId>,
 }
 
-struct Decoder<'a> {
-    input: Input<'a>,
+struct SectionDecoder<'a> {
+    input: FieldReader<'a>,
     now: Nanos,
     /// Request number n is at n - 1, and so it is for templates.
-    requests: Vec<Numbered>,
+    requests: Vec<NumberedRequest>,
     last_issued: u64,
     last_ended: u64,
     freed: Vec<Slot>,
-    request_templates: Vec<(RequestTemplate, Extent)>,
+    request_templates: Vec<(RequestTemplate, SectorRange)>,
     call_templates: Vec<CallTemplate>,
     thread: Option<ThreadId>,
     totals_since: &'a mut Option<Nanos>,
@@ -54,11 +54,11 @@ pub fn decode(
         return Ok(());
     }
     let section = expand(frame)?;
-    let columns = Source::new(&section)?;
+    let columns = ColumnReader::new(&section)?;
     let count = columns.events();
     require(count <= MAX_ITEMS && start < MAX_TIME)?;
-    let mut decoder = Decoder {
-        input: Input { columns, kinds, items: 0 },
+    let mut decoder = SectionDecoder {
+        input: FieldReader { columns, kinds, items: 0 },
         now: start,
         requests: Vec::new(),
         last_issued: 0,
@@ -85,7 +85,7 @@ fn slot(number: u64) -> Parsed<Slot> {
     Ok(Slot(below(MAX_SLOTS.into(), number)? as u32))
 }
 
-impl Decoder<'_> {
+impl SectionDecoder<'_> {
     #[inline(always)]
     fn event(&mut self) -> Parsed<Event> {
         let stored: u8 = narrow(self.get(Column::Tag)?)?;
@@ -98,7 +98,7 @@ impl Decoder<'_> {
             tag::QUEUED | tag::QUEUED_BEFORE => Event::Queued(self.queued(tag)?),
             tag::ISSUED | tag::ISSUED_CHANGED => self.issued(tag)?,
             tag::COMPLETED => {
-                let Numbered { slot, extent, .. } = self.end()?;
+                let NumberedRequest { slot, extent, .. } = self.end()?;
                 Event::Completed { slot, bytes: extent.bytes, errno: 0, timing: Timing::Whole }
             }
             tag::SLEEP | tag::SLEEP_IN_CALL => Event::Sleep {
@@ -190,7 +190,7 @@ impl Decoder<'_> {
         let input = &mut self.input;
         let fields = input.columns.get_from_tail(tag, MAX_ITEMS - input.items)?;
         input.items += fields.len();
-        tail::read(tag, &fields, input.kinds)
+        skippable_events::read(tag, &fields, input.kinds)
     }
 
     #[inline(always)]
@@ -227,7 +227,7 @@ impl Decoder<'_> {
             Some(position) => narrow(position)?,
             None => {
                 let template = self.field()?;
-                self.request_templates.push((template, Extent::default()));
+                self.request_templates.push((template, SectorRange::default()));
                 self.request_templates.len() - 1
             }
         };
@@ -236,9 +236,9 @@ impl Decoder<'_> {
         let page = apply(previous.end() >> 3, self.get(Column::Page)?);
         let sector = page << 3 | below(8, self.get(Column::SectorInPage)?)?;
         let bytes = self.unexpected(Column::Bytes)?.map_or(Ok(previous.bytes), narrow)?;
-        let extent = Extent { sector, bytes };
+        let extent = SectorRange { sector, bytes };
         self.request_templates[position].1 = extent;
-        self.requests.push(Numbered { slot, extent, owner });
+        self.requests.push(NumberedRequest { slot, extent, owner });
         self.thread = flusher.or(owner);
         let prior = if tag == tag::QUEUED { Prior::default() } else { self.field()? };
         require(prior.age.max(prior.device) < MAX_TIME)?;
@@ -250,7 +250,11 @@ impl Decoder<'_> {
     fn refer(&mut self, column: Column, last: u64) -> Parsed<u64> {
         let Some(step) = self.unexpected(column)? else {
             let slot = slot(self.field()?)?;
-            self.requests.push(Numbered { slot, extent: Extent::default(), owner: None });
+            self.requests.push(NumberedRequest {
+                slot,
+                extent: SectorRange::default(),
+                owner: None,
+            });
             return Ok(self.requests.len() as u64);
         };
         let number = apply(last, step);
@@ -265,12 +269,12 @@ impl Decoder<'_> {
             request.extent.sector = apply(request.extent.sector, Field::get(&mut self.input)?);
             request.extent.bytes = Field::get(&mut self.input)?;
         }
-        let Extent { sector, bytes } = request.extent;
+        let SectorRange { sector, bytes } = request.extent;
         Ok(Event::Issued { slot: request.slot, sector, bytes })
     }
 
     #[inline(always)]
-    fn end(&mut self) -> Parsed<Numbered> {
+    fn end(&mut self) -> Parsed<NumberedRequest> {
         self.last_ended = self.refer(Column::Ended, self.last_ended)?;
         let request = self.requests[self.last_ended as usize - 1];
         self.freed.push(request.slot);

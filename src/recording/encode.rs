@@ -9,32 +9,32 @@ use rustc_hash::FxHashMap;
 
 use super::columns::{Column, MAX_SECTION_BYTES, difference};
 use super::schema::{
-    CallTemplate, Extent, Field, MAX_ITEMS, Output, RequestTemplate, tag, time_column,
+    CallTemplate, Field, FieldWriter, MAX_ITEMS, RequestTemplate, SectorRange, tag, time_column,
 };
-use super::tail;
+use super::skippable_events;
 use crate::model::{Call, CpuState, Event, Kind, Nanos, Prior, Request, Slot, ThreadId, Timing};
 
 #[derive(Clone, Copy)]
-struct Numbered {
+struct NumberedRequest {
     number: u64,
-    extent: Extent,
+    extent: SectorRange,
     owner: Option<ThreadId>,
 }
 
 #[derive(Default)]
-pub struct Encoder {
-    output: Output,
+pub struct SectionEncoder {
+    output: FieldWriter,
     events: usize,
     now: Nanos,
     /// The time from the previous event to the one being added.
     step: Nanos,
-    open: FxHashMap<Slot, Numbered>,
+    open: FxHashMap<Slot, NumberedRequest>,
     numbered: u64,
     last_issued: u64,
     last_ended: u64,
     freed: Vec<Slot>,
     /// Each template's number, and its latest extent.
-    request_templates: FxHashMap<RequestTemplate, (u64, Extent)>,
+    request_templates: FxHashMap<RequestTemplate, (u64, SectorRange)>,
     call_templates: FxHashMap<CallTemplate, u64>,
     /// The thread that the next scheduler event most likely names.
     thread: Option<ThreadId>,
@@ -42,7 +42,7 @@ pub struct Encoder {
     fields: Vec<u64>,
 }
 
-impl Encoder {
+impl SectionEncoder {
     pub fn new(start: Nanos) -> Self {
         Self { now: start, ..Self::default() }
     }
@@ -83,7 +83,9 @@ impl Encoder {
             Event::ForgetFile(id) => self.tag(tag::FORGET_FILE).field(&id),
             Event::Stack(id, ref stack) => self.tag(tag::STACK).field(&id).field(&**stack),
             Event::Queued(ref request) => self.queued(request),
-            Event::Issued { slot, sector, bytes } => self.issued(slot, Extent { sector, bytes }),
+            Event::Issued { slot, sector, bytes } => {
+                self.issued(slot, SectorRange { sector, bytes })
+            }
             Event::Returned { slot, retry } => self.tag(tag::RETURNED).field(&slot).field(&retry),
             Event::Merged { slot, into } => {
                 self.end(slot);
@@ -175,7 +177,7 @@ impl Encoder {
 
     fn in_tail(&mut self, event: &Event) -> &mut Self {
         self.fields.clear();
-        let Some(tag) = tail::write(event, &mut self.fields) else { return self };
+        let Some(tag) = skippable_events::write(event, &mut self.fields) else { return self };
         self.output.items += self.fields.len();
         self.output.columns.put_in_tail(tag, &self.fields);
         self.tag(tag)
@@ -193,10 +195,10 @@ impl Encoder {
         self.put(Column::Slot, if reused { 0 } else { u64::from(slot.0) + 1 });
 
         let template = RequestTemplate { device, op, origin, owner, flusher, file, via };
-        let extent = Extent { sector, bytes };
+        let extent = SectorRange { sector, bytes };
         let new = self.request_templates.len() as u64 + 1;
         let (number, latest) =
-            self.request_templates.entry(template).or_insert((new, Extent::default()));
+            self.request_templates.entry(template).or_insert((new, SectorRange::default()));
         let (number, previous) = (*number, std::mem::replace(latest, extent));
         if number == new {
             self.put(Column::RequestTemplate, 0).field(&template);
@@ -209,7 +211,7 @@ impl Encoder {
         self.put(Column::Bytes, if bytes == previous.bytes { 0 } else { u64::from(bytes) + 1 });
 
         self.numbered += 1;
-        self.open.insert(slot, Numbered { number: self.numbered, extent, owner });
+        self.open.insert(slot, NumberedRequest { number: self.numbered, extent, owner });
         self.thread = flusher.or(owner);
         if prior == Prior::default() {
             self.tag(tag::QUEUED)
@@ -220,10 +222,10 @@ impl Encoder {
 
     /// Names the request in `slot` by its step from `last`. One that was queued before the
     /// section began gets its number here.
-    fn refer(&mut self, column: Column, last: u64, slot: Slot) -> &mut Numbered {
+    fn refer(&mut self, column: Column, last: u64, slot: Slot) -> &mut NumberedRequest {
         let output = &mut self.output;
         let new = self.numbered + 1;
-        let unseen = Numbered { number: new, extent: Extent::default(), owner: None };
+        let unseen = NumberedRequest { number: new, extent: SectorRange::default(), owner: None };
         let request = self.open.entry(slot).or_insert(unseen);
         if request.number == new {
             self.numbered = new;
@@ -235,7 +237,7 @@ impl Encoder {
         request
     }
 
-    fn issued(&mut self, slot: Slot, extent: Extent) -> &mut Self {
+    fn issued(&mut self, slot: Slot, extent: SectorRange) -> &mut Self {
         let request = self.refer(Column::Issued, self.last_issued, slot);
         let queued = std::mem::replace(&mut request.extent, extent);
         self.last_issued = request.number;
@@ -246,7 +248,7 @@ impl Encoder {
         self.field(&extent.bytes)
     }
 
-    fn end(&mut self, slot: Slot) -> Extent {
+    fn end(&mut self, slot: Slot) -> SectorRange {
         let request = *self.refer(Column::Ended, self.last_ended, slot);
         self.open.remove(&slot);
         self.freed.push(slot);
@@ -277,7 +279,7 @@ impl Encoder {
 
 /// As earlier recorders wrote sums: their start, if they knew it, and then the totals.
 #[cfg(test)]
-impl Encoder {
+impl SectionEncoder {
     pub fn push_earlier_totals(&mut self, since: Option<Nanos>, [count, bytes, errors]: [u64; 3]) {
         self.step = 0;
         if let Some(since) = since {

@@ -17,7 +17,7 @@ use crate::model::{
 const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredHeader {
     version: u64,
     started_unix_ns: i64,
     kernel: String,
@@ -105,7 +105,7 @@ pub fn write(run: &Run, first_event: u64) -> serde_json::Result<Vec<u8>> {
     } = run.clone();
     let Features { sched, calls, stacks, counters, why, sums, light: _ } = features;
     let Filter { pids, children, devices, ops, comms, cgroups } = filter;
-    serde_json::to_vec(&Stored {
+    serde_json::to_vec(&StoredHeader {
         version: VERSION,
         started_unix_ns,
         kernel,
@@ -147,7 +147,7 @@ pub fn read(json: &[u8]) -> Result<Header> {
              upgrade to read it"
         ),
     }
-    let stored: Stored = serde_json::from_slice(json).context(UNREADABLE)?;
+    let stored: StoredHeader = serde_json::from_slice(json).context(UNREADABLE)?;
     ensure!(
         stored.cpus <= MAX_CPUS
             && (10 * MILLISECOND..MAX_TIME).contains(&stored.interval_ns)
@@ -156,7 +156,7 @@ pub fn read(json: &[u8]) -> Result<Header> {
         "its header claims an impossible time or number of CPUs"
     );
     let StoredFilter { pids, children, devices, ops, comms, cgroups } = stored.filter;
-    let Stored { sched, calls, stacks, counters, why, sums, .. } = stored;
+    let StoredHeader { sched, calls, stacks, counters, why, sums, .. } = stored;
     let absence =
         |(name, reason): (String, _)| Some(Absence { feature: Feature::from_name(&name)?, reason });
     let features = Features { sched, calls, stacks, counters, why, sums, light: false };

@@ -23,32 +23,32 @@
 
 #[cfg(test)]
 pub mod arbitrary;
+mod background_writer;
 mod batch;
+mod checkpoint;
 mod clip_writer;
 mod clips;
 mod columns;
-mod container;
 mod decode;
 mod encode;
 pub mod header;
+mod mcap_file;
 mod reader;
-mod restate;
+mod recent_batches;
 mod schema;
-mod spool;
+mod skippable_events;
 mod stream;
 #[cfg(any(test, feature = "bench"))]
 pub mod synthetic;
-mod tail;
 #[cfg(test)]
 mod tests;
-mod window;
 
+pub use background_writer::{BackgroundWriter, THREAD_NAME};
 pub use batch::Batcher;
-pub use clip_writer::{ClipWriter, HIDDEN_ENDING, Progress};
+pub use clip_writer::{ClipProgress, ClipWriter, HIDDEN_ENDING};
 pub use clips::{Clip, Clipper};
 pub use reader::Recording;
-pub use spool::{Spool, THREAD_NAME};
-pub use stream::Stream;
+pub use stream::EventStream;
 
 /// The form of a time in the name of a file.
 pub const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ";

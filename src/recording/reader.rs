@@ -7,10 +7,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::batch::{Batch, Head};
-use super::container::{Chunks, Rest, SIGNATURE_BYTES, is_signature};
+use super::batch::{Batch, BatchHeader};
 use super::decode::decode;
 use super::header::{self, Header};
+use super::mcap_file::{Chunks, SIGNATURE_BYTES, TrailingData, is_signature};
 use crate::model::{Event, Nanos, Reason, Run, SECOND};
 
 /// Reading starts this long before the oldest thing that is open at the start of a range, so that
@@ -22,11 +22,11 @@ pub struct Recording {
     chunks: Chunks,
     pub(super) header: Header,
     end: Nanos,
-    rest: Option<Rest>,
+    trailing_data: Option<TrailingData>,
 }
 
 /// A batch, and the bytes of the file that it takes.
-pub(super) struct Found {
+pub(super) struct LocatedBatch {
     pub batch: Batch,
     pub offset: u64,
     pub end: u64,
@@ -60,13 +60,13 @@ impl Recording {
                 None => offset = chunk.end,
             }
         };
-        let mut recording = Self { chunks, end: header.run.from, header, rest: None };
+        let mut recording = Self { chunks, end: header.run.from, header, trailing_data: None };
         let mut last = recording.last()?;
         // Files of one run, such as the flight recorder's, can be told apart only by their footers.
         while let Some(closing) = last.as_ref().filter(|last| last.batch.head.last)
             && let Some(offset) = recording.chunks.later_start(closing.end)?
         {
-            recording.leave_out(Rest::Recording { offset });
+            recording.leave_out(TrailingData::Recording { offset });
             last = recording.last()?;
         }
         recording.end_at(last.as_ref().map_or(SIGNATURE_BYTES as u64, |last| last.end))?;
@@ -76,9 +76,9 @@ impl Recording {
     }
 
     /// Each batch tells of the latest step, so the batch before a step tells of the step before.
-    fn find_clock_steps(&self, mut last: Option<Found>) -> io::Result<()> {
+    fn find_clock_steps(&self, mut last: Option<LocatedBatch>) -> io::Result<()> {
         let mut steps = Vec::new();
-        while let Some(Found { batch, offset, .. }) = last
+        while let Some(LocatedBatch { batch, offset, .. }) = last
             && let Some(step) = batch.head.clock_step
         {
             steps.push(step);
@@ -88,7 +88,7 @@ impl Recording {
         Ok(())
     }
 
-    fn last(&self) -> io::Result<Option<Found>> {
+    fn last(&self) -> io::Result<Option<LocatedBatch>> {
         let mut tail = 1 << 12;
         // Backwards in growing steps: what follows the last batch is short, unless it is damaged.
         let (mut before, mut last) = (self.chunks.length, None);
@@ -102,19 +102,19 @@ impl Recording {
 
     /// Leaves out what is not part of a recording whose last batch ends at `offset`.
     pub(super) fn end_at(&mut self, offset: u64) -> io::Result<()> {
-        if let Some(rest) = self.chunks.rest_after(offset)? {
-            self.leave_out(rest);
+        if let Some(trailing_data) = self.chunks.data_after(offset)? {
+            self.leave_out(trailing_data);
         }
         Ok(())
     }
 
-    fn leave_out(&mut self, rest: Rest) {
-        (self.chunks.length, self.rest) = (rest.offset(), Some(rest));
+    fn leave_out(&mut self, trailing_data: TrailingData) {
+        (self.chunks.length, self.trailing_data) = (trailing_data.offset(), Some(trailing_data));
     }
 
     /// What else the file holds.
-    pub fn rest(&self) -> Option<Rest> {
-        self.rest
+    pub fn trailing_data(&self) -> Option<TrailingData> {
+        self.trailing_data
     }
 
     /// The run as it was recorded. Its `from` is where the recording begins.
@@ -128,12 +128,12 @@ impl Recording {
     }
 
     /// The first intact batch of this run that starts in `offset..before`.
-    pub(super) fn next(&self, mut offset: u64, before: u64) -> io::Result<Option<Found>> {
+    pub(super) fn next(&self, mut offset: u64, before: u64) -> io::Result<Option<LocatedBatch>> {
         while let Some(chunk) = self.chunks.find(offset, before)? {
             if let Some(batch) = chunk.batch
                 && batch.head.run == self.run().started_unix_ns
             {
-                return Ok(Some(Found { batch, offset: chunk.offset, end: chunk.end }));
+                return Ok(Some(LocatedBatch { batch, offset: chunk.offset, end: chunk.end }));
             }
             offset = chunk.end;
         }
@@ -145,8 +145,8 @@ impl Recording {
         &self,
         mut low: u64,
         mut high: u64,
-        early: impl Fn(&Head) -> bool,
-    ) -> io::Result<Option<Found>> {
+        early: impl Fn(&BatchHeader) -> bool,
+    ) -> io::Result<Option<LocatedBatch>> {
         let mut last = None;
         while low < high {
             let middle = low + (high - low) / 2;
@@ -162,7 +162,7 @@ impl Recording {
     }
 
     /// The batch to enter at, for figures from `from` on. `None` is the start of the file.
-    pub(super) fn entry(&self, from: Nanos) -> io::Result<Option<Found>> {
+    pub(super) fn entry(&self, from: Nanos) -> io::Result<Option<LocatedBatch>> {
         if from <= self.run().from + LEAD_IN {
             return Ok(None);
         }

@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use super::columns::{Column, Malformed, Parsed, Sink, Source, narrow, require};
+use super::columns::{Column, ColumnReader, ColumnWriter, Malformed, Parsed, narrow, require};
 use crate::model::{
     Audit, CallKind, Cause, Device, DeviceId, Difference, File, FileId, Frame, Kind, Loss, Name,
     Nanos, Op, Origin, PcieLink, Prior, Process, Reading, Reason, Slot, Stack, StackId, Thread,
@@ -136,12 +136,12 @@ pub struct CallTemplate {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Extent {
+pub struct SectorRange {
     pub sector: u64,
     pub bytes: u32,
 }
 
-impl Extent {
+impl SectorRange {
     /// Where a sequential workload goes on.
     pub fn end(self) -> u64 {
         self.sector.wrapping_add(u64::from(self.bytes >> 9))
@@ -149,34 +149,34 @@ impl Extent {
 }
 
 #[derive(Default)]
-pub struct Output {
-    pub columns: Sink,
+pub struct FieldWriter {
+    pub columns: ColumnWriter,
     /// The items of all lists so far.
     pub items: usize,
 }
 
-pub struct Input<'a> {
-    pub columns: Source<'a>,
+pub struct FieldReader<'a> {
+    pub columns: ColumnReader<'a>,
     pub kinds: &'a Kinds,
     pub items: usize,
 }
 
 /// A value that is stored in [`Column::Rest`].
 pub trait Field: Sized {
-    fn put(&self, output: &mut Output);
-    fn get(input: &mut Input<'_>) -> Parsed<Self>;
+    fn put(&self, output: &mut FieldWriter);
+    fn get(input: &mut FieldReader<'_>) -> Parsed<Self>;
 }
 
 /// A type that is stored as one number: how to get the number, and how to get the value back.
 macro_rules! numbers {
     ($($type:ty: |$value:ident| $put:expr, |$number:ident, $input:pat_param| $get:expr;)+) => {$(
         impl Field for $type {
-            fn put(&self, output: &mut Output) {
+            fn put(&self, output: &mut FieldWriter) {
                 let $value = *self;
                 output.columns.put(Column::Rest, $put);
             }
 
-            fn get(input: &mut Input<'_>) -> Parsed<Self> {
+            fn get(input: &mut FieldReader<'_>) -> Parsed<Self> {
                 let $number = input.columns.get(Column::Rest)?;
                 let $input = input;
                 $get
@@ -212,11 +212,11 @@ numbers! {
 macro_rules! records {
     ($($type:ident { $($field:ident),+ })+) => {$(
         impl Field for $type {
-            fn put(&self, output: &mut Output) {
+            fn put(&self, output: &mut FieldWriter) {
                 $(self.$field.put(output);)+
             }
 
-            fn get(input: &mut Input<'_>) -> Parsed<Self> {
+            fn get(input: &mut FieldReader<'_>) -> Parsed<Self> {
                 Ok(Self { $($field: Field::get(input)?),+ })
             }
         }
@@ -240,36 +240,36 @@ records! {
 }
 
 impl Field for Name {
-    fn put(&self, output: &mut Output) {
+    fn put(&self, output: &mut FieldWriter) {
         output.columns.put_text(self);
     }
 
-    fn get(input: &mut Input<'_>) -> Parsed<Self> {
+    fn get(input: &mut FieldReader<'_>) -> Parsed<Self> {
         input.columns.get_text().map(Arc::from)
     }
 }
 
 impl<T: Field> Field for Option<T> {
-    fn put(&self, output: &mut Output) {
+    fn put(&self, output: &mut FieldWriter) {
         self.is_some().put(output);
         if let Some(value) = self {
             value.put(output);
         }
     }
 
-    fn get(input: &mut Input<'_>) -> Parsed<Self> {
+    fn get(input: &mut FieldReader<'_>) -> Parsed<Self> {
         bool::get(input)?.then(|| T::get(input)).transpose()
     }
 }
 
 impl<T: Field> Field for Vec<T> {
-    fn put(&self, output: &mut Output) {
+    fn put(&self, output: &mut FieldWriter) {
         output.items += self.len();
         (self.len() as u64).put(output);
         self.iter().for_each(|item| item.put(output));
     }
 
-    fn get(input: &mut Input<'_>) -> Parsed<Self> {
+    fn get(input: &mut FieldReader<'_>) -> Parsed<Self> {
         let length = narrow(u64::get(input)?)?;
         input.items = input.items.saturating_add(length);
         require(input.items <= MAX_ITEMS)?;

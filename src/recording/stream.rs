@@ -8,12 +8,12 @@ use std::io;
 
 use rustc_hash::FxHashSet;
 
-use super::batch::{BATCH_SPAN, Batch, Head};
+use super::batch::{BATCH_SPAN, Batch, BatchHeader};
+use super::checkpoint::remove_switches;
 use super::columns::{Parsed, require};
-use super::container::Rest;
 use super::decode::decode;
+use super::mcap_file::TrailingData;
 use super::reader::Recording;
-use super::restate::remove_switches;
 use crate::model::{Event, Loss, Nanos, SECOND, StackId, units};
 
 /// How far past the end of a range to look for the stacks of its calls.
@@ -23,7 +23,7 @@ const MOST_FAULTS: usize = 8;
 
 /// Something that the user should know about the file.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
+pub enum ReadWarning {
     Damaged { from: Nanos, to: Nanos, events: u64 },
     Stalled { from: Nanos, to: Nanos, events: u64 },
     More { places: u64 },
@@ -31,7 +31,7 @@ pub enum Fault {
     Unfinished { end: Nanos },
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ReadWarning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let span = |from, to| format!("from {} to {}", units::duration(from), units::duration(to));
         match *self {
@@ -58,7 +58,7 @@ impl fmt::Display for Fault {
     }
 }
 
-pub struct Stream {
+pub struct EventStream {
     recording: Recording,
     from: Nanos,
     /// `None` is the end of the recording.
@@ -78,12 +78,12 @@ pub struct Stream {
     done: bool,
     /// It has met an event of a later version.
     newer: bool,
-    faults: Vec<Fault>,
+    faults: Vec<ReadWarning>,
     /// See [`decode`].
     totals_since: Option<Nanos>,
 }
 
-impl Stream {
+impl EventStream {
     /// Gives the events before `to`, starting early enough to know the state at `from`.
     pub fn new(recording: Recording, from: Nanos, to: Option<Nanos>) -> io::Result<Self> {
         let to = to.filter(|&to| to < recording.end());
@@ -111,13 +111,13 @@ impl Stream {
     }
 
     /// What was wrong with the part that has been read.
-    pub fn faults(&self) -> &[Fault] {
+    pub fn faults(&self) -> &[ReadWarning] {
         &self.faults
     }
 
     /// What else the file holds. An unfinished file of the same run is found only by reading up to it.
-    pub fn rest(&self) -> Option<Rest> {
-        self.recording.rest()
+    pub fn trailing_data(&self) -> Option<TrailingData> {
+        self.recording.trailing_data()
     }
 
     /// Replaces the contents of `events` with the next ones, and returns false after the last.
@@ -138,11 +138,11 @@ impl Stream {
         match head {
             Some(head) => self.join(&head, state, events),
             None if self.to.is_some_and(|to| to <= self.now) => {}
-            None => self.faults.push(Fault::Unfinished { end: self.now }),
+            None => self.faults.push(ReadWarning::Unfinished { end: self.now }),
         }
         if !self.newer && events.iter().any(|(_, event)| is_unknown(event)) {
             self.newer = true;
-            self.faults.insert(0, Fault::Newer);
+            self.faults.insert(0, ReadWarning::Newer);
         }
         if head.is_some_and(|head| head.last) {
             self.recording.end_at(self.offset)?;
@@ -189,7 +189,7 @@ impl Stream {
     /// Puts before `events` whatever it takes to follow on from the stream so far.
     fn join(
         &mut self,
-        head: &Head,
+        head: &BatchHeader,
         mut state: Vec<(Nanos, Event)>,
         events: &mut Vec<(Nanos, Event)>,
     ) {
@@ -219,14 +219,14 @@ impl Stream {
         (self.entered, self.expected, self.now) = (true, head.next(), head.end);
     }
 
-    fn note_missing(&mut self, next: &Head, events: u64) {
+    fn note_missing(&mut self, next: &BatchHeader, events: u64) {
         let (from, to) = (self.now, next.start);
         let listed = self.faults.len();
         match self.faults.last_mut() {
-            Some(Fault::More { places }) => *places += 1,
-            _ if listed >= MOST_FAULTS => self.faults.push(Fault::More { places: 1 }),
-            _ if next.after_stall => self.faults.push(Fault::Stalled { from, to, events }),
-            _ => self.faults.push(Fault::Damaged { from, to, events }),
+            Some(ReadWarning::More { places }) => *places += 1,
+            _ if listed >= MOST_FAULTS => self.faults.push(ReadWarning::More { places: 1 }),
+            _ if next.after_stall => self.faults.push(ReadWarning::Stalled { from, to, events }),
+            _ => self.faults.push(ReadWarning::Damaged { from, to, events }),
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use super::Batcher;
-use super::spool::save;
+use super::background_writer::save;
 use crate::model::{
     CpuState, Device, DeviceId, Event, Features, File, FileId, Filter, MILLISECOND, Nanos, Op,
     Origin, Prior, Process, Reason, Request, Run, SECOND, Slot, Thread, ThreadId, Timing,
@@ -49,14 +49,14 @@ pub fn record(
     run: &Run,
     feed: impl FnOnce(&mut dyn FnMut(Nanos, &Event)),
 ) -> io::Result<()> {
-    let (mut batcher, mut sealed) = (Batcher::new(run), Vec::new());
+    let (mut batcher, mut finished) = (Batcher::new(run), Vec::new());
     feed(&mut |at, event| {
         if batcher.push(at, event) {
-            sealed.push(batcher.seal());
+            finished.push(batcher.finish_batch());
         }
     });
-    sealed.push(batcher.seal());
-    let batches = sealed.into_iter().collect::<io::Result<Vec<_>>>()?;
+    finished.push(batcher.finish_batch());
+    let batches = finished.into_iter().collect::<io::Result<Vec<_>>>()?;
     save(&file, run, 0, batches.into_iter().flatten())
 }
 

@@ -7,12 +7,12 @@ use proptest::prelude::*;
 use tempfile::NamedTempFile;
 
 use super::arbitrary;
-use super::batch::{Batch, Head};
-use super::columns::{Column, Sink, expand};
+use super::batch::{Batch, BatchHeader};
+use super::columns::{Column, ColumnWriter, expand};
 use super::decode::decode;
-use super::encode::Encoder;
+use super::encode::SectionEncoder;
 use super::schema::{MAX_TIME, tag};
-use super::stream::Fault;
+use super::stream::ReadWarning;
 use super::synthetic::{self, Workload};
 use super::*;
 use crate::model::{
@@ -35,16 +35,16 @@ fn batches(events: &Events) -> Vec<Batch> {
     let mut batches = Vec::new();
     for (at, event) in events {
         if batcher.push(*at, event) {
-            batches.extend(batcher.seal().unwrap());
+            batches.extend(batcher.finish_batch().unwrap());
         }
     }
-    batches.extend(batcher.seal().unwrap());
+    batches.extend(batcher.finish_batch().unwrap());
     batches
 }
 
 fn file_of(batches: &[Batch]) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
-    let mut writer = container::Writer::new(file.as_file(), &synthetic::run(), 0).unwrap();
+    let mut writer = mcap_file::McapWriter::new(file.as_file(), &synthetic::run(), 0).unwrap();
     batches.iter().for_each(|batch| writer.write(batch).unwrap());
     writer.finish().unwrap();
     file
@@ -60,10 +60,10 @@ fn read(
     file: &NamedTempFile,
     from: Nanos,
     to: Option<Nanos>,
-) -> Result<(Events, Vec<Fault>), String> {
+) -> Result<(Events, Vec<ReadWarning>), String> {
     let recording = Recording::open(file.path()).map_err(|error| format!("{error:#}"))?;
     let from = from.max(recording.run().from);
-    let mut stream = Stream::new(recording, from, to).unwrap();
+    let mut stream = EventStream::new(recording, from, to).unwrap();
     let (mut all, mut some) = (Vec::new(), Vec::new());
     while stream.next(&mut some).unwrap() {
         all.append(&mut some);
@@ -116,14 +116,14 @@ fn lost(events: &Events) -> u64 {
 
 /// What was read is the original, less exactly the spans that the faults name.
 #[track_caller]
-fn assert_only_faults_are_missing(original: &Events, read: &Events, faults: &[Fault]) {
+fn assert_only_faults_are_missing(original: &Events, read: &Events, faults: &[ReadWarning]) {
     let is_missing = |at: Nanos| {
         faults.iter().any(|fault| match *fault {
-            Fault::Damaged { from, to, .. } | Fault::Stalled { from, to, .. } => {
+            ReadWarning::Damaged { from, to, .. } | ReadWarning::Stalled { from, to, .. } => {
                 from < at && at <= to
             }
-            Fault::Unfinished { end } => end < at,
-            Fault::More { .. } | Fault::Newer => unreachable!(),
+            ReadWarning::Unfinished { end } => end < at,
+            ReadWarning::More { .. } | ReadWarning::Newer => unreachable!(),
         })
     };
     let mut expected = completions(original);
@@ -156,7 +156,7 @@ proptest! {
     /// Past the checksum, as a forged file would be.
     #[test]
     fn forged_sections_keep_the_limits(events in arbitrary::stream(), edits in any::<[(usize, u8); 24]>()) {
-        let mut encoder = Encoder::new(0);
+        let mut encoder = SectionEncoder::new(0);
         events.iter().for_each(|(at, event)| encoder.push(*at, event));
         let mut frame = Vec::new();
         encoder.compress(&mut frame).unwrap();
@@ -188,7 +188,7 @@ fn decoded(frame: &[u8]) -> Option<Events> {
 
 #[test]
 fn the_totals_of_earlier_recorders_are_read_as_sums_since_their_start_or_the_gap() {
-    let mut encoder = Encoder::new(0);
+    let mut encoder = SectionEncoder::new(0);
     encoder.push(10, &Event::Gap);
     encoder.push(30, &Event::Clock);
     encoder.push_earlier_totals(None, [1, 512, 0]);
@@ -237,13 +237,13 @@ fn a_flipped_bit_costs_at_most_its_batch_and_is_counted() {
         };
         assert_only_faults_are_missing(&events, &read, &faults);
         match faults[..] {
-            [Fault::Damaged { from, to, events }] => {
+            [ReadWarning::Damaged { from, to, events }] => {
                 let head = batches.iter().map(|batch| batch.head).find(|head| head.start == from);
                 assert_eq!(head.map(|head| (head.end, head.count)), Some((to, events)));
                 assert_eq!(lost(&read), events);
                 damaged += 1;
             }
-            [Fault::Unfinished { end }] => assert_eq!(end, events.last().unwrap().0),
+            [ReadWarning::Unfinished { end }] => assert_eq!(end, events.last().unwrap().0),
             _ => assert_eq!(faults, []),
         }
     }
@@ -314,8 +314,8 @@ fn a_retried_request_is_restated_with_its_past() {
     events.extend([(SECOND, Event::Clock), (SECOND + 1, Event::Clock)]);
     let (read, _) = read(&file_of(&batches(&events)[1..]), 0, None).unwrap();
     let prior = Prior { age: SECOND, device: SECOND - 80, retries: 1 };
-    let restated = Event::Queued(Request { sector: 8, bytes: 512, prior, ..request });
-    assert_eq!(read[read.len() - 3..][..2], [(SECOND, restated), (SECOND, issued)]);
+    let state = Event::Queued(Request { sector: 8, bytes: 512, prior, ..request });
+    assert_eq!(read[read.len() - 3..][..2], [(SECOND, state), (SECOND, issued)]);
 }
 
 fn write_all(writer: &mut ClipWriter) {
@@ -384,19 +384,19 @@ fn a_stalled_writer_drops_whole_batches_and_says_so() {
     let events = workload(200);
     let (mut pipe, out) = std::io::pipe().unwrap();
     let out = File::from(OwnedFd::from(out));
-    let mut spool = Spool::start(out, Arc::new(synthetic::run()), 20_000).unwrap();
+    let mut writer = BackgroundWriter::start(out, Arc::new(synthetic::run()), 20_000).unwrap();
     let mut batches = batches(&events);
     let last = batches.pop().unwrap();
-    let dropped: u64 = batches.into_iter().map(|batch| spool.send(batch)).sum();
-    spool.lift_limit();
-    assert_eq!(spool.send(last), 0);
+    let dropped: u64 = batches.into_iter().map(|batch| writer.send(batch)).sum();
+    writer.lift_limit();
+    assert_eq!(writer.send(last), 0);
     let drain = std::thread::spawn(move || {
         let mut bytes = Vec::new();
         pipe.read_to_end(&mut bytes).map(|_| bytes)
     });
-    spool.finish(|| {}).unwrap();
+    writer.finish(|| {}).unwrap();
     let (read, faults) = read(&file_with(&drain.join().unwrap().unwrap()), 0, None).unwrap();
-    assert!(dropped > 0 && matches!(faults[0], Fault::Stalled { .. }));
+    assert!(dropped > 0 && matches!(faults[0], ReadWarning::Stalled { .. }));
     assert_eq!(lost(&read), dropped);
     assert_only_faults_are_missing(&events, &read, &faults);
 }
@@ -406,7 +406,7 @@ fn absurd_sizes_are_refused_before_they_are_allocated() {
     let bomb = zstd::bulk::compress(&vec![0; columns::MAX_SECTION_BYTES + 1], 1).unwrap();
     assert!(expand(&bomb).is_err());
     let section = |numbers: &[(Column, u64)]| {
-        let (mut sink, mut frame) = (Sink::default(), Vec::new());
+        let (mut sink, mut frame) = (ColumnWriter::default(), Vec::new());
         numbers.iter().for_each(|&(column, number)| sink.put(column, number));
         sink.compress(&mut frame).unwrap();
         decoded(&frame)
@@ -417,7 +417,8 @@ fn absurd_sizes_are_refused_before_they_are_allocated() {
     let clock = (Column::Tag, tag::CLOCK.into());
     assert!(section(&[clock, (Column::OtherTime, MILLISECOND)]).is_some());
     assert!(section(&[clock, (Column::OtherTime, MAX_TIME)]).is_none());
-    let endless = Batch { head: Head { end: MAX_TIME, ..Head::default() }, ..Batch::default() };
+    let endless =
+        Batch { head: BatchHeader { end: MAX_TIME, ..BatchHeader::default() }, ..Batch::default() };
     assert!(Batch::from_bytes(&endless.to_bytes()).is_none());
 }
 
@@ -449,7 +450,7 @@ fn events_and_names_of_a_later_version_are_skipped_or_become_other() {
     assert_eq!(kinds.origins[Origin::Swap.index()], Origin::Other);
 
     // Two events that nobody knows yet, between two that are known, and fields after the planes.
-    let (mut sink, mut frame) = (Sink::default(), Vec::new());
+    let (mut sink, mut frame) = (ColumnWriter::default(), Vec::new());
     for (tag, step) in [(tag::CLOCK, 5), (60, 7), (150 | tag::SAME_TIME, 0), (tag::CLOCK, 1)] {
         sink.put(Column::Tag, tag.into());
         if step > 0 {
@@ -458,20 +459,25 @@ fn events_and_names_of_a_later_version_are_skipped_or_become_other() {
     }
     sink.compress(&mut frame).unwrap();
     let section = [expand(&frame).unwrap(), b"their fields".into()].concat();
-    let head = Head { run: synthetic::run().started_unix_ns, count: 4, end: 13, ..Head::default() };
+    let head = BatchHeader {
+        run: synthetic::run().started_unix_ns,
+        count: 4,
+        end: 13,
+        ..BatchHeader::default()
+    };
     let batch =
         Batch { head, state: Vec::new(), events: zstd::bulk::compress(&section, 1).unwrap() };
     let skipped = (12, Event::Lost { loss: Loss::Unknown, count: 1 });
     let events = vec![(5, Event::Clock), skipped.clone(), skipped, (13, Event::Clock)];
-    assert_eq!(read(&file_of(&[batch]), 0, None).unwrap(), (events, vec![Fault::Newer]));
+    assert_eq!(read(&file_of(&[batch]), 0, None).unwrap(), (events, vec![ReadWarning::Newer]));
 }
 
 #[test]
 fn a_batch_that_claims_more_time_than_any_recorder_gives_it_is_damaged() {
     let mut batcher = Batcher::new(&synthetic::run());
     (1..1000).for_each(|second| _ = batcher.push(second * SECOND, &Event::Clock));
-    let (_, faults) = read(&file_of(&[batcher.seal().unwrap().unwrap()]), 0, None).unwrap();
-    assert_eq!(faults, [Fault::Damaged { from: 0, to: 999 * SECOND, events: 999 }]);
+    let (_, faults) = read(&file_of(&[batcher.finish_batch().unwrap().unwrap()]), 0, None).unwrap();
+    assert_eq!(faults, [ReadWarning::Damaged { from: 0, to: 999 * SECOND, events: 999 }]);
 }
 
 #[test]
@@ -480,11 +486,11 @@ fn every_step_of_the_clock_is_read_back() {
     let steps = [(2, 3600), (3, -7), (40, 0)]
         .map(|(at, ahead)| ClockStep { at: at * SECOND, ahead_ns: ahead * SECOND as i64 });
     steps.into_iter().for_each(|step| run.clock_steps.push(step));
-    let mut writer = container::Writer::new(file.as_file(), &run, 0).unwrap();
+    let mut writer = mcap_file::McapWriter::new(file.as_file(), &run, 0).unwrap();
     let mut batcher = Batcher::new(&run);
     for (at, event) in workload(60) {
         if batcher.push(at, &event) {
-            batcher.seal().unwrap().iter().for_each(|batch| writer.write(batch).unwrap());
+            batcher.finish_batch().unwrap().iter().for_each(|batch| writer.write(batch).unwrap());
         }
     }
     writer.finish().unwrap();

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 
 use self::disk::MemoryDisk;
 use self::programs::{BACKUP_LASTS, BACKUP_STARTS, DATABASE_LASTS, Program};
-use super::args::{Format, LiveArgs};
+use super::args::{LiveArgs, StreamFormat};
 use super::command::{self, Spawned};
 use super::formats;
 use super::live::Live;
@@ -60,7 +60,7 @@ pub fn run() -> Result<ExitCode> {
     let status = backup.map(|mut backup| backup.stop()).transpose()?.flatten();
     ensure!(status.is_none_or(|status| status.success()), "the demo's backup failed");
 
-    let mut text = formats::open(Format::Text, None)?;
+    let mut text = formats::open(StreamFormat::Text, None)?;
     let summary = reports.iter().filter(|report| matches!(report, Report::Summary(_)));
     [&start].into_iter().chain(summary).try_for_each(|report| text.write(report))?;
     text.flush()?;

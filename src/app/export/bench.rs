@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::server::Server;
+use super::server::MetricsServer;
 use crate::model::Report;
 use crate::output::prometheus::sample;
 
 /// Runs until it is killed. Its body never stays cached for long, so that a scraper who pauses
 /// pays for the encoding each time, as Prometheus does.
 pub fn run() -> Result<ExitCode> {
-    let server = Server::open(([127, 0, 0, 1], 0).into(), sample::at_the_bound())?;
+    let server = MetricsServer::open(([127, 0, 0, 1], 0).into(), sample::at_the_bound())?;
     loop {
         server.refresh(&Report::Interval(Arc::default()));
         std::thread::sleep(Duration::from_millis(20));

@@ -24,7 +24,7 @@ use tokio::task::JoinHandle;
 
 use crate::app::say;
 use crate::model::Report;
-use crate::output::prometheus::{Encoding, Metrics};
+use crate::output::prometheus::{Metrics, MetricsEncoding};
 
 /// One more closes the oldest, so that idle clients cannot lock a scraper out.
 const CONNECTIONS: usize = 16;
@@ -52,7 +52,7 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 #[derive(Clone)]
-pub struct Server {
+pub struct MetricsServer {
     metrics: Metrics,
     published: Arc<Mutex<Published>>,
     /// Until the run starts, clients wait in the listener's backlog.
@@ -68,7 +68,7 @@ struct Published {
     updated: Option<Instant>,
 }
 
-impl Server {
+impl MetricsServer {
     fn new(metrics: Metrics) -> Self {
         Self { metrics, published: Arc::default(), started: Arc::new(Once::new()) }
     }
@@ -119,13 +119,13 @@ impl Server {
             {
                 oldest.abort();
             }
-            open.push_back(tokio::spawn(self.clone().converse(stream)));
+            open.push_back(tokio::spawn(self.clone().serve_connection(stream)));
             // A burst of connections must not push this one out before it has been heard.
             tokio::task::yield_now().await;
         }
     }
 
-    async fn converse(self, stream: TcpStream) {
+    async fn serve_connection(self, stream: TcpStream) {
         let service =
             service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.answer(&request))));
         let connection = http1::Builder::new()
@@ -173,7 +173,7 @@ impl Server {
 }
 
 /// Protobuf where the client likes it at least as much as anything else, and otherwise text.
-fn negotiate(headers: &HeaderMap) -> Encoding {
+fn negotiate(headers: &HeaderMap) -> MetricsEncoding {
     let (mut protobuf, mut rest) = (0.0, 0.0);
     let values = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
     for choice in values.flat_map(|value| value.split(',')) {
@@ -183,7 +183,11 @@ fn negotiate(headers: &HeaderMap) -> Encoding {
         let best = if is_protobuf { &mut protobuf } else { &mut rest };
         *best = f64::max(*best, quality);
     }
-    if protobuf > 0.0 && protobuf >= rest { Encoding::Protobuf } else { Encoding::Text }
+    if protobuf > 0.0 && protobuf >= rest {
+        MetricsEncoding::Protobuf
+    } else {
+        MetricsEncoding::Text
+    }
 }
 
 fn plain(status: StatusCode, text: &'static str) -> Response<Full<Bytes>> {
@@ -229,22 +233,22 @@ mod tests {
         let choice = |accept: &'static str| {
             negotiate(&HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(accept))]))
         };
-        assert_eq!(negotiate(&HeaderMap::new()), Encoding::Text);
-        assert_eq!(choice("*/*"), Encoding::Text);
-        assert_eq!(choice("application/vnd.google.protobuf;q=0"), Encoding::Text);
+        assert_eq!(negotiate(&HeaderMap::new()), MetricsEncoding::Text);
+        assert_eq!(choice("*/*"), MetricsEncoding::Text);
+        assert_eq!(choice("application/vnd.google.protobuf;q=0"), MetricsEncoding::Text);
         assert_eq!(
             choice("text/plain;q=0.5, application/vnd.google.protobuf; q=0.2"),
-            Encoding::Text
+            MetricsEncoding::Text
         );
         assert_eq!(
             choice("application/vnd.google.protobuf;encoding=delimited,text/plain;q=0.5"),
-            Encoding::Protobuf
+            MetricsEncoding::Protobuf
         );
     }
 
     #[test]
     fn health_follows_the_intervals() {
-        let server = Server::new(Metrics::new(1));
+        let server = MetricsServer::new(Metrics::new(1));
         let status = || server.answer(&Request::get("/healthz").body(()).unwrap()).status();
         server.refresh(&Report::Interval(Arc::default()));
         assert_eq!(status(), 200);

@@ -15,10 +15,10 @@ use anyhow::{Result, bail};
 use tempfile::NamedTempFile;
 
 use crate::app::say;
-use crate::output::prometheus::{Encoding, Metrics};
+use crate::output::prometheus::{Metrics, MetricsEncoding};
 
 /// How long the end of a run waits for the last write.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Textfile {
     path: PathBuf,
@@ -43,7 +43,7 @@ impl Textfile {
             );
         }
         let path = path::absolute(path)?;
-        draft(&path, &metrics).map_err(|error| explain(&path, &error))?;
+        write_temporary(&path, &metrics).map_err(|error| explain(&path, &error))?;
         if path.extension().is_none_or(|ending| ending != "prom") {
             say(format_args!("node_exporter will not read {shown}: its name must end in .prom"));
         }
@@ -64,7 +64,7 @@ impl Textfile {
     /// Waits for the last write, and returns its outcome.
     pub fn close(self) -> io::Result<()> {
         drop(self.wake);
-        self.outcome.recv_timeout(PATIENCE).unwrap_or_else(|_| {
+        self.outcome.recv_timeout(LAST_WRITE_TIMEOUT).unwrap_or_else(|_| {
             let path = self.path.display();
             Err(io::Error::other(format!("cannot write {path}: its filesystem does not answer; keep it on a tmpfs, such as /run")))
         })
@@ -75,7 +75,7 @@ impl Textfile {
 fn keep_fresh(path: &Path, metrics: &Metrics, woken: &Receiver<()>) -> io::Result<()> {
     let mut last = Ok(());
     for () in woken {
-        let outcome = draft(path, metrics)
+        let outcome = write_temporary(path, metrics)
             .and_then(|file| Ok(file.persist(path).map(drop)?))
             .map_err(|error| explain(path, &error));
         match (&last, &outcome) {
@@ -90,8 +90,8 @@ fn keep_fresh(path: &Path, metrics: &Metrics, woken: &Receiver<()>) -> io::Resul
 
 /// Writes the metrics beside `path`, under a name that node_exporter ignores. There is no fsync:
 /// it would add to the load being measured, and after a crash the counters start again anyway.
-fn draft(path: &Path, metrics: &Metrics) -> io::Result<NamedTempFile> {
-    let text = metrics.encode(Encoding::Text)?;
+fn write_temporary(path: &Path, metrics: &Metrics) -> io::Result<NamedTempFile> {
+    let text = metrics.encode(MetricsEncoding::Text)?;
     let folder = path.parent().unwrap_or(path);
     let file = tempfile::Builder::new().prefix(".iowatch-").suffix(".tmp").tempfile_in(folder)?;
     // node_exporter runs as another user, so the umask must not apply.

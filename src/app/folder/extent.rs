@@ -5,9 +5,9 @@ use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
-use crate::app::Usage;
+use crate::app::UsageError;
 use crate::app::history::now;
-use crate::app::moment::Moment;
+use crate::app::time_argument::TimeArgument;
 use crate::model::{Nanos, SECOND, units};
 use crate::output::clock::Time;
 
@@ -19,13 +19,13 @@ const DAY: Nanos = 86_400 * SECOND;
 const LONGEST_RANGE: Nanos = 3650 * DAY;
 
 #[derive(Clone, Copy)]
-pub struct Extent {
+pub struct FolderExtent {
     pub span: Span,
     /// More is on its way, so the time after the span is not unwatched.
     pub is_growing: bool,
 }
 
-impl Extent {
+impl FolderExtent {
     pub fn of(spans: impl Iterator<Item = Span>, is_growing: bool) -> Option<Self> {
         let span = spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)))?;
         Some(Self { span, is_growing })
@@ -40,8 +40,8 @@ impl Extent {
     /// future.
     pub fn locate(
         self,
-        from: Option<Moment>,
-        to: Option<Moment>,
+        from: Option<TimeArgument>,
+        to: Option<TimeArgument>,
         zone: &TimeZone,
     ) -> Result<(Span, Vec<String>)> {
         let (first, last) = self.span;
@@ -56,14 +56,16 @@ impl Extent {
         };
         ensure!(
             !is_early || end > Some(first),
-            Usage("--to lies before all that the folder has".into())
+            UsageError("--to lies before all that the folder has".into())
         );
         let is_reversed = start.zip(end).is_some_and(|(start, end)| start >= end);
-        ensure!(!is_reversed, Usage("--to must be later than --from".into()));
+        ensure!(!is_reversed, UsageError("--to must be later than --from".into()));
         let present = now().max(last);
         ensure!(
             start.is_none_or(|start| start <= present),
-            Usage("--from lies in the future; for a time back, write it as in \"1h ago\"".into())
+            UsageError(
+                "--from lies in the future; for a time back, write it as in \"1h ago\"".into()
+            )
         );
         let start = start.unwrap_or(first);
         let end = match end {
@@ -71,9 +73,12 @@ impl Extent {
             Some(end) => end.min(if self.is_growing { last } else { present }),
             None => last,
         };
-        ensure!(end - start <= LONGEST_RANGE, Usage("a range can be ten years at most".into()));
-        let doubt = |(option, moment): (&str, Option<Moment>)| {
-            let Some(Moment::Offset(offset @ 1..)) = moment else { return None };
+        ensure!(
+            end - start <= LONGEST_RANGE,
+            UsageError("a range can be ten years at most".into())
+        );
+        let doubt = |(option, moment): (&str, Option<TimeArgument>)| {
+            let Some(TimeArgument::Offset(offset @ 1..)) = moment else { return None };
             let offset = units::duration(offset);
             Some(format!(
                 "{option} is taken as {offset} after its start; for {offset} back, add \"ago\""
@@ -81,7 +86,7 @@ impl Extent {
         };
         let mut doubts =
             Vec::from_iter([("--from", from), ("--to", to)].into_iter().filter_map(doubt));
-        if matches!(from, Some(Moment::TimeOfDay { .. })) && start + DAY <= present {
+        if matches!(from, Some(TimeArgument::TimeOfDay { .. })) && start + DAY <= present {
             let start = Time::new(start.into()).local(zone, "%F %T");
             doubts.push(format!("--from is taken as {start}, since it has no later such time"));
         }
@@ -89,14 +94,16 @@ impl Extent {
     }
 
     /// A time of day is the first that comes `after` some time, or else the latest that the folder has.
-    fn place(self, moment: Moment, after: Option<Nanos>, zone: &TimeZone) -> Result<Nanos> {
+    fn place(self, moment: TimeArgument, after: Option<Nanos>, zone: &TimeZone) -> Result<Nanos> {
         let nanos = |time: Timestamp| time.as_nanosecond().clamp(0, i64::MAX.into()) as Nanos;
-        let out_of_range = || Usage("that time is out of range".into());
+        let out_of_range = || UsageError("that time is out of range".into());
         Ok(match moment {
-            Moment::Offset(offset) => self.span.0 + offset,
-            Moment::Exact(time) => nanos(time),
-            Moment::Local(time) => nanos(zone.to_timestamp(time).ok().with_context(out_of_range)?),
-            Moment::TimeOfDay { time, utc, .. } => {
+            TimeArgument::Offset(offset) => self.span.0 + offset,
+            TimeArgument::Exact(time) => nanos(time),
+            TimeArgument::Local(time) => {
+                nanos(zone.to_timestamp(time).ok().with_context(out_of_range)?)
+            }
+            TimeArgument::TimeOfDay { time, utc, .. } => {
                 let zone = if utc { &TimeZone::UTC } else { zone };
                 let near = after.unwrap_or(if self.is_growing { now() } else { self.span.1 });
                 let day = zone.to_datetime(Timestamp::from_nanosecond(near.into())?).date();
@@ -136,11 +143,13 @@ mod tests {
 
     #[test]
     fn a_time_of_day_is_the_latest_and_a_range_may_pass_midnight() {
-        let extent =
-            Extent { span: (at("2020-03-01T12:00Z"), at("2020-03-09T09:00Z")), is_growing: false };
+        let extent = FolderExtent {
+            span: (at("2020-03-01T12:00Z"), at("2020-03-09T09:00Z")),
+            is_growing: false,
+        };
         let locate = |from: &str, to: &str| {
             let [from, to] =
-                [from, to].map(|it| (!it.is_empty()).then(|| Moment::parse(it).unwrap()));
+                [from, to].map(|it| (!it.is_empty()).then(|| TimeArgument::parse(it).unwrap()));
             extent
                 .locate(from, to, &TimeZone::UTC)
                 .map(|(span, _)| span)

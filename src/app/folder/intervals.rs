@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::extent::LEAST_HOLE;
-use super::shift::told_at;
+use super::translate_markers::reported_at;
 use crate::analysis::Extra;
-use crate::history::{Dated, Slice, StandIns};
+use crate::history::{DatedSlice, ReportIds, TotalsSlice};
 use crate::model::{Finding, Nanos, Report, Run, Snapshot, Unwatched};
 
 /// The processes and files that an interval, and the summary, have rows for at least.
@@ -18,17 +18,17 @@ const ROWS: (usize, usize) = (256, 1024);
 pub struct Intervals<'a> {
     run: Arc<Run>,
     extra: Option<Extra>,
-    ids: StandIns,
+    ids: ReportIds,
     /// In the order of their times.
     markers: VecDeque<Report>,
     findings: &'a [Finding],
     take: &'a mut dyn FnMut(Report) -> Result<()>,
     /// The interval that is being filled, which begins where the last one `reached`.
-    open: Slice,
+    open: TotalsSlice,
     reached: Nanos,
     /// Its number, among the intervals since the start.
-    place: u64,
-    total: Slice,
+    position: u64,
+    total: TotalsSlice,
     unwatched: Vec<Unwatched>,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Intervals<'a> {
     pub fn new(
         run: Arc<Run>,
         extra: Option<Extra>,
-        ids: StandIns,
+        ids: ReportIds,
         mut markers: Vec<Report>,
         findings: &'a [Finding],
         take: &'a mut dyn FnMut(Report) -> Result<()>,
@@ -45,11 +45,11 @@ impl<'a> Intervals<'a> {
             markers.push(Report::Finding(Finding { open: true, ..finding.clone() }.into()));
             markers.extend((!finding.open).then(|| Report::Finding(finding.clone().into())));
         }
-        markers.sort_by_key(told_at);
+        markers.sort_by_key(reported_at);
         let (open, total, unwatched) = Default::default();
         Self {
             reached: run.from,
-            place: 0,
+            position: 0,
             run,
             extra,
             ids,
@@ -62,13 +62,13 @@ impl<'a> Intervals<'a> {
         }
     }
 
-    pub fn add(&mut self, Dated { from, slice }: Dated) -> Result<()> {
+    pub fn add(&mut self, DatedSlice { from, slice }: DatedSlice) -> Result<()> {
         let from = from.saturating_sub(self.run.started_unix_ns as Nanos);
         let number = |at: Nanos| at.saturating_sub(self.run.from) / self.run.interval;
         let end = self.reached + self.open.duration;
         // By their middles, as the page places them. A run's first slice is shorter than the rest.
-        let place = number(from + slice.duration / 2);
-        if std::mem::replace(&mut self.place, place) != place || from > end + LEAST_HOLE {
+        let position = number(from + slice.duration / 2);
+        if std::mem::replace(&mut self.position, position) != position || from > end + LEAST_HOLE {
             self.end_interval()?;
             self.skip_to(from)?;
         }
@@ -97,14 +97,14 @@ impl<'a> Intervals<'a> {
         }
         let (hole, length) = (Unwatched { from_ns: self.reached, to_ns }, to_ns - self.reached);
         self.unwatched.push(hole);
-        let empty = Slice::default().snapshot(&self.run, &mut self.ids);
+        let empty = TotalsSlice::default().snapshot(&self.run, &mut self.ids);
         self.emit(Snapshot { duration_ns: length, gap_ns: length, unwatched: vec![hole], ..empty })
     }
 
     fn emit(&mut self, mut interval: Snapshot) -> Result<()> {
         let (from, to) = (self.reached, self.reached + interval.duration_ns);
         (interval.offset_ns, self.reached) = (from, to);
-        while let Some(marker) = self.markers.pop_front_if(|marker| told_at(marker) <= to) {
+        while let Some(marker) = self.markers.pop_front_if(|marker| reported_at(marker) <= to) {
             (self.take)(marker)?;
         }
         if self.extra == Some(Extra::Findings) {

@@ -4,11 +4,11 @@
 //! from the totals, or from recordings where there are none; markers from the recordings; and verdicts
 //! as they were stored. Times are since the Unix epoch, until they become offsets from `origin`.
 
+mod combined;
 mod extent;
 mod intervals;
-mod pieces;
 mod recordings;
-mod shift;
+mod translate_markers;
 mod verdicts;
 
 use std::io;
@@ -18,19 +18,19 @@ use anyhow::{Context, Result, anyhow, ensure};
 use jiff::tz::TimeZone;
 
 use super::args::Selection;
-use super::part::Part;
 use super::replay::{self, Replay};
-use crate::history::History;
+use super::time_range::RangeArgs;
+use crate::history::HistoryReader;
 use crate::model::Nanos;
+pub use combined::CombinedReplay;
 use extent::Span;
-pub use extent::{Extent, holes};
-pub use pieces::Pieces;
-use recordings::{Excerpt, Found};
+pub use extent::{FolderExtent, holes};
+use recordings::{Excerpt, RecordingFile};
 pub use verdicts::Verdicts;
 
 /// `None` for a folder that holds no history.
-pub fn history(folder: &Path) -> Result<Option<History>> {
-    let opened = History::open(folder).map_err(|error| {
+pub fn history(folder: &Path) -> Result<Option<HistoryReader>> {
+    let opened = HistoryReader::open(folder).map_err(|error| {
         let hint = match error.downcast_ref().map(io::Error::kind) {
             Some(io::ErrorKind::PermissionDenied) => "; a history is private, so use sudo",
             Some(io::ErrorKind::NotFound) => {
@@ -46,8 +46,8 @@ pub fn history(folder: &Path) -> Result<Option<History>> {
 
 /// Which time of a folder to read.
 #[derive(Clone, Copy)]
-pub enum Range {
-    Asked(Part),
+pub enum FolderRange {
+    Asked(RangeArgs),
     /// A part of an earlier reading, whose offsets stay as they were.
     Again {
         origin: Nanos,
@@ -56,19 +56,19 @@ pub enum Range {
     },
 }
 
-pub enum Reading {
+pub enum FolderReplay {
     /// With the history's verdicts, if the folder is one.
     Recording(Box<Replay>, Option<Verdicts>),
-    Pieces(Box<Pieces>),
+    Combined(Box<CombinedReplay>),
 }
 
 /// What a folder holds.
 struct Folder<'a> {
     path: &'a Path,
-    history: Option<History>,
+    history: Option<HistoryReader>,
     /// The spans that have totals.
     watched: Vec<Span>,
-    recordings: Vec<Found>,
+    recordings: Vec<RecordingFile>,
     warnings: Vec<String>,
 }
 
@@ -78,14 +78,14 @@ impl<'a> Folder<'a> {
         let rows =
             history.as_mut().map(|it| it.incidents((0, 0))).transpose()?.map(|it| it.recordings);
         let recordings = recordings::find(path, rows.unwrap_or_default(), &mut warnings)?;
-        let watched = history.as_ref().map(History::watched).unwrap_or_default();
+        let watched = history.as_ref().map(HistoryReader::watched).unwrap_or_default();
         Ok(Self { path, history, watched, recordings, warnings })
     }
 
-    fn extent(&mut self) -> Result<Extent> {
+    fn extent(&mut self) -> Result<FolderExtent> {
         let spans = self.watched.iter().copied().chain(self.recordings.iter().map(|it| it.span));
-        let is_growing = self.history.as_ref().is_some_and(History::is_being_written);
-        Extent::of(spans, is_growing).ok_or_else(|| {
+        let is_growing = self.history.as_ref().is_some_and(HistoryReader::is_being_written);
+        FolderExtent::of(spans, is_growing).ok_or_else(|| {
             let why = match self.take_warnings().first() {
                 Some(damage) => format!("is a folder with no figures that can be read: {damage}"),
                 None if is_growing => "has no figures yet; try again in five seconds".into(),
@@ -102,13 +102,13 @@ impl<'a> Folder<'a> {
     }
 }
 
-pub fn open(path: &Path, selection: &Selection, range: Range) -> Result<Reading> {
+pub fn open(path: &Path, selection: &Selection, range: FolderRange) -> Result<FolderReplay> {
     let mut folder = Folder::open(path)?;
     let part = match range {
-        Range::Asked(part) => part,
-        Range::Again { origin, span, all } => {
-            return Ok(Reading::Pieces(
-                Pieces::plan(folder, span, selection, all, Some(origin))?.into(),
+        FolderRange::Asked(part) => part,
+        FolderRange::Again { origin, span, all } => {
+            return Ok(FolderReplay::Combined(
+                CombinedReplay::plan(folder, span, selection, all, Some(origin))?.into(),
             ));
         }
     };
@@ -120,18 +120,21 @@ pub fn open(path: &Path, selection: &Selection, range: Range) -> Result<Reading>
         path.display()
     );
     folder.warnings.append(&mut doubts);
-    let is_whole = |it: &&Found| it.span.0 <= span.0 && span.1 <= it.span.1 && span.0 < span.1;
-    let whole = folder.recordings.iter().find(is_whole).map(|whole| Excerpt::of(whole, span));
+    let is_complete =
+        |it: &&RecordingFile| it.span.0 <= span.0 && span.1 <= it.span.1 && span.0 < span.1;
+    let whole = folder.recordings.iter().find(is_complete).map(|whole| Excerpt::of(whole, span));
     // If that one is damaged or cut short, the totals still answer.
     let is_intact =
         |replay: &Replay| replay.end - replay.run.from + extent::LEAST_HOLE >= span.1 - span.0;
     let Some(mut replay) = whole.and_then(|it| it.open(selection, part.all).ok()).filter(is_intact)
     else {
-        return Ok(Reading::Pieces(Pieces::plan(folder, span, selection, part.all, None)?.into()));
+        return Ok(FolderReplay::Combined(
+            CombinedReplay::plan(folder, span, selection, part.all, None)?.into(),
+        ));
     };
     let filter = replay::filter(selection)?;
     let verdicts =
         folder.history.as_mut().map(|it| Verdicts::stored(it, span, &filter)).transpose()?;
     replay.warnings.extend(folder.take_warnings().iter().map(|text| replay::warning(path, text)));
-    Ok(Reading::Recording(replay.into(), verdicts))
+    Ok(FolderReplay::Recording(replay.into(), verdicts))
 }

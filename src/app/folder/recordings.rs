@@ -9,13 +9,13 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::extent::{Span, holes};
-use super::shift::Shift;
+use super::translate_markers::MarkerTranslator;
 use crate::analysis::Extra;
 use crate::app::args::Selection;
-use crate::app::moment::Moment;
-use crate::app::part::Part;
 use crate::app::replay::{Played, Replay};
-use crate::history::{Dated, RecordingRow, Slicer, StandIns};
+use crate::app::time_argument::TimeArgument;
+use crate::app::time_range::RangeArgs;
+use crate::history::{DatedSlice, RecordingRow, ReportIds, Slicer};
 use crate::model::{Event, Finding, Nanos, Report, Run, SECOND, Severity};
 use crate::output::text::words::counted;
 use crate::recording::Recording;
@@ -25,7 +25,7 @@ const MARKER_BYTES: u64 = 16 << 20;
 /// The markers that are taken from one recording.
 const MOST_MARKERS: usize = 20_000;
 
-pub struct Found {
+pub struct RecordingFile {
     path: PathBuf,
     pub span: Span,
     harm: Nanos,
@@ -37,7 +37,7 @@ pub fn find(
     folder: &Path,
     rows: Vec<RecordingRow>,
     warnings: &mut Vec<String>,
-) -> Result<Vec<Found>> {
+) -> Result<Vec<RecordingFile>> {
     let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.name.clone(), row)).collect();
     let mut found = Vec::new();
     for entry in
@@ -49,7 +49,7 @@ pub fn find(
             continue;
         };
         if let Some(RecordingRow { span, harm, .. }) = rows.remove(&name) {
-            found.push(Found { path, span, harm, bytes });
+            found.push(RecordingFile { path, span, harm, bytes });
         // Closing a database's file would drop SQLite's locks on it.
         } else if name.ends_with(".iow")
             || !name.contains(".sqlite") && Recording::is_at(&path).unwrap_or(false)
@@ -58,7 +58,12 @@ pub fn find(
                 Ok(recording) => {
                     let unix = |offset: Nanos| recording.run().unix_ns(offset).max(0) as Nanos;
                     let span = (unix(recording.run().from), unix(recording.end()));
-                    found.extend((span.0 < span.1).then_some(Found { path, span, harm: 0, bytes }));
+                    found.extend((span.0 < span.1).then_some(RecordingFile {
+                        path,
+                        span,
+                        harm: 0,
+                        bytes,
+                    }));
                 }
                 Err(error) => warnings.push(format!("cannot read {name}: {error:#}")),
             }
@@ -80,7 +85,7 @@ pub struct Excerpt {
 
 /// The excerpts for `span`, in order. None overlaps another.
 pub fn choose(
-    found: &[Found],
+    found: &[RecordingFile],
     watched: &[Span],
     span: Span,
     warnings: &mut Vec<String>,
@@ -120,15 +125,15 @@ pub fn choose(
 
 /// What an excerpt holds. The times of its markers and incidents are offsets from the folder's origin.
 #[derive(Default)]
-pub struct Contents {
+pub struct ExcerptContents {
     pub markers: Vec<Report>,
     pub incidents: Vec<Finding>,
-    pub slices: Vec<Dated>,
+    pub slices: Vec<DatedSlice>,
     pub warnings: Vec<String>,
 }
 
 impl Excerpt {
-    pub fn of(found: &Found, (from, to): Span) -> Self {
+    pub fn of(found: &RecordingFile, (from, to): Span) -> Self {
         let (from, to) =
             (Some(from).filter(|&at| at > found.span.0), Some(to).filter(|&at| at < found.span.1));
         Self { path: found.path.clone(), from, to, gives_figures: false }
@@ -139,9 +144,10 @@ impl Excerpt {
     }
 
     pub fn open(&self, selection: &Selection, all: bool) -> Result<Replay> {
-        let moment =
-            |at: Nanos| Moment::Exact(Timestamp::from_nanosecond(at.into()).unwrap_or_default());
-        let part = Part { from: self.from.map(moment), to: self.to.map(moment), all };
+        let moment = |at: Nanos| {
+            TimeArgument::Exact(Timestamp::from_nanosecond(at.into()).unwrap_or_default())
+        };
+        let part = RangeArgs { from: self.from.map(moment), to: self.to.map(moment), all };
         Replay::open(&self.path, selection, part)
     }
 
@@ -150,9 +156,9 @@ impl Excerpt {
         selection: &Selection,
         all: bool,
         origin: Nanos,
-        ids: &mut StandIns,
+        ids: &mut ReportIds,
         progress: bool,
-    ) -> Result<Contents> {
+    ) -> Result<ExcerptContents> {
         let mut replay = self.open(selection, all)?;
         // Another recording may have what a filter selects.
         replay.forget_unmatched();
@@ -161,13 +167,14 @@ impl Excerpt {
             false => (Some(Extra::Findings), replay.end.max(SECOND)),
         };
         let (run, mut contents, mut slicer) =
-            (replay.run.clone(), Contents::default(), Slicer::default());
-        let mut shift = Shift::new((run.unix_ns(run.from) - i128::from(run.from + origin)) as i64);
+            (replay.run.clone(), ExcerptContents::default(), Slicer::default());
+        let mut translator =
+            MarkerTranslator::new((run.unix_ns(run.from) - i128::from(run.from + origin)) as i64);
         let mut left_out = 0;
         contents.warnings = replay.play(progress, |played| {
             match played {
                 Played::Event(_, Event::Thread(thread)) => {
-                    shift.stand_in(thread.id, thread.process)
+                    translator.note_process(thread.id, thread.process)
                 }
                 Played::Event(..)
                 | Played::Report(Report::Start(_) | Report::Finding(_) | Report::Revised(_)) => {}
@@ -178,10 +185,10 @@ impl Excerpt {
                 Played::Report(Report::Summary(summary)) => {
                     let incidents =
                         summary.findings.iter().filter(|it| it.severity == Severity::Incident);
-                    contents.incidents.extend(incidents.map(|it| shift.finding(it, ids)));
+                    contents.incidents.extend(incidents.map(|it| translator.finding(it, ids)));
                 }
                 Played::Report(_) if contents.markers.len() == MOST_MARKERS => left_out += 1,
-                Played::Report(marker) => contents.markers.push(shift.marker(marker, ids)),
+                Played::Report(marker) => contents.markers.push(translator.marker(marker, ids)),
             }
             Ok(())
         })?;

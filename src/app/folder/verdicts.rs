@@ -6,14 +6,14 @@ use std::cmp::Reverse;
 use anyhow::Result;
 
 use super::extent::Span;
-use crate::history::History;
+use crate::history::HistoryReader;
 use crate::model::units::duration;
 use crate::model::{Filter, Finding, FindingKind, Nanos, Run, Severity, Snapshot};
 use crate::output::text::words::counted;
 
 const MOST_FINDINGS: usize = 64;
 /// Programs that wait for I/O for one part in this many of the time may be bound by it.
-const NOTABLE: Nanos = 5;
+const IO_BOUND_DIVISOR: Nanos = 5;
 
 #[derive(Default)]
 pub struct Verdicts {
@@ -22,7 +22,7 @@ pub struct Verdicts {
     /// The folder is a history, which has given out the ids.
     is_history: bool,
     /// It may have had others, or has some that the filters leave out.
-    may_lack: bool,
+    may_be_incomplete: bool,
     left_out: u64,
 }
 
@@ -42,15 +42,20 @@ fn moved(finding: &Finding, by: i128) -> Finding {
 }
 
 impl Verdicts {
-    pub fn stored(history: &mut History, span: Span, filter: &Filter) -> Result<Self> {
+    pub fn stored(history: &mut HistoryReader, span: Span, filter: &Filter) -> Result<Self> {
         let stored = history.incidents(span)?;
         let mut incidents =
             Vec::from_iter(stored.all.into_iter().map(|it| it.finding).filter(|it| !it.withdrawn));
         let all = incidents.len();
         incidents.retain_mut(|finding| finding.narrow(filter));
         let first = history.watched().first().map_or(0, |span| span.0);
-        let may_lack = stored.complete_since.is_none_or(|since| since > span.0.max(first));
-        Ok(Self { left_out: (all - incidents.len()) as u64, incidents, is_history: true, may_lack })
+        let may_be_incomplete = stored.complete_since.is_none_or(|since| since > span.0.max(first));
+        Ok(Self {
+            left_out: (all - incidents.len()) as u64,
+            incidents,
+            is_history: true,
+            may_be_incomplete,
+        })
     }
 
     pub fn earliest(&self) -> Nanos {
@@ -59,7 +64,7 @@ impl Verdicts {
 
     /// Takes the incidents that a replay has found, at offsets from `origin`. One that is not stored
     /// counts only where the replay is all that there is.
-    pub fn learn(&mut self, replayed: Vec<Finding>, origin: Nanos, is_only_source: bool) {
+    pub fn add_replayed(&mut self, replayed: Vec<Finding>, origin: Nanos, is_only_source: bool) {
         for finding in replayed.iter().map(|it| moved(it, origin.into())) {
             let id = if self.is_history { 0 } else { self.incidents.len() as u64 + 1 };
             match self
@@ -68,7 +73,7 @@ impl Verdicts {
                 .find(|known| known.example.is_none() && are_same(known, &finding))
             {
                 Some(known) => known.example = finding.example,
-                None if is_only_source || self.may_lack => {
+                None if is_only_source || self.may_be_incomplete => {
                     self.incidents.push(Finding { id, ..finding })
                 }
                 None => {}
@@ -140,7 +145,7 @@ impl Verdicts {
         }
         let programs = || summary.processes.iter().filter(|row| !row.kernel && !row.own);
         let waited: Nanos = programs().map(|row| row.activity.io_wait_ns).sum();
-        let is_io_bound = waited > observed / NOTABLE;
+        let is_io_bound = waited > observed / IO_BOUND_DIVISOR;
         let mut sentences = Vec::from_iter(programs().next().filter(|_| waited > 0).map(|top| {
             let (time, longest) = (duration(observed), duration(top.activity.io_wait_ns));
             format!(
@@ -156,7 +161,7 @@ impl Verdicts {
             ),
             (run.features.light, "--light follows no waits, so it finds no incident.".into()),
             (!run.missing.0.is_empty(), "This kernel hides some waits or replies.".into()),
-            (self.may_lack, "Some incidents of this time are no longer stored.".into()),
+            (self.may_be_incomplete, "Some incidents of this time are no longer stored.".into()),
             (
                 self.left_out > 0 && run.filter.selects_requests(),
                 format!("The filters leave out {}.", counted(self.left_out, "incident")),

@@ -10,12 +10,12 @@ use jiff::tz::TimeZone;
 
 use super::now;
 use crate::app::args::Selection;
-use crate::app::folder::{self, Extent};
-use crate::app::moment::Moment;
-use crate::app::{Usage, formats, replay, say};
-use crate::history::{Incidents, find_recurrences};
+use crate::app::folder::{self, FolderExtent};
+use crate::app::time_argument::TimeArgument;
+use crate::app::{UsageError, formats, replay, say};
+use crate::history::{StoredIncidents, find_recurrences};
 use crate::model::{Incident, Nanos, SECOND};
-use crate::output::incidents::{self, Listing};
+use crate::output::incident_list::{self, Listing};
 
 pub const DEFAULT_FOLDER: &str = "/var/lib/iowatch";
 
@@ -42,12 +42,12 @@ pub struct Args {
     id: Option<u64>,
 
     /// Only from this time on: yesterday, "yesterday 03:00", "2h ago", 2027-01-15
-    #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
-    from: Option<Moment>,
+    #[arg(long, value_name = "TIME", value_parser = TimeArgument::parse, allow_hyphen_values = true)]
+    from: Option<TimeArgument>,
 
     /// Only up to this time
-    #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
-    to: Option<Moment>,
+    #[arg(long, value_name = "TIME", value_parser = TimeArgument::parse, allow_hyphen_values = true)]
+    to: Option<TimeArgument>,
 
     /// The format; json has one finding a line
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
@@ -60,7 +60,7 @@ pub struct Args {
 pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<ExitCode> {
     ensure!(
         selection.interval.is_none() && !selection.children,
-        Usage("--interval and --children do not apply to a list of incidents".into())
+        UsageError("--interval and --children do not apply to a list of incidents".into())
     );
     let kept = std::env::var_os("IOWATCH_HISTORY").filter(|folder| !folder.is_empty());
     let folder = folder.or(kept.map(PathBuf::from)).unwrap_or_else(|| DEFAULT_FOLDER.into());
@@ -68,20 +68,21 @@ pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<Exi
     let filter = replay::filter(&selection)?;
     ensure!(
         folder.exists() || folder.to_string_lossy().parse::<u64>().is_err(),
-        Usage(format!("{shown} is no folder; for one incident, write --id {shown}"))
+        UsageError(format!("{shown} is no folder; for one incident, write --id {shown}"))
     );
     let Some(mut history) = folder::history(&folder)? else {
         bail!(
             "{shown} holds no history; `iowatch --history FOLDER` keeps one, as the service does"
         );
     };
-    let Incidents { mut all, mut recordings, complete_since, last_id } =
+    let StoredIncidents { mut all, mut recordings, complete_since, last_id } =
         history.incidents((0, Nanos::MAX)).with_context(|| format!("cannot read {shown}"))?;
     find_recurrences(&mut all, &zone);
     let watched = history.watched();
     let spans =
         watched.iter().copied().chain(all.iter().map(|it| (it.finding.from_ns, it.finding.to_ns)));
-    let extent = Extent::of(spans, history.is_being_written()).unwrap_or(Extent::at(now()));
+    let extent =
+        FolderExtent::of(spans, history.is_being_written()).unwrap_or(FolderExtent::at(now()));
     let (span, mut warnings) = extent.locate(from, to, &zone)?;
     let watched_span = match history.is_being_written() {
         // Its latest totals are still on their way.
@@ -132,10 +133,10 @@ pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<Exi
     warnings.iter().for_each(|warning| say(format_args!("warning: {shown}: {warning}")));
     let (mut out, colour) = formats::destination(None)?;
     match format {
-        Format::Text if id.is_some() => incidents::in_full(&mut out, &listing, colour),
-        Format::Text => incidents::text(&mut out, &listing, colour),
-        Format::Json => incidents::json(&mut out, &listing),
-        Format::Csv => incidents::csv(&mut out, &listing),
+        Format::Text if id.is_some() => incident_list::in_full(&mut out, &listing, colour),
+        Format::Text => incident_list::text(&mut out, &listing, colour),
+        Format::Json => incident_list::json(&mut out, &listing),
+        Format::Csv => incident_list::csv(&mut out, &listing),
     }
     .and_then(|()| out.flush())
     .context("cannot write the list")?;

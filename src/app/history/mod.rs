@@ -1,8 +1,8 @@
 //! `--history`, which keeps a history during a live run, and `iowatch history`, which lists one.
 
-mod journal;
-mod keeper;
+mod incident_log;
 pub mod list;
+mod recorder;
 mod writer;
 
 use std::path::PathBuf;
@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use clap::ValueHint;
 
 use super::args::{positive_duration, size};
-use crate::history::Limits;
+use crate::history::RetentionLimits;
 use crate::model::{Nanos, SECOND, units};
-pub use keeper::Keeper;
-pub use writer::Opened;
+pub use recorder::HistoryRecorder;
+pub use writer::OpenedHistory;
 
 const DEFAULT_SIZE: u64 = 1 << 30;
 const DEFAULT_AGE: Nanos = 30 * 86_400 * SECOND;
@@ -21,7 +21,7 @@ const DEFAULT_AGE: Nanos = 30 * 86_400 * SECOND;
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "History")]
 #[group(id = "keeping")]
-pub struct Options {
+pub struct HistoryOptions {
     /// Keep incidents, recordings around them, and totals for all the time between in this folder
     #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
     pub history: Option<PathBuf>,
@@ -35,17 +35,17 @@ pub struct Options {
     history_age: Option<Nanos>,
 }
 
-impl Options {
-    pub fn limits(&self) -> Limits {
+impl HistoryOptions {
+    pub fn limits(&self) -> RetentionLimits {
         let size = self.history_size.unwrap_or(DEFAULT_SIZE);
-        Limits { size, age: self.history_age.unwrap_or(DEFAULT_AGE) }
+        RetentionLimits { size, age: self.history_age.unwrap_or(DEFAULT_AGE) }
     }
 }
 
 fn history_size(text: &str) -> Result<u64, String> {
     let too_small =
-        || format!("it must be at least {}", units::bytes(Limits::SMALLEST_SIZE as f64));
-    Some(size(text)?).filter(|&bytes| bytes >= Limits::SMALLEST_SIZE).ok_or_else(too_small)
+        || format!("it must be at least {}", units::bytes(RetentionLimits::SMALLEST_SIZE as f64));
+    Some(size(text)?).filter(|&bytes| bytes >= RetentionLimits::SMALLEST_SIZE).ok_or_else(too_small)
 }
 
 /// Months that were taken for minutes would delete the whole history.

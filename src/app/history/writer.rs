@@ -8,36 +8,36 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Options, now};
+use super::{HistoryOptions, now};
 use crate::app::say;
-use crate::app::worker::Job;
-use crate::history::{Limits, Pending, RecordingRow, Store};
+use crate::app::writer_thread::WriteJob;
+use crate::history::{PendingWrites, RecordingRow, RetentionLimits, Store};
 use crate::model::{Nanos, Run};
-use crate::recording::{Clip, ClipWriter, Progress};
+use crate::recording::{Clip, ClipProgress, ClipWriter};
 
 /// How iowatch's own writes show up in its tables.
 pub const THREAD_NAME: &str = "iowatch-history";
 /// A run waits this long for its history's disk, and then starts without it.
-const PATIENCE: Duration = Duration::from_secs(2);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What the collector and the writer share. No lock is held across I/O.
 #[derive(Default)]
-pub struct Shared {
-    pending: Mutex<Pending>,
+pub struct WriterInbox {
+    pending: Mutex<PendingWrites>,
     /// What makes a history's id of the run's. It is zero, unless the run started without its history.
-    pub shift: OnceLock<u64>,
+    pub id_offset: OnceLock<u64>,
 }
 
-impl Shared {
-    pub fn pending(&self) -> MutexGuard<'_, Pending> {
+impl WriterInbox {
+    pub fn pending(&self) -> MutexGuard<'_, PendingWrites> {
         self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// A history that has been taken for a run, or will be once its disk answers.
-pub struct Opened {
+pub struct OpenedHistory {
     pub(super) folder: PathBuf,
-    pub(super) limits: Limits,
+    pub(super) limits: RetentionLimits,
     /// The id of its last incident, if that is known yet.
     pub last_id: Option<u64>,
     store: Receiver<Store>,
@@ -47,29 +47,29 @@ fn cannot_keep(folder: &Path) -> String {
     format!("cannot keep a history in {}", folder.display())
 }
 
-impl Opened {
+impl OpenedHistory {
     /// Fails on a folder that is taken or cannot be used, but not on a disk that is full or stalled.
-    pub fn open(options: &Options) -> Result<Option<Self>> {
+    pub fn open(options: &HistoryOptions) -> Result<Option<Self>> {
         let Some(folder) = options.history.clone() else { return Ok(None) };
-        let ((tell, told), (give, store)) = (mpsc::channel(), mpsc::channel());
+        let ((send_outcome, outcomes), (send_store, store)) = (mpsc::channel(), mpsc::channel());
         let (limits, mut opening) =
             (options.limits(), Store::new(&folder, options.limits(), now()));
         thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
             let claimed = opening.claim();
             let is_claimed = claimed.is_ok();
             // Once the run has started, the writer meets any failure again, and tells of it.
-            let _ = tell.send(claimed.map(Some));
+            let _ = send_outcome.send(claimed.map(Some));
             if is_claimed {
-                let _ = tell.send(opening.prepare(now()).map(|()| None));
+                let _ = send_outcome.send(opening.prepare(now()).map(|()| None));
             }
-            drop(tell);
-            let _ = give.send(opening);
+            drop(send_outcome);
+            let _ = send_store.send(opening);
         })?;
         let mut last_id = None;
         loop {
-            match told.recv_timeout(PATIENCE) {
+            match outcomes.recv_timeout(OPEN_TIMEOUT) {
                 Ok(Ok(id)) => last_id = last_id.or(id),
-                Ok(Err(error)) if Store::may_pass(&error) => {}
+                Ok(Err(error)) if Store::is_transient(&error) => {}
                 Ok(Err(error)) => return Err(error.context(cannot_keep(&folder))),
                 Err(mpsc::RecvTimeoutError::Disconnected) => break,
                 Err(mpsc::RecvTimeoutError::Timeout) => {
@@ -84,30 +84,35 @@ impl Opened {
         Ok(Some(Self { folder, limits, last_id, store }))
     }
 
-    pub(super) fn writer(self, run: Arc<Run>, clips: ClipWriter, shared: Arc<Shared>) -> Writer {
+    pub(super) fn writer(
+        self,
+        run: Arc<Run>,
+        clips: ClipWriter,
+        shared: Arc<WriterInbox>,
+    ) -> HistoryWriter {
         if self.last_id.is_some() {
-            shared.shift.get_or_init(|| 0);
+            shared.id_offset.get_or_init(|| 0);
         }
-        Writer { opened: self, store: None, run, clips, shared }
+        HistoryWriter { opened: self, store: None, run, clips, shared }
     }
 }
 
-pub struct Writer {
-    opened: Opened,
+pub struct HistoryWriter {
+    opened: OpenedHistory,
     store: Option<Store>,
     run: Arc<Run>,
     clips: ClipWriter,
-    shared: Arc<Shared>,
+    shared: Arc<WriterInbox>,
 }
 
 fn file_name(clip: &Clip) -> String {
     clip.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-impl Writer {
-    fn write(&mut self, store: &mut Store, pending: &mut Pending) -> Result<()> {
+impl HistoryWriter {
+    fn write(&mut self, store: &mut Store, pending: &mut PendingWrites) -> Result<()> {
         let last_id = store.claim()?;
-        let shift = *self.shared.shift.get_or_init(|| last_id);
+        let id_offset = *self.shared.id_offset.get_or_init(|| last_id);
         let unix = |offset: Nanos| self.run.unix_ns(offset).max(0) as Nanos;
         let backlog = self.clips.backlog();
         let (incoming, open) =
@@ -118,18 +123,18 @@ impl Writer {
             pending.add_recording(RecordingRow { name: file_name(clip), span, harm: clip.harm });
         }
         // Each step is tried, whatever became of the one before.
-        let saved = store.save(&self.run, pending, shift, now());
+        let saved = store.save(&self.run, pending, id_offset, now());
         let pruned = store.make_room(incoming, &open, now());
         // On a disk that is nearly full, what room there is goes to verdicts and totals.
         saved?;
-        for Progress { clip, outcome } in self.clips.write(backlog) {
+        for ClipProgress { clip, outcome } in self.clips.write(backlog) {
             outcome.with_context(|| file_name(&clip))?;
         }
         pruned
     }
 }
 
-impl Job for Writer {
+impl WriteJob for HistoryWriter {
     fn work(&mut self) -> Result<()> {
         let store = self.store.take().or_else(|| self.opened.store.recv().ok());
         let mut store = store.ok_or_else(|| anyhow!("the writer of the history crashed"))?;

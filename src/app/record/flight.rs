@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::series::{SLACK, Series, SeriesWriter};
+use super::flight_files::{FlightFiles, FlightWriter, SLACK};
 use crate::app::args::{duration, positive_duration, size};
-use crate::app::files::create_private;
-use crate::app::worker::Worker;
+use crate::app::output_files::create_private;
+use crate::app::writer_thread::WriterThread;
 use crate::model::{Finding, Nanos, Report, RequestMarker, Run, SECOND, Who, units};
 use crate::recording::{Clip, ClipWriter, Clipper, THREAD_NAME};
 
@@ -26,7 +26,7 @@ const SIGNAL_DELAY: Nanos = SECOND;
 /// Within this time, analysis has told of an incident that goes on.
 const VERDICT_DELAY: Nanos = 3 * SECOND;
 /// A stall is worse than another if it is longer by one part in this many. Less is mere jitter.
-const WORSE: Nanos = 4;
+const WORSE_DIVISOR: Nanos = 4;
 
 static SIGNALLED: AtomicBool = AtomicBool::new(false);
 
@@ -52,7 +52,7 @@ pub struct Args {
 }
 
 /// A file that has not ended.
-struct Open {
+struct OpenFile {
     number: u64,
     /// When it gets its name, until it has; and the latest that a signal can make that.
     due: Option<Nanos>,
@@ -72,24 +72,24 @@ struct Trigger<'a> {
     goes_on: bool,
 }
 
-pub struct Flight {
+pub struct FlightRecorder {
     run: Arc<Run>,
-    series: Series,
+    series: FlightFiles,
     keep: Nanos,
     after: Nanos,
     cooldown: Nanos,
     max_disk: u64,
     pub clipper: Clipper,
-    open: Vec<Open>,
+    open: Vec<OpenFile>,
     /// The open incidents that have had a file. One that outlasts its file gets no other.
     recorded: BTreeSet<u64>,
-    cool_at: Nanos,
+    cooldown_end: Nanos,
     /// The longest marker and the worst incident that a file has held since the cooldown began.
     worst: Worst,
     /// A marker has started no file because of the cooldown.
     has_skipped: bool,
     last_end: Nanos,
-    writer: Worker,
+    writer: WriterThread,
 }
 
 #[derive(Default)]
@@ -108,13 +108,13 @@ pub fn catch_signal() {
 }
 
 fn is_worse(harm: Nanos, than: Nanos) -> bool {
-    harm > than.saturating_add(than / WORSE)
+    harm > than.saturating_add(than / WORSE_DIVISOR)
 }
 
-impl Flight {
+impl FlightRecorder {
     pub fn new(
         run: Arc<Run>,
-        series: Series,
+        series: FlightFiles,
         args: Args,
         max_memory: u64,
         quiet: bool,
@@ -123,10 +123,10 @@ impl Flight {
         let clipper = Clipper::new(&run, max_memory);
         let clips = ClipWriter::new(run.clone(), clipper.queue.clone(), create_private);
         let job =
-            SeriesWriter { series: series.clone(), clips, max_disk, quiet, deleted: Vec::new() };
+            FlightWriter { series: series.clone(), clips, max_disk, quiet, deleted: Vec::new() };
         Ok(Self {
             run,
-            writer: Worker::start(THREAD_NAME, series.describe(), job)?,
+            writer: WriterThread::start(THREAD_NAME, series.describe(), job)?,
             series,
             keep: args.keep.unwrap_or_default(),
             after: args.after.unwrap_or(DEFAULT_AFTER),
@@ -135,7 +135,7 @@ impl Flight {
             clipper,
             open: Vec::new(),
             recorded: BTreeSet::new(),
-            cool_at: 0,
+            cooldown_end: 0,
             worst: Worst::default(),
             has_skipped: false,
             last_end: 0,
@@ -149,7 +149,7 @@ impl Flight {
 
     fn step(&mut self, reports: &[Report], is_signalled: bool) {
         let now = self.clipper.now();
-        if now >= self.cool_at && self.open.is_empty() {
+        if now >= self.cooldown_end && self.open.is_empty() {
             (self.worst, self.has_skipped) = Default::default();
         }
         if is_signalled {
@@ -173,7 +173,7 @@ impl Flight {
             let is_due = open.due.is_none_or(|due| now >= due) || bytes >= self.max_disk - SLACK;
             if is_due && (open.due.is_some() || !lasts) {
                 self.clipper.publish(open.number, !lasts);
-                (open.due, self.cool_at) = (None, now + self.cooldown);
+                (open.due, self.cooldown_end) = (None, now + self.cooldown);
             }
             if is_due && !lasts { self.last_end = now } else { self.open.push(open) }
         }
@@ -182,20 +182,27 @@ impl Flight {
         }
     }
 
-    fn begin(&mut self, now: Nanos, cause: &str, due: Nanos) -> &mut Open {
+    fn begin(&mut self, now: Nanos, cause: &str, due: Nanos) -> &mut OpenFile {
         let time = Timestamp::from_nanosecond(self.run.unix_ns(now)).unwrap_or_default();
         let clip =
             Clip::new(self.series.path(time), format!("{cause} at {}", units::duration(now)));
         let number = self.clipper.begin(clip, now.saturating_sub(self.keep), self.max_disk / 2);
         let (incidents, pids) = Default::default();
         let latest_due = due + SIGNAL_DELAY;
-        self.open.push_mut(Open { number, due: Some(due), latest_due, until: due, incidents, pids })
+        self.open.push_mut(OpenFile {
+            number,
+            due: Some(due),
+            latest_due,
+            until: due,
+            incidents,
+            pids,
+        })
     }
 
     fn signalled(&mut self, now: Nanos) {
         const CAUSE: &str = "SIGUSR1";
         let due = now + AFTER_SIGNAL;
-        let joins = |open: &&mut Open| open.due.is_some() && due <= open.latest_due;
+        let joins = |open: &&mut OpenFile| open.due.is_some() && due <= open.latest_due;
         let Some(open) = self.open.iter_mut().find(joins) else {
             self.begin(now, CAUSE, due);
             return;
@@ -210,10 +217,11 @@ impl Flight {
 
     fn marker(&mut self, now: Nanos, Trigger { who, cause, length, goes_on }: Trigger) {
         let is_worst = is_worse(length, self.worst.marker);
-        let is_about_it =
-            |open: &Open| open.due.is_some() || who.pid.is_some_and(|pid| open.pids.contains(&pid));
+        let is_about_it = |open: &OpenFile| {
+            open.due.is_some() || who.pid.is_some_and(|pid| open.pids.contains(&pid))
+        };
         if !self.open.iter().any(is_about_it) {
-            if now >= self.cool_at || is_worst && self.open.is_empty() {
+            if now >= self.cooldown_end || is_worst && self.open.is_empty() {
                 self.begin(now, &cause, now + self.after);
             } else if self.open.is_empty() {
                 self.has_skipped = true;
@@ -256,7 +264,7 @@ impl Flight {
     }
 
     /// Whether no file is open.
-    pub fn is_at_rest(&self) -> bool {
+    pub fn has_no_open_file(&self) -> bool {
         self.open.is_empty()
     }
 

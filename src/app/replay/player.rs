@@ -9,17 +9,17 @@ use std::{io, thread};
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::unmatched::Unmatched;
+use super::unmatched_filters::UnmatchedFilters;
 use super::{Played, cannot_read, warning};
 use crate::analysis::{Analysis, Extra};
 use crate::model::{Event, MILLISECOND, Nanos, Run, SECOND, units};
-use crate::recording::Stream;
+use crate::recording::EventStream;
 
 /// A recorder that runs writes ten events a second, so longer silences come from a suspended
 /// one or from a forged file. Cutting them into more intervals than this is refused.
 const MOST_SILENT_INTERVALS: u64 = 100_000;
 /// Work that is shorter shows no progress.
-const PATIENCE: Duration = Duration::from_millis(500);
+const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 
 pub struct Player<F> {
     run: Arc<Run>,
@@ -37,7 +37,7 @@ impl<F: FnMut(Played<'_>) -> Result<()>> Player<F> {
     /// Returns warnings.
     pub fn play_all(
         mut self,
-        (mut stream, mut unmatched): (Stream, Unmatched),
+        (mut stream, mut unmatched): (EventStream, UnmatchedFilters),
         extra: Option<Extra>,
         end: Nanos,
         path: &Path,
@@ -46,7 +46,7 @@ impl<F: FnMut(Played<'_>) -> Result<()>> Player<F> {
         let (from, length) = (self.run.from, end - self.run.from);
         let mut analysis = Analysis::new(self.run.clone());
         extra.into_iter().for_each(|extra| analysis.add(extra));
-        let known_rest = stream.rest();
+        let known_trailing = stream.trailing_data();
         thread::scope(|scope| -> Result<()> {
             let (stream, unmatched) = (&mut stream, &mut unmatched);
             // Decoding is nearly half of the work, so it runs one batch ahead on another core.
@@ -69,7 +69,7 @@ impl<F: FnMut(Played<'_>) -> Result<()>> Player<F> {
                 self.play(&mut analysis, &events)?;
                 // It has no use for it after the last batch.
                 let _ = to_fill.send(events);
-                if progress && began.elapsed() > PATIENCE {
+                if progress && began.elapsed() > PROGRESS_DELAY {
                     bar.get_or_insert_with(|| progress_bar(length)).set_position(self.now - from);
                 }
             }
@@ -78,8 +78,8 @@ impl<F: FnMut(Played<'_>) -> Result<()>> Player<F> {
         })?;
         analysis.finish().into_iter().try_for_each(|report| (self.take)(Played::Report(report)))?;
         let faults = stream.faults().iter().map(ToString::to_string);
-        let rest = stream.rest().filter(|&rest| Some(rest) != known_rest);
-        let warnings = faults.chain(rest.map(|it| it.to_string())).chain(unmatched.warnings());
+        let trailing = stream.trailing_data().filter(|&trailing| Some(trailing) != known_trailing);
+        let warnings = faults.chain(trailing.map(|it| it.to_string())).chain(unmatched.warnings());
         Ok(warnings.map(|text| warning(path, &text)).collect())
     }
 

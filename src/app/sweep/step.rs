@@ -15,7 +15,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, set_parent_process_death_signal};
 
 use super::Args;
-use super::family::{Family, GRACE, PATIENCE, POLL, reaped_call_bytes};
+use super::descendants::{Descendants, GRACE, KILL_TIMEOUT, POLL, reaped_call_bytes};
 use crate::analysis::sweep::{Ending, Observer};
 use crate::app::args::{LiveArgs, Probes, Selection};
 use crate::app::command;
@@ -28,7 +28,7 @@ use crate::model::{Feature, MILLISECOND, Nanos, Report, Run};
 const INTERVAL: Nanos = 100 * MILLISECOND;
 const PLACEHOLDER: &[u8] = b"{}";
 /// How much of a failed command's standard error is quoted.
-const LAST_WORDS_BYTES: usize = 400;
+const STDERR_TAIL_BYTES: usize = 400;
 
 pub fn has_placeholder(word: &OsStr) -> bool {
     find_placeholder(word.as_bytes()).is_some()
@@ -60,7 +60,7 @@ fn build(words: &[OsString], count: u32, args: &Args) -> Command {
 /// leaves running, such as a server, is let be.
 pub fn prepare(args: &Args, count: u32) -> Result<()> {
     let Some(script) = &args.prepare else { return Ok(()) };
-    let family = Family::new();
+    let descendants = Descendants::new();
     let words = ["sh".into(), "-c".into(), script.clone()];
     let mut child = command::spawn(build(&words, count, args))?;
     while !interrupted() {
@@ -70,9 +70,9 @@ pub fn prepare(args: &Args, count: u32) -> Result<()> {
             _ => thread::sleep(POLL),
         }
     }
-    family.adopt_orphans()?;
-    family.signal(Signal::TERM);
-    family.end(Instant::now())?;
+    descendants.adopt_orphans()?;
+    descendants.signal(Signal::TERM);
+    descendants.end(Instant::now())?;
     bail!("interrupted")
 }
 
@@ -81,31 +81,31 @@ pub fn run(args: &Args, count: u32, round: u32) -> Result<(Arc<Run>, Trial)> {
     let mut command = build(&args.command, count, args);
     // In a group of its own, the command gets no signal from the terminal, only iowatch's.
     command.process_group(0);
-    let mut last_words = None;
+    let mut stderr_tail = None;
     if !args.show_output {
         let (reader, writer) = io::pipe()?;
         command.stderr(writer);
-        last_words = Some(thread::spawn(|| tail(reader)));
+        stderr_tail = Some(thread::spawn(|| tail(reader)));
     }
 
-    let family = Family::new();
-    family.adopt_orphans()?;
+    let descendants = Descendants::new();
+    descendants.adopt_orphans()?;
     let mut asked_to_end = None;
-    let watched = watch(args, command, &family, &mut asked_to_end);
-    family.end(asked_to_end.unwrap_or_else(Instant::now))?;
-    let Watched { run, reports, observer, status, mut ending, bytes_before } = watched?;
+    let watched = watch(args, command, &descendants, &mut asked_to_end);
+    descendants.end(asked_to_end.unwrap_or_else(Instant::now))?;
+    let StepOutcome { run, reports, observer, status, mut ending, bytes_before } = watched?;
     ending.call_bytes =
         reaped_call_bytes().zip(bytes_before).map(|(now, before)| now.saturating_sub(before));
 
     if !status.success() && ending.stopped_at.is_none() {
         let name = args.command[0].to_string_lossy();
-        bail!("{name} failed ({status}){}", last_words.and_then(quote).unwrap_or_default());
+        bail!("{name} failed ({status}){}", stderr_tail.and_then(quote).unwrap_or_default());
     }
     let Some(Report::Summary(summary)) = reports.last() else { bail!("the run gave no summary") };
     Ok((run, observer.finish(count, round, summary, ending)))
 }
 
-struct Watched {
+struct StepOutcome {
     run: Arc<Run>,
     /// The last ones.
     reports: Vec<Report>,
@@ -118,9 +118,9 @@ struct Watched {
 fn watch(
     args: &Args,
     command: Command,
-    family: &Family,
+    descendants: &Descendants,
     asked_to_end: &mut Option<Instant>,
-) -> Result<Watched> {
+) -> Result<StepOutcome> {
     let options = LiveArgs {
         selection: Selection {
             interval: Some(INTERVAL),
@@ -153,10 +153,10 @@ fn watch(
         match asked_to_end.map(|asked| now - asked) {
             None if interrupted() || args.duration.is_some_and(|most| since_start(now) >= most) => {
                 (*asked_to_end, ending.stopped_at) = (Some(now), Some(since_start(now)));
-                family.signal(Signal::TERM);
+                descendants.signal(Signal::TERM);
             }
-            Some(waited) if waited >= PATIENCE => bail!("the command did not end when killed"),
-            Some(waited) if waited >= GRACE => _ = family.signal(Signal::KILL),
+            Some(waited) if waited >= KILL_TIMEOUT => bail!("the command did not end when killed"),
+            Some(waited) if waited >= GRACE => _ = descendants.signal(Signal::KILL),
             _ => {}
         }
         observe(&live.step(&mut |_, _| {}));
@@ -164,14 +164,14 @@ fn watch(
     ending.duration = since_start(exit.join().expect("waiting does not panic"));
     if asked_to_end.is_none() {
         *asked_to_end = Some(Instant::now());
-        ending.left_running = family.signal(Signal::TERM);
+        ending.left_running = descendants.signal(Signal::TERM);
     }
-    let (reports, aftermath) = live.finish(&mut |_, _| {});
-    let status = aftermath.wait()?;
+    let (reports, finished) = live.finish(&mut |_, _| {});
+    let status = finished.wait()?;
     ensure!(!(ending.stopped_at.is_some() && interrupted()), "interrupted");
     observe(&reports);
     let status = status.context("the command's status is unknown")?;
-    Ok(Watched { run, reports, observer, status, ending, bytes_before })
+    Ok(StepOutcome { run, reports, observer, status, ending, bytes_before })
 }
 
 /// Gives the moment at which the process ends, which the observer's loop would notice only later.
@@ -190,20 +190,20 @@ fn tail(mut pipe: io::PipeReader) -> Vec<u8> {
     let (mut tail, mut buffer) = (VecDeque::new(), [0; 8192]);
     while let Ok(count @ 1..) = pipe.read(&mut buffer) {
         tail.extend(&buffer[..count]);
-        tail.drain(..tail.len().saturating_sub(LAST_WORDS_BYTES));
+        tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
     }
     tail.into()
 }
 
-fn quote(last_words: JoinHandle<Vec<u8>>) -> Option<String> {
+fn quote(stderr_tail: JoinHandle<Vec<u8>>) -> Option<String> {
     // The pipe stays open if the command passed it to some other program.
     let deadline = Instant::now() + Duration::from_millis(200);
-    while !last_words.is_finished() && Instant::now() < deadline {
+    while !stderr_tail.is_finished() && Instant::now() < deadline {
         thread::sleep(POLL);
     }
-    let bytes = last_words.is_finished().then(|| last_words.join().ok())??;
+    let bytes = stderr_tail.is_finished().then(|| stderr_tail.join().ok())??;
     let text = String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<_>>().join(" ");
-    let cut = if bytes.len() == LAST_WORDS_BYTES { "…" } else { "" };
+    let cut = if bytes.len() == STDERR_TAIL_BYTES { "…" } else { "" };
     (!text.is_empty()).then(|| format!(": {cut}{text}"))
 }
 

@@ -8,7 +8,7 @@ const BITS: u32 = 4;
 const LAST_BIN: usize = bin(1 << 48);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Histogram {
+pub struct CompactHistogram {
     /// The number of the bin that `counts` begins with.
     first: u16,
     counts: Vec<u64>,
@@ -27,7 +27,7 @@ fn lower_end(bin: usize) -> Nanos {
     ((bin - (shift << BITS)) as Nanos) << shift
 }
 
-impl Histogram {
+impl CompactHistogram {
     pub fn is_empty(&self) -> bool {
         self.counts.is_empty()
     }
@@ -89,9 +89,9 @@ mod tests {
             durations in prop::collection::vec((0..40_u32, 0..1000_u64), 1..40),
         ) {
             let mut durations = Vec::from_iter(durations.iter().map(|(shift, base)| base << shift >> 2));
-            let mut all = Histogram::default();
+            let mut all = CompactHistogram::default();
             for &duration in &durations {
-                let mut one = Histogram::default();
+                let mut one = CompactHistogram::default();
                 one.record([(duration, 1)].into_iter(), duration, duration);
                 all.add(&one);
             }

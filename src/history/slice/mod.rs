@@ -3,9 +3,9 @@
 //! A process's threads are one owner, and past a limit the lightest owners and files are merged.
 
 mod histogram;
-mod rows;
 mod select;
 mod slicer;
+mod to_snapshot;
 mod trim;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,13 +19,13 @@ use crate::model::{
     Cause, DeviceRow, Estimate, Interference, Loss, Name, Nanos, Op, OpRow, Origin, Process,
     ProcessRow, Reason, Resource, Snapshot, Traffic,
 };
-use histogram::Histogram;
-pub use rows::StandIns;
+use histogram::CompactHistogram;
 pub use slicer::Slicer;
+pub use to_snapshot::ReportIds;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Slice {
+pub struct TotalsSlice {
     pub duration: Nanos,
     gap: Nanos,
     io_wait: Nanos,
@@ -37,16 +37,16 @@ pub struct Slice {
     kernel_known: Nanos,
     lost: BTreeMap<Loss, u64>,
     estimated: BTreeSet<Estimate>,
-    devices: BTreeMap<Name, Device>,
+    devices: BTreeMap<Name, DeviceTotals>,
     #[serde(with = "serde_seq")]
-    owners: IndexMap<Owner, Work>,
+    owners: IndexMap<OwnerKey, OwnerTotals>,
     #[serde(with = "serde_seq")]
     interference: IndexMap<(Name, Name, Resource), Interference>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct Device {
+struct DeviceTotals {
     mapper: Option<Name>,
     disk: Option<Name>,
     below: Vec<Name>,
@@ -57,12 +57,12 @@ struct Device {
     /// These two are as they were at the end.
     in_flight: u32,
     stuck: u32,
-    ops: BTreeMap<Op, Requests>,
+    ops: BTreeMap<Op, RequestTotals>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct Requests {
+struct RequestTotals {
     count: u64,
     bytes: u64,
     #[serde(skip_serializing_if = "is_default")]
@@ -73,18 +73,18 @@ struct Requests {
     retries: u64,
     #[serde(skip_serializing_if = "is_default")]
     untimed: u64,
-    latency: Histogram,
+    latency: CompactHistogram,
     /// Only devices have these. With `--light`, the second has only a sum.
     #[serde(skip_serializing_if = "is_default")]
-    queue: Histogram,
+    queue: CompactHistogram,
     #[serde(skip_serializing_if = "is_default")]
-    device: Histogram,
+    device: CompactHistogram,
 }
 
 /// The default one has the requests whose owner is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-struct Owner {
+struct OwnerKey {
     /// `None` where several were merged.
     process: Option<Process>,
     comm: Option<Name>,
@@ -97,7 +97,7 @@ struct Owner {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct Work {
+struct OwnerTotals {
     #[serde(skip_serializing_if = "is_default")]
     service: Option<Name>,
     #[serde(skip_serializing_if = "is_default")]
@@ -106,13 +106,13 @@ struct Work {
     #[serde(skip_serializing_if = "is_default")]
     origins: BTreeMap<Origin, Traffic>,
     #[serde(with = "serde_seq", skip_serializing_if = "is_default")]
-    flows: IndexMap<Route, Requests>,
+    flows: IndexMap<FlowKey, RequestTotals>,
     #[serde(skip_serializing_if = "is_default")]
-    replies: Replies,
+    replies: ReplyTotals,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Route {
+struct FlowKey {
     device: Name,
     op: Op,
     /// A layer above has counted these requests too.
@@ -124,14 +124,14 @@ struct Route {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct Replies {
+struct ReplyTotals {
     count: u64,
     slow: u64,
     parked: u64,
     one_way: u64,
     /// As it was at the end.
     waiting: u64,
-    latency: Histogram,
+    latency: CompactHistogram,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -153,7 +153,7 @@ fn used<'a, K: Ord, V: Default + PartialEq + Copy + 'a>(
     all.filter(|(_, value)| !is_default(*value)).map(|(key, value)| (key, *value)).collect()
 }
 
-impl Slice {
+impl TotalsSlice {
     /// `interval` must have its flows.
     pub fn of(interval: &Snapshot) -> Self {
         let (duration, kernel) = (interval.duration_ns, interval.kernel_io_wait_percent);
@@ -173,18 +173,18 @@ impl Slice {
             ..Self::default()
         };
         for row in &interval.devices {
-            let device = Device::of(row, duration.saturating_sub(interval.gap_ns));
+            let device = DeviceTotals::of(row, duration.saturating_sub(interval.gap_ns));
             *slice.devices.entry(row.device.clone()).or_default() += &device;
         }
         for row in &interval.processes {
             let ProcessRow { process, kernel, own, .. } = *row;
             let (comm, cgroup) = (Some(row.comm.clone()), row.cgroup.clone());
-            let owner = Owner { process, comm, cgroup, kernel, own };
-            *slice.owners.entry(owner).or_default() += &Work::of(row);
+            let owner = OwnerKey { process, comm, cgroup, kernel, own };
+            *slice.owners.entry(owner).or_default() += &OwnerTotals::of(row);
         }
         let flows = interval.items.iter().flat_map(|items| &items.flows);
         for flow in flows.filter(|flow| flow.during.is_none() && !is_default(&flow.traffic)) {
-            let owner = flow.payer.as_ref().map_or_else(Owner::default, |thread| Owner {
+            let owner = flow.payer.as_ref().map_or_else(OwnerKey::default, |thread| OwnerKey {
                 process: Some(thread.process),
                 comm: Some(thread.process_comm.clone()),
                 cgroup: thread.cgroup.clone(),
@@ -192,11 +192,11 @@ impl Slice {
                 own: thread.own,
             });
             let (device, file) = (flow.place.device.clone(), flow.file.clone());
-            let route = Route { device, op: flow.op, is_lower: flow.is_lower, file };
+            let route = FlowKey { device, op: flow.op, is_lower: flow.is_lower, file };
             let requests = slice.owners.entry(owner).or_default().flows.entry(route).or_default();
             let Traffic { requests: count, bytes, slow, request_time_ns } = flow.traffic;
             *requests +=
-                &Requests { count, bytes, slow, errors: flow.errors, ..Default::default() };
+                &RequestTotals { count, bytes, slow, errors: flow.errors, ..Default::default() };
             let counts = flow.latencies.iter().map(|(&edge, &count)| (edge, count));
             requests.latency.record(counts, request_time_ns, flow.max_ns);
         }
@@ -223,9 +223,9 @@ impl Slice {
         for (name, device) in &later.devices {
             *self.devices.entry(name.clone()).or_default() += device;
         }
-        self.owners.values_mut().for_each(|work| work.replies.waiting = 0);
-        for (owner, work) in &later.owners {
-            *self.owners.entry(owner.clone()).or_default() += work;
+        self.owners.values_mut().for_each(|totals| totals.replies.waiting = 0);
+        for (owner, totals) in &later.owners {
+            *self.owners.entry(owner.clone()).or_default() += totals;
         }
         for (key, row) in &later.interference {
             let earlier = self.interference.get(key).map_or(0, |row| row.ns);
@@ -241,7 +241,7 @@ impl Slice {
     }
 }
 
-impl Device {
+impl DeviceTotals {
     fn of(row: &DeviceRow, observed: Nanos) -> Self {
         Self {
             mapper: row.mapper.clone(),
@@ -252,12 +252,12 @@ impl Device {
             busy: row.busy_ns,
             in_flight: row.in_flight,
             stuck: row.stuck,
-            ops: row.ops.iter().map(|(&op, row)| (op, Requests::of(row))).collect(),
+            ops: row.ops.iter().map(|(&op, row)| (op, RequestTotals::of(row))).collect(),
         }
     }
 }
 
-impl AddAssign<&Self> for Device {
+impl AddAssign<&Self> for DeviceTotals {
     fn add_assign(&mut self, later: &Self) {
         self.mapper.clone_from(&later.mapper);
         self.disk.clone_from(&later.disk);
@@ -270,11 +270,11 @@ impl AddAssign<&Self> for Device {
     }
 }
 
-impl Requests {
+impl RequestTotals {
     fn of(row: &OpRow) -> Self {
         let OpRow { count, bytes, errors, slow, retries, untimed, .. } = *row;
-        let [latency, queue, mut device] =
-            [&row.latency_ns, &row.queue_ns, &row.device_ns].map(|it| Histogram::of(it.as_ref()));
+        let [latency, queue, mut device] = [&row.latency_ns, &row.queue_ns, &row.device_ns]
+            .map(|it| CompactHistogram::of(it.as_ref()));
         grow(&mut device.sum, row.summed_device_ns);
         Self { count, bytes, errors, slow, retries, untimed, latency, queue, device }
     }
@@ -285,7 +285,7 @@ impl Requests {
     }
 }
 
-impl AddAssign<&Self> for Requests {
+impl AddAssign<&Self> for RequestTotals {
     fn add_assign(&mut self, other: &Self) {
         grow(&mut self.count, other.count);
         grow(&mut self.bytes, other.bytes);
@@ -299,7 +299,7 @@ impl AddAssign<&Self> for Requests {
     }
 }
 
-impl Work {
+impl OwnerTotals {
     /// All but its flows.
     fn of(ProcessRow { activity, service, replies, .. }: &ProcessRow) -> Self {
         Self {
@@ -308,13 +308,13 @@ impl Work {
             causes: used(activity.causes_ns.iter()),
             origins: used(activity.origins.iter()),
             flows: IndexMap::new(),
-            replies: replies.as_ref().map_or_else(Replies::default, |it| Replies {
+            replies: replies.as_ref().map_or_else(ReplyTotals::default, |it| ReplyTotals {
                 count: it.count,
                 slow: it.slow,
                 parked: it.parked,
                 one_way: it.one_way,
                 waiting: it.waiting,
-                latency: Histogram::of(it.latency_ns.as_ref()),
+                latency: CompactHistogram::of(it.latency_ns.as_ref()),
             }),
         }
     }
@@ -327,7 +327,7 @@ impl Work {
     }
 }
 
-impl AddAssign<&Self> for Work {
+impl AddAssign<&Self> for OwnerTotals {
     fn add_assign(&mut self, other: &Self) {
         self.service = other.service.clone().or(self.service.take());
         grow_all(&mut self.waits, &other.waits);

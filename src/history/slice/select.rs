@@ -2,27 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use super::{Owner, Slice};
+use super::{OwnerKey, TotalsSlice};
 use crate::model::cgroups::is_selected;
 use crate::model::{Filter, Name, OTHER};
 
-impl Slice {
+impl TotalsSlice {
     /// Returns false if it has owners that were merged too far to say whether `filter` selects them.
     pub fn select(&mut self, filter: &Filter) -> bool {
         let is_other = |name: &Option<Name>| name.as_deref() == Some(OTHER);
-        let is_doubtful = |owner: &Owner| {
+        let is_doubtful = |owner: &OwnerKey| {
             !filter.pids.is_empty() && owner.process.is_none() && owner.comm.is_some()
                 || !filter.comms.is_empty() && is_other(&owner.comm)
                 || !filter.cgroups.is_empty() && is_other(&owner.cgroup)
         };
-        let is_whole = !self.owners.keys().any(is_doubtful);
+        let is_complete = !self.owners.keys().any(is_doubtful);
         if filter.selects_requests() {
             self.select_requests(filter);
         }
         if filter.selects_threads() {
             self.select_owners(filter);
         }
-        is_whole
+        is_complete
     }
 
     fn select_requests(&mut self, filter: &Filter) {
@@ -33,24 +33,24 @@ impl Slice {
             filter.devices.is_empty() || names.any(is_called)
         });
         let lower = BTreeSet::from_iter(self.devices.values().flat_map(|device| &device.below));
-        for work in self.owners.values_mut() {
+        for totals in self.owners.values_mut() {
             // They are kept for all requests together.
-            work.origins.clear();
-            for (mut route, requests) in std::mem::take(&mut work.flows) {
+            totals.origins.clear();
+            for (mut route, requests) in std::mem::take(&mut totals.flows) {
                 if self.devices.get(&route.device).is_some_and(|it| it.ops.contains_key(&route.op))
                 {
                     route.is_lower &= lower.contains(&route.device);
-                    *work.flows.entry(route).or_default() += &requests;
+                    *totals.flows.entry(route).or_default() += &requests;
                 }
             }
         }
     }
 
     fn select_owners(&mut self, filter: &Filter) {
-        self.owners.retain(|owner, work| {
+        self.owners.retain(|owner, totals| {
             let pid = owner.process.and_then(|process| process.pid);
             let (comm, cgroup) = (owner.comm.as_deref(), owner.cgroup.as_deref());
-            filter.selects(pid, comm, cgroup, work.service.as_deref())
+            filter.selects(pid, comm, cgroup, totals.service.as_deref())
         });
         self.interference.retain(|_, row| {
             let is_victim =
@@ -59,7 +59,7 @@ impl Slice {
                 || self.owners.keys().any(|owner| owner.cgroup.as_ref() == Some(&row.cgroup))
         });
         self.devices.values_mut().for_each(|device| device.ops.clear());
-        for (route, requests) in self.owners.values().flat_map(|work| &work.flows) {
+        for (route, requests) in self.owners.values().flat_map(|totals| &totals.flows) {
             let disk = self.devices.get(&route.device).and_then(|device| device.disk.clone());
             for name in [&route.device].into_iter().chain(&disk) {
                 if let Some(device) = self.devices.get_mut(name) {

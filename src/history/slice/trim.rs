@@ -2,27 +2,32 @@
 
 use std::cmp::Reverse;
 
-use super::{Owner, Slice, grow};
+use super::{OwnerKey, TotalsSlice, grow};
 use crate::model::{Estimate, Interference, OTHER};
 
-impl Slice {
+impl TotalsSlice {
     /// Merges rows where there are more than twice `rows`. No total changes. The lightest owners lose
     /// their pids first, then their names, and then their cgroups.
     pub fn trim(&mut self, rows: usize) {
-        let steps: [fn(Owner) -> Owner; 3] = [
-            |owner| Owner { process: None, ..owner },
-            |owner| Owner { comm: Some(OTHER.into()), process: None, ..owner },
-            |_| Owner { comm: Some(OTHER.into()), cgroup: Some(OTHER.into()), ..Owner::default() },
+        let steps: [fn(OwnerKey) -> OwnerKey; 3] = [
+            |owner| OwnerKey { process: None, ..owner },
+            |owner| OwnerKey { comm: Some(OTHER.into()), process: None, ..owner },
+            |_| OwnerKey {
+                comm: Some(OTHER.into()),
+                cgroup: Some(OTHER.into()),
+                ..OwnerKey::default()
+            },
         ];
         for (merged, kept) in steps.into_iter().zip([rows, rows * 3 / 2, 2 * rows - 2]) {
             if self.owners.len() <= 2 * rows {
                 break;
             }
-            self.owners.sort_by_cached_key(|it, work| (it.comm.is_some(), Reverse(work.weight())));
-            for (owner, mut work) in self.owners.split_off(kept) {
+            self.owners
+                .sort_by_cached_key(|it, totals| (it.comm.is_some(), Reverse(totals.weight())));
+            for (owner, mut totals) in self.owners.split_off(kept) {
                 let owner = merged(owner);
-                work.service.take_if(|_| owner.cgroup.as_deref() == Some(OTHER));
-                *self.owners.entry(owner).or_default() += &work;
+                totals.service.take_if(|_| owner.cgroup.as_deref() == Some(OTHER));
+                *self.owners.entry(owner).or_default() += &totals;
             }
         }
         self.trim_files(rows);
@@ -37,17 +42,17 @@ impl Slice {
     }
 
     fn trim_files(&mut self, rows: usize) {
-        let flows = self.owners.values().flat_map(|work| &work.flows);
+        let flows = self.owners.values().flat_map(|totals| &totals.flows);
         let named = flows.filter(|(route, _)| route.file.is_some());
         let mut sizes = Vec::from_iter(named.map(|(_, requests)| Reverse(requests.bytes)));
         if sizes.len() <= 2 * rows {
             return;
         }
         let Reverse(too_small) = *sizes.select_nth_unstable(rows).1;
-        for work in self.owners.values_mut() {
-            for (mut route, requests) in std::mem::take(&mut work.flows) {
+        for totals in self.owners.values_mut() {
+            for (mut route, requests) in std::mem::take(&mut totals.flows) {
                 route.file.take_if(|_| requests.bytes <= too_small);
-                *work.flows.entry(route).or_default() += &requests;
+                *totals.flows.entry(route).or_default() += &requests;
             }
         }
         self.estimated.insert(Estimate::Files);

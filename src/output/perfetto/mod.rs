@@ -21,27 +21,27 @@ use proto::{
 };
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Group {
+enum TrackGroup {
     System,
     Device(Name),
     Process(Option<u32>),
 }
 
 /// A group, and a name within it.
-type Track = (Group, String);
+type Track = (TrackGroup, String);
 /// Each counter's value and unit.
-type Counters = BTreeMap<Track, (f64, &'static str)>;
+type CounterValues = BTreeMap<Track, (f64, &'static str)>;
 
 pub struct Perfetto {
     out: BufWriter<Box<dyn Write + Send>>,
     uuids: u64,
     arrows: u64,
-    groups: FxHashMap<Group, u64>,
+    groups: FxHashMap<TrackGroup, u64>,
     /// When each lane's latest slice ends, and the lane.
     lanes: FxHashMap<Track, BTreeSet<(Nanos, u64)>>,
     counter_tracks: FxHashMap<Track, u64>,
     /// The counters that are not zero.
-    raised: Counters,
+    raised: CounterValues,
 }
 
 impl Perfetto {
@@ -53,7 +53,7 @@ impl Perfetto {
             groups: FxHashMap::default(),
             lanes: FxHashMap::default(),
             counter_tracks: FxHashMap::default(),
-            raised: Counters::new(),
+            raised: CounterValues::new(),
         }
     }
 
@@ -72,7 +72,7 @@ impl Perfetto {
     }
 
     /// Describes the group the first time, and again when given a name for its process.
-    fn group(&mut self, group: &Group, comm: Option<&str>) -> io::Result<u64> {
+    fn group(&mut self, group: &TrackGroup, comm: Option<&str>) -> io::Result<u64> {
         let uuid = *self.groups.entry(group.clone()).or_insert(self.uuids + 1);
         if uuid <= self.uuids && comm.is_none() {
             return Ok(uuid);
@@ -80,10 +80,10 @@ impl Perfetto {
         self.uuids = self.uuids.max(uuid);
         let mut track = TrackDescriptor { uuid, ..TrackDescriptor::default() };
         match group {
-            Group::System => track.name = Some("System".into()),
-            Group::Device(name) => track.name = Some(format!("Device {name}")),
-            Group::Process(None) => track.name = Some("Processes with no known pid".into()),
-            &Group::Process(Some(pid)) => {
+            TrackGroup::System => track.name = Some("System".into()),
+            TrackGroup::Device(name) => track.name = Some(format!("Device {name}")),
+            TrackGroup::Process(None) => track.name = Some("Processes with no known pid".into()),
+            &TrackGroup::Process(Some(pid)) => {
                 let process_name = comm.map(str::to_owned);
                 track.process = Some(ProcessDescriptor { pid: pid as i32, process_name });
             }
@@ -196,12 +196,12 @@ impl Perfetto {
             Some(comm) => format!("{} by {comm}", request.op),
             None => request.op.to_string(),
         };
-        let track = (Group::Device(request.device.clone()), track.to_owned());
+        let track = (TrackGroup::Device(request.device.clone()), track.to_owned());
         self.slice(track, name, (request.queued, length), fields)
     }
 
     /// Writes the counters that change. One that is not among `values` has fallen to zero.
-    fn set_counters(&mut self, at: Nanos, mut values: Counters) -> io::Result<()> {
+    fn set_counters(&mut self, at: Nanos, mut values: CounterValues) -> io::Result<()> {
         values.retain(|_, (value, _)| *value != 0.0);
         let before = std::mem::replace(&mut self.raised, values.clone());
         for (track, &(_, unit)) in &before {
@@ -227,27 +227,32 @@ impl Perfetto {
             let span = (snapshot.offset_ns as i64, snapshot.duration_ns);
             let fields = serde_json::json!({ "gap_ns": snapshot.gap_ns, "lost": snapshot.lost });
             let name = if snapshot.unwatched.is_empty() { "events missing" } else { "not watched" };
-            self.slice((Group::System, "losses".into()), name.into(), span, fields)?;
+            self.slice((TrackGroup::System, "losses".into()), name.into(), span, fields)?;
         }
         if !snapshot.estimated.is_empty() {
             let span = (snapshot.offset_ns as i64, snapshot.duration_ns);
             let fields = serde_json::json!({ "estimated": snapshot.estimated });
-            self.slice((Group::System, "estimates".into()), "summed".into(), span, fields)?;
+            self.slice((TrackGroup::System, "estimates".into()), "summed".into(), span, fields)?;
         }
         self.set_counters(snapshot.offset_ns, counters(snapshot))
     }
 
     fn summary(&mut self, summary: &Snapshot) -> io::Result<()> {
-        self.set_counters(summary.offset_ns + summary.duration_ns, Counters::new())?;
+        self.set_counters(summary.offset_ns + summary.duration_ns, CounterValues::new())?;
         for process in &summary.processes {
-            let group = Group::Process(process.pid);
+            let group = TrackGroup::Process(process.pid);
             if self.groups.contains_key(&group) {
                 self.group(&group, Some(&process.comm))?;
             }
         }
         for finding in &summary.findings {
             let span = (finding.from_ns as i64, finding.to_ns - finding.from_ns);
-            self.slice((Group::System, "findings".into()), finding.text.clone(), span, finding)?;
+            self.slice(
+                (TrackGroup::System, "findings".into()),
+                finding.text.clone(),
+                span,
+                finding,
+            )?;
         }
         Ok(())
     }
@@ -256,19 +261,19 @@ impl Perfetto {
 fn thread_track(who: &Who, what: &str) -> Track {
     let comm = who.comm.as_deref().unwrap_or("unknown");
     let tid = who.tid.map(|tid| format!(" {tid}")).unwrap_or_default();
-    (Group::Process(who.pid), format!("{comm}{tid}: {what}"))
+    (TrackGroup::Process(who.pid), format!("{comm}{tid}: {what}"))
 }
 
-fn counters(snapshot: &Snapshot) -> Counters {
-    let mut counters = Counters::new();
+fn counters(snapshot: &Snapshot) -> CounterValues {
+    let mut counters = CounterValues::new();
     // Rows that share a name, such as threads with no known id, add up.
     let mut add = |track: Track, value: Option<f64>, unit| {
         counters.entry(track).or_insert((0.0, unit)).0 += value.unwrap_or_default();
     };
-    add((Group::System, "I/O wait".into()), snapshot.io_wait_percent(), "%");
-    add((Group::System, "CPU busy".into()), snapshot.cpu_busy_percent(), "%");
+    add((TrackGroup::System, "I/O wait".into()), snapshot.io_wait_percent(), "%");
+    add((TrackGroup::System, "CPU busy".into()), snapshot.cpu_busy_percent(), "%");
     for device in &snapshot.devices {
-        let track = |name: String| (Group::Device(device.device.clone()), name);
+        let track = |name: String| (TrackGroup::Device(device.device.clone()), name);
         add(track("mean depth".into()), device.depth.map(|depth| depth.mean), "requests");
         add(
             track("max depth".into()),
@@ -283,7 +288,7 @@ fn counters(snapshot: &Snapshot) -> Counters {
             if let (Some(link), None, Op::Read | Op::Write) = (&device.pcie, &device.disk, op) {
                 let rate = snapshot.per_second(row.bytes);
                 let share = rate.map(|rate| link.percent(rate));
-                add((Group::System, format!("PCIe {} {op}", link.address)), share, "%");
+                add((TrackGroup::System, format!("PCIe {} {op}", link.address)), share, "%");
             }
         }
     }
@@ -304,7 +309,7 @@ fn counters(snapshot: &Snapshot) -> Counters {
     }
     for process in &snapshot.processes {
         let Some(replies) = &process.replies else { continue };
-        let track = |what: &str| (Group::Process(process.pid), what.to_owned());
+        let track = |what: &str| (TrackGroup::Process(process.pid), what.to_owned());
         add(track("replies"), snapshot.per_second(replies.count), "/s");
         add(
             track("slowest reply"),
@@ -368,7 +373,7 @@ impl Output for Perfetto {
                 let track = if reply.ongoing { "unanswered requests" } else { "slow replies" };
                 let name = reply.address.as_deref().unwrap_or("reply").to_owned();
                 let span = (reply.began, reply.latency_ns);
-                self.slice((Group::Process(reply.who.pid), track.into()), name, span, reply)
+                self.slice((TrackGroup::Process(reply.who.pid), track.into()), name, span, reply)
             }
             Report::Finding(_) | Report::Revised(_) => Ok(()),
             Report::Interval(snapshot) => self.interval(snapshot),
@@ -403,6 +408,6 @@ mod tests {
         let partition = DeviceRow { disk: Some("sda".into()), ..disk.clone() };
         let devices = vec![disk.clone(), disk, partition];
         let counters = counters(&Snapshot { duration_ns: SECOND, devices, ..Snapshot::default() });
-        assert_eq!(counters[&(Group::System, "PCIe 0000:01:00.0 read".into())], (50.0, "%"));
+        assert_eq!(counters[&(TrackGroup::System, "PCIe 0000:01:00.0 read".into())], (50.0, "%"));
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::histogram::{Histogram, seconds};
+use super::histogram::{RunningHistogram, seconds};
 use crate::model::{
     DeviceId, DeviceRow, Distribution, Name, Nanos, OTHER, OpRow, PcieLink, PerOp, SECOND,
 };
@@ -15,7 +15,7 @@ pub const DEVICE_LIMIT: usize = 128;
 const PEAK_WINDOW: Nanos = 60 * SECOND;
 
 #[derive(Debug, Default)]
-pub struct Requests {
+pub struct RequestCounters {
     pub count: u64,
     pub bytes: u64,
     pub errors: u64,
@@ -23,10 +23,10 @@ pub struct Requests {
     pub retries: u64,
     pub queue_seconds: f64,
     pub device_seconds: f64,
-    pub latency: Histogram,
+    pub latency: RunningHistogram,
 }
 
-impl Requests {
+impl RequestCounters {
     fn add(&mut self, row: &OpRow) {
         let sum = |times: &Option<Distribution>| times.as_ref().map_or(0.0, |all| seconds(all.sum));
         self.count += row.count;
@@ -43,12 +43,12 @@ impl Requests {
 }
 
 #[derive(Debug, Default)]
-pub struct Device {
+pub struct DeviceCounters {
     pub mapper: Option<Name>,
     /// The devices that it is stacked on, with commas between them.
     pub below: String,
     pub pcie: Option<PcieLink>,
-    pub ops: PerOp<Requests>,
+    pub ops: PerOp<RequestCounters>,
     pub busy_ns: Nanos,
     pub in_flight: u32,
     pub stuck: u32,
@@ -59,7 +59,7 @@ pub struct Device {
     removed: Option<Nanos>,
 }
 
-impl Device {
+impl DeviceCounters {
     pub fn max_depth(&self) -> u32 {
         self.peaks.front().map_or(0, |&(_, depth)| depth)
     }
@@ -89,14 +89,14 @@ impl Device {
 }
 
 #[derive(Debug, Default)]
-pub struct Devices {
-    named: BTreeMap<Name, Device>,
+pub struct DeviceTable {
+    named: BTreeMap<Name, DeviceCounters>,
     /// Those past the limit.
-    other: Option<Device>,
+    other: Option<DeviceCounters>,
 }
 
-impl Devices {
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Device)> + Clone {
+impl DeviceTable {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &DeviceCounters)> + Clone {
         let named = self.named.iter().map(|(name, device)| (&**name, device));
         named.chain(self.other.iter().map(|device| (OTHER, device)))
     }

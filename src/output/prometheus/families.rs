@@ -9,10 +9,10 @@ use std::sync::Arc;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 
-use super::devices::{Device, Devices, Requests};
+use super::devices::{DeviceCounters, DeviceTable, RequestCounters};
 use super::histogram::seconds;
-use super::incidents::{IncidentKey, Incidents};
-use super::totals::{Totals, Transfers, Usage};
+use super::incidents::{IncidentCounters, IncidentKey};
+use super::values::{MetricValues, OwnerCounters, OwnerRequestCounters};
 use crate::model::{Cause, Feature, FindingKind, Kind, Op, PcieLink, Reason, Run};
 
 /// A metric with one number for each `T`: its type, its name, its field in reports if a run can lack
@@ -27,7 +27,7 @@ const RUN: &[Family<Run>] = &[
 ];
 
 #[rustfmt::skip]
-const SYSTEM: &[Family<Totals>] = &[
+const SYSTEM: &[Family<MetricValues>] = &[
     (Counter, "io_wait_seconds", Some("io_wait_ns"), "CPU time left idle while threads waited for I/O.", |all| all.io_wait_seconds),
     (Counter, "cpu_seconds", Some("cpu_total_ns"), "The observed time of all online CPUs, busy or idle.", |all| all.cpu_seconds),
     (Counter, "cpu_busy_seconds", Some("cpu_busy_ns"), "CPU time spent running threads.", |all| all.cpu_busy_seconds),
@@ -35,7 +35,7 @@ const SYSTEM: &[Family<Totals>] = &[
 ];
 
 #[rustfmt::skip]
-const REQUESTS: &[Family<Requests>] = &[
+const REQUESTS: &[Family<RequestCounters>] = &[
     (Counter, "requests", None, "Completed requests, those of unknown latency included.", |op| op.count as f64),
     (Counter, "request_bytes", None, "Bytes in completed requests.", |op| op.bytes as f64),
     (Counter, "request_errors", None, "Requests that failed.", |op| op.errors as f64),
@@ -46,7 +46,7 @@ const REQUESTS: &[Family<Requests>] = &[
 ];
 
 #[rustfmt::skip]
-const DEVICE: &[Family<Device>] = &[
+const DEVICE: &[Family<DeviceCounters>] = &[
     (Counter, "device_busy_seconds", Some("busy_ns"), "Time with at least one request on the device.", |device| seconds(device.busy_ns)),
     (Gauge, "queue_depth", Some("in_flight"), "Requests on the device at the end of the last interval.", |device| device.in_flight.into()),
     (Gauge, "queue_depth_max", Some("depth.max"), "The most requests on the device at once in the last minute.", |device| device.max_depth().into()),
@@ -63,7 +63,7 @@ const PCIE: &[Family<PcieLink>] = &[
 ];
 
 #[rustfmt::skip]
-const CGROUP: &[Family<Transfers>] = &[
+const CGROUP: &[Family<OwnerRequestCounters>] = &[
     (Counter, "cgroup_requests", None, "Completed requests, by the cgroup that owns them.", |op| op.requests as f64),
     (Counter, "cgroup_request_bytes", None, "Bytes in those requests.", |op| op.bytes as f64),
     (Counter, "cgroup_request_seconds", None, "The sum of those requests' latencies.", |op| op.seconds),
@@ -72,8 +72,8 @@ const CGROUP: &[Family<Transfers>] = &[
 
 const NO_LABELS: [(&str, &str); 0] = [];
 
-pub fn encode(totals: &Totals, encoder: DescriptorEncoder) -> fmt::Result {
-    let mut page = Page { encoder, run: totals.run.clone() };
+pub fn encode(totals: &MetricValues, encoder: DescriptorEncoder) -> fmt::Result {
+    let mut page = FamilyWriter { encoder, run: totals.run.clone() };
     let version = [([("version", env!("CARGO_PKG_VERSION"))], 1.0)];
     page.numbers(Gauge, "build_info", "The version of iowatch.", version)?;
     let Some(run) = &totals.run else { return Ok(()) };
@@ -111,7 +111,7 @@ pub fn encode(totals: &Totals, encoder: DescriptorEncoder) -> fmt::Result {
     page.numbers(Counter, "hardware_events", "What a hardware counter has counted.", readings)
 }
 
-fn incidents(page: &mut Page, incidents: &Incidents) -> fmt::Result {
+fn incidents(page: &mut FamilyWriter, incidents: &IncidentCounters) -> fmt::Result {
     fn labels((kind, victim, culprit): &IncidentKey) -> [(&'static str, &str); 3] {
         [("kind", kind), ("victim", victim), ("culprit", culprit)]
     }
@@ -128,7 +128,7 @@ fn incidents(page: &mut Page, incidents: &Incidents) -> fmt::Result {
     page.numbers(Gauge, "incident_open", "Whether such an incident lasts now.", open)
 }
 
-fn devices(page: &mut Page, devices: &Devices) -> fmt::Result {
+fn devices(page: &mut FamilyWriter, devices: &DeviceTable) -> fmt::Result {
     let ops = devices.iter().flat_map(|(name, device)| {
         Op::ALL.iter().map(move |&op| (op, [("device", name), ("op", op.name())], &device.ops[op]))
     });
@@ -151,7 +151,7 @@ fn devices(page: &mut Page, devices: &Devices) -> fmt::Result {
     page.table(PCIE, links)
 }
 
-fn owners(page: &mut Page, totals: &Totals, run: &Run) -> fmt::Result {
+fn owners(page: &mut FamilyWriter, totals: &MetricValues, run: &Run) -> fmt::Result {
     let processes = totals.processes.iter().map(|(comm, usage)| ([("comm", &**comm)], usage));
     page.waits("process", processes.clone(), run)?;
     page.stalls("process", processes.clone(), run)?;
@@ -216,12 +216,12 @@ fn is_shown(op: Op, requests: u64) -> bool {
     requests > 0 || matches!(op, Op::Read | Op::Write)
 }
 
-struct Page<'a> {
+struct FamilyWriter<'a> {
     encoder: DescriptorEncoder<'a>,
     run: Option<Arc<Run>>,
 }
 
-impl Page<'_> {
+impl FamilyWriter<'_> {
     /// A family with no series is left out: Prometheus fails a protobuf scrape that has one.
     fn family<L: EncodeLabelSet, V>(
         &mut self,
@@ -271,7 +271,7 @@ impl Page<'_> {
     fn stalls<'a, L: EncodeLabelSet + Copy>(
         &mut self,
         owner: &str,
-        rows: impl Iterator<Item = (L, &'a Usage)>,
+        rows: impl Iterator<Item = (L, &'a OwnerCounters)>,
         run: &Run,
     ) -> fmt::Result {
         let series = rows.flat_map(|(labels, usage)| {
@@ -287,7 +287,7 @@ impl Page<'_> {
     fn waits<'a, L: EncodeLabelSet + Copy>(
         &mut self,
         owner: &str,
-        rows: impl Iterator<Item = (L, &'a Usage)> + Clone,
+        rows: impl Iterator<Item = (L, &'a OwnerCounters)> + Clone,
         run: &Run,
     ) -> fmt::Result {
         let io = rows.clone().flat_map(|(labels, usage)| {

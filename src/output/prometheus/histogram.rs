@@ -29,7 +29,7 @@ pub fn seconds(nanos: Nanos) -> f64 {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Histogram {
+pub struct RunningHistogram {
     count: u64,
     /// In seconds: at a depth of 1,000, nanoseconds would overflow within a year.
     sum: f64,
@@ -39,7 +39,7 @@ pub struct Histogram {
     native: BTreeMap<i32, u64>,
 }
 
-impl AddAssign<&Self> for Histogram {
+impl AddAssign<&Self> for RunningHistogram {
     fn add_assign(&mut self, other: &Self) {
         self.count += other.count;
         self.sum += other.sum;
@@ -52,7 +52,7 @@ impl AddAssign<&Self> for Histogram {
     }
 }
 
-impl Histogram {
+impl RunningHistogram {
     pub fn seconds(&self) -> f64 {
         self.sum
     }

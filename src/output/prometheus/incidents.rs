@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use super::histogram::seconds;
 use super::labels::label;
-use super::roster::{Roster, Tally};
+use super::series_limit::{LimitedSeries, SeriesValue};
 use crate::model::{Finding, FindingKind, Kind, Name, Nanos, OTHER, Per};
 
 pub const INCIDENT_LIMIT: usize = 128;
@@ -16,27 +16,27 @@ const REMEMBERED: usize = 4096;
 pub type IncidentKey = (&'static str, Name, Name);
 
 #[derive(Debug, Default)]
-pub struct Held {
+pub struct HeldTime {
     pub seconds: f64,
     /// How often it was told of, so that failures, which hold nobody up, get their series too.
     reports: u64,
 }
 
-impl AddAssign<&Self> for Held {
+impl AddAssign<&Self> for HeldTime {
     fn add_assign(&mut self, other: &Self) {
         self.seconds += other.seconds;
         self.reports += other.reports;
     }
 }
 
-impl Tally for Held {
+impl SeriesValue for HeldTime {
     fn weight(&self) -> f64 {
         self.seconds + self.reports as f64 / 1e3
     }
 }
 
 #[derive(Debug, Default)]
-struct Counted {
+struct CountedIncident {
     /// By the names of its victims.
     held: BTreeMap<Name, Nanos>,
     /// Its series, while it lasts.
@@ -44,18 +44,18 @@ struct Counted {
 }
 
 #[derive(Debug)]
-pub struct Incidents {
+pub struct IncidentCounters {
     pub count: Per<FindingKind, u64, { FindingKind::ALL.len() }>,
-    pub held: Roster<IncidentKey, Held>,
+    pub held: LimitedSeries<IncidentKey, HeldTime>,
     /// By id.
-    counted: BTreeMap<u64, Counted>,
+    counted: BTreeMap<u64, CountedIncident>,
     /// What has come since the last interval.
-    gains: Vec<(IncidentKey, Held)>,
+    gains: Vec<(IncidentKey, HeldTime)>,
 }
 
-impl Incidents {
+impl IncidentCounters {
     pub fn new(linger: Nanos) -> Self {
-        let held = Roster::new(INCIDENT_LIMIT, linger, (OTHER, OTHER.into(), OTHER.into()));
+        let held = LimitedSeries::new(INCIDENT_LIMIT, linger, (OTHER, OTHER.into(), OTHER.into()));
         Self { count: Per::default(), held, counted: BTreeMap::new(), gains: Vec::new() }
     }
 
@@ -72,7 +72,7 @@ impl Incidents {
             let gain = held.saturating_sub(*known);
             *known += gain;
             counted.open.extend(finding.open.then(|| key.clone()));
-            self.gains.push((key, Held { seconds: seconds(gain), reports: 1 }));
+            self.gains.push((key, HeldTime { seconds: seconds(gain), reports: 1 }));
         }
         if self.counted.len() > REMEMBERED {
             let closed = self.counted.extract_if(.., |_, counted| counted.open.is_empty());
@@ -81,7 +81,7 @@ impl Incidents {
     }
 
     /// Call it at the end of each interval. Returns whether any incident was told in it.
-    pub fn settle(&mut self, now: Nanos, duration: Nanos) -> bool {
+    pub fn advance(&mut self, now: Nanos, duration: Nanos) -> bool {
         let has_gains = !self.gains.is_empty();
         self.held.add(now, duration, self.gains.drain(..));
         has_gains
@@ -92,10 +92,10 @@ impl Incidents {
         let mut open = BTreeMap::from_iter(self.held.iter().map(|(key, _)| (key, false)));
         let shared = self.held.iter().last().map(|(key, _)| key);
         for key in self.counted.values().flat_map(|counted| &counted.open) {
-            let is_settled =
+            let has_series_yet =
                 open.contains_key(key) || self.gains.iter().all(|(gain, _)| gain != key);
             let series = open.get_key_value(key).map(|(&key, _)| key).or(shared);
-            open.extend(series.filter(|_| is_settled).map(|key| (key, true)));
+            open.extend(series.filter(|_| has_series_yet).map(|key| (key, true)));
         }
         open.into_iter()
     }

@@ -8,12 +8,12 @@ mod families;
 mod histogram;
 mod incidents;
 mod labels;
-mod roster;
 #[cfg(any(test, feature = "bench"))]
 pub mod sample;
+mod series_limit;
 #[cfg(test)]
 mod tests;
-mod totals;
+mod values;
 
 use std::fmt;
 use std::io::{self, Write};
@@ -25,16 +25,16 @@ use prometheus_client::registry::Registry;
 
 use super::Output;
 use crate::model::{Nanos, Report};
-use totals::Totals;
+use values::MetricValues;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
+pub enum MetricsEncoding {
     Text,
     /// The only one that can carry native histograms.
     Protobuf,
 }
 
-impl Encoding {
+impl MetricsEncoding {
     pub fn content_type(self) -> &'static str {
         match self {
             Self::Text => prometheus_text::CONTENT_TYPE,
@@ -47,12 +47,12 @@ impl Encoding {
 
 /// A handle on one run's totals. Clones share them.
 #[derive(Clone, Debug)]
-pub struct Metrics(Arc<Mutex<Totals>>);
+pub struct Metrics(Arc<Mutex<MetricValues>>);
 
 impl Metrics {
     /// A series outlives its device by `linger`, and holds its place for at least that long.
     pub fn new(linger: Nanos) -> Self {
-        Self(Arc::new(Mutex::new(Totals::new(linger))))
+        Self(Arc::new(Mutex::new(MetricValues::new(linger))))
     }
 
     /// Returns whether the report changed the metrics. The summary repeats the intervals.
@@ -71,22 +71,22 @@ impl Metrics {
         true
     }
 
-    pub fn encode(&self, encoding: Encoding) -> io::Result<Vec<u8>> {
+    pub fn encode(&self, encoding: MetricsEncoding) -> io::Result<Vec<u8>> {
         let mut registry = Registry::with_prefix("iowatch");
         registry.register_collector(Box::new(self.clone()));
         match encoding {
-            Encoding::Text => {
+            MetricsEncoding::Text => {
                 let mut text = String::new();
                 prometheus_text::encode(&mut text, &registry).map_err(io::Error::other)?;
                 Ok(text.into_bytes())
             }
-            Encoding::Protobuf => {
+            MetricsEncoding::Protobuf => {
                 prometheus_protobuf::encode_to_vec(&registry).map_err(io::Error::other)
             }
         }
     }
 
-    fn totals(&self) -> MutexGuard<'_, Totals> {
+    fn totals(&self) -> MutexGuard<'_, MetricValues> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -114,7 +114,7 @@ impl Output for Prometheus {
     fn write(&mut self, report: &Report) -> io::Result<()> {
         self.metrics.add(report);
         match report {
-            Report::Summary(_) => self.out.write_all(&self.metrics.encode(Encoding::Text)?),
+            Report::Summary(_) => self.out.write_all(&self.metrics.encode(MetricsEncoding::Text)?),
             _ => Ok(()),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Metrics;
 use super::devices::DEVICE_LIMIT;
 use super::incidents::INCIDENT_LIMIT;
-use super::totals::{CGROUP_LIMIT, INTERFERENCE_LIMIT, PROCESS_LIMIT, READING_LIMIT, THREAD_LIMIT};
+use super::values::{CGROUP_LIMIT, INTERFERENCE_LIMIT, PROCESS_LIMIT, READING_LIMIT, THREAD_LIMIT};
 use crate::model::*;
 
 pub fn run() -> Run {

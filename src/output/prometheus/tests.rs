@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::devices::DEVICE_LIMIT;
 use super::sample::{self, device};
-use super::{Encoding, Metrics};
+use super::{Metrics, MetricsEncoding};
 use crate::model::*;
 
 const LINGER: Nanos = 10 * SECOND;
@@ -31,7 +31,7 @@ fn with(devices: impl IntoIterator<Item = DeviceRow>) -> Snapshot {
 
 /// Each series, without its `iowatch_`. None may appear twice.
 fn scrape(metrics: &Metrics) -> BTreeMap<String, f64> {
-    let text = String::from_utf8(metrics.encode(Encoding::Text).unwrap()).unwrap();
+    let text = String::from_utf8(metrics.encode(MetricsEncoding::Text).unwrap()).unwrap();
     let mut series = BTreeMap::new();
     for line in text.lines().filter(|line| !line.starts_with('#')) {
         let (name, value) = line.strip_prefix("iowatch_").unwrap().rsplit_once(' ').unwrap();
@@ -89,7 +89,7 @@ fn native_buckets_hold_each_latency() {
     let latencies = [0, 1_000, 1_001, 1_080, 50 * MILLISECOND, SECOND, SECOND + 1, 90 * SECOND];
     add(&metrics, 1, with([device(1, "sda", &[Op::Read], &latencies)]));
 
-    let body = metrics.encode(Encoding::Protobuf).unwrap();
+    let body = metrics.encode(MetricsEncoding::Protobuf).unwrap();
     let mut body = &body[..];
     let mut families = std::iter::from_fn(|| MetricFamily::decode_length_delimited(&mut body).ok());
     let family = families.find(|it| it.name == "iowatch_request_duration_seconds").unwrap();
@@ -204,7 +204,7 @@ fn the_manual_lists_every_metric_and_states_the_bound() {
     let bound = format!("**{},{:03}**", series.len() / 1000, series.len() % 1000);
     assert!(manual.contains(&bound), "the bound is {bound}");
 
-    let text = String::from_utf8(metrics.encode(Encoding::Text).unwrap()).unwrap();
+    let text = String::from_utf8(metrics.encode(MetricsEncoding::Text).unwrap()).unwrap();
     let names = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let listed = manual
         .split('`')

@@ -113,7 +113,7 @@ fn table(verdict: &Verdict) -> String {
     let spreads: Vec<_> = verdict.steps.iter().map(wording::spread).collect();
     if spreads.iter().any(Option::is_some) {
         let cells = spreads.into_iter().map(Option::unwrap_or_default).collect();
-        columns.insert(2, wording::Column { title: "SPREAD".into(), cells });
+        columns.insert(2, wording::TableColumn { title: "SPREAD".into(), cells });
     }
     let titles: String =
         columns.iter().map(|column| format!("<th>{}</th>", column.title)).collect();

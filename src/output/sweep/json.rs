@@ -10,7 +10,7 @@ use crate::output::json::SCHEMA;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-enum Line<'a> {
+enum SweepLine<'a> {
     Step(&'a Trial),
     Sweep {
         schema: u32,
@@ -26,14 +26,14 @@ enum Line<'a> {
 }
 
 pub fn step(out: &mut dyn Write, trial: &Trial) -> io::Result<()> {
-    line(out, &Line::Step(trial))
+    line(out, &SweepLine::Step(trial))
 }
 
 pub fn write(
     out: &mut dyn Write,
     Sweep { command, run, verdict, error }: &Sweep,
 ) -> io::Result<()> {
-    let sweep = Line::Sweep {
+    let sweep = SweepLine::Sweep {
         schema: SCHEMA,
         time: Time::new(run.unix_ns(0)),
         kernel: &run.kernel,
@@ -46,7 +46,7 @@ pub fn write(
     line(out, &sweep)
 }
 
-fn line(out: &mut dyn Write, line: &Line) -> io::Result<()> {
+fn line(out: &mut dyn Write, line: &SweepLine) -> io::Result<()> {
     serde_json::to_writer(&mut *out, line)?;
     writeln!(out)
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::iter::once;
 
-use super::wording::{self, Column};
+use super::wording::{self, TableColumn};
 use crate::model::sweep::{Step, Sweep, Verdict};
 use crate::output::text::line::{Line, Page, Tone};
 use crate::output::text::print;
@@ -43,7 +43,7 @@ pub fn write(out: &mut dyn Write, sweep: &Sweep, colour: bool) -> io::Result<()>
     print(out, &page, colour)
 }
 
-fn table(page: &mut Page, verdict: &Verdict, columns: &[Column]) {
+fn table(page: &mut Page, verdict: &Verdict, columns: &[TableColumn]) {
     let steps = verdict.steps.iter();
     let tones = steps.map(|step| if verdict.is_best(step) { Tone::Strong } else { Tone::Plain });
     let tones: Vec<Tone> = once(Tone::Faint).chain(tones).collect();

@@ -7,13 +7,13 @@ use crate::model::{Nanos, units};
 use crate::output::text::words::{UNKNOWN, list, percentage};
 
 /// A title, and a cell for each step.
-pub struct Column {
+pub struct TableColumn {
     pub title: String,
     pub cells: Vec<String>,
 }
 
-fn column(verdict: &Verdict, title: &str, cell: impl Fn(&Step) -> String) -> Column {
-    Column { title: title.to_uppercase(), cells: verdict.steps.iter().map(cell).collect() }
+fn column(verdict: &Verdict, title: &str, cell: impl Fn(&Step) -> String) -> TableColumn {
+    TableColumn { title: title.to_uppercase(), cells: verdict.steps.iter().map(cell).collect() }
 }
 
 /// There was no request, or no wait, to measure.
@@ -23,11 +23,11 @@ fn duration(nanos: Option<Nanos>) -> String {
     nanos.map_or(NONE.into(), units::duration)
 }
 
-pub fn counts(verdict: &Verdict) -> Column {
+pub fn counts(verdict: &Verdict) -> TableColumn {
     column(verdict, "threads", |step| step.median.threads.to_string())
 }
 
-pub fn figures(verdict: &Verdict) -> Vec<Column> {
+pub fn figures(verdict: &Verdict) -> Vec<TableColumn> {
     let of = |title, cell: fn(&Trial) -> String| column(verdict, title, |step| cell(&step.median));
     vec![
         column(verdict, "throughput", |step| verdict.measure.show(step.throughput)),
@@ -43,7 +43,7 @@ pub fn figures(verdict: &Verdict) -> Vec<Column> {
 }
 
 /// The use of the PCIe link, and the counters that have a value. Often there are none.
-pub fn hardware(verdict: &Verdict) -> Vec<Column> {
+pub fn hardware(verdict: &Verdict) -> Vec<TableColumn> {
     let trials = || verdict.steps.iter().map(|step| &step.median);
     let link = |step: &Step| percentage(step.median.pcie.as_ref().map(|used| used.percent));
     let linked = trials().any(|trial| trial.pcie.is_some());

@@ -17,9 +17,9 @@ enum Cue {
 /// The start and the end of each file, after a run of a minute.
 fn files(args: Args, cues: &[(Nanos, Cue)]) -> Vec<(Nanos, Nanos)> {
     let folder = tempfile::tempdir().unwrap();
-    let (run, series) = (Arc::new(synthetic::run()), Series::new(folder.path()).unwrap());
+    let (run, series) = (Arc::new(synthetic::run()), FlightFiles::new(folder.path()).unwrap());
     let args = Args { keep: Some(10 * SECOND), ..args };
-    let mut flight = Flight::new(run, series, args, 1 << 20, true).unwrap();
+    let mut flight = FlightRecorder::new(run, series, args, 1 << 20, true).unwrap();
     for now in (100..=60_000).step_by(100) {
         flight.clipper.event(now * MS, &Event::Clock);
         let cues = || cues.iter().filter(|(at, _)| *at == now).map(|(_, cue)| cue);

@@ -1,0 +1,112 @@
+//! Keeps track of every process that a step starts, so that none outlives it.
+//!
+//! A process group is not enough, since workers such as fio's leave theirs. While a [`Descendants`]
+//! exists, iowatch adopts orphans, so that all of them stay among its descendants. A sweep has no
+//! other children but those it had before.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use procfs::process::{Io, Process, all_processes};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid,
+};
+
+/// From asking processes to end until making them.
+pub const GRACE: Duration = Duration::from_millis(400);
+/// A process that a device holds cannot be ended at all.
+pub const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+pub const POLL: Duration = Duration::from_millis(10);
+
+pub struct Descendants {
+    /// Children that iowatch was started with.
+    inherited: Vec<i32>,
+}
+
+#[derive(Clone, Copy)]
+struct Descendant {
+    pid: Pid,
+    ended: bool,
+}
+
+impl Descendants {
+    /// Call it before starting anything.
+    pub fn new() -> Self {
+        let children = by_parent().remove(&getpid().as_raw_pid()).unwrap_or_default();
+        Self { inherited: children.iter().map(|child| child.pid.as_raw_pid()).collect() }
+    }
+
+    pub fn adopt_orphans(&self) -> Result<()> {
+        set_child_subreaper(Some(getpid())).context("cannot keep track of the command's processes")
+    }
+
+    /// Parents come before their children.
+    fn members(&self) -> Vec<Descendant> {
+        let mut children = by_parent();
+        let mut members = children.remove(&getpid().as_raw_pid()).unwrap_or_default();
+        members.retain(|child| !self.inherited.contains(&child.pid.as_raw_pid()));
+        let mut next = 0;
+        while let Some(member) = members.get(next) {
+            members.extend(children.remove(&member.pid.as_raw_pid()).unwrap_or_default());
+            next += 1;
+        }
+        members
+    }
+
+    /// Returns how many were still running.
+    pub fn signal(&self, signal: Signal) -> u32 {
+        let running = self.members().into_iter().filter(|member| !member.ended);
+        running.filter(|member| kill_process(member.pid, signal).is_ok()).count() as u32
+    }
+
+    /// Ends and reaps all that are left, so the command's own status must have been taken. They
+    /// were asked to end at `asked`.
+    pub fn end(&self, asked: Instant) -> Result<()> {
+        loop {
+            let members = self.members();
+            let Some(survivor) = members.first() else { return Ok(()) };
+            anyhow::ensure!(
+                asked.elapsed() < KILL_TIMEOUT,
+                "process {} did not end when killed; it may be waiting for a stuck device",
+                survivor.pid.as_raw_pid(),
+            );
+            for Descendant { pid, .. } in members {
+                if asked.elapsed() >= GRACE {
+                    // It may have ended since it was listed.
+                    let _ = kill_process(pid, Signal::KILL);
+                }
+                // This fails for one whose parent lives on; it will come to iowatch later.
+                let _ = waitpid(Some(pid), WaitOptions::NOHANG);
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+}
+
+impl Drop for Descendants {
+    fn drop(&mut self) {
+        // Turning it off cannot fail where turning it on worked.
+        let _ = set_child_subreaper(None);
+    }
+}
+
+fn by_parent() -> BTreeMap<i32, Vec<Descendant>> {
+    let mut children: BTreeMap<i32, Vec<Descendant>> = BTreeMap::new();
+    for stat in all_processes().into_iter().flatten().flatten().flat_map(|process| process.stat()) {
+        // A main thread that has ended shows as a zombie while the others run on.
+        let ended = stat.state == 'Z' && stat.num_threads <= 1;
+        let member = Pid::from_raw(stat.pid).map(|pid| Descendant { pid, ended });
+        children.entry(stat.ppid).or_default().extend(member);
+    }
+    children
+}
+
+/// The bytes in read and write calls of every process that iowatch has reaped, and of all that
+/// those reaped. The kernel adds them to iowatch's own, but not to those of any of its threads.
+pub fn reaped_call_bytes() -> Option<u64> {
+    let bytes = |io: Io| io.rchar + io.wchar;
+    let myself = Process::myself().ok()?;
+    let own: u64 = myself.tasks().ok()?.flatten().flat_map(|task| task.io()).map(bytes).sum();
+    Some(bytes(myself.io().ok()?).saturating_sub(own))
+}
