@@ -5,10 +5,10 @@
  */
 #pragma once
 
-#include "deferred.h"
+#include "requesters.h"
 #include "origin.h"
-#include "pending.h"
-#include "pieces.h"
+#include "pending_requests.h"
+#include "extents.h"
 
 /* A request or a bio, and what it points to. */
 struct view {
@@ -66,10 +66,10 @@ static __always_inline bool report_start(enum record_kind kind, struct view view
 	start.disk = *disk = introduce_disk(view.disk, view.part);
 	if (settings.with.origins)
 		purpose = purpose_of(bio, end);
-	if (kind != RECORD_PIECE)
+	if (kind != RECORD_EXTENT)
 		start.address = address_of(view.is_request ? (void *)rq : bio);
 	start.sector = view.is_request ? LOAD(rq, __sector) : LOAD(bio, bi_iter.bi_sector);
-	start.place = purpose.place;
+	start.file_region = purpose.file_region;
 	start.bytes = view.is_request ? LOAD(rq, __data_len) : LOAD(bio, bi_iter.bi_size);
 	start.tid = LOAD(task, pid);
 	start.op = op_of(view.is_request ? LOAD(rq, cmd_flags) : LOAD(bio, bi_opf));
@@ -79,17 +79,18 @@ static __always_inline bool report_start(enum record_kind kind, struct view view
 	else if ((in_context || task_flags & PF_IO_WORKER) && report_context(task))
 		start.flags |= START_FOR_CONTEXT;
 	if (settings.with.sums && !(task_flags & PF_KTHREAD) &&
-	    (kind == RECORD_START ? hold_start(&start, kind, has_holders(address_of(bio)))
-				  : hold_bio_start(&start, kind, has_holders(address_of(bio)))))
+	    (kind == RECORD_START
+		     ? hold_back_start(&start, kind, has_holders(address_of(bio)))
+		     : hold_back_bio_start(&start, kind, has_holders(address_of(bio)))))
 		return true;
 	divisible = purpose.by_pages && start.bytes > 1u << settings.page_shift;
-	if (kind == RECORD_PIECE)
-		return (divisible && report_pieces(&purpose.first_byte, &start)) ||
-		       send_piece(&start);
+	if (kind == RECORD_EXTENT)
+		return (divisible && report_extents(&purpose.first_byte, &start)) ||
+		       send_extent(&start);
 	if (!send_start(&start, kind))
 		return false;
 	if (divisible)
-		report_pieces(&purpose.first_byte, &start);
+		report_extents(&purpose.first_byte, &start);
 	return true;
 }
 
@@ -132,7 +133,7 @@ int request_start_by_bio(u64 *ctx)
                                                                                    \
 		disk_field = introduce_disk((view).disk, (view).part);             \
 		now = bpf_ktime_get_ns();                                          \
-		claimed = claim_as(now, RANK_PLAIN);                               \
+		claimed = claim_with_priority(now, PRIORITY_NORMAL);               \
 		if (claimed.record) {                                              \
 			claimed.record->member.address = (u64)(view).rq;           \
 			claimed.record->member.sector = LOAD((view).rq, __sector); \
@@ -193,7 +194,7 @@ int request_complete(u64 *ctx)
 		slot.record->complete.bytes = bytes;
 		slot.record->complete.flags = flags;
 		slot.record->complete.status = status;
-		seal(slot, RECORD_COMPLETE);
+		commit(slot, RECORD_COMPLETE);
 	} else if (!(flags & COMPLETE_EMPTY)) {
 		sum_request(address_of(rq), start_of(view), disk, bytes, flags | status << 8);
 	}
@@ -210,7 +211,7 @@ static __always_inline int report_request(enum record_kind kind, struct request 
 	if (!is_counted(view))
 		return 0;
 	if (settings.with.sums && kind == RECORD_ISSUE &&
-	    hold_issue(start_address(view), address_of(rq), LOAD(rq, __data_len)))
+	    hold_back_issue(start_address(view), address_of(rq), LOAD(rq, __data_len)))
 		return 0;
 	if (kind != RECORD_ISSUE && (pending = find_pending(start_address(view))))
 		end_pending(pending, false, kind == RECORD_MERGE);
@@ -218,7 +219,7 @@ static __always_inline int report_request(enum record_kind kind, struct request 
 	if (slot.record) {
 		slot.record->request.bytes = LOAD(rq, __data_len);
 		slot.record->request.op = op_of(LOAD(rq, cmd_flags));
-		seal(slot, kind);
+		commit(slot, kind);
 	}
 	return 0;
 }
@@ -269,7 +270,7 @@ int bio_report(u64 *ctx)
 	bool starts = settings.with.stacked_devices && is_bio_based(view.disk);
 	u32 disk;
 
-	if (!report_start(starts ? RECORD_BIO_START : RECORD_PIECE, view, &disk) && starts)
+	if (!report_start(starts ? RECORD_BIO_START : RECORD_EXTENT, view, &disk) && starts)
 		sum_bio(disk, op_of(LOAD(bio, bi_opf)), LOAD(bio, bi_iter.bi_size));
 	return 0;
 }
@@ -314,7 +315,7 @@ int bio_complete(u64 *ctx)
 	if (slot.record) {
 		slot.record->bio_complete.address = (u64)bio;
 		slot.record->bio_complete.status = LOAD(bio, bi_status);
-		seal(slot, RECORD_BIO_COMPLETE);
+		commit(slot, RECORD_BIO_COMPLETE);
 	}
 	return 0;
 }
@@ -337,7 +338,7 @@ int bio_remap(u64 *ctx)
 	remap.disk = introduce_disk(to->bd_disk, NULL);
 	remap.bytes = LOAD(bio, bi_iter.bi_size);
 	remap.op = op_of(LOAD(bio, bi_opf));
-	if (settings.with.sums && hold_remap(&remap))
+	if (settings.with.sums && hold_back_remap(&remap))
 		return 0;
 	/* If the bio itself is sent on, its end will not be reported. */
 	if ((itself = find_pending(remap.address)))
@@ -352,6 +353,6 @@ int bio_remap(u64 *ctx)
 	slot.record->remap.bytes = remap.bytes;
 	slot.record->remap.from_dev = remap.from_dev;
 	slot.record->remap.op = remap.op;
-	seal(slot, RECORD_REMAP);
+	commit(slot, RECORD_REMAP);
 	return 0;
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "paths.h"
-#include "stacks.h"
+#include "call_stacks.h"
 
 /* Marks a call that is followed only for the stack of a long wait. */
 #define CALL_UNLISTED 0x100
@@ -58,27 +58,28 @@ static __always_inline void end_call(struct task_struct *task, struct call *call
 	if (flags & CALL_UNLISTED && (!call->longest_sleep || call->longest_sleep < settings.slow))
 		return;
 	if (!call->file)
-		introduce_aside(task);
+		introduce_guarded(task);
 	now = bpf_ktime_get_ns();
-	end = flags & CALL_LINGERED ? call->returned + call->longest_sleep : now;
+	end = flags & CALL_HAS_TASK_WORK ? call->returned + call->longest_sleep : now;
 	if (settings.with.stacks && end - start >= settings.slow && stack_at_exit(task, call)) {
 		flags |= CALL_STACK;
 		now = bpf_ktime_get_ns();
 	}
-	slot = claim_as(now, settings.slow && now - start >= settings.slow ? RANK_PLAIN
-									   : RANK_EXPENDABLE);
+	slot = claim_with_priority(now, settings.slow && now - start >= settings.slow
+						? PRIORITY_NORMAL
+						: PRIORITY_LOW);
 	if (!slot.record) {
 		count_loss(LOSS_CALLS);
 		return;
 	}
 	slot.record->call.start = start;
-	slot.record->call.source = flags & CALL_LINGERED ? call->returned : call->source;
+	slot.record->call.source = flags & CALL_HAS_TASK_WORK ? call->returned : call->source;
 	slot.record->call.file = call->file;
 	slot.record->call.number = flags & CALL_UNLISTED ? -1 : call->number;
 	slot.record->call.result = call->result;
 	slot.record->call.tid = LOAD(task, pid);
 	slot.record->call.flags = flags;
-	seal(slot, RECORD_CALL);
+	commit(slot, RECORD_CALL);
 }
 
 SEC("tp_btf/sys_enter")
@@ -95,7 +96,7 @@ int call_enter(u64 *ctx)
 	if (!is_watched(LOAD(task, tgid)))
 		return 0;
 	call = bpf_task_storage_get(&calls, task, NULL, 0);
-	if (call && call->start && call->flags & CALL_LINGERED)
+	if (call && call->start && call->flags & CALL_HAS_TASK_WORK)
 		end_call(task, call);
 	if (!is_followed(args)) {
 		flags = CALL_UNLISTED;
@@ -150,7 +151,7 @@ int call_exit(u64 *ctx)
 	if (has_path(args) && !call->file && bpf_ktime_get_ns() - call->start >= settings.slow) {
 		struct caller caller = caller_of(address_of(task), regs, true);
 
-		introduce_aside(task);
+		introduce_guarded(task);
 		call->file = key_of_path(&caller);
 	}
 	/*
@@ -158,7 +159,7 @@ int call_exit(u64 *ctx)
 	 * marks its end, so the call stays open until the task makes another.
 	 */
 	if (args >= ARGS_CLOSE && args <= ARGS_PATH && READ(task, task_works)) {
-		call->flags |= CALL_LINGERED;
+		call->flags |= CALL_HAS_TASK_WORK;
 		call->returned = bpf_ktime_get_ns();
 	} else {
 		end_call(task, call);

@@ -54,7 +54,7 @@ static __always_inline struct kernfs_node *kernfs_parent(struct kernfs_node *nod
 }
 
 /* Adds the name of a struct kernfs_node. Returns its parent, or 0 when there is no more to add. */
-__noinline u64 spell_level(struct cgroup_record *record, u64 address)
+__noinline u64 add_cgroup_component(struct cgroup_record *record, u64 address)
 {
 	struct kernfs_node *node = (void *)address, *parent;
 
@@ -91,7 +91,7 @@ __noinline int announce_cgroup(u64 address)
 	record->path_bytes = 0;
 	record->path_whole = false;
 	for (int i = 0; i <= CGROUP_DEPTH && node; i++)
-		node = spell_level(record, node);
+		node = add_cgroup_component(record, node);
 	shared_submit(record, false);
 	known_cgroups[id % KNOWN_CGROUPS] = id;
 	return id;
@@ -113,7 +113,7 @@ __noinline int report_hold(u32 tid, u32 hold, u32 cgroup)
 		slot.record->hold.tid = tid;
 		slot.record->hold.hold = hold;
 		slot.record->hold.cgroup = cgroup;
-		seal(slot, RECORD_HOLD);
+		commit(slot, RECORD_HOLD);
 	}
 	return 0;
 }

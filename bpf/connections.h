@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "sleepers.h"
+#include "thread_notes.h"
 #include "sockets.h"
 
 /* A connection may lie in any of this many places. */
@@ -14,8 +14,8 @@
 /* The collector sets the sizes of these two. */
 MAPPED_ARRAY(connections, struct connection, 1);
 
-/* A cache line for the threads whose ids agree in their low SLEEPER_BITS. */
-struct talker {
+/* A cache line for the threads whose ids agree in their low THREAD_LINE_BITS. */
+struct socket_user {
 	u32 tid;
 	/* How far `asked` had been read, if it is TCP. */
 	u32 read_before;
@@ -33,23 +33,23 @@ struct talker {
 	u64 unused;
 };
 
-MAPPED_ARRAY(talkers, struct talker, 1);
+MAPPED_ARRAY(socket_users, struct socket_user, 1);
 
-/* Null unless that thread was the last of its line to use a socket. `takes` makes it so. */
-static __always_inline struct talker *talker_of(u32 tid, bool takes)
+/* Null unless that thread was the last of its line to use a socket. `create` makes it so. */
+static __always_inline struct socket_user *socket_user_of(u32 tid, bool create)
 {
-	u32 index = tid % (1 << SLEEPER_BITS);
-	struct talker *talker = bpf_map_lookup_elem(&talkers, &index);
+	u32 index = tid % (1 << THREAD_LINE_BITS);
+	struct socket_user *socket_user = bpf_map_lookup_elem(&socket_users, &index);
 
-	if (!talker || talker->tid == tid)
-		return talker;
-	if (!takes)
+	if (!socket_user || socket_user->tid == tid)
+		return socket_user;
+	if (!create)
 		return NULL;
-	*talker = (struct talker){ .tid = tid };
-	return talker;
+	*socket_user = (struct socket_user){ .tid = tid };
+	return socket_user;
 }
 
-static __always_inline struct connection *place_for(struct sock *sk, u32 way)
+static __always_inline struct connection *entry_for(struct sock *sk, u32 way)
 {
 	u32 index = (mix((u64)sk, 0) + way) % CONNECTIONS;
 
@@ -64,7 +64,7 @@ static __always_inline u64 cookie_of(struct sock *sk)
 static __always_inline struct connection *find_connection(struct sock *sk)
 {
 	for (u32 way = 0; way < CONNECTION_WAYS; way++) {
-		struct connection *connection = place_for(sk, way);
+		struct connection *connection = entry_for(sk, way);
 
 		if (connection && connection->sock == (u64)sk)
 			return connection->cookie == cookie_of(sk) ? connection : NULL;
@@ -97,24 +97,24 @@ enum claim {
 	CLAIM_OPEN,
 };
 
-static __always_inline enum claim claim_on(const struct connection *held, u64 sk)
+static __always_inline enum claim claim_on(const struct connection *entry, u64 sk)
 {
-	if (held->sock == sk)
+	if (entry->sock == sk)
 		return CLAIM_STALE;
-	if (!held->sock || !is_alive(held))
+	if (!entry->sock || !is_alive(entry))
 		return CLAIM_FREE;
-	if (held->arrived)
+	if (entry->arrived)
 		return CLAIM_OPEN;
-	if (!held->request_arrived)
+	if (!entry->request_arrived)
 		return CLAIM_IDLE;
-	return held->is_watched || is_one_way(held) ? CLAIM_SET_ASIDE : CLAIM_OPEN;
+	return entry->is_watched || is_one_way(entry) ? CLAIM_SET_ASIDE : CLAIM_OPEN;
 }
 
 /* Takes the place with the weakest claim on it. False if every one has a request open. */
 __noinline int add_connection(u64 sk, u64 cookie)
 {
 	enum claim weakest = CLAIM_OPEN;
-	struct connection *place;
+	struct connection *entry;
 	u32 chosen = 0;
 	u64 before;
 
@@ -122,21 +122,21 @@ __noinline int add_connection(u64 sk, u64 cookie)
 		return false;
 	for (u32 way = 0; way < CONNECTION_WAYS; way++) {
 		enum claim claim =
-			(place = place_for((void *)sk, way)) ? claim_on(place, sk) : CLAIM_OPEN;
+			(entry = entry_for((void *)sk, way)) ? claim_on(entry, sk) : CLAIM_OPEN;
 
 		if (claim < weakest) {
 			weakest = claim;
 			chosen = way;
 		}
 	}
-	if (weakest == CLAIM_OPEN || !(place = place_for((void *)sk, chosen)))
+	if (weakest == CLAIM_OPEN || !(entry = entry_for((void *)sk, chosen)))
 		return false;
 	if (weakest == CLAIM_SET_ASIDE)
 		count_loss(LOSS_REPLIES);
-	before = place->sock;
-	if (__sync_val_compare_and_swap(&place->sock, before, sk) != before)
+	before = entry->sock;
+	if (__sync_val_compare_and_swap(&entry->sock, before, sk) != before)
 		return false;
-	*place = (struct connection){ .sock = sk, .cookie = cookie };
+	*entry = (struct connection){ .sock = sk, .cookie = cookie };
 	return true;
 }
 

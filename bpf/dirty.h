@@ -23,7 +23,7 @@ static __always_inline int report_dirty(struct address_space *mapping, u64 page_
 		return 0;
 	region = mix(mix(LOAD(inode, i_ino),
 			 (u64)LOAD(inode->i_sb, s_dev) << 32 | LOAD(inode, i_generation)),
-		     place(0, page_index));
+		     file_region_of(0, page_index));
 	stamp = mix(region, bpf_jiffies64() >> DIRTY_EPOCH_BITS << 32 | LOAD(task, pid));
 	cached = &dirty_cache[region % DIRTY_CACHE];
 	if (*cached == stamp)
@@ -33,9 +33,9 @@ static __always_inline int report_dirty(struct address_space *mapping, u64 page_
 	slot = claim();
 	if (!slot.record)
 		return 0;
-	slot.record->dirty.place = place(key, page_index);
+	slot.record->dirty.file_region = file_region_of(key, page_index);
 	slot.record->dirty.tid = LOAD(task, pid);
-	seal(slot, RECORD_DIRTY);
+	commit(slot, RECORD_DIRTY);
 	*cached = stamp;
 	return 0;
 }

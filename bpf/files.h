@@ -16,14 +16,14 @@ MAPPED_ARRAY(known_files, u64, KNOWN_FILES);
  */
 static __always_inline u64 file_key(u64 inode, u64 number, u32 generation)
 {
-	return mix(mix(inode, generation), number) >> PLACE_REGION_BITS | 1;
+	return mix(mix(inode, generation), number) >> REGION_BITS | 1;
 }
 
-static __always_inline u64 place(u64 key, u64 page_index)
+static __always_inline u64 file_region_of(u64 key, u64 page_index)
 {
 	u64 region = page_index >> (REGION_SHIFT - settings.page_shift);
 
-	return key << PLACE_REGION_BITS | (region & ((1 << PLACE_REGION_BITS) - 1));
+	return key << REGION_BITS | (region & ((1 << REGION_BITS) - 1));
 }
 
 static __always_inline bool is_type(struct inode *inode, u16 type)

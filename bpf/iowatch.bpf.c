@@ -4,7 +4,7 @@
 #include "block.h"
 #include "calls.h"
 #include "dirty.h"
-#include "memory.h"
+#include "reclaim.h"
 #include "replies.h"
 #include "sched.h"
 #include "survey.h"
@@ -20,7 +20,7 @@ struct wire_types {
 	enum start_flag start_flag;
 	enum sleep_kind sleep;
 	enum wait_mark mark;
-	enum plain_mark plain_mark;
+	enum awaits_mark awaits_mark;
 	enum wake_kind wake_kind;
 	enum reply_flag reply_flag;
 	enum hold_kind hold;
@@ -40,7 +40,7 @@ struct wire_types {
 	struct cgroup_record cgroup_record;
 	struct disk_record disk_record;
 	struct file_record file_record;
-	struct lone_record lone_record;
+	struct completion_only_record completion_only_record;
 	struct address_record address_record;
 	struct maps_record maps_record;
 	struct stack_record stack_record;

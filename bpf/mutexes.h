@@ -7,7 +7,7 @@
 #pragma once
 
 #include "paths.h"
-#include "sleepers.h"
+#include "thread_notes.h"
 
 #define GLIBC_CONTENDED 2
 /* Those of type, robustness, priority protocol, sharing and elision. */
@@ -73,7 +73,7 @@ __noinline int owner_named(u64 waiter, struct glibc_mutex *mutex)
 static __always_inline u32 mutex_owner(const struct caller *caller)
 {
 	struct glibc_mutex mutex;
-	struct sleeper *sleeper;
+	struct thread_notes *notes;
 	u32 tid;
 
 	if (!settings.with.mutexes || !may_be_mutex(caller))
@@ -83,8 +83,8 @@ static __always_inline u32 mutex_owner(const struct caller *caller)
 		return owner_named(caller->task, &mutex);
 	}
 	tid = READ((struct task_struct *)caller->task, pid);
-	sleeper = sleeper_of(tid);
-	return sleeper ? noted(sleeper->mutex_owner, tid) : 0;
+	notes = notes_of(tid);
+	return notes ? noted(notes->mutex_owner, tid) : 0;
 }
 
 /* Run before survey_tasks, which cannot read another task's memory. It may have to wait. */
@@ -93,7 +93,7 @@ int survey_mutexes(struct bpf_iter__task *ctx)
 {
 	struct task_struct *task = ctx->task;
 	struct glibc_mutex mutex;
-	struct sleeper *sleeper;
+	struct thread_notes *notes;
 	struct caller caller;
 
 	if (!task || !(LOAD(task, __state) & TASK_INTERRUPTIBLE) || LOAD(task, flags) & PF_KTHREAD)
@@ -102,8 +102,7 @@ int survey_mutexes(struct bpf_iter__task *ctx)
 	if (caller.args != ARGS_FUTEX || !may_be_mutex(&caller))
 		return 0;
 	bpf_copy_from_user_task(&mutex, sizeof(mutex), (void *)caller.arguments[0], task, 0);
-	if ((sleeper = sleeper_of(LOAD(task, pid))))
-		sleeper->mutex_owner =
-			note_about(LOAD(task, pid), owner_named(caller.task, &mutex));
+	if ((notes = notes_of(LOAD(task, pid))))
+		notes->mutex_owner = note_about(LOAD(task, pid), owner_named(caller.task, &mutex));
 	return 0;
 }

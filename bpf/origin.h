@@ -2,12 +2,12 @@
 /* Works out, in the submitter's context, why a bio exists and which file it is for. */
 #pragma once
 
-#include "ending.h"
+#include "end_io.h"
 #include "pages.h"
 
 /* What is passed between the functions here: a file's key or place, and an enum origin. */
 struct purpose {
-	u64 place;
+	u64 file_region;
 	u32 origin;
 	/* The place is that of its first page, and the others may have another. */
 	u32 by_pages;
@@ -61,12 +61,12 @@ static __always_inline int read_pages(const struct page_facts *page, u32 flags,
 	if (file && purpose->origin != ORIGIN_SWAP && READ(file, f_flags) & O_DIRECT &&
 	    (!inode || (write && inode != READ(READ(file, f_mapping), host)))) {
 		purpose->origin = ORIGIN_DIRECT;
-		purpose->place = (u64)READ(file, f_inode);
+		purpose->file_region = (u64)READ(file, f_inode);
 		return 0;
 	}
 	if (!inode)
 		return 0;
-	purpose->place = place(key_of(page->inode), page->index);
+	purpose->file_region = file_region_of(key_of(page->inode), page->index);
 	purpose->by_pages = write && page->folio;
 	if (write)
 		purpose->origin = flags & REQ(SYNC) && !by_jbd2 ? ORIGIN_SYNC : ORIGIN_WRITEBACK;
@@ -77,15 +77,15 @@ static __always_inline int read_pages(const struct page_facts *page, u32 flags,
 	return 0;
 }
 
-__noinline int purpose_by_pages(struct ending *ending, u32 flags, struct purpose *purpose)
+__noinline int purpose_by_pages(struct end_io *end_io, u32 flags, struct purpose *purpose)
 {
 	struct page_facts page = {};
 
-	if (!settings.with.page_cache || !ending || !purpose)
+	if (!settings.with.page_cache || !end_io || !purpose)
 		return 0;
-	if (ending->role == ROLE_BTRFS_COMPRESSED)
-		page = (struct page_facts){ 0, ending->private,
-					    ending->position >> settings.page_shift };
+	if (end_io->role == ROLE_BTRFS_COMPRESSED)
+		page = (struct page_facts){ 0, end_io->private,
+					    end_io->position >> settings.page_shift };
 	else
 		examine_page(
 			page_at((void *)purpose->first_byte.segment, purpose->first_byte.offset),
@@ -94,49 +94,49 @@ __noinline int purpose_by_pages(struct ending *ending, u32 flags, struct purpose
 }
 
 /* The inode of a direct transfer. */
-static __always_inline struct inode *direct_inode(const struct ending *ending)
+static __always_inline struct inode *direct_inode(const struct end_io *end_io)
 {
-	if (ending->role != ROLE_LEGACY_DIRECT)
-		return READ(READ(iomap_iocb(ending), ki_filp), f_inode);
-	return bpf_core_type_exists(struct dio) ? READ((struct dio *)ending->private, inode) : NULL;
+	if (end_io->role != ROLE_LEGACY_DIRECT)
+		return READ(READ(iomap_iocb(end_io), ki_filp), f_inode);
+	return bpf_core_type_exists(struct dio) ? READ((struct dio *)end_io->private, inode) : NULL;
 }
 
 __noinline int find_purpose(u64 address, u32 flags, struct purpose *purpose)
 {
 	struct bio *bio = (void *)address;
-	struct ending ending = {};
+	struct end_io end_io = {};
 	struct inode *inode;
 
 	if (!settings.with.origins || !purpose)
 		return 0;
-	find_ending(address, &ending);
+	find_end_io(address, &end_io);
 	/* For direct I/O the place holds the inode until the end of this function. */
-	if (ending.role == ROLE_DEVICE_DIRECT) {
+	if (end_io.role == ROLE_DEVICE_DIRECT) {
 		if (device_direct_end == -1)
-			device_direct_end = (u64)READ((struct bio *)ending.bio, bi_end_io);
+			device_direct_end = (u64)READ((struct bio *)end_io.bio, bi_end_io);
 		purpose->origin = ORIGIN_DIRECT;
-	} else if (ending.role >= ROLE_IOMAP_DIRECT && ending.role <= ROLE_LEGACY_DIRECT) {
+	} else if (end_io.role >= ROLE_IOMAP_DIRECT && end_io.role <= ROLE_LEGACY_DIRECT) {
 		purpose->origin = ORIGIN_DIRECT;
 		if (settings.with.direct_files)
-			purpose->place = (u64)direct_inode(&ending);
-	} else if (ending.role == ROLE_SWAP || flags & REQ(SWAP)) {
+			purpose->file_region = (u64)direct_inode(&end_io);
+	} else if (end_io.role == ROLE_SWAP || flags & REQ(SWAP)) {
 		purpose->origin = ORIGIN_SWAP;
-	} else if (ending.role == ROLE_LOG_WRITE) {
+	} else if (end_io.role == ROLE_LOG_WRITE) {
 		purpose->origin = ORIGIN_JOURNAL;
-	} else if (ending.role == ROLE_RESYNC) {
+	} else if (end_io.role == ROLE_RESYNC) {
 		purpose->origin = ORIGIN_RESYNC;
 	} else if (settings.with.page_cache) {
 		purpose->first_byte = cursor_of(bio);
-		if (ending.plain)
-			find_in_plain(address, ending.plain, &purpose->first_byte);
-		purpose_by_pages(&ending, flags, purpose);
+		if (end_io.plaintext)
+			find_in_plaintext(address, end_io.plaintext, &purpose->first_byte);
+		purpose_by_pages(&end_io, flags, purpose);
 	}
-	if (purpose->origin != ORIGIN_DIRECT || !purpose->place)
+	if (purpose->origin != ORIGIN_DIRECT || !purpose->file_region)
 		return 0;
-	inode = (void *)purpose->place;
-	purpose->place = settings.with.direct_files && is_type(inode, S_IFREG)
-				 ? place(introduce_file(inode), 0)
-				 : 0;
+	inode = (void *)purpose->file_region;
+	purpose->file_region = settings.with.direct_files && is_type(inode, S_IFREG)
+				       ? file_region_of(introduce_file(inode), 0)
+				       : 0;
 	return 0;
 }
 

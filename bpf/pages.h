@@ -3,7 +3,7 @@
 #pragma once
 
 #include "files.h"
-#include "functions.h"
+#include "function_roles.h"
 
 /* How far a bio has come in its current segment. */
 static __always_inline u32 offset_in_segment(struct bio *bio)
@@ -32,12 +32,13 @@ static __always_inline struct cursor cursor_of(struct bio *bio)
 }
 
 /*
- * Where an encrypted bio starts in the `plain` one. That has moved on past what was encrypted, and
- * its sectors still count from its partition. On kernels where neither holds, this is its start.
+ * Where an encrypted bio starts in the `plaintext` one. That has moved on past what was encrypted,
+ * and its sectors still count from its partition. On kernels where neither holds, this is its
+ * start.
  */
-__noinline int find_in_plain(u64 encrypted, u64 plain, struct cursor *cursor)
+__noinline int find_in_plaintext(u64 encrypted, u64 plaintext, struct cursor *cursor)
 {
-	struct bio *copy = (void *)encrypted, *bio = (void *)plain;
+	struct bio *copy = (void *)encrypted, *bio = (void *)plaintext;
 	u64 first, sectors;
 
 	if (!settings.with.page_cache || !cursor)

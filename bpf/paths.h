@@ -39,13 +39,13 @@ static __always_inline u64 file_of(u64 task, u32 fd)
 }
 
 /* The filesystem that a walk along a path has reached, if the task is in one. */
-static __always_inline struct super_block *walked_to(struct task_struct *task)
+static __always_inline struct super_block *path_walk_superblock(struct task_struct *task)
 {
 	return FETCH(FETCH(FETCH(task, nameidata), path.dentry), d_sb);
 }
 
 /* The key of a file that holds data or names, or 0. */
-static __always_inline u64 introduce_stored(struct inode *inode)
+static __always_inline u64 introduce_storage_file(struct inode *inode)
 {
 	u16 type = READ(inode, i_mode) & S_IFMT;
 
@@ -53,9 +53,9 @@ static __always_inline u64 introduce_stored(struct inode *inode)
 }
 
 /* The same, verified once. */
-__noinline u64 key_of_stored(u64 inode)
+__noinline u64 key_of_storage_file(u64 inode)
 {
-	return settings.with.wait_sites ? introduce_stored((void *)inode) : 0;
+	return settings.with.wait_sites ? introduce_storage_file((void *)inode) : 0;
 }
 
 /* `text` is in the user's memory, or else in the kernel's. `base` is a folder's key, or 0. */
@@ -77,7 +77,7 @@ __noinline u64 introduce_path(u64 task, u64 text, u32 is_users, u64 base)
 	length = is_users ? bpf_probe_read_user_str(record->path, FILE_PATH, (void *)text)
 			  : bpf_probe_read_kernel_str(record->path, FILE_PATH, (void *)text);
 	record->inode = record->path[0] == '/' ? 0 : base;
-	record->dev = FETCH(walked_to((void *)task), s_dev);
+	record->dev = FETCH(path_walk_superblock((void *)task), s_dev);
 	for (int i = 0; i < FILE_PATH / sizeof(u64); i++)
 		key = mix(key, ((u64 *)record->path)[i]);
 	key = file_key(key, record->inode, record->dev);
@@ -121,7 +121,7 @@ __noinline u64 key_of_path(struct caller *caller)
 		folder = FETCH(FETCH(FETCH(task, fs), pwd.dentry), d_inode);
 	else
 		folder = FETCH((struct file *)file_of(caller->task, fd), f_inode);
-	base = key_of_stored((u64)folder);
+	base = key_of_storage_file((u64)folder);
 	/* The kernel has a copy only for the time of the walk. */
 	if (!caller->is_current && !(text = (u64)FETCH(FETCH(FETCH(task, nameidata), name), name)))
 		return 0;

@@ -21,8 +21,8 @@ enum record_kind {
 	RECORD_BIO_START,
 	RECORD_BIO_COMPLETE,
 	RECORD_REMAP,
-	RECORD_PIECE,
-	RECORD_CLIENT,
+	RECORD_EXTENT,
+	RECORD_WORKS_FOR,
 	RECORD_SWITCH,
 	RECORD_WAKE,
 	RECORD_WAIT,
@@ -43,7 +43,7 @@ enum record_kind {
 	RECORD_MAPS,
 	RECORD_STACK,
 	RECORD_FRAMES,
-	RECORD_LONE,
+	RECORD_COMPLETION_ONLY,
 	RECORD_ADDRESS,
 	RECORD_SUMMED_THREAD,
 	RECORD_PENDING,
@@ -74,7 +74,7 @@ enum origin {
 enum start_flag {
 	/* The low bits are an enum origin. */
 	START_ORIGIN_MASK = 0x3f,
-	/* What the thread's latest RECORD_CLIENT stands for, if this request is for that. */
+	/* What the thread's latest RECORD_WORKS_FOR stands for, if this request is for that. */
 	START_FOR_CONTEXT = 0x40,
 	START_FOR_CGROUP = 0x80,
 };
@@ -89,9 +89,9 @@ enum sleep_kind {
 	/* In libaio or io_uring. */
 	SLEEP_ASYNC,
 	/* Interruptibly, in a call that may be waiting for a file lock or a remote filesystem. */
-	SLEEP_DOUBTFUL,
+	SLEEP_MAYBE_FILE,
 	/* Any other sleep. */
-	SLEEP_PLAIN,
+	SLEEP_INTERRUPTIBLE,
 	/*
 	 * Stopped. `subject` is the signal, if one did that; `party` is its sender, or else the
 	 * debugger; and `device` is the cgroup that is frozen.
@@ -126,22 +126,22 @@ enum wait_mark {
 	MARK_DIRECT = 0x1000,
 };
 
-/* In place of those, for SLEEP_PLAIN. At most one of the first three is set. */
-enum plain_mark {
+/* In place of those, for SLEEP_INTERRUPTIBLE. At most one of the first three is set. */
+enum awaits_mark {
 	/* The futex is a mutex, and `party` is the thread that it names as its owner. */
-	PLAIN_MUTEX = 1,
+	AWAITS_MUTEX = 1,
 	/* It writes to a pipe or socket that is full. `subject` is the key of the reader's end. */
-	PLAIN_FULL = 2,
+	AWAITS_ROOM = 2,
 	/* It watches a connection for an answer. `subject` is the key of the server's end. */
-	PLAIN_ASKED = 4,
+	AWAITS_ANSWER = 4,
 	/* It watches nothing else. */
-	PLAIN_SOLE = 8,
+	AWAITS_NOTHING_ELSE = 8,
 	/* It has slept for that same answer before. */
-	PLAIN_AGAIN = 0x10,
+	AWAITS_AGAIN = 0x10,
 	/* The socket that is full was accepted, so the reader is a client. */
-	PLAIN_TO_CLIENT = 0x20,
+	AWAITS_CLIENT = 0x20,
 	/* It has read a request, and has neither answered it nor set it aside. */
-	PLAIN_IN_HAND = 0x40,
+	AWAITS_WITH_OPEN_REQUEST = 0x40,
 };
 
 enum wake_kind {
@@ -200,14 +200,14 @@ enum call_flag {
 	CALL_STACK = 4,
 	/* The kernel had work left for after the call. `source` is when the call proper returned.
 	 */
-	CALL_LINGERED = 8,
+	CALL_HAS_TASK_WORK = 8,
 };
 
 /*
  * The records of the CPUs' rings.
  *
  * A disk is its sequence number above 8 bits of partition number.
- * A place is a file's key above PLACE_REGION_BITS of position in the file.
+ * A place is a file's key above REGION_BITS of position in the file.
  * An age is the kernel's own, in nanoseconds plus one; 0 where it has none. From 1 << AGE_BITS on,
  * it is that bit above steps of 1 << AGE_SHIFT ns. The kind and the ring's lap are written last and
  * at once, which seals the record.
@@ -224,7 +224,7 @@ struct any_record {
 };
 
 /*
- * RECORD_START, RECORD_BIO_START and RECORD_PIECE. Pieces that have an address follow the start of
+ * RECORD_START, RECORD_BIO_START and RECORD_EXTENT. Pieces that have an address follow the start of
  * a write that spans places, and cover it in order. One that has none has been merged into some
  * request.
  */
@@ -238,7 +238,7 @@ struct start_record {
 	/* Of the request; before 6.5, and for RECORD_BIO_START, of the bio. */
 	u64 address;
 	u64 sector;
-	u64 place;
+	u64 file_region;
 };
 
 /* RECORD_ISSUE, RECORD_REQUEUE and RECORD_MERGE */
@@ -290,11 +290,11 @@ struct remap_record {
  * For whom a thread works from now on: a context of libaio or io_uring that it submits to or waits
  * on or, for a kernel thread, a cgroup.
  */
-struct client_record {
+struct works_for_record {
 	RECORD_HEAD;
 	u16 unused;
 	u32 tid;
-	u64 client;
+	u64 works_for;
 };
 
 struct switch_record {
@@ -324,12 +324,13 @@ struct wake_record {
 struct wait_facts {
 	/* The key of the file that the system call names. */
 	u64 file;
-	/* See the marks. For SLEEP_PLAIN with none, it stands for the call's first argument. */
+	/* See the marks. For SLEEP_INTERRUPTIBLE with none, it stands for the call's first
+	 * argument. */
 	u64 subject;
 	/* The key of a RECORD_FRAMES. */
 	u32 frames;
 	u32 party;
-	/* For SLEEP_PLAIN on a socket, the key of a RECORD_ADDRESS. */
+	/* For SLEEP_INTERRUPTIBLE on a socket, the key of a RECORD_ADDRESS. */
 	u32 device;
 	/* The system call's number plus CALL_BIAS, so that a fault's is 1. */
 	u16 call;
@@ -373,7 +374,7 @@ struct dirty_record {
 	RECORD_HEAD;
 	u16 unused;
 	u32 tid;
-	u64 place;
+	u64 file_region;
 };
 
 struct call_record {
@@ -410,7 +411,7 @@ union record {
 	struct complete_record complete;
 	struct bio_complete_record bio_complete;
 	struct remap_record remap;
-	struct client_record client;
+	struct works_for_record works_for;
 	struct switch_record task_switch;
 	struct wake_record wake;
 	struct wait_record wait;
@@ -441,7 +442,7 @@ struct found_request {
 enum limit {
 	AGE_BITS = 31,
 	AGE_SHIFT = 14,
-	PLACE_REGION_BITS = 24,
+	REGION_BITS = 24,
 	/* A region is 256 KiB. */
 	REGION_SHIFT = 18,
 	/* So many slots are kept for the gap record, and for programs caught in mid-claim. */
@@ -462,7 +463,7 @@ enum limit {
 	BIN_BITS = 5,
 	/* A request of this many nanoseconds is not summed, even if it is not slow. */
 	LONG_REQUEST = 500000000,
-	CENSUS_TAGS = 64,
+	SURVEYED_TAGS = 64,
 	CGROUP_DEPTH = 128,
 	CGROUP_PATH = 4096,
 	FILE_PATH = 512,
@@ -505,7 +506,7 @@ enum loss {
 /* One CPU's side of its ring. What the collector writes has its own cache line. */
 struct cpu_state {
 	u64 head;
-	u64 shedding;
+	u64 gap_tail;
 	u64 lost[LOSS_KINDS];
 	/* The end of the present span, or 0 outside the run; and of the latest in which it summed.
 	 */
@@ -524,7 +525,7 @@ struct cpu_state {
 	u64 first;
 	u64 bits;
 	/* One more than the tail as it was when the collector was last called to make room. */
-	u64 called;
+	u64 woken_tail;
 	u64 unused[3];
 };
 
@@ -537,8 +538,8 @@ struct id_bucket {
 	u64 waiting[2];
 	/* Processes selected by --pid or COMMAND. */
 	u64 watched[2];
-	/* The latest RECORD_CLIENT of the thread last announced. */
-	u64 client;
+	/* The latest RECORD_WORKS_FOR of the thread last announced. */
+	u64 works_for;
 	/* Part of a span's end, and the threads' switches and requests in that span. */
 	u16 span;
 	u16 events;
@@ -584,14 +585,14 @@ struct totals_key {
 	u8 slow;
 	u8 part;
 	/* The logarithm of the time; 0 where that is unknown. */
-	u8 octave;
+	u8 exponent;
 	u16 unused;
 };
 
 struct totals {
 	struct totals_key key;
 	/* The place and the sector of the first request, and when that and the last completed. */
-	u64 place;
+	u64 file_region;
 	u64 sector;
 	u64 first;
 	u64 last;
@@ -616,7 +617,7 @@ enum stamp_bits {
 	/* With no time: the place is being filled. */
 	STAMP_CLAIMED = 1,
 	/* Of a struct pending: the collector has been told of it, so it will not be summed. */
-	STAMP_TOLD = 2,
+	STAMP_SENT = 2,
 	/* Of a struct summed_thread: what it does. */
 	PHASE_RUNNING = 1,
 	PHASE_RUNNABLE = 2,
@@ -632,7 +633,7 @@ struct pending {
 	/* From here to `op` as in its start record. */
 	u64 address;
 	u64 sector;
-	u64 place;
+	u64 file_region;
 	u32 tid;
 	u32 disk;
 	u32 bytes;
@@ -752,7 +753,7 @@ enum function_role {
 	ROLE_SWAP,
 	ROLE_LOG_WRITE,
 	ROLE_ENCRYPTED,
-	ROLE_AWAITED,
+	ROLE_BIO_WAIT,
 	ROLE_RESYNC,
 	ROLE_PARITY_RAID,
 	ROLE_BTRFS,
@@ -828,7 +829,7 @@ enum call_args {
 	ARGS_FLOCK,
 	ARGS_FCNTL,
 	/* It may use files, and does not say which. */
-	ARGS_UNSAID,
+	ARGS_UNNAMED_FILES,
 	ARGS_FUTEX,
 	ARGS_SEND,
 	ARGS_POLL,
@@ -887,7 +888,7 @@ struct casts {
 struct settings {
 	u64 slow;
 	/* A request, a wait or a reply that takes less may be summed. */
-	u64 prompt;
+	u64 summed_below;
 	struct casts casts;
 	u32 page_shift;
 	/* The inode of the collector's PID namespace; 0 for the initial one. */
@@ -897,7 +898,7 @@ struct settings {
 	u32 budget;
 	/* Powers of two: the places for summed threads and for pending requests; the rows of
 	 * totals. */
-	u32 places;
+	u32 table_entries;
 	u32 totals;
 	/* The FNV-1a hashes of functions' names, and the enum function_role of each. */
 	u32 function_names[KNOWN_FUNCTIONS];
@@ -975,7 +976,7 @@ struct file_record {
 };
 
 /* The end of a slow or failed request that would otherwise have been summed. */
-struct lone_record {
+struct completion_only_record {
 	struct shared_header header;
 	struct complete_record end;
 	u32 device_age;

@@ -29,10 +29,10 @@ static u32 openers[OPENERS];
  * In lines as above: about when a process last read another's request, and two connections on which
  * it did. Either may turn out to be its own, since a read can come before the send's tracepoint.
  */
-static struct client {
+static struct outside_request {
 	u64 time;
 	u32 key, earlier;
-} last_client[SINGLE_LINES];
+} last_outside_request[SINGLE_LINES];
 
 static __always_inline bool is_own(u32 key)
 {
@@ -56,24 +56,25 @@ static __always_inline u32 opener_key(struct sock *sk, bool is_opening_end, u32 
  */
 static __always_inline bool is_inner_call(struct sock *sk, u32 tgid, u64 now)
 {
-	struct client *client = &last_client[tgid % SINGLE_LINES];
+	struct outside_request *outside_request = &last_outside_request[tgid % SINGLE_LINES];
 	u32 key = opener_key(sk, false, tgid);
 
 	if (is_own(key))
-		return now - client->time < SERVING_NS &&
-		       (!is_own(client->key) || (client->earlier && !is_own(client->earlier)));
-	if (now - client->time > SINGLE_PERIOD)
-		*client = (struct client){ now, key, client->key };
+		return now - outside_request->time < SERVING_NS &&
+		       (!is_own(outside_request->key) ||
+			(outside_request->earlier && !is_own(outside_request->earlier)));
+	if (now - outside_request->time > SINGLE_PERIOD)
+		*outside_request = (struct outside_request){ now, key, outside_request->key };
 	return false;
 }
 
 /* False if there is no row for it. */
 static __always_inline bool sum_reply(u32 tgid, u64 latency)
 {
-	u64 octave = octave_of(latency),
-	    key = (u64)tgid << 24 | bpf_get_smp_processor_id() << 8 | octave;
+	u64 exponent = log2_of(latency),
+	    key = (u64)tgid << 24 | bpf_get_smp_processor_id() << 8 | exponent;
 
-	if (octave < REPLY_BIN_BITS)
+	if (exponent < REPLY_BIN_BITS)
 		return false;
 	for (u32 way = 0; way < ROW_WAYS; way++) {
 		u32 index = (mix(key, 0) + way) % REPLY_ROWS;
@@ -86,9 +87,9 @@ static __always_inline bool sum_reply(u32 tgid, u64 latency)
 		__sync_fetch_and_add(&row->time, latency);
 		if (latency > row->max)
 			row->max = latency;
-		__sync_fetch_and_add(
-			&row->bins[(latency >> (octave - REPLY_BIN_BITS)) % (1 << REPLY_BIN_BITS)],
-			1);
+		__sync_fetch_and_add(&row->bins[(latency >> (exponent - REPLY_BIN_BITS)) %
+						(1 << REPLY_BIN_BITS)],
+				     1);
 		return true;
 	}
 	return false;
@@ -97,10 +98,10 @@ static __always_inline bool sum_reply(u32 tgid, u64 latency)
 /* Whether the current task has just read an answer that took most of the time since `read`. */
 static __always_inline bool is_relaying(u64 read, u64 now)
 {
-	struct talker *talker = talker_of(bpf_get_current_pid_tgid(), false);
+	struct socket_user *socket_user = socket_user_of(bpf_get_current_pid_tgid(), false);
 
-	return talker && talker->last_asked >= read &&
-	       talker->last_answered - talker->last_asked >= (now - read) / 2;
+	return socket_user && socket_user->last_asked >= read &&
+	       socket_user->last_answered - socket_user->last_asked >= (now - read) / 2;
 }
 
 /* The current task has answered a request that `arrived` then; or, with 0, has found a stream. */
@@ -131,7 +132,7 @@ __noinline int report_reply(struct connection *connection, u64 arrived, u64 now)
 	/* As of the record's own time, so that the arrival can be worked out from it exactly. */
 	slot.record->reply.latency = slot.record->any.time - arrived;
 	slot.record->reply.unread = least(connection->request_read, now) - arrived;
-	seal(slot, RECORD_REPLY);
+	commit(slot, RECORD_REPLY);
 	return 0;
 }
 
@@ -146,7 +147,7 @@ static __always_inline void end_request(struct sock *sk, u32 tgid)
 	connection->request_arrived = 0;
 	connection->arrivals = 0;
 	now = bpf_ktime_get_ns();
-	if (now - arrived < settings.prompt) {
+	if (now - arrived < settings.summed_below) {
 		if (now - *single < SINGLE_PERIOD && sum_reply(tgid, now - arrived))
 			return;
 		*single = now;
@@ -194,7 +195,7 @@ SEC("tp_btf/sock_recv_length")
 int data_read(u64 *ctx)
 {
 	struct connection *connection;
-	struct talker *talker;
+	struct socket_user *socket_user;
 	struct sock *sk;
 	enum side side;
 	u64 ids;
@@ -205,14 +206,14 @@ int data_read(u64 *ctx)
 	if ((side = side_of_argument((void *)ctx[0])) == SIDE_NONE)
 		return 0;
 	ids = bpf_get_current_pid_tgid();
-	if (!(talker = talker_of(ids, side == SIDE_ACCEPTED)))
+	if (!(socket_user = socket_user_of(ids, side == SIDE_ACCEPTED)))
 		return 0;
 	if (side == SIDE_ACCEPTED) {
 		u64 now = bpf_ktime_get_ns();
 
 		connection = connection_for((void *)ctx[0], sk);
 		if (!is_inner_call(sk, ids >> 32, now)) {
-			talker->serving = (u64)sk;
+			socket_user->serving = (u64)sk;
 			if (connection)
 				begin_request(connection, sk, ids, now);
 		} else if (connection) {
@@ -220,11 +221,11 @@ int data_read(u64 *ctx)
 		}
 		return 0;
 	}
-	if (talker->asked == (u64)sk)
-		talker->asked = 0;
-	if (talker->serving && (connection = find_connection(sk))) {
-		talker->last_asked = connection->request_read;
-		talker->last_answered = bpf_ktime_get_ns();
+	if (socket_user->asked == (u64)sk)
+		socket_user->asked = 0;
+	if (socket_user->serving && (connection = find_connection(sk))) {
+		socket_user->last_asked = connection->request_read;
+		socket_user->last_answered = bpf_ktime_get_ns();
 	}
 	return 0;
 }
@@ -233,7 +234,7 @@ SEC("tp_btf/sock_send_length")
 int data_sent(u64 *ctx)
 {
 	struct connection *connection;
-	struct talker *talker;
+	struct socket_user *socket_user;
 	struct sock *sk;
 	enum side side;
 	u64 ids;
@@ -252,13 +253,13 @@ int data_sent(u64 *ctx)
 	key = opener_key(sk, true, ids >> 32);
 	if (!is_own(key))
 		openers[key % OPENERS] = key;
-	if (!(talker = talker_of(ids, true)))
+	if (!(socket_user = socket_user_of(ids, true)))
 		return 0;
-	talker->asked = (u64)sk;
-	talker->asked_for = talker->serving;
-	talker->read_before = READ((struct tcp_sock *)sk, copied_seq);
-	talker->sleeps = 0;
-	if (talker->serving && (connection = connection_for((void *)ctx[0], sk)))
+	socket_user->asked = (u64)sk;
+	socket_user->asked_for = socket_user->serving;
+	socket_user->read_before = READ((struct tcp_sock *)sk, copied_seq);
+	socket_user->sleeps = 0;
+	if (socket_user->serving && (connection = connection_for((void *)ctx[0], sk)))
 		connection->request_read = bpf_ktime_get_ns();
 	return 0;
 }

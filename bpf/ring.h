@@ -13,7 +13,7 @@
  */
 #pragma once
 
-#include "read.h"
+#include "field_access.h"
 
 #define MAPPED_ARRAY(name, value_type, entries)    \
 	struct {                                   \
@@ -59,7 +59,7 @@ static __always_inline void count_loss(enum loss loss)
 
 static __always_inline void *buffer_for(enum record_kind kind)
 {
-	if (kind == RECORD_LONE)
+	if (kind == RECORD_COMPLETION_ONLY)
 		return &marker_ring;
 	return kind == RECORD_DISK ? (void *)&disk_ring : &shared_ring;
 }
@@ -107,19 +107,19 @@ struct slot {
 	u32 lap;
 };
 
-static __always_inline void seal(struct slot slot, enum record_kind kind)
+static __always_inline void commit(struct slot slot, enum record_kind kind)
 {
-	u16 seal = kind | slot.lap << 8;
-	void *place = &slot.record->any.kind;
+	u16 kind_and_lap = kind | slot.lap << 8;
+	void *field = &slot.record->any.kind;
 
 #if defined(__TARGET_ARCH_x86)
 	/* The processor keeps stores in order, so only the compiler needs telling. */
 	barrier();
-	*(volatile u16 *)place = seal;
+	*(volatile u16 *)field = kind_and_lap;
 #else
 	/* No atomic is narrower than this. */
 	barrier();
-	__sync_lock_test_and_set((u32 *)place, (*(u32 *)place & 0xffff0000) | seal);
+	__sync_lock_test_and_set((u32 *)field, (*(u32 *)field & 0xffff0000) | kind_and_lap);
 #endif
 }
 
@@ -147,7 +147,7 @@ static __always_inline bool ring_doorbell(void)
  * Rings once for each position of the tail, however the ring came to be a quarter full. Global
  * functions are verified once, and stay out of the hot path's way.
  */
-__noinline int call_for_room(void)
+__noinline int wake_to_drain(void)
 {
 	struct cpu_state *state = this_cpu();
 	u64 tail;
@@ -156,7 +156,7 @@ __noinline int call_for_room(void)
 		return 0;
 	tail = state->tail;
 	if (ring_doorbell())
-		state->called = tail + 1;
+		state->woken_tail = tail + 1;
 	return 0;
 }
 
@@ -177,13 +177,13 @@ __noinline int sound_alarm(void)
  * Wakes a collector that dozes. The collector sets the alarm and then reads the head, and this
  * reads the alarm after the head was moved, so at least one of the two sees the other.
  */
-static __always_inline void rouse(struct slot sealed)
+static __always_inline void wake_if_idle(struct slot committed)
 {
-	if (*(volatile u64 *)&sealed.state->alarm)
+	if (*(volatile u64 *)&committed.state->alarm)
 		sound_alarm();
 }
 
-__noinline int shed(u64 now)
+__noinline int drop_record(u64 now)
 {
 	struct cpu_state *state = this_cpu();
 	struct slot slot;
@@ -193,25 +193,25 @@ __noinline int shed(u64 now)
 	__sync_fetch_and_add(&state->lost[LOSS_RECORDS], 1);
 	/* One gap record for each position of the tail: the collector ends a gap when it moves
 	 * that. */
-	if (state->shedding == state->tail + 1)
+	if (state->gap_tail == state->tail + 1)
 		return 0;
 	if (state->head - state->tail >= (1ull << state->bits) - RING_MARGIN / 2)
 		return 0;
-	state->shedding = state->tail + 1;
+	state->gap_tail = state->tail + 1;
 	slot = take_slot(state, now);
 	if (slot.record)
-		seal(slot, RECORD_GAP);
+		commit(slot, RECORD_GAP);
 	return 0;
 }
 
-enum rank {
+enum priority {
 	/* It may fill only half of the ring, and its loss is the caller's to count. */
-	RANK_EXPENDABLE,
-	RANK_PLAIN,
+	PRIORITY_LOW,
+	PRIORITY_NORMAL,
 };
 
 /* Claims a slot for a record made at `now`. */
-static __always_inline struct slot claim_as(u64 now, enum rank rank)
+static __always_inline struct slot claim_with_priority(u64 now, enum priority priority)
 {
 	struct cpu_state *state = this_cpu();
 	u64 size, used;
@@ -221,12 +221,12 @@ static __always_inline struct slot claim_as(u64 now, enum rank rank)
 	size = 1ull << state->bits;
 	used = state->head - state->tail;
 	if (used >= size / 4) {
-		if (state->called != state->tail + 1)
-			call_for_room();
-		if (rank == RANK_EXPENDABLE && used >= size / 2)
+		if (state->woken_tail != state->tail + 1)
+			wake_to_drain();
+		if (priority == PRIORITY_LOW && used >= size / 2)
 			return (struct slot){};
 		if (used >= size - RING_MARGIN) {
-			shed(now);
+			drop_record(now);
 			return (struct slot){};
 		}
 	}
@@ -235,5 +235,5 @@ static __always_inline struct slot claim_as(u64 now, enum rank rank)
 
 static __always_inline struct slot claim(void)
 {
-	return claim_as(bpf_ktime_get_ns(), RANK_PLAIN);
+	return claim_with_priority(bpf_ktime_get_ns(), PRIORITY_NORMAL);
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "stacks.h"
+#include "call_stacks.h"
 #include "wakers.h"
 
 /* False if it was open already. */
@@ -39,7 +39,7 @@ static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum
 
 	if (settings.with.wait_reasons)
 		report_facts(LOAD(task, pid), LOAD(task, start_time), facts);
-	if (sleep == SLEEP_PLAIN)
+	if (sleep == SLEEP_INTERRUPTIBLE)
 		return 0;
 	open_wait(LOAD(task, pid));
 	if (!settings.with.calls || sleep == SLEEP_STOPPED || LOAD(task, flags) & PF_KTHREAD ||
@@ -62,7 +62,7 @@ static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum
 }
 
 /* Returns the flags of the parts of a switch that have been summed, or that concern nobody. */
-static __always_inline u32 sum_switch(struct departure *left, u32 next_tid)
+static __always_inline u32 sum_switch(struct departure *departure, u32 next_tid)
 {
 	struct cpu_state *state = this_cpu();
 	u64 now = bpf_ktime_get_ns();
@@ -70,11 +70,11 @@ static __always_inline u32 sum_switch(struct departure *left, u32 next_tid)
 
 	if (!state)
 		return 0;
-	if (!left->tid || sum_departure(state, left, now))
+	if (!departure->tid || sum_switch_out(state, departure, now))
 		flags |= SWITCH_PREV_SUMMED;
-	if (!next_tid || sum_arrival(next_tid, bpf_get_smp_processor_id(), now))
+	if (!next_tid || sum_switch_in(next_tid, bpf_get_smp_processor_id(), now))
 		flags |= SWITCH_NEXT_SUMMED;
-	if ((left->tid && next_tid) ||
+	if ((departure->tid && next_tid) ||
 	    sum_idling(state, now, !next_tid, flags == (SWITCH_PREV_SUMMED | SWITCH_NEXT_SUMMED)))
 		flags |= SWITCH_CPU_SUMMED;
 	return flags;
@@ -87,7 +87,7 @@ int task_switch(u64 *ctx)
 	u32 prev_tid = LOAD(prev, pid), next_tid = LOAD(next, pid), flags = 0;
 	u32 state = (u8)ctx[0] ? 0 : LOAD(prev, __state);
 	enum sleep_kind sleep = SLEEP_NONE;
-	struct departure left = { .tid = prev_tid };
+	struct departure departure = { .tid = prev_tid };
 	u64 in_call = 0;
 	struct slot slot;
 
@@ -109,20 +109,21 @@ int task_switch(u64 *ctx)
 	}
 	if (sleep != SLEEP_NONE || (settings.with.sched && prev_tid && !(state & TASK_DEAD))) {
 		if (!is_summed(prev_tid))
-			introduce_aside(prev);
+			introduce_guarded(prev);
 	}
 	if (sleep != SLEEP_NONE)
-		gather_facts(ctx, prev, sleep, state, &left.facts);
+		gather_facts(ctx, prev, sleep, state, &departure.facts);
 	if (sleep == SLEEP_ASYNC)
-		left.context = report_context(prev);
+		departure.context = report_context(prev);
 	else if (settings.with.why && !state && prev_tid)
-		left.context = check_quota(address_of(prev));
+		departure.context = check_quota(address_of(prev));
 	if (settings.with.sums) {
-		left.sleep = sleep;
-		left.must_be_traced = state & TASK_DEAD || sleep == SLEEP_STOPPED ||
-				      LOAD(prev, flags) & PF_MEMALLOC ||
-				      (sleep != SLEEP_PLAIN && left.facts.marks & MARK_THROTTLED);
-		flags |= sum_switch(&left, next_tid);
+		departure.sleep = sleep;
+		departure.must_be_traced =
+			state & TASK_DEAD || sleep == SLEEP_STOPPED ||
+			LOAD(prev, flags) & PF_MEMALLOC ||
+			(sleep != SLEEP_INTERRUPTIBLE && departure.facts.marks & MARK_THROTTLED);
+		flags |= sum_switch(&departure, next_tid);
 		if (flags == (SWITCH_PREV_SUMMED | SWITCH_NEXT_SUMMED | SWITCH_CPU_SUMMED))
 			return 0;
 	}
@@ -133,9 +134,9 @@ int task_switch(u64 *ctx)
 	if (!settings.with.sched && !flags && sleep == SLEEP_NONE && prev_tid && next_tid)
 		return 0;
 	if (settings.with.sched && next_tid)
-		introduce_aside(next);
+		introduce_guarded(next);
 	if (sleep != SLEEP_NONE && !(flags & SWITCH_PREV_SUMMED))
-		in_call = begin_sleep(ctx, prev, sleep, &left.facts);
+		in_call = begin_sleep(ctx, prev, sleep, &departure.facts);
 	slot = claim();
 	if (!slot.record)
 		return 0;
@@ -146,8 +147,8 @@ int task_switch(u64 *ctx)
 	slot.record->task_switch.prev_tid = prev_tid;
 	slot.record->task_switch.flags = flags | (state ? 0 : SWITCH_RUNNABLE);
 	slot.record->task_switch.sleep = sleep;
-	slot.record->task_switch.queue = state ? 0 : left.context;
-	seal(slot, RECORD_SWITCH);
+	slot.record->task_switch.queue = state ? 0 : departure.context;
+	commit(slot, RECORD_SWITCH);
 	return 0;
 }
 
@@ -159,7 +160,7 @@ static __always_inline int report_wake(u32 tid, u32 waker, u32 how)
 		slot.record->wake.tid = tid;
 		slot.record->wake.waker = waker;
 		slot.record->wake.how = how;
-		seal(slot, RECORD_WAKE);
+		commit(slot, RECORD_WAKE);
 	}
 	return 0;
 }
@@ -222,6 +223,6 @@ int process_fork(u64 *ctx)
 	slot.record->fork.local_pid = local_pid;
 	slot.record->fork.parent_tgid = LOAD(parent, tgid);
 	slot.record->fork.tgid = tgid;
-	seal(slot, RECORD_FORK);
+	commit(slot, RECORD_FORK);
 	return 0;
 }

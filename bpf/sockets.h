@@ -110,13 +110,13 @@ static __always_inline u32 listener_key(struct sock *sk)
 }
 
 /* Where the kernel has the bytes of an address, and the `number` of its record. */
-struct spelling {
+struct address_location {
 	u64 bytes;
 	u32 length;
 	u32 number;
 };
 
-static __always_inline struct spelling spelling_of(struct sock *sk, bool other_end)
+static __always_inline struct address_location locate_address(struct sock *sk, bool other_end)
 {
 	struct sock_common *common = &sk->__sk_common;
 	u32 port = other_end ? __builtin_bswap16(COMMON(sk, dport)) : COMMON(sk, num), length;
@@ -126,14 +126,14 @@ static __always_inline struct spelling spelling_of(struct sock *sk, bool other_e
 	if (is_unix(sk)) {
 		name = unix_address(other_end ? unix_peer(sk) : sk);
 		length = name ? READ(name, len) - sizeof(u16) : 0;
-		return (struct spelling){ (u64)&name->name + sizeof(u16), length, length };
+		return (struct address_location){ (u64)&name->name + sizeof(u16), length, length };
 	}
 	if (COMMON(sk, family) == AF_INET ||
 	    !bpf_core_field_exists(struct sock_common, skc_v6_daddr))
-		return (struct spelling){ other_end ? other : own, 4, port };
+		return (struct address_location){ other_end ? other : own, 4, port };
 	own = (u64)&common->skc_v6_rcv_saddr;
 	other = (u64)&common->skc_v6_daddr;
-	return (struct spelling){ other_end ? other : own, 16, port };
+	return (struct address_location){ other_end ? other : own, 16, port };
 }
 
 __noinline int key_of_bytes(u64 bytes, u32 length, u64 hash)
@@ -150,22 +150,22 @@ __noinline int key_of_bytes(u64 bytes, u32 length, u64 hash)
 __noinline int introduce_address(u64 sk, u32 other_end)
 {
 	struct address_record *record;
-	struct spelling spelling;
+	struct address_location location;
 	u32 key;
 
 	if (!settings.with.backpressure)
 		return 0;
-	spelling = spelling_of((void *)sk, other_end);
-	key = key_of_bytes(spelling.bytes, spelling.length, spelling.number);
+	location = locate_address((void *)sk, other_end);
+	key = key_of_bytes(location.bytes, location.length, location.number);
 	if (known_addresses[key % KNOWN_ADDRESSES] == key ||
 	    !(record = shared_reserve(sizeof(*record), RECORD_ADDRESS, 0, LOSS_NAMES)))
 		return key;
 	record->key = key;
 	record->family = COMMON((struct sock *)sk, family);
-	record->number = spelling.number;
+	record->number = location.number;
 	/* The mask is for the verifier: no address is that long. */
-	bpf_probe_read_kernel(record->bytes, spelling.length % ADDRESS_BYTES,
-			      (void *)spelling.bytes);
+	bpf_probe_read_kernel(record->bytes, location.length % ADDRESS_BYTES,
+			      (void *)location.bytes);
 	shared_submit(record, false);
 	known_addresses[key % KNOWN_ADDRESSES] = key;
 	return key;

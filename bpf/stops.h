@@ -2,7 +2,7 @@
 /* Threads that a signal, a debugger or a cgroup's freezer has stopped, and who did that. */
 #pragma once
 
-#include "sleepers.h"
+#include "thread_notes.h"
 #include "threads.h"
 
 static __always_inline struct cgroup_subsys_state *version_1_freezer(struct task_struct *task)
@@ -40,7 +40,7 @@ static __always_inline u64 frozen_cgroup(struct task_struct *task)
 __noinline int examine_stop(u64 address, u32 state, struct wait_facts *facts)
 {
 	struct task_struct *task = (void *)address;
-	struct sleeper *sleeper;
+	struct thread_notes *notes;
 	u64 cgroup;
 
 	if (!settings.with.stops || !facts)
@@ -50,8 +50,8 @@ __noinline int examine_stop(u64 address, u32 state, struct wait_facts *facts)
 			facts->party = FETCH(FETCH(task, parent), pid);
 	} else if (state & TASK_STOPPED) {
 		facts->subject = FETCH(task, jobctl) & JOBCTL_STOP_SIGMASK;
-		if ((sleeper = sleeper_of(FETCH(task, tgid))))
-			facts->party = noted(sleeper->stopper, FETCH(task, tgid));
+		if ((notes = notes_of(FETCH(task, tgid))))
+			facts->party = noted(notes->stopper, FETCH(task, tgid));
 	} else if (settings.with.cgroups) {
 		cgroup = state & TASK_FROZEN ? (u64)FETCH(version_1_freezer(task), cgroup)
 					     : frozen_cgroup(task);
@@ -65,14 +65,14 @@ int signal_sent(u64 *ctx)
 {
 	u32 signal = ctx[0], tgid;
 	struct task_struct *sender;
-	struct sleeper *sleeper;
+	struct thread_notes *notes;
 
 	if (signal < SIGSTOP || signal > SIGTTOU)
 		return 0;
 	tgid = LOAD((struct task_struct *)ctx[2], tgid);
 	sender = bpf_get_current_task_btf();
 	introduce(sender);
-	if ((sleeper = sleeper_of(tgid)))
-		sleeper->stopper = note_about(tgid, LOAD(sender, pid));
+	if ((notes = notes_of(tgid)))
+		notes->stopper = note_about(tgid, LOAD(sender, pid));
 	return 0;
 }

@@ -9,9 +9,9 @@
  */
 #pragma once
 
-#include "budget.h"
-#include "context_clocks.h"
-#include "sleepers.h"
+#include "trace_budget.h"
+#include "async_clocks.h"
+#include "thread_notes.h"
 
 /* In nanoseconds. */
 #define LONGEST_TICK 10000000
@@ -24,171 +24,174 @@ static __always_inline struct summed_thread *summed_at(u32 index)
 	return bpf_map_lookup_elem(&summed_threads, &index);
 }
 
-static __always_inline struct summed_thread *place_of_thread(u32 tid)
+static __always_inline struct summed_thread *entry_of_thread(u32 tid)
 {
-	return summed_at(tid & (settings.places - 1));
+	return summed_at(tid & (settings.table_entries - 1));
 }
 
 /* 0 unless that thread's time is being summed there. */
-static __always_inline u64 stamp_in(struct summed_thread *it, u32 tid)
+static __always_inline u64 stamp_in(struct summed_thread *sums, u32 tid)
 {
-	u64 stamp = *(volatile u64 *)&it->stamp;
+	u64 stamp = *(volatile u64 *)&sums->stamp;
 
-	return stamp > STAMP_BITS && it->tid == tid ? stamp : 0;
+	return stamp > STAMP_BITS && sums->tid == tid ? stamp : 0;
 }
 
 static __always_inline bool is_summed(u32 tid)
 {
-	struct summed_thread *it = settings.with.sums ? place_of_thread(tid) : NULL;
+	struct summed_thread *sums = settings.with.sums ? entry_of_thread(tid) : NULL;
 
-	return it && stamp_in(it, tid);
+	return sums && stamp_in(sums, tid);
 }
 
-static __always_inline struct summed_thread *place_of_cpu(void)
+static __always_inline struct summed_thread *entry_of_cpu(void)
 {
-	return summed_at(settings.places + bpf_get_smp_processor_id());
+	return summed_at(settings.table_entries + bpf_get_smp_processor_id());
 }
 
 static __always_inline bool is_cpu_summed(void)
 {
-	struct summed_thread *it = place_of_cpu();
+	struct summed_thread *sums = entry_of_cpu();
 
-	return it && it->stamp;
+	return sums && sums->stamp;
 }
 
-__noinline int tell_thread(struct summed_thread *it, u64 stamp)
+__noinline int send_sums(struct summed_thread *sums, u64 stamp)
 {
 	struct summed_thread_record *record;
 
-	if (!settings.with.sums || !it || !stamp)
+	if (!settings.with.sums || !sums || !stamp)
 		return false;
 	if ((record = reserve_late(sizeof(*record), RECORD_SUMMED_THREAD))) {
-		record->thread = *it;
+		record->thread = *sums;
 		record->thread.stamp = stamp;
 	}
-	submit_late(record, &it->stamp, stamp, 0);
+	submit_late(record, &sums->stamp, stamp, 0);
 	return false;
 }
 
 /* Something holds a thread up that only records can tell, so its next events have them. */
-__noinline int trace_again(u32 tid)
+__noinline int stop_summing(u32 tid)
 {
 	struct id_bucket *bucket = bucket_of(tid);
-	struct summed_thread *it;
+	struct summed_thread *sums;
 
-	if (!settings.with.sums || !bucket || !(it = place_of_thread(tid)))
+	if (!settings.with.sums || !bucket || !(sums = entry_of_thread(tid)))
 		return 0;
 	bucket->events = 0;
-	return tell_thread(it, stamp_in(it, tid));
+	return send_sums(sums, stamp_in(sums, tid));
 }
 
 /* Ends a phase and begins the next. Returns its length, or -1 if the thread is traced from here. */
-static __always_inline s64 turn(struct summed_thread *it, u64 stamp, u64 now, enum stamp_bits phase)
+static __always_inline s64 next_phase(struct summed_thread *sums, u64 stamp, u64 now,
+				      enum stamp_bits phase)
 {
 	u64 time = now & ~(u64)STAMP_BITS, length = time - (stamp & ~(u64)STAMP_BITS);
 
-	if (now >= it->until || length >= settings.prompt) {
-		tell_thread(it, stamp);
+	if (now >= sums->until || length >= settings.summed_below) {
+		send_sums(sums, stamp);
 		return -1;
 	}
-	return __sync_val_compare_and_swap(&it->stamp, stamp, time | phase) == stamp ? length : -1;
+	return __sync_val_compare_and_swap(&sums->stamp, stamp, time | phase) == stamp ? length
+										       : -1;
 }
 
-static __always_inline void add_sleep(struct summed_thread *it, u64 length, u64 now)
+static __always_inline void add_sleep(struct summed_thread *sums, u64 length, u64 now)
 {
-	u64 index = it->wait, waited = length;
+	u64 index = sums->wait, waited = length;
 
 	if (index >= WAIT_SUMS) {
-		it->idle += length;
+		sums->idle += length;
 		return;
 	}
-	if (it->sleep == SLEEP_ASYNC) {
-		s64 ticked = read_clock(it->context, now) - it->context_clock;
+	if (sums->sleep == SLEEP_ASYNC) {
+		s64 ticked = read_clock(sums->context, now) - sums->context_clock;
 
 		waited = ticked > 0 ? least(ticked, length) : 0;
-		it->idle += length - waited;
+		sums->idle += length - waited;
 	}
-	if (it->sleep <= SLEEP_ASYNC)
-		mark_instants(it->instants, now - length, waited);
-	it->waits[index].count++;
-	it->waits[index].time += waited;
+	if (sums->sleep <= SLEEP_ASYNC)
+		mark_instants(sums->instants, now - length, waited);
+	sums->waits[index].count++;
+	sums->waits[index].time += waited;
 }
 
 /* Whether a thread is sure to be in a sleep that will be summed, without reading the clock. */
 static __always_inline bool sleeps_briefly(u32 tid)
 {
-	struct summed_thread *it = place_of_thread(tid);
+	struct summed_thread *sums = entry_of_thread(tid);
 
-	return settings.prompt >= LONGEST_TICK && it && it->tick == (u32)bpf_jiffies64() &&
-	       (stamp_in(it, tid) & STAMP_BITS) == PHASE_ASLEEP;
+	return settings.summed_below >= LONGEST_TICK && sums &&
+	       sums->tick == (u32)bpf_jiffies64() &&
+	       (stamp_in(sums, tid) & STAMP_BITS) == PHASE_ASLEEP;
 }
 
 /* These two return whether the event has been summed. */
 static __always_inline bool sum_wake(u32 tid)
 {
-	struct summed_thread *it = place_of_thread(tid);
+	struct summed_thread *sums = entry_of_thread(tid);
 	u64 stamp, now;
 	s64 length;
 
-	if (!it || !(stamp = stamp_in(it, tid)))
+	if (!sums || !(stamp = stamp_in(sums, tid)))
 		return false;
 	/* A thread can be woken before it has left its CPU. */
 	if ((stamp & STAMP_BITS) != PHASE_ASLEEP)
 		return true;
 	now = bpf_ktime_get_ns();
-	if ((length = turn(it, stamp, now, PHASE_RUNNABLE)) < 0)
+	if ((length = next_phase(sums, stamp, now, PHASE_RUNNABLE)) < 0)
 		return false;
-	add_sleep(it, length, now);
-	it->context = 0;
+	add_sleep(sums, length, now);
+	sums->context = 0;
 	return true;
 }
 
-static __always_inline bool sum_arrival(u32 tid, u32 cpu, u64 now)
+static __always_inline bool sum_switch_in(u32 tid, u32 cpu, u64 now)
 {
-	struct summed_thread *it = place_of_thread(tid);
+	struct summed_thread *sums = entry_of_thread(tid);
 	u64 stamp;
 	s64 length;
 
-	if (!it || !(stamp = stamp_in(it, tid)))
+	if (!sums || !(stamp = stamp_in(sums, tid)))
 		return false;
 	/* Its last departure went unseen. */
 	if ((stamp & STAMP_BITS) == PHASE_RUNNING)
-		return tell_thread(it, stamp), false;
-	if ((length = turn(it, stamp, now, PHASE_RUNNING)) < 0)
+		return send_sums(sums, stamp), false;
+	if ((length = next_phase(sums, stamp, now, PHASE_RUNNING)) < 0)
 		return false;
 	if ((stamp & STAMP_BITS) == PHASE_ASLEEP) {
-		add_sleep(it, length, now);
+		add_sleep(sums, length, now);
 	} else {
-		it->runnable += length;
-		it->turns++;
+		sums->runnable += length;
+		sums->turns++;
 	}
-	it->cpu = cpu;
+	sums->cpu = cpu;
 	return true;
 }
 
 /* Takes a free place. Its kinds of wait stay, if it was last this thread's. */
-__noinline int begin_sums(struct summed_thread *it, u32 tid, u64 stamp, u64 until)
+__noinline int begin_sums(struct summed_thread *sums, u32 tid, u64 stamp, u64 until)
 {
-	struct sleeper *sleeper = sleeper_of(tid);
+	struct thread_notes *notes = notes_of(tid);
 
-	if (!settings.with.sums || !it || !sleeper ||
-	    __sync_val_compare_and_swap(&it->stamp, 0, STAMP_CLAIMED))
+	if (!settings.with.sums || !sums || !notes ||
+	    __sync_val_compare_and_swap(&sums->stamp, 0, STAMP_CLAIMED))
 		return false;
 	for (int i = 0; i < WAIT_SUMS; i++) {
-		it->waits[i].count = it->waits[i].time = 0;
-		if (it->tid != tid)
-			it->waits[i].kind = 0;
+		sums->waits[i].count = sums->waits[i].time = 0;
+		if (sums->tid != tid)
+			sums->waits[i].kind = 0;
 	}
-	it->running = it->runnable = it->idle = it->turns = 0;
-	__builtin_memset(it->instants, 0, sizeof(it->instants));
-	it->tid = tid;
-	it->cpu = bpf_get_smp_processor_id();
-	it->until = until;
-	it->from = stamp & ~(u64)STAMP_BITS;
+	sums->running = sums->runnable = sums->idle = sums->turns = 0;
+	__builtin_memset(sums->instants, 0, sizeof(sums->instants));
+	sums->tid = tid;
+	sums->cpu = bpf_get_smp_processor_id();
+	sums->until = until;
+	sums->from = stamp & ~(u64)STAMP_BITS;
 	/* The collector will be told other facts than those last said. */
-	sleeper->said = 0;
+	notes->facts_hash = 0;
 	barrier();
-	it->stamp = stamp;
+	sums->stamp = stamp;
 	return true;
 }
 
@@ -207,94 +210,95 @@ struct departure {
  * Notes a sleep of a new kind. That one is traced, so that the collector knows its stack and its
  * names before the sums begin.
  */
-__noinline int add_wait_sum(struct summed_thread *it, struct departure *left, u32 kind)
+__noinline int add_wait_sum(struct summed_thread *sums, struct departure *departure, u32 kind)
 {
 	u32 index;
 
-	if (!settings.with.sums || !it || !left)
+	if (!settings.with.sums || !sums || !departure)
 		return -1;
-	tell_thread(it, stamp_in(it, left->tid));
-	if (__sync_val_compare_and_swap(&it->stamp, 0, STAMP_CLAIMED))
+	send_sums(sums, stamp_in(sums, departure->tid));
+	if (__sync_val_compare_and_swap(&sums->stamp, 0, STAMP_CLAIMED))
 		return -1;
-	for (int i = 0; i < WAIT_SUMS && it->tid != left->tid; i++)
-		it->waits[i].kind = 0;
-	index = it->next_wait++ % WAIT_SUMS;
-	it->waits[index] = (struct wait_sum){ left->facts, kind, left->sleep };
-	it->tid = left->tid;
+	for (int i = 0; i < WAIT_SUMS && sums->tid != departure->tid; i++)
+		sums->waits[i].kind = 0;
+	index = sums->next_wait++ % WAIT_SUMS;
+	sums->waits[index] = (struct wait_sum){ departure->facts, kind, departure->sleep };
+	sums->tid = departure->tid;
 	barrier();
-	it->stamp = 0;
+	sums->stamp = 0;
 	return -1;
 }
 
 /* The place in `waits` for a sleep, or -1 if it must be traced. */
-static __always_inline s32 wait_sum_for(struct summed_thread *it, struct departure *left)
+static __always_inline s32 wait_sum_for(struct summed_thread *sums, struct departure *departure)
 {
-	struct wait_facts *facts = &left->facts;
-	u32 kind = mix(mix((u64)facts->frames << 32 | facts->party, left->sleep),
+	struct wait_facts *facts = &departure->facts;
+	u32 kind = mix(mix((u64)facts->frames << 32 | facts->party, departure->sleep),
 		       (u64)facts->device << 32 | (u32)facts->call << 16 | facts->marks) |
 		   1;
 
 	for (int i = 0; i < WAIT_SUMS; i++) {
-		if (it->waits[i].kind == kind && it->tid == left->tid)
+		if (sums->waits[i].kind == kind && sums->tid == departure->tid)
 			return i;
 	}
-	add_wait_sum(it, left, kind);
+	add_wait_sum(sums, departure, kind);
 	return -1;
 }
 
 /* The end of the span if a thread that has been traced is to be summed from here; or else 0. */
-__noinline u64 may_begin(struct cpu_state *state, struct departure *left, u64 now)
+__noinline u64 may_begin_sums(struct cpu_state *state, struct departure *departure, u64 now)
 {
 	struct context_clock *clock;
 	struct id_bucket *bucket;
 	u64 until;
 
-	if (!settings.with.sums || !state || !left || !(bucket = bucket_of(left->tid)))
+	if (!settings.with.sums || !state || !departure || !(bucket = bucket_of(departure->tid)))
 		return 0;
-	if ((until = count_event(state, bucket, now)) || left->sleep != SLEEP_ASYNC)
+	if ((until = count_event(state, bucket, now)) || departure->sleep != SLEEP_ASYNC)
 		return until;
 	/* No record says when the requests that it sleeps for are open. */
-	clock = clock_of(left->context);
-	if (!clock || clock->owner != left->context || now >= clock->summed_until ||
+	clock = clock_of(departure->context);
+	if (!clock || clock->owner != departure->context || now >= clock->summed_until ||
 	    !state->span_end)
 		return 0;
 	return state->summed_until = state->span_end;
 }
 
 /* Returns whether it has been summed. */
-static __always_inline bool sum_departure(struct cpu_state *state, struct departure *left, u64 now)
+static __always_inline bool sum_switch_out(struct cpu_state *state, struct departure *departure,
+					   u64 now)
 {
-	enum stamp_bits phase = left->sleep == SLEEP_NONE ? PHASE_RUNNABLE : PHASE_ASLEEP;
-	struct summed_thread *it = place_of_thread(left->tid);
+	enum stamp_bits phase = departure->sleep == SLEEP_NONE ? PHASE_RUNNABLE : PHASE_ASLEEP;
+	struct summed_thread *sums = entry_of_thread(departure->tid);
 	s64 length, wait = WAIT_SUMS;
 	u64 stamp, until = 0;
 
-	if (!it)
+	if (!sums)
 		return false;
-	stamp = stamp_in(it, left->tid);
-	if (left->must_be_traced || (stamp && (stamp & STAMP_BITS) != PHASE_RUNNING) ||
-	    (left->sleep == SLEEP_ASYNC && lacks_clock(left->context)))
-		return tell_thread(it, stamp), false;
-	if (!stamp && !(until = may_begin(state, left, now)))
+	stamp = stamp_in(sums, departure->tid);
+	if (departure->must_be_traced || (stamp && (stamp & STAMP_BITS) != PHASE_RUNNING) ||
+	    (departure->sleep == SLEEP_ASYNC && lacks_clock(departure->context)))
+		return send_sums(sums, stamp), false;
+	if (!stamp && !(until = may_begin_sums(state, departure, now)))
 		return false;
-	if (left->sleep != SLEEP_NONE && left->sleep != SLEEP_PLAIN &&
-	    (wait = wait_sum_for(it, left)) < 0)
+	if (departure->sleep != SLEEP_NONE && departure->sleep != SLEEP_INTERRUPTIBLE &&
+	    (wait = wait_sum_for(sums, departure)) < 0)
 		return false;
 	if (stamp) {
-		if ((length = turn(it, stamp, now, phase)) < 0)
+		if ((length = next_phase(sums, stamp, now, phase)) < 0)
 			return false;
-		it->running += length;
+		sums->running += length;
 		state->events++;
-	} else if (!begin_sums(it, left->tid, (now & ~(u64)STAMP_BITS) | phase, until)) {
+	} else if (!begin_sums(sums, departure->tid, (now & ~(u64)STAMP_BITS) | phase, until)) {
 		return false;
 	}
-	it->tick = bpf_jiffies64();
-	it->sleep = left->sleep;
-	it->wait = wait;
-	it->facts = left->facts;
-	it->context = left->context;
-	if (left->sleep == SLEEP_ASYNC)
-		it->context_clock = read_clock(left->context, now);
+	sums->tick = bpf_jiffies64();
+	sums->sleep = departure->sleep;
+	sums->wait = wait;
+	sums->facts = departure->facts;
+	sums->context = departure->context;
+	if (departure->sleep == SLEEP_ASYNC)
+		sums->context_clock = read_clock(departure->context, now);
 	return true;
 }
 
@@ -303,25 +307,25 @@ static __always_inline bool sum_idling(struct cpu_state *state, u64 now, bool id
 				       bool for_summed)
 {
 	enum stamp_bits phase = idles ? PHASE_ASLEEP : PHASE_RUNNING;
-	struct summed_thread *it = place_of_cpu();
+	struct summed_thread *sums = entry_of_cpu();
 	u64 stamp, until;
 	s64 length;
 
-	if (!it)
+	if (!sums)
 		return false;
-	if (!(stamp = stamp_in(it, 0))) {
+	if (!(stamp = stamp_in(sums, 0))) {
 		if (!for_summed || !(until = present_span(state, now)))
 			return false;
 		state->summed_until = until;
-		return begin_sums(it, 0, (now & ~(u64)STAMP_BITS) | phase, until);
+		return begin_sums(sums, 0, (now & ~(u64)STAMP_BITS) | phase, until);
 	}
 	if ((stamp & STAMP_BITS) == phase)
-		return tell_thread(it, stamp), false;
-	if ((length = turn(it, stamp, now, phase)) < 0)
+		return send_sums(sums, stamp), false;
+	if ((length = next_phase(sums, stamp, now, phase)) < 0)
 		return false;
 	if (!idles) {
-		it->idle += length;
-		mark_instants(it->instants, now - length, length);
+		sums->idle += length;
+		mark_instants(sums->instants, now - length, length);
 	}
 	return true;
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "sched.h"
-#include "totals.h"
+#include "request_totals.h"
 
 /* Run on each CPU in turn. It says what the run interrupted. */
 SEC("raw_tp")
@@ -20,7 +20,7 @@ int survey_cpu(void *ctx)
 	slot = claim();
 	if (slot.record) {
 		slot.record->cpu.running_tid = tid;
-		seal(slot, RECORD_CPU);
+		commit(slot, RECORD_CPU);
 	}
 	return 0;
 }
@@ -44,14 +44,15 @@ static __always_inline void survey_activity(struct task_struct *task, struct tas
 	else if (!(state & TASK_DEAD))
 		record->sleep = sleep_of(task, state);
 	if (record->sleep != SLEEP_NONE || (settings.with.sched && record->state != TASK_IS_ASLEEP))
-		introduce_aside(task);
+		introduce_guarded(task);
 	if (record->sleep != SLEEP_NONE)
 		gather_facts(NULL, task, record->sleep, state, &record->facts);
 	if (settings.with.async_waits && record->sleep == SLEEP_ASYNC)
 		record->context = context_of_call(task);
 	record->header.time = bpf_ktime_get_ns();
 	if (record->sleep != SLEEP_NONE)
-		record->wait_unseen = record->sleep == SLEEP_PLAIN || open_wait(LOAD(task, pid));
+		record->wait_unseen =
+			record->sleep == SLEEP_INTERRUPTIBLE || open_wait(LOAD(task, pid));
 	/* If it has moved on since, its events tell the truth, and this must not overrule them. */
 	barrier();
 	if (LOAD(task, __state) != state ||
@@ -90,8 +91,8 @@ int survey_tasks(struct bpf_iter__task *ctx)
 }
 
 /* Answers to the collector. */
-struct found_request census[CENSUS_TAGS];
-u32 census_count;
+struct found_request found_requests[SURVEYED_TAGS];
+u32 found_count;
 u8 symbol[NAME_BYTES];
 
 __noinline int survey_request(u64 address, u64 queue, u32 tag, u32 sequence)
@@ -111,11 +112,11 @@ __noinline int survey_request(u64 address, u64 queue, u32 tag, u32 sequence)
 	if (settings.light && (state = cgroup_of_request(rq)))
 		cgroup = introduce_cgroup(state);
 	now = bpf_ktime_get_ns();
-	index = *(volatile u32 *)&census_count;
+	index = *(volatile u32 *)&found_count;
 	barrier_var(index);
-	if (index >= CENSUS_TAGS)
+	if (index >= SURVEYED_TAGS)
 		return 0;
-	record = &census[index];
+	record = &found_requests[index];
 	record->time = now;
 	record->address = address;
 	record->sector = FETCH(rq, __sector);
@@ -125,7 +126,7 @@ __noinline int survey_request(u64 address, u64 queue, u32 tag, u32 sequence)
 	record->age = part || flush ? age_since(FETCH(rq, start_time_ns), now) : 0;
 	record->op = op_of(flags);
 	record->cgroup = cgroup;
-	census_count = index + 1;
+	found_count = index + 1;
 	return 0;
 }
 
@@ -148,7 +149,7 @@ int survey_requests(u64 *ctx)
 	struct blk_mq_tags *tags;
 	u64 requests;
 
-	census_count = 0;
+	found_count = 0;
 	if (FETCH(disk, part0) != device || ctx[1] >= FETCH(set, nr_hw_queues))
 		return -1;
 	if (known_disks[sequence % KNOWN_DISKS] != sequence)
@@ -156,7 +157,7 @@ int survey_requests(u64 *ctx)
 	tags = (void *)peek((u64)FETCH(set, tags) + ctx[1] * sizeof(void *));
 	count = FETCH(tags, nr_tags);
 	requests = (u64)FETCH(tags, rqs);
-	for (u32 i = 0; i < CENSUS_TAGS && first + i < count; i++)
+	for (u32 i = 0; i < SURVEYED_TAGS && first + i < count; i++)
 		survey_request(peek(requests + (first + i) * sizeof(void *)), (u64)queue, first + i,
 			       sequence);
 	return count;

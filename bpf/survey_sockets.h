@@ -3,7 +3,7 @@
  * they are. */
 #pragma once
 
-#include "plain.h"
+#include "interruptible_sleeps.h"
 
 /* By the key of a socket or of a pipe. The collector enters those that it wants to know. */
 struct {

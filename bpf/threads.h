@@ -96,7 +96,7 @@ static __always_inline void introduce_as(struct task_struct *task, u32 tid, u64 
 	if (announce_thread(address_of(task))) {
 		bucket->stamp = stamp;
 		bucket->cgroups = cgroups;
-		bucket->client = 0;
+		bucket->works_for = 0;
 	}
 }
 
@@ -115,7 +115,7 @@ static __always_inline void introduce(struct task_struct *task)
 }
 
 /* The same by address, for a place that many paths lead to; see LOAD_ONCE. */
-static __always_inline void introduce_aside(struct task_struct *task)
+static __always_inline void introduce_guarded(struct task_struct *task)
 {
 	introduce_in(task, settings.with.cgroups ? (u64)READ(task, cgroups) : 0);
 }
@@ -134,19 +134,19 @@ static __always_inline bool introduce_by_address(struct task_struct *task)
 }
 
 /* Says for whom a thread that was just introduced works, if that has changed. */
-__noinline int report_client(u32 tid, u64 client)
+__noinline int report_works_for(u32 tid, u64 works_for)
 {
 	struct id_bucket *bucket = bucket_of(tid);
 	struct slot slot;
 
-	if (!bucket || bucket->client == client)
+	if (!bucket || bucket->works_for == works_for)
 		return 0;
 	slot = claim();
 	if (!slot.record)
 		return 0;
-	slot.record->client.tid = tid;
-	slot.record->client.client = client;
-	seal(slot, RECORD_CLIENT);
-	bucket->client = client;
+	slot.record->works_for.tid = tid;
+	slot.record->works_for.works_for = works_for;
+	commit(slot, RECORD_WORKS_FOR);
+	bucket->works_for = works_for;
 	return 0;
 }

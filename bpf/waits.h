@@ -5,10 +5,10 @@
  */
 #pragma once
 
-#include "awaited.h"
-#include "contexts.h"
-#include "ending.h"
-#include "plain.h"
+#include "stack_scan.h"
+#include "async_contexts.h"
+#include "end_io.h"
+#include "interruptible_sleeps.h"
 #include "stops.h"
 
 /* A lock's function is within this many frames of the tracing, and words of the stack's end. */
@@ -23,8 +23,8 @@ static __always_inline bool has_descriptor(enum call_args args)
 }
 
 /* FUSE and file locks are waited for interruptibly, as pipes and sockets are. */
-static __always_inline bool is_doubtful(struct task_struct *task, struct pt_regs *regs,
-					enum call_args args)
+static __always_inline bool may_wait_for_file(struct task_struct *task, struct pt_regs *regs,
+					      enum call_args args)
 {
 	struct file *file;
 	u32 magic;
@@ -32,7 +32,7 @@ static __always_inline bool is_doubtful(struct task_struct *task, struct pt_regs
 	if (args == ARGS_NONE)
 		return REGS_CALL(regs) == -1;
 	if (args > ARGS_METADATA && args != ARGS_CONTROL)
-		return args <= ARGS_NO_FILE || (args >= ARGS_FLOCK && args <= ARGS_UNSAID) ||
+		return args <= ARGS_NO_FILE || (args >= ARGS_FLOCK && args <= ARGS_UNNAMED_FILES) ||
 		       args == ARGS_SENDFILE;
 	file = file_at(LOAD_ONCE(task->files), REGS_ARG0(regs));
 	magic = READ(READ(READ(file, f_inode), i_sb), s_magic);
@@ -41,7 +41,7 @@ static __always_inline bool is_doubtful(struct task_struct *task, struct pt_regs
 
 static __always_inline enum sleep_kind sleep_of(struct task_struct *task, u32 state)
 {
-	enum sleep_kind otherwise = settings.with.why ? SLEEP_PLAIN : SLEEP_NONE;
+	enum sleep_kind otherwise = settings.with.why ? SLEEP_INTERRUPTIBLE : SLEEP_NONE;
 	struct pt_regs *regs;
 	enum call_args args;
 
@@ -56,8 +56,8 @@ static __always_inline enum sleep_kind sleep_of(struct task_struct *task, u32 st
 	args = args_of(regs);
 	if (settings.with.async_waits && (args == ARGS_AIO_WAIT || args == ARGS_URING))
 		return may_wait_async(task) ? SLEEP_ASYNC : otherwise;
-	return settings.with.wait_sites && is_doubtful(task, regs, args) ? SLEEP_DOUBTFUL
-									 : otherwise;
+	return settings.with.wait_sites && may_wait_for_file(task, regs, args) ? SLEEP_MAYBE_FILE
+									       : otherwise;
 }
 
 /* The block device of a filesystem, or of a device's own inode. */
@@ -70,8 +70,8 @@ static __always_inline struct block_device *device_below(struct super_block *sb,
 }
 
 /* A filesystem, or a device that is used by itself. */
-static __always_inline void examine_store(struct super_block *sb, struct block_device *below,
-					  struct wait_facts *facts)
+static __always_inline void examine_storage(struct super_block *sb, struct block_device *below,
+					    struct wait_facts *facts)
 {
 	struct gendisk *disk;
 
@@ -107,21 +107,21 @@ static __always_inline struct block_device *examine_call(struct caller *caller,
 		/* A device's pages belong to an inode of its own, not to that of its node. */
 		if (is_type(inode, S_IFBLK))
 			inode = device = READ(READ(file, f_mapping), host);
-		facts->file = introduce_stored(inode);
+		facts->file = introduce_storage_file(inode);
 		sb = READ(inode, i_sb);
 		facts->marks |= READ(file, f_flags) & O_DIRECT ? MARK_DIRECT : 0;
 		if (caller->args == ARGS_FLOCK || caller->args == ARGS_FCNTL) {
 			facts->party = file_lock_holder((u64)inode, caller->args == ARGS_FLOCK);
 			facts->marks |= facts->party ? MARK_HOLDER : 0;
 		}
-	} else if (has_path(caller->args) || caller->args == ARGS_UNSAID) {
-		facts->file = caller->args == ARGS_UNSAID ? 0 : key_of_path(caller);
-		sb = walked_to((void *)caller->task);
+	} else if (has_path(caller->args) || caller->args == ARGS_UNNAMED_FILES) {
+		facts->file = caller->args == ARGS_UNNAMED_FILES ? 0 : key_of_path(caller);
+		sb = path_walk_superblock((void *)caller->task);
 	} else {
 		return NULL;
 	}
 	below = device_below(sb, device);
-	examine_store(sb, below, facts);
+	examine_storage(sb, below, facts);
 	return below;
 }
 
@@ -135,7 +135,7 @@ static __always_inline bool examine_limits(u64 address, bool only_reads, bool is
 
 	if (facts->marks & MARK_HOLDER)
 		return false;
-	if ((throttle = biting_throttle(address, only_reads, device))) {
+	if ((throttle = active_throttle(address, only_reads, device))) {
 		name_throttle(throttle, facts);
 	} else if (!is_direct && (state = full_cgroup(address))) {
 		facts->marks |= MARK_AT_LIMIT;
@@ -225,8 +225,8 @@ static __always_inline void gather_facts(void *ctx, struct task_struct *task, en
 		caller = caller_of(caller.task, regs, ctx);
 		facts->call = call_of(regs) + CALL_BIAS;
 	}
-	if (sleep == SLEEP_PLAIN) {
-		examine_plain(&caller, facts);
+	if (sleep == SLEEP_INTERRUPTIBLE) {
+		examine_interruptible(&caller, facts);
 		return;
 	}
 	if (!examine_sleep(&caller, sleep, state, facts))
@@ -263,18 +263,18 @@ __noinline int send_facts(u32 tid, struct wait_facts *facts)
 		return false;
 	slot.record->wait.tid = tid;
 	slot.record->wait.facts = *facts;
-	seal(slot, RECORD_WAIT);
+	commit(slot, RECORD_WAIT);
 	return true;
 }
 
 /* Sends the facts of a thread that was just introduced, if they have changed. */
 static __always_inline void report_facts(u32 tid, u64 born, struct wait_facts *facts)
 {
-	struct sleeper *sleeper = sleeper_of(tid);
+	struct thread_notes *notes = notes_of(tid);
 	u64 *words = (u64 *)facts, hash = born + tid;
 
 	for (int i = 0; i < sizeof(*facts) / sizeof(u64); i++)
 		hash = mix(hash, words[i]);
-	if (sleeper && sleeper->said != hash && send_facts(tid, facts))
-		sleeper->said = hash;
+	if (notes && notes->facts_hash != hash && send_facts(tid, facts))
+		notes->facts_hash = hash;
 }

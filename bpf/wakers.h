@@ -23,7 +23,7 @@ __noinline int is_own_packet(struct frames *frames)
  * False in an interrupt, whose current task is a bystander. One that arrives in the kernel runs on
  * a stack of its own, and one that arrives in a program leaves it in no system call.
  */
-static __always_inline bool is_own_doing(void *ctx, struct task_struct *task)
+static __always_inline bool is_task_context(void *ctx, struct task_struct *task)
 {
 	struct pt_regs *regs = regs_of(task);
 	bool is_program = !(LOAD(task, flags) & (PF_KTHREAD | PF_IO_WORKER));
@@ -67,30 +67,30 @@ int task_waking(u64 *ctx)
 {
 	struct task_struct *waker, *task = (void *)ctx[0];
 	u32 tid = LOAD(task, pid);
-	struct sleeper *sleeper = sleeper_of(tid);
+	struct thread_notes *notes = notes_of(tid);
 
-	if (!sleeper)
+	if (!notes)
 		return 0;
-	sleeper->waking = 0;
+	notes->waking = 0;
 	if (settings.with.sums && sleeps_briefly(tid))
 		return 0;
 	waker = bpf_get_current_task_btf();
-	if (!is_own_doing(ctx, waker))
+	if (!is_task_context(ctx, waker))
 		return 0;
-	sleeper->wake_kind = kind_of_wake(waker, (void *)address_of(task), tid);
-	sleeper->waking = note_about(tid, LOAD(waker, pid));
+	notes->wake_kind = kind_of_wake(waker, (void *)address_of(task), tid);
+	notes->waking = note_about(tid, LOAD(waker, pid));
 	return 0;
 }
 
 /* The thread that is waking this one, or 0; and how. A note serves once. */
 static __always_inline u32 take_waker(u32 tid, u32 *how)
 {
-	struct sleeper *sleeper = sleeper_of(tid);
-	u32 waker = sleeper ? noted(sleeper->waking, tid) : 0;
+	struct thread_notes *notes = notes_of(tid);
+	u32 waker = notes ? noted(notes->waking, tid) : 0;
 
-	if (sleeper && waker) {
-		sleeper->waking = 0;
-		*how = sleeper->wake_kind;
+	if (notes && waker) {
+		notes->waking = 0;
+		*how = notes->wake_kind;
 	}
 	return waker;
 }

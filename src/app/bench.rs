@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::analysis::Analysis;
-use crate::capture::simulation::{Machine, SPAN, Size};
+use crate::capture::simulation::{SPAN, Simulation, Size};
 use crate::model::{Features, Report, Run, SECOND};
 use crate::recording::synthetic;
 
@@ -47,14 +47,14 @@ pub fn run() -> Result<ExitCode> {
 
 fn measure(size: Size, sums: bool) -> Result<Cost> {
     let features = Features { why: true, sums, ..Features::default() };
-    let mut machine = Machine::new(size, features);
+    let mut simulation = Simulation::new(size, features);
     let mut analysis =
         Analysis::new(Arc::new(Run { cpus: size.cpus as u32, features, ..synthetic::run() }));
     let mut spent = Duration::ZERO;
     for _ in 0..SPANS {
-        machine.run_span(|machine, ends_span| {
+        simulation.run_span(|simulation, ends_span| {
             let began = Instant::now();
-            machine.drain(&mut |at, event| analysis.event(at, event), ends_span);
+            simulation.drain(&mut |at, event| analysis.event(at, event), ends_span);
             analysis.reports().for_each(drop);
             spent += began.elapsed();
         });

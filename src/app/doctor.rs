@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::formats;
-use crate::capture::{self, AbsentFunctions, Support, Unsuitable};
+use crate::capture::{self, AbsentFunctions, KernelSupport, Unsuitable};
 use crate::host::devices::Block;
 use crate::host::{counters, namespaces};
 use crate::model::{Absence, Feature, Features, Kind, SECOND, counter_figures};
@@ -67,7 +67,7 @@ pub fn run(Args {}: Args) -> Result<ExitCode> {
 
 /// True if a run with default options would start.
 fn try_capture(checks: &mut Vec<(String, CheckResult)>) -> bool {
-    let support = Support::probe();
+    let support = KernelSupport::probe();
     let (mut kernel, privileges) = (tried(&support, "has BTF and tracepoints"), privileges());
     let all = Features {
         sched: true,

@@ -32,7 +32,7 @@ pub fn check_options(LiveArgs { selection, probes, command, .. }: &LiveArgs) -> 
 pub fn check_machine(filter: &Filter, selected: &[String]) -> Result<()> {
     let mut disks = Vec::new();
     for name in &filter.devices {
-        let Some((disk, partition)) = Block::new(name).place() else { continue };
+        let Some((disk, partition)) = Block::new(name).disk_and_partition() else { continue };
         if disk.is_bio_based() {
             let below = Vec::from_iter(disk.below().into_iter().map(|it| it.name));
             let instead = match list(below, "and").as_str() {

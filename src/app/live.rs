@@ -327,7 +327,7 @@ impl Live {
         let interval_end = (self.reached / interval + 1) * interval;
         let stop = interval_end.min(self.end);
         let soon = if self.child.is_some() { self.reached + COMMAND_TICK } else { Nanos::MAX };
-        if self.may_idle_sleep && self.capture.can_doze() {
+        if self.may_idle_sleep && self.capture.can_sleep_idle() {
             self.capture.wait(
                 stop.min((self.reached / IDLE_SLEEP + 1) * IDLE_SLEEP),
                 signals::interrupt_fd(),
@@ -423,9 +423,11 @@ fn wall_clock_at_zero(capture: &Capture) -> i64 {
 fn check_filter(filter: &Filter, for_command: bool, missing: &Missing) -> Result<()> {
     let by_pid = !filter.pids.is_empty();
     let blocks = Vec::from_iter(filter.devices.iter().map(|name| devices::Block::new(name)));
-    let is_partition = |block: &devices::Block| block.place().is_some_and(|(_, number)| number > 0);
-    let is_stacked =
-        |block: &devices::Block| block.place().is_some_and(|(disk, _)| disk.is_bio_based());
+    let is_partition =
+        |block: &devices::Block| block.disk_and_partition().is_some_and(|(_, number)| number > 0);
+    let is_stacked = |block: &devices::Block| {
+        block.disk_and_partition().is_some_and(|(disk, _)| disk.is_bio_based())
+    };
     for (used, what, feature) in [
         (by_pid, "--pid", Feature::Processes),
         (by_pid, "--pid", Feature::NamespaceIds),

@@ -11,7 +11,7 @@ use std::thread;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::host::controls;
+use crate::host::resource_controls;
 use crate::model::{CgroupSettings, CpuState, Event, MILLISECOND, Name, Nanos, SECOND, ThreadId};
 
 /// In each such period, so many cgroups are read again in turn, and so many threads are read.
@@ -149,7 +149,7 @@ impl SettingsReader {
         match question {
             SettingsQuery::Cgroup(path) => self.with_ancestors(&path),
             SettingsQuery::Thread(pid, tid) => {
-                let Some(found) = controls::of_thread(pid, tid) else { return Vec::new() };
+                let Some(found) = resource_controls::of_thread(pid, tid) else { return Vec::new() };
                 let mut events = self.with_ancestors(found.cgroup.as_deref().unwrap_or("/"));
                 events.push(Event::Scheduling(Arc::new(found)));
                 events
@@ -170,7 +170,7 @@ impl SettingsReader {
 
     /// `None` if nothing has changed.
     fn read(&mut self, path: Name, is_from_rotation: bool) -> Option<Event> {
-        let found = Arc::new(controls::of_cgroup(path.clone()));
+        let found = Arc::new(resource_controls::of_cgroup(path.clone()));
         let known = match found.files {
             Some(_) => self.known.insert(path.clone(), found.clone()),
             None => self.known.remove(&path),

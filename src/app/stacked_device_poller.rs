@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::host::stacking;
+use crate::host::raid_and_dm;
 use crate::model::{DeviceId, Event, Name, Nanos, Stacking};
 
 /// How often a pool is asked whether it is full.
@@ -62,7 +62,8 @@ fn answer_all(asked: &Receiver<DeviceQuery>, answer: &Sender<Event>) {
         };
         for (id, name) in questions {
             let known = pools.remove(&id).map(|(_, known)| known);
-            let Some((found, name)) = name.and_then(|it| Some((stacking::read(&it)?, it))) else {
+            let Some((found, name)) = name.and_then(|it| Some((raid_and_dm::read(&it)?, it)))
+            else {
                 continue;
             };
             if known.as_ref() != Some(&found) {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::ThreadFilter;
-use crate::host::titles;
+use crate::host::process_titles;
 use crate::model::{Event, Filter, MILLISECOND, Name, Nanos, SECOND, Services, ThreadId};
 
 /// A new process's title is waited for this long, so that its first marker has it.
@@ -44,7 +44,7 @@ impl TitlePoller {
         }
         let ((requests, asked), (answer, answers)) = (channel(), channel());
         thread::spawn(move || {
-            asked.iter().try_for_each(|(id, pid)| answer.send((id, titles::read(pid))))
+            asked.iter().try_for_each(|(id, pid)| answer.send((id, process_titles::read(pid))))
         });
         let (processes, due, unanswered) = Default::default();
         Some(Self {

@@ -31,7 +31,7 @@ fn is_zero(size: &File) -> bool {
 
 pub struct Hotplug {
     uevents: Option<Uevents>,
-    nudged: Cell<bool>,
+    has_uevent: Cell<bool>,
     online: Online,
     pub cpus: Vec<u32>,
     next_scan: Nanos,
@@ -50,7 +50,7 @@ impl Hotplug {
         let (uevents, cpus, removed) = (Uevents::open(), online.read(), FxHashSet::default());
         Ok(Self {
             uevents,
-            nudged: Cell::new(false),
+            has_uevent: Cell::new(false),
             online,
             cpus,
             next_scan: 0,
@@ -68,17 +68,17 @@ impl Hotplug {
     }
 
     /// Notes that the signal was readable.
-    pub fn nudge(&self) {
-        self.nudged.set(true);
+    pub fn note_uevent(&self) {
+        self.has_uevent.set(true);
     }
 
-    pub fn is_nudged(&self) -> bool {
-        self.nudged.get()
+    pub fn has_uevent(&self) -> bool {
+        self.has_uevent.get()
     }
 
     /// True if disks may have changed since the last call.
     pub fn check_disks(&mut self, now: Nanos) -> bool {
-        self.nudged.set(false);
+        self.has_uevent.set(false);
         let changes = self.uevents.as_ref().map(Uevents::changes).unwrap_or_default();
         self.removed.extend(
             changes.removed.into_iter().take(REMOVED_LIMIT.saturating_sub(self.removed.len())),

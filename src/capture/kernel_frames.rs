@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::functions::is_tracing_frame;
+use super::kernel_functions::is_tracing_frame;
 use super::programs::Programs;
 use crate::model::Frame;
 

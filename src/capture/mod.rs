@@ -6,32 +6,32 @@
 //! stay empty, and all comes as totals and notices. While threads are being summed, their part of a
 //! span is known only at its end, so decoding stays behind until then.
 
-mod audit;
 mod btf;
-mod census;
 mod decode;
-mod functions;
+mod diskstats_audit;
+mod feature_probe;
 mod hotplug;
 mod kernel_frames;
-mod late;
+mod kernel_functions;
+mod kernel_support;
+mod late_records;
+mod live_host;
+mod load_error;
+mod long_requests;
 mod losses;
 mod mapped;
 mod modules;
 mod notices;
-mod other_ends;
+mod peer_owners;
 mod programs;
-mod refusal;
 mod replies;
+mod request_totals;
 mod rings;
-mod selection;
 #[cfg(feature = "bench")]
 pub mod simulation;
-mod stacks;
-mod support;
 mod survey;
 mod syscalls;
-mod sysfs;
-mod totals;
+mod user_stacks;
 mod wire;
 
 use std::collections::VecDeque;
@@ -46,21 +46,21 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::host::cpus::Clock;
 use crate::host::devices::Block;
 use crate::model::{Event, Feature, Features, MILLISECOND, Missing, Nanos, Process, SECOND};
-use audit::Bracket;
 use decode::Decoder;
 use decode::Sink;
 pub use decode::Spans;
-pub use functions::AbsentFunctions;
+use diskstats_audit::DiskstatsAround;
+pub use kernel_functions::AbsentFunctions;
+pub use kernel_support::{KernelSupport, Unsuitable, check_privileges};
 use notices::{Notice, Notices, SharedRings};
-use programs::{Programs, share};
-pub use support::{Support, Unsuitable, check_privileges};
+use programs::{Programs, map_shared};
 
 /// The deepest and the longest path of a cgroup that the programs can spell.
 pub const CGROUP_DEPTH: usize = wire::limit::CGROUP_DEPTH.0 as usize;
 pub const CGROUP_PATH_BYTES: usize = wire::limit::CGROUP_PATH.0 as usize;
 
 /// The checks that cost system calls are made no more often than this, however busy the rings are.
-const CHORE_PERIOD: Nanos = 50 * MILLISECOND;
+const CHECK_PERIOD: Nanos = 50 * MILLISECOND;
 
 /// How often to look for requests that stay unanswered and writers that stay blocked, and the age
 /// from which those are of interest.
@@ -72,12 +72,12 @@ const AUDIT_PERIOD: Nanos = 5 * SECOND;
 
 /// From Linux 7.0 a program can be preempted in the middle of a record, perhaps by the collector
 /// itself. The collector then sleeps, for twice as long each time, between these bounds.
-const NAPS: (Nanos, Nanos) = (MILLISECOND / 20, 10 * MILLISECOND);
+const BACKOFF: (Nanos, Nanos) = (MILLISECOND / 20, 10 * MILLISECOND);
 /// How long the start and the end of a run wait for such a program.
 const PATIENCE: Nanos = 3 * SECOND;
 
 /// A span's sums are taken this long after its end, when the programs have finished adding to them.
-const SETTLING: Nanos = MILLISECOND / 2;
+const SUM_DELAY: Nanos = MILLISECOND / 2;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
@@ -102,28 +102,28 @@ pub struct Capture {
     hotplug: hotplug::Hotplug,
     losses: losses::Losses,
     modules: modules::Modules,
-    totals: totals::Totals,
-    untold: late::Untold,
+    totals: request_totals::TotalsTable,
+    unsent: late_records::UnsentRecords,
     /// The time up to which all that was summed or held back has been taken.
-    told_until: Nanos,
+    taken_until: Nanos,
     /// Records that have left their rings, and wait for that time to pass theirs.
-    held: Held,
-    replies: Option<replies::Replies>,
-    other_ends: other_ends::OtherEnds,
+    backlog: Backlog,
+    replies: Option<replies::ReplyTables>,
+    peer_owners: peer_owners::PeerOwners,
     /// With `--light`.
-    census: Option<census::Census>,
+    long_requests: Option<long_requests::LongRequestSurvey>,
     spans: Spans,
     slow: Nanos,
-    stacks: Option<stacks::Stacks>,
+    stacks: Option<user_stacks::UserStacks>,
     frames: kernel_frames::KernelFrames,
     clock: Clock,
-    started: Bracket,
-    next_chores: Nanos,
+    started: DiskstatsAround,
+    next_checks: Nanos,
     next_sockets: Nanos,
     next_audit: Nanos,
     missing: Missing,
     /// How long to sleep, if the last drain was held up.
-    nap: Option<Nanos>,
+    backoff: Option<Nanos>,
 }
 
 /// Loads and attaches everything that `features` needs, and takes it down again.
@@ -135,23 +135,23 @@ pub fn try_features(features: Features) -> Result<Missing> {
 }
 
 /// Records, each with its CPU.
-type Held = VecDeque<(u32, wire::Words)>;
+type Backlog = VecDeque<(u32, wire::Words)>;
 
 /// Empties the rings up to the time `until`, and decodes everything up to the time `known`, which
 /// is no later. False if it had to stop short.
 fn decode_rings(
-    (rings, held): (&mut rings::Rings, &mut Held),
+    (rings, backlog): (&mut rings::Rings, &mut Backlog),
     notices: &mut Notices,
     decoder: &mut Decoder,
     [known, until]: [Nanos; 2],
     emit: &mut Sink,
 ) -> bool {
-    while let Some((cpu, words)) = held.pop_front_if(|(_, words)| words[0] <= known) {
+    while let Some((cpu, words)) = backlog.pop_front_if(|(_, words)| words[0] <= known) {
         decoder.record(cpu, words[0], &words, notices, emit);
     }
-    let whole = rings.drain(until, |cpu, time, words| match time <= known && held.is_empty() {
+    let whole = rings.drain(until, |cpu, time, words| match time <= known && backlog.is_empty() {
         true => decoder.record(cpu, time, words, notices, emit),
-        false => held.push_back((cpu, *words)),
+        false => backlog.push_back((cpu, *words)),
     });
     if whole {
         decoder.catch_up(notices, known, emit);
@@ -162,8 +162,8 @@ fn decode_rings(
 impl Capture {
     /// Offset zero is when this has attached everything.
     pub fn start(options: &Options) -> Result<Self> {
-        support::check_privileges()?;
-        let support = Support::probe()?;
+        kernel_support::check_privileges()?;
+        let support = KernelSupport::probe()?;
         let (clock, mut hotplug) = (Clock::new(), hotplug::Hotplug::open()?);
         hotplug.check_disks(clock.now());
         let (mut programs, rings, missing) =
@@ -185,45 +185,48 @@ impl Capture {
             &maps.marker_ring,
             &maps.late_ring,
         ])?;
-        let totals = totals::Totals::new(share(&maps.totals)?, share(&maps.totals_tags)?);
-        let untold = late::Untold {
-            threads: share(&maps.summed_threads)?,
-            requests: share(&maps.pending_requests)?,
+        let totals = request_totals::TotalsTable::new(
+            map_shared(&maps.totals)?,
+            map_shared(&maps.totals_tags)?,
+        );
+        let unsent = late_records::UnsentRecords {
+            threads: map_shared(&maps.summed_threads)?,
+            requests: map_shared(&maps.pending_requests)?,
         };
-        let (started, start) = Bracket::around(|| {
+        let (started, start) = DiskstatsAround::around(|| {
             let (start, Spans { interval, end, step }) = (clock.now(), options.spans);
             programs.set_schedule(wire::schedule { start, interval, end, step });
             start
         });
-        let replies = programs.has(Feature::Replies).then(|| replies::Replies::open(&programs));
+        let replies = programs.has(Feature::Replies).then(|| replies::ReplyTables::open(&programs));
         let mut capture = Self {
             replies: replies.transpose()?,
-            other_ends: other_ends::OtherEnds::default(),
+            peer_owners: peer_owners::PeerOwners::default(),
             programs,
             rings,
             shared,
-            decoder: Decoder::new(start, &settings, Box::new(sysfs::Sysfs::new())),
+            decoder: Decoder::new(start, &settings, Box::new(live_host::LiveHost::new())),
             hotplug,
             losses: losses::Losses::default(),
             modules,
             totals,
-            untold,
-            told_until: 0,
-            held: Held::new(),
-            census: options.features.light.then(census::Census::default),
+            unsent,
+            taken_until: 0,
+            backlog: Backlog::new(),
+            long_requests: options.features.light.then(long_requests::LongRequestSurvey::default),
             spans: options.spans,
             slow: options.slow,
-            stacks: settings.features.stacks.then(stacks::Stacks::start),
+            stacks: settings.features.stacks.then(user_stacks::UserStacks::start),
             frames: kernel_frames::KernelFrames::default(),
             clock,
             started,
-            next_chores: 0,
+            next_checks: 0,
             next_sockets: 0,
             next_audit: start + AUDIT_PERIOD,
             missing,
-            nap: None,
+            backoff: None,
         };
-        if capture.census.is_none() {
+        if capture.long_requests.is_none() {
             capture.survey(true)?;
         }
         Ok(capture)
@@ -267,18 +270,18 @@ impl Capture {
     }
 
     /// Whether no request is under way, and the next one to begin will end a [`Self::wait`].
-    pub fn can_doze(&mut self) -> bool {
+    pub fn can_sleep_idle(&mut self) -> bool {
         self.decoder.is_quiet() && !self.is_summing() && self.rings.set_alarms()
     }
 
     fn is_summing(&self) -> bool {
-        self.rings.summed_until() > self.told_until || !self.held.is_empty()
+        self.rings.summed_until() > self.taken_until || !self.backlog.is_empty()
     }
 
     /// Sleeps until the offset `until`, or until a ring, a device or `other` needs attention.
     pub fn wait(&self, until: Nanos, other: Option<BorrowedFd>) {
-        if let Some(nap) = self.nap {
-            return sleep(Duration::from_nanos(nap));
+        if let Some(backoff) = self.backoff {
+            return sleep(Duration::from_nanos(backoff));
         }
         if self.rings.is_filling() {
             return;
@@ -287,7 +290,7 @@ impl Capture {
         let mut signals: Vec<_> =
             signals.iter().flatten().map(|signal| PollFd::new(signal, PollFlags::IN)).collect();
         let until = match self.is_summing() {
-            true => self.spans.around(until.saturating_sub(1)).end.saturating_add(SETTLING),
+            true => self.spans.around(until.saturating_sub(1)).end.saturating_add(SUM_DELAY),
             false => until,
         };
         let timeout =
@@ -295,7 +298,7 @@ impl Capture {
         // An error is a signal, which the caller will want to look at.
         let _ = poll(&mut signals, timeout.as_ref());
         if self.hotplug.signal().is_some() && !signals[0].revents().is_empty() {
-            self.hotplug.nudge();
+            self.hotplug.note_uevent();
         }
     }
 
@@ -303,35 +306,36 @@ impl Capture {
     /// has been lost or has changed. Returns the offset reached.
     pub fn pump(&mut self, until: Nanos, emit: &mut Sink) -> Result<Nanos> {
         let now = self.clock.now();
-        let nudged = self.hotplug.is_nudged();
-        let chores = nudged || now >= self.next_chores;
+        let has_uevent = self.hotplug.has_uevent();
+        let checks_are_due = has_uevent || now >= self.next_checks;
         // Before the drain, so that a new device's hooks are on as early as they can be.
-        let disks_changed = chores && self.hotplug.check_disks(now);
+        let disks_changed = checks_are_due && self.hotplug.check_disks(now);
         if disks_changed {
             self.programs
                 .follow_bios(self.hotplug.has_bio_disks || self.decoder.has_open_bios())?;
         }
-        if let Some(census) = &mut self.census {
+        if let Some(long_requests) = &mut self.long_requests {
             if disks_changed {
-                census.forget_disks();
+                long_requests.forget_disks();
             }
-            census.take_if_due(&self.programs, self.clock, &mut self.shared.queue());
+            long_requests.take_if_due(&self.programs, self.clock, &mut self.shared.queue());
         }
-        if let Some(fields) = (nudged || disks_changed).then(|| self.modules.check()).flatten() {
+        if let Some(fields) = (has_uevent || disks_changed).then(|| self.modules.check()).flatten()
+        {
             self.programs.set_module_fields(fields);
         }
         // In this order, so that whatever diskstats has is counted by the time it is compared.
         let least = (now >= self.next_audit)
-            .then(|| audit::least_so_far(&self.started, &self.hotplug.removed));
+            .then(|| diskstats_audit::minimum_so_far(&self.started, &self.hotplug.removed));
         let known = self.take_sums(least.is_some(), now);
         if let Some(least) = least {
             self.next_audit = now + AUDIT_PERIOD;
             self.shared.queue().push(self.clock.now(), Notice::Diskstats(least));
         }
-        if chores {
+        if checks_are_due {
             // What was summed a moment after an interval's end still counts for that interval.
             let until = self.decoder.time(until);
-            self.fetch_replies(if now < until + CHORE_PERIOD { until } else { now });
+            self.fetch_replies(if now < until + CHECK_PERIOD { until } else { now });
         }
         if now >= self.next_sockets {
             self.next_sockets = now + SOCKET_PERIOD;
@@ -347,9 +351,9 @@ impl Capture {
         if disks_changed {
             self.decoder.check_disks(emit);
         }
-        if chores {
-            self.next_chores = now + CHORE_PERIOD;
-            self.do_chores(false, emit);
+        if checks_are_due {
+            self.next_checks = now + CHECK_PERIOD;
+            self.do_periodic_checks(false, emit);
         }
         self.pass_on_stacks(emit);
         Ok(self.decoder.reached())
@@ -357,7 +361,7 @@ impl Capture {
 
     /// Ends the run at the offset `end`, or at the present if that is earlier. Returns the end.
     pub fn finish(mut self, end: Nanos, emit: &mut Sink) -> Nanos {
-        let (ended, last) = Bracket::around(|| {
+        let (ended, last) = DiskstatsAround::around(|| {
             self.check_presence(true);
             self.survey_cpus();
             let ended = self.clock.now().min(self.decoder.time(end));
@@ -367,25 +371,25 @@ impl Capture {
                 self.shared.queue().bring_names_forward(ended);
                 self.shared.queue().push(ended, notice);
             }
-            self.untold.take(Nanos::MAX, &mut self.shared.queue());
+            self.unsent.take(Nanos::MAX, &mut self.shared.queue());
             self.take_totals(Nanos::MAX);
             let last = self.clock.now();
-            self.persist(|this| this.drain([last.min(this.decoder.time(end)); 2], emit));
+            self.retry(|this| this.drain([last.min(this.decoder.time(end)); 2], emit));
             self.hotplug.check_disks(last);
             self.decoder.check_disks(emit);
-            self.do_chores(true, emit);
+            self.do_periodic_checks(true, emit);
             last
         });
         self.pass_on_stacks(emit);
         let end = self.decoder.reached();
         // The audit runs to the instant between its two readings, which may be past the end.
         let whole =
-            self.nap.is_none() && self.persist(|this| this.drain([last; 2], &mut |_, _| {}));
-        for event in self.stacks.take().into_iter().flat_map(stacks::Stacks::finish) {
+            self.backoff.is_none() && self.retry(|this| this.drain([last; 2], &mut |_, _| {}));
+        for event in self.stacks.take().into_iter().flat_map(user_stacks::UserStacks::finish) {
             emit(end, &event);
         }
         if whole {
-            let audit = audit::compare(
+            let audit = diskstats_audit::compare(
                 &self.started,
                 &ended,
                 &self.decoder.counted(),
@@ -400,23 +404,23 @@ impl Capture {
     /// all. With `--light` it does so once for each span, unless `all` so far is needed.
     fn take_sums(&mut self, all: bool, now: Nanos) -> Nanos {
         let (offset, summed_until) = (self.decoder.offset(now), self.rings.summed_until());
-        let is_summing = summed_until > self.told_until;
-        let ended = self.decoder.time(self.spans.around(offset.saturating_sub(SETTLING)).start);
-        let has_ended_span = is_summing && ended > self.told_until;
+        let is_summing = summed_until > self.taken_until;
+        let ended = self.decoder.time(self.spans.around(offset.saturating_sub(SUM_DELAY)).start);
+        let has_ended_span = is_summing && ended > self.taken_until;
         if has_ended_span {
-            self.untold.take(ended, &mut self.shared.queue());
-            self.told_until = ended;
+            self.unsent.take(ended, &mut self.shared.queue());
+            self.taken_until = ended;
         }
-        let is_due = match self.census {
+        let is_due = match self.long_requests {
             Some(_) => all || self.totals.has_ended_span(self.spans, offset),
             None => self.totals.has_overflow(self.rings.lost(wire::loss::LOSS_RECORDS)),
         };
         if is_due || has_ended_span {
             self.take_totals(self.decoder.offset(ended));
-        } else if self.census.is_none() {
+        } else if self.long_requests.is_none() {
             self.totals.pass(offset);
         }
-        if summed_until > self.told_until { self.told_until } else { now }
+        if summed_until > self.taken_until { self.taken_until } else { now }
     }
 
     /// Threads' rows are taken if their spans end by the offset `ended`.
@@ -424,14 +428,14 @@ impl Capture {
         let times = [self.decoder.time(0), self.now(), ended];
         let Self { totals, spans, slow, decoder, shared, .. } = self;
         for (at, summed) in totals.take(*spans, *slow, times, |disk| decoder.has_gone(disk)) {
-            shared.queue().push(decoder.time(at), Notice::Sums(Box::new(summed)));
+            shared.queue().push(decoder.time(at), Notice::RequestSums(Box::new(summed)));
         }
     }
 
     /// They count at the time `at`, or at the end of the run if that is earlier.
     fn fetch_replies(&mut self, at: Nanos) {
         let at = at.min(self.decoder.time(self.spans.end));
-        for notice in self.replies.iter_mut().flat_map(replies::Replies::take_sums) {
+        for notice in self.replies.iter_mut().flat_map(replies::ReplyTables::take_sums) {
             self.shared.queue().push(at, notice);
         }
     }
@@ -439,11 +443,11 @@ impl Capture {
     /// Looks for the requests and the blocked writers that are older than the time `before`. The
     /// notices may need names that the search itself has sent.
     fn survey_sockets(&mut self, before: Nanos) -> Vec<Notice> {
-        let Self { replies, other_ends, programs, decoder, clock, .. } = self;
+        let Self { replies, peer_owners, programs, decoder, clock, .. } = self;
         let open = replies.as_ref().map(|replies| replies.unanswered(programs, before));
         let full = Vec::from_iter(decoder.full_since(before));
         let unread = open.iter().flatten().filter(|it| it.reader == 0).map(|it| it.owner_key);
-        let owners = other_ends.find(unread.chain(full.iter().copied()), programs, *clock);
+        let owners = peer_owners.find(unread.chain(full.iter().copied()), programs, *clock);
         let sole = |key| owners.get(&key).filter(|it| it.is_shared == 0).map(|it| (key, it.tgid));
         let owned = |it: wire::connection| (it, owners.get(&it.owner_key).map_or(0, |it| it.tgid));
         let readers = Some(Vec::from_iter(full.into_iter().filter_map(sole)));
@@ -463,11 +467,12 @@ impl Capture {
     fn drain(&mut self, times @ [_, until]: [Nanos; 2], emit: &mut Sink) -> bool {
         // A record may need a name that was sent before it.
         let named = self.fetch_names().min(until);
-        let Self { rings, held, shared, decoder, .. } = self;
+        let Self { rings, backlog, shared, decoder, .. } = self;
         let times = times.map(|time| time.min(named));
-        let whole = decode_rings((rings, held), &mut shared.queue(), decoder, times, emit)
+        let whole = decode_rings((rings, backlog), &mut shared.queue(), decoder, times, emit)
             && named == until;
-        self.nap = (!whole).then(|| self.nap.map_or(NAPS.0, |nap| NAPS.1.min(2 * nap)));
+        self.backoff =
+            (!whole).then(|| self.backoff.map_or(BACKOFF.0, |backoff| BACKOFF.1.min(2 * backoff)));
         if self.decoder.has_forgotten_files() {
             self.programs.forget_files();
         }
@@ -475,18 +480,18 @@ impl Capture {
     }
 
     /// Tries until it succeeds or [`PATIENCE`] runs out.
-    fn persist(&mut self, mut attempt: impl FnMut(&mut Self) -> bool) -> bool {
+    fn retry(&mut self, mut attempt: impl FnMut(&mut Self) -> bool) -> bool {
         let deadline = self.clock.now() + PATIENCE;
         while !attempt(self) {
             if self.clock.now() > deadline {
                 return false;
             }
-            sleep(Duration::from_nanos(self.nap.unwrap_or(MILLISECOND)));
+            sleep(Duration::from_nanos(self.backoff.unwrap_or(MILLISECOND)));
         }
         true
     }
 
-    fn do_chores(&mut self, last: bool, emit: &mut Sink) {
+    fn do_periodic_checks(&mut self, last: bool, emit: &mut Sink) {
         let skipped = self.losses.report(&self.programs, &self.rings, &self.decoder, last, emit);
         self.check_presence(skipped);
         self.decoder.tidy(emit);
@@ -538,16 +543,16 @@ impl Capture {
             .collect();
         if first {
             let listed_at = self.clock.now();
-            self.persist(|this| this.fetch_names() >= listed_at);
+            self.retry(|this| this.fetch_names() >= listed_at);
         }
         // What the first survey finds to be older than the run counts from its very start.
         let (start, mut notices) = (self.decoder.time(0), self.shared.queue());
         if first {
             // At once, so that processes can be looked up before the first pump.
-            self.decoder.take_roster(&listed, &mut |_, _| {});
+            self.decoder.take_task_list(&listed, &mut |_, _| {});
             notices.bring_names_forward(start);
         } else {
-            notices.push(began, Notice::Roster(listed.clone()));
+            notices.push(began, Notice::TaskList(listed.clone()));
         }
         for task in listed.iter().filter(|task| decode::is_active(task)) {
             notices.push(
@@ -560,7 +565,7 @@ impl Capture {
             notices.push(request.time, Notice::Found(request));
         }
         if self.programs.has(Feature::Processes) {
-            notices.push(self.clock.now(), Notice::RosterEnd { began, listed });
+            notices.push(self.clock.now(), Notice::TaskListEnd { began, listed });
         }
         Ok(())
     }

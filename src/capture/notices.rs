@@ -9,11 +9,11 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use libbpf_rs::{AsRawLibbpf, MapCore, RingBuffer, RingBufferBuilder, libbpf_sys};
 
-use super::late;
-use super::totals::Summed;
+use super::late_records;
+use super::request_totals::UndecodedSums;
 use super::wire::{
-    self, Words, address_record, cgroup_record, connection, disk_record, file_record,
-    found_request, frames_record, lone_record, maps_record, pending_record, record_kind,
+    self, Words, address_record, cgroup_record, completion_only_record, connection, disk_record,
+    file_record, found_request, frames_record, maps_record, pending_record, record_kind,
     shared_header, stack_record, summed_thread, summed_thread_record, task_record, thread_record,
 };
 use crate::model::{Frame, Nanos, ReplySums};
@@ -28,11 +28,11 @@ pub enum Notice {
     /// The kernel stack of sleeps that give this key.
     Frames(u32, Vec<Frame>),
     /// Every task, as a survey listed them.
-    Roster(Vec<task_record>),
+    TaskList(Vec<task_record>),
     /// One of them that was waiting or runnable.
     Task(task_record),
     /// The survey that began at this time has ended: an older task that it did not list has exited.
-    RosterEnd {
+    TaskListEnd {
         began: Nanos,
         listed: Vec<task_record>,
     },
@@ -44,14 +44,14 @@ pub enum Notice {
         since: Nanos,
     },
     /// With `--light`: these are all the long requests that are on devices.
-    Census(Vec<u64>),
+    LongRequests(Vec<u64>),
     /// A completion that has no place in a ring.
-    Lone(lone_record),
+    CompletionOnly(completion_only_record),
     /// A record that was held back, and its CPU.
     Late(u32, Words),
-    Sums(Box<Summed>),
+    RequestSums(Box<UndecodedSums>),
     /// A thread's or a CPU's time, from now to its stamp.
-    Summed(Box<summed_thread>),
+    ThreadSums(Box<summed_thread>),
     Address(Box<address_record>),
     /// Those of the process with this id. The decoder fills in the thread.
     ReplySums(u32, Box<ReplySums>),
@@ -159,7 +159,7 @@ impl Notices {
             record_kind::RECORD_CGROUP => wire::read(bytes).map(Box::new).map(Notice::Cgroup),
             record_kind::RECORD_DISK => wire::read(bytes).map(Notice::Disk),
             record_kind::RECORD_FILE => wire::read(bytes).map(Box::new).map(Notice::File),
-            record_kind::RECORD_LONE => wire::read(bytes).map(Notice::Lone),
+            record_kind::RECORD_COMPLETION_ONLY => wire::read(bytes).map(Notice::CompletionOnly),
             record_kind::RECORD_ADDRESS => wire::read(bytes).map(Box::new).map(Notice::Address),
             record_kind::RECORD_MAPS => wire::read(bytes).map(Notice::Maps),
             record_kind::RECORD_STACK => wire::read(bytes).map(Box::new).map(Notice::Stack),
@@ -168,11 +168,13 @@ impl Notices {
             }
             record_kind::RECORD_SUMMED_THREAD => {
                 let record = wire::read::<summed_thread_record>(bytes);
-                return record.iter().for_each(|it| late::tell_thread(&it.thread, self));
+                return record
+                    .iter()
+                    .for_each(|it| late_records::queue_thread_sums(&it.thread, self));
             }
             record_kind::RECORD_PENDING => {
                 let record = wire::read::<pending_record>(bytes);
-                return record.iter().for_each(|it| late::tell_request(&it.pending, self));
+                return record.iter().for_each(|it| late_records::queue_request(&it.pending, self));
             }
             _ => None,
         };

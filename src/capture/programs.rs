@@ -17,14 +17,14 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
 
 use super::btf::Types;
+use super::kernel_support::{KernelSupport, is_older_than_tested, unsuitable};
+use super::load_error::{self, LoadError};
 use super::mapped::{Mapped, WORD};
-use super::refusal::{self, Refusal};
 use super::rings::{FEWEST_BITS, Rings};
-use super::support::{Support, is_older_than_tested, unsuitable};
 use super::wire::{
     self, IowatchSkel, IowatchSkelBuilder, OpenIowatchSkel, id_bucket, limit, summed_thread_record,
 };
-use super::{Options, functions, selection, syscalls};
+use super::{Options, feature_probe, kernel_functions, syscalls};
 use crate::host::namespaces;
 use crate::model::{Feature, Kind, LONG_WAIT, Missing};
 
@@ -34,7 +34,7 @@ const SHARED_BYTES_WITH_STACKS: u32 = 8 << 20;
 const TOTALS: (usize, usize, usize) = (8192, 512, 1024);
 const MOST_TOTALS: usize = 1 << 17;
 /// The places for summed threads, and for pending requests: for each online CPU, and their bounds.
-const PLACES: (usize, usize, usize) = (1024, 4096, 1 << 16);
+const TABLE_ENTRIES: (usize, usize, usize) = (1024, 4096, 1 << 16);
 /// The switches and requests in a span that are traced in any case: the machine's, and the bounds
 /// of one CPU's.
 const BUDGET: (usize, usize, usize) = (1 << 15, 128, 2048);
@@ -52,9 +52,9 @@ pub struct Programs {
 
 /// What a load depends on, besides its features.
 #[derive(Clone, Copy)]
-struct Plan<'a> {
+struct LoadPlan<'a> {
     options: &'a Options,
-    support: Support,
+    support: KernelSupport,
     kernel: &'a Types<'a>,
     pid_namespace: Option<u32>,
     /// The size of each possible CPU's ring.
@@ -68,11 +68,11 @@ impl Programs {
     /// Loads and attaches the core, and every wanted feature that the kernel takes.
     pub fn start(
         options: &Options,
-        support: Support,
+        support: KernelSupport,
         online: &[u32],
         follow_bios: bool,
     ) -> Result<(Self, Rings, Missing)> {
-        refusal::keep_warnings();
+        load_error::keep_warnings();
         let cpus =
             libbpf_rs::num_possible_cpus().context("cannot count the CPUs (is /sys mounted?)")?;
         let pid_namespace =
@@ -83,50 +83,63 @@ impl Programs {
         let totals = TOTALS.0 + online.len() * if light { TOTALS.2 } else { TOTALS.1 };
         let (totals, online) = (totals.next_power_of_two().min(MOST_TOTALS), online.len().max(1));
         let kernel = &Types::read("vmlinux", None).context("cannot read the kernel's BTF")?;
-        let mut plan =
-            Plan { options, support, kernel, pid_namespace, rings, totals, online, follow_bios };
+        let mut plan = LoadPlan {
+            options,
+            support,
+            kernel,
+            pid_namespace,
+            rings,
+            totals,
+            online,
+            follow_bios,
+        };
         let all = Feature::ALL.iter().copied();
         let wanted = Vec::from_iter(all.filter(|&feature| options.features.wants(feature)));
         let mut missing = support.lacks(&wanted);
-        let (programs, rings) = match Self::load(plan, &selection::usable(&wanted, &mut missing)) {
-            Ok(programs) => programs,
-            Err(_) => {
-                // Nobody reads a trial's rings, so they are small.
-                let mut trial = Plan { rings: &unused, totals: 1, follow_bios: true, ..plan };
-                if let Err(refusal) = Self::load(trial, &[]) {
-                    // Helper calls are slower, but need less of the kernel.
-                    trial.support.casts = wire::casts::default();
-                    Self::load(trial, &[]).map_err(|_| cannot_run(refusal))?;
+        let (programs, rings) =
+            match Self::load(plan, &feature_probe::usable(&wanted, &mut missing)) {
+                Ok(programs) => programs,
+                Err(_) => {
+                    // Nobody reads a trial's rings, so they are small.
+                    let mut trial =
+                        LoadPlan { rings: &unused, totals: 1, follow_bios: true, ..plan };
+                    if let Err(refusal) = Self::load(trial, &[]) {
+                        // Helper calls are slower, but need less of the kernel.
+                        trial.support.casts = wire::casts::default();
+                        Self::load(trial, &[]).map_err(|_| cannot_run(refusal))?;
+                    }
+                    feature_probe::find_refused(&wanted, &mut missing, |features| {
+                        Self::load(trial, features).map(drop).map_err(|refusal| refusal.to_string())
+                    });
+                    plan.support = trial.support;
+                    Self::load(plan, &feature_probe::usable(&wanted, &mut missing))
+                        .map_err(cannot_run)?
                 }
-                selection::sift(&wanted, &mut missing, |features| {
-                    Self::load(trial, features).map(drop).map_err(|refusal| refusal.to_string())
-                });
-                plan.support = trial.support;
-                Self::load(plan, &selection::usable(&wanted, &mut missing)).map_err(cannot_run)?
-            }
-        };
+            };
         Ok((programs, rings, missing))
     }
 
-    fn load(plan: Plan, features: &[Feature]) -> Result<(Self, Rings), Refusal> {
-        let Plan { options, support, .. } = plan;
+    fn load(plan: LoadPlan, features: &[Feature]) -> Result<(Self, Rings), LoadError> {
+        let LoadPlan { options, support, .. } = plan;
         let light = options.features.light;
         let has = |feature| features.contains(&feature);
         // The skeleton borrows this pointer-sized place, and itself frees what it points to.
-        let place = Box::leak(Box::new(MaybeUninit::uninit()));
-        let (mut open, _types) = open_for(plan.kernel, place)?;
+        let storage = Box::leak(Box::new(MaybeUninit::uninit()));
+        let (mut open, _types) = open_for(plan.kernel, storage)?;
 
         let data = open.maps.rodata_data.as_mut();
-        let settings = &mut data.ok_or(Refusal::Other("they have no settings".into()))?.settings;
+        let settings = &mut data.ok_or(LoadError::Other("they have no settings".into()))?.settings;
         settings.pid_namespace = plan.pid_namespace.unwrap_or(0);
         settings.slow = options.slow;
-        settings.prompt = options.slow.min(LONG_WAIT);
+        settings.summed_below = options.slow.min(LONG_WAIT);
         settings.light = light.into();
         settings.starts_by_bio = (!support.io_start).into();
         settings.budget = options.budget.unwrap_or(budget(plan.online, options.keeps_events));
         settings.totals = plan.totals as u32;
-        let places = (PLACES.0 * plan.online).next_power_of_two().clamp(PLACES.1, PLACES.2) as u32;
-        settings.places = places;
+        let table_entries = (TABLE_ENTRIES.0 * plan.online)
+            .next_power_of_two()
+            .clamp(TABLE_ENTRIES.1, TABLE_ENTRIES.2) as u32;
+        settings.table_entries = table_entries;
         settings.page_shift = rustix::param::page_size().ilog2();
         settings.flush_seq_flag = support.flush_seq_flag;
         settings.switch_has_state = support.switch_state.into();
@@ -165,7 +178,7 @@ impl Programs {
             sums: has(Feature::Sums).into(),
             unused: Default::default(),
         };
-        functions::fill(settings);
+        kernel_functions::fill(settings);
         syscalls::fill(settings);
 
         open.maps.cpus.set_max_entries(plan.rings.len() as u32)?;
@@ -174,9 +187,9 @@ impl Programs {
             map.set_max_entries(plan.totals as u32 + limit::SPARE_TOTALS.0)?;
         }
         if has(Feature::Sums) {
-            open.maps.summed_threads.set_max_entries(places + plan.rings.len() as u32)?;
-            open.maps.pending_requests.set_max_entries(places)?;
-            let all_threads = places * size_of::<summed_thread_record>() as u32;
+            open.maps.summed_threads.set_max_entries(table_entries + plan.rings.len() as u32)?;
+            open.maps.pending_requests.set_max_entries(table_entries)?;
+            let all_threads = table_entries * size_of::<summed_thread_record>() as u32;
             open.maps.late_ring.set_max_entries(all_threads.next_power_of_two())?;
         }
         let shared_bytes =
@@ -184,7 +197,7 @@ impl Programs {
         open.maps.shared_ring.set_max_entries(shared_bytes)?;
         if has(Feature::Replies) {
             open.maps.connections.set_max_entries(limit::CONNECTIONS.0)?;
-            open.maps.talkers.set_max_entries(open.maps.sleepers.max_entries())?;
+            open.maps.socket_users.set_max_entries(open.maps.thread_notes.max_entries())?;
             open.maps.reply_rows.set_max_entries(limit::REPLY_ROWS.0)?;
         }
         // The core has arrays, hashes and rings itself. A kernel may lack the other kinds of map.
@@ -249,9 +262,12 @@ impl Programs {
             skeleton.maps.bio_reporter.update(&[0; 4], &program, MapFlags::ANY)?;
         }
         let (id_buckets, known_files) =
-            (share(&skeleton.maps.id_buckets)?, share(&skeleton.maps.known_files)?);
-        let rings =
-            Rings::new(share(&skeleton.maps.rings)?, share(&skeleton.maps.cpus)?, plan.rings);
+            (map_shared(&skeleton.maps.id_buckets)?, map_shared(&skeleton.maps.known_files)?);
+        let rings = Rings::new(
+            map_shared(&skeleton.maps.rings)?,
+            map_shared(&skeleton.maps.cpus)?,
+            plan.rings,
+        );
         let (features, links, bio_links) = (features.to_vec(), Vec::new(), Vec::new());
         let mut programs = Self { skeleton, features, links, bio_links, id_buckets, known_files };
         programs.follow_bios(plan.follow_bios)?;
@@ -273,7 +289,7 @@ impl Programs {
         })
     }
 
-    pub fn follow_bios(&mut self, follow: bool) -> Result<(), Refusal> {
+    pub fn follow_bios(&mut self, follow: bool) -> Result<(), LoadError> {
         if !follow {
             self.bio_links.clear();
         } else if self.bio_links.is_empty() {
@@ -344,18 +360,18 @@ impl Programs {
 /// which must stay open until it is loaded.
 fn open_for(
     kernel: &Types,
-    place: &'static mut MaybeUninit<OpenObject>,
-) -> Result<(OpenIowatchSkel<'static>, File), Refusal> {
-    let failed = |error| Refusal::Other(format!("cannot prepare the kernel's types: {error}"));
+    storage: &'static mut MaybeUninit<OpenObject>,
+) -> Result<(OpenIowatchSkel<'static>, File), LoadError> {
+    let failed = |error| LoadError::Other(format!("cannot prepare the kernel's types: {error}"));
     let file = memfd_create("types", MemfdFlags::CLOEXEC).map_err(io::Error::from);
     let mut file = File::from(file.map_err(failed)?);
     let mut builder = IowatchSkelBuilder::default();
     // A limit on the size of files holds for this one too.
     if getrlimit(Resource::Fsize).current.is_some() {
-        return Ok((builder.open(place)?, file));
+        return Ok((builder.open(storage)?, file));
     }
     builder.obj_builder.btf_custom_path(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-    let open = builder.open(place)?;
+    let open = builder.open(storage)?;
     // SAFETY: the object lives as long as `open`.
     let own = Btf::from_bpf_object(unsafe { open.open_object().as_libbpf_object().as_ref() })?;
     let names = own.iter().flat_map(|own| own.type_by_kind::<BtfType>());
@@ -376,16 +392,16 @@ fn is_for_bios(program: &Program) -> bool {
     BIO_PROGRAMS.iter().any(|&name| program.name() == name)
 }
 
-pub fn share(map: &dyn MapCore) -> Result<Mapped, Refusal> {
+pub fn map_shared(map: &dyn MapCore) -> Result<Mapped, LoadError> {
     Mapped::of_map(map.as_fd(), map.max_entries() as usize * map.value_size() as usize)
-        .map_err(|error| Refusal::Other(format!("cannot map their memory: {error}")))
+        .map_err(|error| LoadError::Other(format!("cannot map their memory: {error}")))
 }
 
 /// The core itself was refused.
-fn cannot_run(refusal: Refusal) -> anyhow::Error {
+fn cannot_run(refusal: LoadError) -> anyhow::Error {
     match refusal.program() {
         Some(program) => unsuitable(format_args!("the program {program} cannot load: {refusal}")),
-        None if matches!(refusal, Refusal::Other(_)) && is_older_than_tested() => {
+        None if matches!(refusal, LoadError::Other(_)) && is_older_than_tested() => {
             unsuitable(refusal)
         }
         None => anyhow!(refusal),

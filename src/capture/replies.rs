@@ -5,10 +5,10 @@ use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::load_error::LoadError;
 use super::mapped::{self, Mapped, WORD};
 use super::notices::Notice;
-use super::programs::{Programs, share};
-use super::refusal::Refusal;
+use super::programs::{Programs, map_shared};
 use super::wire::{connection, limit, reply_row};
 use crate::model::{Nanos, ReplySums, ThreadId};
 
@@ -27,18 +27,22 @@ const IDLE_FETCHES: u8 = 10;
 /// key may still add to the row.
 const RETIRED: u64 = u64::MAX;
 
-pub struct Replies {
+pub struct ReplyTables {
     rows: Mapped,
     /// For each row: its latest key, and how often it has been found empty.
     keys: Vec<(u64, u8)>,
     connections: Mapped,
 }
 
-impl Replies {
-    pub fn open(programs: &Programs) -> Result<Self, Refusal> {
+impl ReplyTables {
+    pub fn open(programs: &Programs) -> Result<Self, LoadError> {
         let maps = &programs.skeleton.maps;
         let keys = vec![(0, 0); limit::REPLY_ROWS.0 as usize];
-        Ok(Self { rows: share(&maps.reply_rows)?, keys, connections: share(&maps.connections)? })
+        Ok(Self {
+            rows: map_shared(&maps.reply_rows)?,
+            keys,
+            connections: map_shared(&maps.connections)?,
+        })
     }
 
     /// Takes away what has been summed, as a notice for each process.
@@ -57,12 +61,12 @@ impl Replies {
             let counts = Vec::from_iter(used.map(|(count, bin)| (bin, count.swap(0, Relaxed))));
             *idle = if counts.is_empty() { idle.saturating_add(1) } else { 0 };
             if !counts.is_empty() {
-                let (tgid, octave) = ((*key >> 24) as u32, *key as u8);
+                let (tgid, exponent) = ((*key >> 24) as u32, *key as u8);
                 let (latencies, time, longest) = all.entry(tgid).or_default();
                 let max = row[MAX].swap(0, Relaxed);
                 *time += row[TIME].swap(0, Relaxed);
                 for (bin, count) in counts {
-                    let [low, high] = [bin, bin + 1].map(|edge| edge << octave >> BIN_BITS);
+                    let [low, high] = [bin, bin + 1].map(|edge| edge << exponent >> BIN_BITS);
                     let max = max.clamp(low, high);
                     *latencies.entry(low.midpoint(high).min(max)).or_default() += count;
                     *longest = max.max(*longest);
@@ -86,18 +90,18 @@ impl Replies {
 
     /// The connections that have had a request open since the time `before`.
     pub fn unanswered(&self, programs: &Programs, before: Nanos) -> Vec<connection> {
-        const PLACES: usize = limit::SURVEYED_CONNECTIONS.0 as usize;
-        let places = self.connections.words().as_chunks::<{ size_of::<connection>() / WORD }>().0;
-        let is_old = |place: &[AtomicU64; _]| {
-            ARRIVALS.iter().any(|&word| (1..=before).contains(&place[word].load(Relaxed)))
+        const ENTRIES: usize = limit::SURVEYED_CONNECTIONS.0 as usize;
+        let entries = self.connections.words().as_chunks::<{ size_of::<connection>() / WORD }>().0;
+        let is_old = |entry: &[AtomicU64; _]| {
+            ARRIVALS.iter().any(|&word| (1..=before).contains(&entry[word].load(Relaxed)))
         };
-        let found = places.chunks(PLACES).enumerate().filter(|(index, places)| {
-            places.iter().any(is_old) && programs.survey_connections(before, index * PLACES) > 0
+        let found = entries.chunks(ENTRIES).enumerate().filter(|(index, entries)| {
+            entries.iter().any(is_old) && programs.survey_connections(before, index * ENTRIES) > 0
         });
         let is_open = |it: &connection| it.is_open != 0 && (1..=before).contains(&it.since());
         found
-            .flat_map(|(_, places)| places)
-            .map(|place| mapped::copy(place))
+            .flat_map(|(_, entries)| entries)
+            .map(|entry| mapped::copy(entry))
             .filter(is_open)
             .collect()
     }

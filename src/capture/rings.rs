@@ -208,7 +208,7 @@ impl Rings {
             .then(|| head.fetch_add(1, Relaxed))
     }
 
-    pub fn seal(&self, cpu: u32, position: u64, mut words: Words) {
+    pub fn commit(&self, cpu: u32, position: u64, mut words: Words) {
         let ring = &self.rings[cpu as usize];
         words[1] |= u64::from(((position >> ring.bits) + 1) as u8) << LAP_SHIFT;
         for (word, value) in ring.slot(self.slots.words().as_chunks().0, position).iter().zip(words)
@@ -240,11 +240,11 @@ mod tests {
     }
 
     fn put(rings: &Rings, cpu: u32, time: Nanos) {
-        rings.seal(cpu, rings.claim(cpu).unwrap(), [time, 0, 0, 0, 0, 0]);
+        rings.commit(cpu, rings.claim(cpu).unwrap(), [time, 0, 0, 0, 0, 0]);
     }
 
     #[test]
-    fn the_collector_may_not_doze_on_a_record_that_rang_no_bell_or_whose_bell_it_has_heard() {
+    fn the_collector_stays_awake_while_a_ring_has_an_unread_request() {
         let mut rings = Rings::simulated(&[4, 4]);
         // Made before the alarm was set, and after the end of the interval being drained.
         put(&rings, 1, 20);
@@ -314,7 +314,7 @@ mod tests {
                     }
                     Step::End(cpu) => {
                         if let Some((position, time)) = running[cpu as usize].pop() {
-                            rings.seal(cpu, position, [time, 0, 0, 0, 0, time * 7]);
+                            rings.commit(cpu, position, [time, 0, 0, 0, 0, time * 7]);
                         }
                     }
                     Step::Drain => {

@@ -2,16 +2,16 @@
 //! make direct reads one at a time: a sample of those is traced in each span, and the rest is summed.
 
 use super::decode::{Decoder, Settings};
+use super::live_host::LiveHost;
 use super::notices::{Notice, Notices};
+use super::request_totals::UndecodedSums;
 use super::rings::Rings;
-use super::sysfs::Sysfs;
-use super::totals::Summed;
 use super::wire::{
     Record, cgroup_record, complete_flag, complete_record, disk_record, request_record,
     shared_header, sleep_kind, stamp_bits, start_record, summed_thread, switch_record,
     thread_record, wake_record,
 };
-use super::{Held, late, programs};
+use super::{Backlog, late_records, programs};
 use crate::model::{
     DeviceId, Event, Features, InstantBitmap, MILLISECOND, Nanos, Op, Origin, Sums,
     ThreadRequestSums, Times,
@@ -19,7 +19,7 @@ use crate::model::{
 
 pub const SPAN: Nanos = 100 * MILLISECOND;
 const FIRST_TID: u64 = 1000;
-/// As bpf/budget.h has it, in requests, each of which is two events: the least and the most of a
+/// As bpf/trace_budget.h has it, in requests, each of which is two events: the least and the most of a
 /// thread's sample.
 const SAMPLE: (u64, u64) = (2, 32);
 /// The rings take this many requests at a time.
@@ -36,7 +36,7 @@ pub struct Size {
     pub requests: u64,
 }
 
-pub struct Machine {
+pub struct Simulation {
     size: Size,
     rings: Rings,
     notices: Notices,
@@ -48,26 +48,29 @@ pub struct Machine {
     sample: u64,
 }
 
-impl Machine {
+impl Simulation {
     pub fn new(size: Size, features: Features) -> Self {
         let Size { cpus, devices, threads, requests } = size;
         let rings = Rings::simulated(&Rings::sizes(cpus as usize, &Vec::from_iter(0..cpus as u32)));
-        let decoder =
-            Decoder::new(0, &Settings { features, ..Settings::default() }, Box::new(Sysfs::new()));
+        let decoder = Decoder::new(
+            0,
+            &Settings { features, ..Settings::default() },
+            Box::new(LiveHost::new()),
+        );
         let budget = u64::from(programs::budget(cpus as usize, false)) * cpus / 2;
         let sample = match features.sums {
             true => (budget / threads).clamp(SAMPLE.0, SAMPLE.1).min(requests),
             false => requests,
         };
         let step = SPAN / (7 * threads * sample.max(requests.min(2 * sample)));
-        let mut machine =
+        let mut simulation =
             Self { size, rings, notices: Notices::default(), decoder, time: 0, step, sample };
         let root = cgroup_record { id: 1, path_whole: 1, ..cgroup_record::default() };
-        machine.notices.push(0, Notice::Cgroup(Box::new(root)));
+        simulation.notices.push(0, Notice::Cgroup(Box::new(root)));
         for sequence in 1..=devices as u32 {
             let mut disk = disk_record { sequence, ..disk_record::default() };
             disk.name[..8].copy_from_slice(format!("made{sequence:04}").as_bytes());
-            machine.notices.push(0, Notice::Disk(disk));
+            simulation.notices.push(0, Notice::Disk(disk));
         }
         for tid in (FIRST_TID..FIRST_TID + threads).map(|tid| tid as u32) {
             let (header, tgid) = (shared_header { tid, ..shared_header::default() }, tid & !7);
@@ -81,19 +84,19 @@ impl Machine {
                 cgroup: 1,
                 ..Default::default()
             };
-            machine.notices.push(0, Notice::Thread(Box::new(thread)));
+            simulation.notices.push(0, Notice::Thread(Box::new(thread)));
         }
-        machine
+        simulation
     }
 
     fn put(&mut self, cpu: u64, record: Record) {
         self.time += self.step;
         let position = self.rings.claim(cpu as u32).expect("a batch is smaller than the rings");
-        self.rings.seal(cpu as u32, position, record.write(self.time));
+        self.rings.commit(cpu as u32, position, record.write(self.time));
     }
 
     /// The CPU, the id and the disk field of the nth thread.
-    fn place(&self, thread: u64) -> (u64, u32, u32) {
+    fn cpu_tid_and_disk(&self, thread: u64) -> (u64, u32, u32) {
         (
             thread % self.size.cpus,
             (FIRST_TID + thread) as u32,
@@ -103,7 +106,7 @@ impl Machine {
 
     /// A switch to the thread, a start, an issue, a sleep, a completion and a wake-up.
     fn trace(&mut self, thread: u64) {
-        let (cpu, tid, disk) = self.place(thread);
+        let (cpu, tid, disk) = self.cpu_tid_and_disk(thread);
         let (address, sector, bytes) =
             (0xffff_8000_0000_0000 + thread * 384, self.time % (1 << 30), 4096);
         let flags = (complete_flag::COMPLETE_FINAL.0 | complete_flag::COMPLETE_ISSUED.0) as u8;
@@ -137,7 +140,8 @@ impl Machine {
 
     /// The rest of a thread's span, which ends at `end`.
     fn sum(&mut self, thread: u64, end: Nanos) {
-        let ((cpu, tid, disk), count) = (self.place(thread), self.size.requests - self.sample);
+        let ((cpu, tid, disk), count) =
+            (self.cpu_tid_and_disk(thread), self.size.requests - self.sample);
         let (from, stamp) = (self.time, end - 4 + u64::from(stamp_bits::PHASE_ASLEEP.0));
         let (length, sleep) = ((end - 4 - from) as u32, sleep_kind::SLEEP_IO.0);
         let mut sums = summed_thread {
@@ -152,7 +156,7 @@ impl Machine {
         (sums.running, sums.instants) = (length / 2, waiting.0);
         let wait = &mut sums.waits[0];
         (wait.sleep, wait.count, wait.time) = (sleep, count as u32, length - length / 2);
-        late::tell_thread(&sums, &mut self.notices);
+        late_records::queue_thread_sums(&sums, &mut self.notices);
 
         let (bins, latency) = (count.min(BINS), Nanos::from(length) / 2 / count);
         let counts = (0..bins).map(|bin| (latency + latency * bin / BINS, (count + bin) / bins));
@@ -175,8 +179,8 @@ impl Machine {
             by_thread,
             ..Sums::new(DeviceId(0), Op::Read, from)
         };
-        let summed = Summed { sums, disk, via: 0, owner: tid, place: 0, sector: 0 };
-        self.notices.push(from, Notice::Sums(Box::new(summed)));
+        let summed = UndecodedSums { sums, disk, via: 0, owner: tid, file_region: 0, sector: 0 };
+        self.notices.push(from, Notice::RequestSums(Box::new(summed)));
     }
 
     /// Lets one span pass. `collect` is to call [`Self::drain`], and is what a benchmark times.
@@ -197,7 +201,7 @@ impl Machine {
 
     /// Does the collector's work so far, and that of the end of a span.
     pub fn drain(&mut self, emit: &mut super::Sink, ends_span: bool) {
-        let rings = (&mut self.rings, &mut Held::new());
+        let rings = (&mut self.rings, &mut Backlog::new());
         super::decode_rings(rings, &mut self.notices, &mut self.decoder, [self.time; 2], emit);
         if ends_span {
             self.decoder.tidy(emit);

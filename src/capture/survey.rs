@@ -106,7 +106,7 @@ impl Programs {
             return found;
         };
         for queue in 0.. {
-            for first in (0..).step_by(limit::CENSUS_TAGS.0 as usize) {
+            for first in (0..).step_by(limit::SURVEYED_TAGS.0 as usize) {
                 let arguments = [folder.as_raw_fd() as u64, queue, first];
                 let (Some(tags @ 0..), Some(answers)) = (
                     run(&self.skeleton.progs.survey_requests, &arguments, None),
@@ -114,8 +114,8 @@ impl Programs {
                 ) else {
                     return found;
                 };
-                found.extend(answers.census.iter().take(answers.census_count as usize));
-                if first + u64::from(limit::CENSUS_TAGS.0) >= tags as u64 {
+                found.extend(answers.found_requests.iter().take(answers.found_count as usize));
+                if first + u64::from(limit::SURVEYED_TAGS.0) >= tags as u64 {
                     break;
                 }
             }

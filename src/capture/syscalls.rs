@@ -4,14 +4,14 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 #[cfg(target_arch = "aarch64")]
-use syscalls::arm::Sysno as NarrowSysno;
+use syscalls::arm::Sysno as CompatSysno;
 #[cfg(target_arch = "x86_64")]
-use syscalls::x86::Sysno as NarrowSysno;
+use syscalls::x86::Sysno as CompatSysno;
 
 use super::wire::{call_args, limit, settings};
 use crate::model::CallKind::{self, *};
 
-/// No architecture has them all. A name also stands for its variants in [`ENDINGS`].
+/// No architecture has them all. A name also stands for its variants in [`SUFFIXES`].
 #[rustfmt::skip]
 const CALLS: &[(call_args, CallKind, &str)] = &[
     (call_args::ARGS_READ, Read, "read"),
@@ -81,14 +81,14 @@ const CALLS: &[(call_args, CallKind, &str)] = &[
     (call_args::ARGS_FLOCK, Flock, "flock"),
     (call_args::ARGS_FCNTL, Fcntl, "fcntl"),
     (call_args::ARGS_CONTROL, Ioctl, "ioctl"),
-    (call_args::ARGS_UNSAID, Execve, "execve execveat"),
-    (call_args::ARGS_UNSAID, Mmap, "mmap mmap2"),
-    (call_args::ARGS_UNSAID, Munmap, "munmap"),
+    (call_args::ARGS_UNNAMED_FILES, Execve, "execve execveat"),
+    (call_args::ARGS_UNNAMED_FILES, Mmap, "mmap mmap2"),
+    (call_args::ARGS_UNNAMED_FILES, Munmap, "munmap"),
     (call_args::ARGS_NONE, Mprotect, "mprotect"),
     (call_args::ARGS_NONE, Madvise, "madvise"),
     (call_args::ARGS_NONE, Brk, "brk"),
     (call_args::ARGS_NONE, Fork, "clone clone3 fork vfork"),
-    (call_args::ARGS_UNSAID, Exit, "exit exit_group"),
+    (call_args::ARGS_UNNAMED_FILES, Exit, "exit exit_group"),
     (call_args::ARGS_AIO_WAIT, IoGetevents, "io_getevents io_pgetevents"),
     (call_args::ARGS_FUTEX, Futex, "futex"),
     (call_args::ARGS_NONE, Futex, "futex_waitv futex_wait"),
@@ -106,7 +106,7 @@ const CALLS: &[(call_args, CallKind, &str)] = &[
 ];
 
 /// Those of the variants that take wider numbers.
-const ENDINGS: [&str; 4] = ["", "_time64", "64", "32"];
+const SUFFIXES: [&str; 4] = ["", "_time64", "64", "32"];
 
 /// By the numbers that `call_of` in bpf/files.h gives.
 static TABLE: LazyLock<Vec<(call_args, CallKind)>> = LazyLock::new(|| {
@@ -115,20 +115,20 @@ static TABLE: LazyLock<Vec<(call_args, CallKind)>> = LazyLock::new(|| {
         .flat_map(|&(args, kind, names)| names.split(' ').map(move |name| (name, (args, kind))));
     let known = FxHashMap::from_iter(each);
     let mut table = vec![(call_args::ARGS_NONE, Other); limit::CALL_NUMBERS.0 as usize];
-    let (native, narrow) = table.split_at_mut(limit::NATIVE_CALLS.0 as usize);
+    let (native, compat) = table.split_at_mut(limit::NATIVE_CALLS.0 as usize);
     let enter = |table: &mut [_], number: i32, name: &str| {
-        let found = ENDINGS.iter().find_map(|ending| known.get(name.strip_suffix(ending)?));
-        if let Some((place, &found)) = table.get_mut(number as usize).zip(found) {
-            *place = found;
+        let found = SUFFIXES.iter().find_map(|suffix| known.get(name.strip_suffix(suffix)?));
+        if let Some((entry, &found)) = table.get_mut(number as usize).zip(found) {
+            *entry = found;
         }
     };
     syscalls::Sysno::iter().for_each(|call| enter(native, call.id(), call.name()));
-    NarrowSysno::iter().for_each(|call| enter(narrow, call.id(), call.name()));
+    CompatSysno::iter().for_each(|call| enter(compat, call.id(), call.name()));
     table
 });
 
 pub fn fill(settings: &mut settings) {
-    settings.call_args.iter_mut().zip(&*TABLE).for_each(|(place, (args, _))| *place = args.0 as u8);
+    settings.call_args.iter_mut().zip(&*TABLE).for_each(|(entry, (args, _))| *entry = args.0 as u8);
 }
 
 #[inline]
@@ -155,8 +155,8 @@ mod tests {
         let kinds = [Flock, Getdents, EpollWait, Chmod, Futex];
         assert_eq!(native.map(|number| call_kind(number as u32)), kinds);
         // These are the same on i386 and on ARM: read, flock, fcntl64, futex_time64 and stat64.
-        let narrow =
+        let compat =
             [3, 143, 221, 422, 195].map(|number| call_kind(limit::NATIVE_CALLS.0 + number));
-        assert_eq!(narrow, [Read, Flock, Fcntl, Futex, Stat]);
+        assert_eq!(compat, [Read, Flock, Fcntl, Futex, Stat]);
     }
 }

@@ -15,16 +15,16 @@ mod skeleton {
 }
 
 pub use skeleton::types::{
-    address_record, any_record, bio_complete_record, call_args, call_flag, call_record, casts,
-    cgroup_record, client_record, complete_flag, complete_record, connection, cpu_record,
-    cpu_state, dirty_record, disk_record, features, file_record, fork_record, found_request,
-    frames_record, function_role, hold_kind, hold_record, id_bucket, limit, lone_record, loss,
-    maps_record, module_fields, op, origin, owner, pending, pending_record, plain_mark,
+    address_record, any_record, awaits_mark, bio_complete_record, call_args, call_flag,
+    call_record, casts, cgroup_record, complete_flag, complete_record, completion_only_record,
+    connection, cpu_record, cpu_state, dirty_record, disk_record, features, file_record,
+    fork_record, found_request, frames_record, function_role, hold_kind, hold_record, id_bucket,
+    limit, loss, maps_record, module_fields, op, origin, owner, pending, pending_record,
     record_kind, remap_record, reply_flag, reply_record, reply_row, request_record, schedule,
     settings, shared_header, sleep_kind, stack_record, stamp_bits, start_flag, start_record,
     summed_thread, summed_thread_record, switch_flag, switch_record, task_record, task_state,
     thread_record, totals, totals_key, totals_part, wait_facts, wait_mark, wait_record, wake_kind,
-    wake_record,
+    wake_record, works_for_record,
 };
 pub use skeleton::{IowatchSkel, IowatchSkelBuilder, OpenIowatchSkel};
 
@@ -41,7 +41,7 @@ plain!(
     cgroup_record,
     disk_record,
     file_record,
-    lone_record,
+    completion_only_record,
     maps_record,
     stack_record,
     frames_record,
@@ -57,7 +57,7 @@ plain!(
     complete_record,
     bio_complete_record,
     remap_record,
-    client_record
+    works_for_record
 );
 plain!(
     switch_record,
@@ -126,8 +126,8 @@ records! {
     BioStart(start_record) = RECORD_BIO_START,
     BioComplete(bio_complete_record) = RECORD_BIO_COMPLETE,
     Remap(remap_record) = RECORD_REMAP,
-    Piece(start_record) = RECORD_PIECE,
-    Client(client_record) = RECORD_CLIENT,
+    Extent(start_record) = RECORD_EXTENT,
+    WorksFor(works_for_record) = RECORD_WORKS_FOR,
     Switch(switch_record) = RECORD_SWITCH,
     Wake(wake_record) = RECORD_WAKE,
     Wait(wait_record) = RECORD_WAIT,
@@ -182,7 +182,7 @@ impl wait_facts {
 
     /// For a plain sleep.
     #[inline]
-    pub fn shows(&self, mark: plain_mark) -> bool {
+    pub fn shows(&self, mark: awaits_mark) -> bool {
         u32::from(self.marks) & mark.0 != 0
     }
 }

@@ -72,7 +72,7 @@ impl Block {
     }
 
     /// Its disk and its number there; 0 for a whole disk.
-    pub fn place(&self) -> Option<(Self, u8)> {
+    pub fn disk_and_partition(&self) -> Option<(Self, u8)> {
         match self.read("partition") {
             Some(number) => {
                 Some((Self::at(fs::canonicalize(self.folder()).ok()?.parent()?)?, number))

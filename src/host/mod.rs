@@ -2,7 +2,6 @@
 
 pub mod cgroups;
 pub mod containers;
-pub mod controls;
 pub mod counters;
 pub mod cpus;
 pub mod device_names;
@@ -14,7 +13,8 @@ mod mount_table;
 pub mod mounts;
 pub mod namespaces;
 pub mod pcie;
+pub mod process_titles;
+pub mod raid_and_dm;
+pub mod resource_controls;
 pub mod settings;
-pub mod stacking;
-pub mod titles;
 pub mod uevents;

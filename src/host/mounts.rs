@@ -21,7 +21,7 @@ const ANCESTORS: usize = 3;
 
 /// Who used a filesystem.
 #[derive(Clone, Copy, Default)]
-pub struct User<'a> {
+pub struct MountUser<'a> {
     pub thread: Option<&'a Thread>,
     pub namespace: Option<Namespace>,
 }
@@ -34,8 +34,8 @@ pub struct Namespace {
 }
 
 pub struct Mounts {
-    host: Watched,
-    own: Watched,
+    host: WatchedTable,
+    own: WatchedTable,
     own_namespace: Option<u32>,
     /// What has left iowatch's own table, since events are read a moment late.
     unmounted: FxHashMap<Number, Vec<Mount>>,
@@ -43,14 +43,14 @@ pub struct Mounts {
     foreign: FxHashMap<(u64, Number), Result<Vec<Mount>, Option<u32>>>,
 }
 
-struct Watched {
+struct WatchedTable {
     path: String,
     /// The kernel signals changes of the table on this.
     file: Option<File>,
     table: MountTable,
 }
 
-impl Watched {
+impl WatchedTable {
     fn new(path: String) -> Self {
         let file = File::open(&path).ok();
         Self { table: MountTable::read(&path).unwrap_or_default(), path, file }
@@ -68,8 +68,8 @@ impl Watched {
 impl Mounts {
     pub fn new() -> Self {
         Self {
-            host: Watched::new(mount_table::path_of(1)),
-            own: Watched::new(mount_table::path_of("self")),
+            host: WatchedTable::new(mount_table::path_of(1)),
+            own: WatchedTable::new(mount_table::path_of("self")),
             own_namespace: fs::metadata("/proc/self/ns/mnt").ok().map(|it| it.ino() as u32),
             unmounted: FxHashMap::default(),
             foreign: FxHashMap::default(),
@@ -77,12 +77,12 @@ impl Mounts {
     }
 
     /// The path of a file, given its path within its filesystem.
-    pub fn path(&mut self, filesystem: Number, within: &Path, user: User) -> Option<PathBuf> {
+    pub fn path(&mut self, filesystem: Number, within: &Path, user: MountUser) -> Option<PathBuf> {
         self.find(filesystem, user, |mounts| mount_table::path_through(mounts, within))
     }
 
     /// A filesystem's mount point. One that shows only a part, such as /etc/hosts, is no name for it.
-    pub fn point(&mut self, filesystem: Number, user: User) -> Option<PathBuf> {
+    pub fn point(&mut self, filesystem: Number, user: MountUser) -> Option<PathBuf> {
         self.find(filesystem, user, |mounts| {
             let whole = mounts.iter().filter(|mount| mount.is_whole);
             whole.min_by_key(|mount| mount.root.as_os_str().len()).map(|mount| mount.point.clone())
@@ -90,12 +90,12 @@ impl Mounts {
     }
 
     /// One of a filesystem's mounts, for what they all have in common.
-    pub fn any(&mut self, filesystem: Number, user: User) -> Option<Mount> {
+    pub fn any(&mut self, filesystem: Number, user: MountUser) -> Option<Mount> {
         self.find(filesystem, user, |mounts| mounts.first().cloned())
     }
 
     /// The device of a filesystem, even one with a made-up number such as btrfs or an overlay.
-    pub fn device(&mut self, filesystem: Number, user: User) -> Option<Block> {
+    pub fn device(&mut self, filesystem: Number, user: MountUser) -> Option<Block> {
         if filesystem.0 != 0 {
             return Block::with_number(filesystem);
         }
@@ -112,14 +112,14 @@ impl Mounts {
     /// The mount that holds one of iowatch's own paths, and its device.
     pub fn under(&mut self, path: &Path) -> Option<(Mount, Option<Block>)> {
         let (filesystem, mount) = self.own.table.holding(path)?;
-        Some((mount.clone(), self.device(filesystem, User::default())))
+        Some((mount.clone(), self.device(filesystem, MountUser::default())))
     }
 
     /// What `pick` makes of a filesystem's mounts on the host, or else of those that `user` sees.
     fn find<T>(
         &mut self,
         filesystem: Number,
-        user: User,
+        user: MountUser,
         pick: impl Fn(&[Mount]) -> Option<T>,
     ) -> Option<T> {
         self.refresh();

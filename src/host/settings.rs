@@ -91,7 +91,7 @@ fn writing_back_as_root() -> impl Iterator<Item = (String, String)> {
     let table = MountTable::read(&mount_table::path_of("self")).unwrap_or_default();
     table.0.into_iter().filter_map(|(number, mut mounts)| {
         let kind = mounts.pop()?.kind;
-        let (disk, _) = Block::with_number(number)?.place()?;
+        let (disk, _) = Block::with_number(number)?.disk_and_partition()?;
         (!WITH_CGROUP_WRITEBACK.contains(&&*kind) && disk.partitions().len() <= 1)
             .then(|| (format!("{}/root_writeback", disk.name), kind))
     })

@@ -5,8 +5,8 @@
 //! behind the other, which may spend seconds on one binary's debug information.
 
 mod binary;
-mod layouts;
-mod names;
+mod debug_info;
+mod mappings;
 #[cfg(test)]
 mod tests;
 mod unwind;
@@ -21,7 +21,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::model::{Frame, Process, Stack, StackId};
-use layouts::{Layout, Layouts};
+use mappings::{Layout, Layouts};
 use walk::Walker;
 
 /// Stacks that may wait for their names.
@@ -49,7 +49,7 @@ pub struct RawStack {
     pub kernel: Vec<Frame>,
 }
 
-enum Request {
+enum MappingRequest {
     Map(Process, u64),
     Resolve(StackId, RawStack),
 }
@@ -57,7 +57,7 @@ enum Request {
 type Job = (StackId, RawStack, Option<Arc<Layout>>);
 
 pub struct Symbols {
-    requests: SyncSender<Request>,
+    requests: SyncSender<MappingRequest>,
     answers: Receiver<(StackId, Stack)>,
     /// The kernel frames of the stacks that are with the threads.
     pending: RefCell<BTreeMap<StackId, Vec<Frame>>>,
@@ -77,7 +77,7 @@ impl Symbols {
     /// Notes what the process has mapped now, so that its stacks resolve after it has gone.
     pub fn map(&self, process: Process, generation: u64) {
         // With the queue full, `resolve` still tries for itself.
-        let _ = self.requests.try_send(Request::Map(process, generation));
+        let _ = self.requests.try_send(MappingRequest::Map(process, generation));
     }
 
     pub fn resolve(&self, id: StackId, mut raw: RawStack) {
@@ -86,7 +86,7 @@ impl Symbols {
         // A stack with no user half has no instruction pointer.
         if raw.ip != 0
             && pending.len() < MAX_PENDING
-            && self.requests.try_send(Request::Resolve(id, raw)).is_ok()
+            && self.requests.try_send(MappingRequest::Resolve(id, raw)).is_ok()
         {
             pending.insert(id, kernel);
         } else {
@@ -97,7 +97,7 @@ impl Symbols {
     /// The stacks finished since the last call.
     pub fn ready(&self) -> impl Iterator<Item = (StackId, Stack)> + use<> {
         let mut ready = self.refused.take();
-        ready.extend(self.answers.try_iter().map(|answer| self.settle(answer)));
+        ready.extend(self.answers.try_iter().map(|answer| self.add_kernel_frames(answer)));
         ready.into_iter()
     }
 
@@ -108,13 +108,13 @@ impl Symbols {
         while !self.pending.borrow().is_empty() {
             let left = deadline.saturating_duration_since(Instant::now());
             let Ok(answer) = self.answers.recv_timeout(left) else { break };
-            rest.push(self.settle(answer));
+            rest.push(self.add_kernel_frames(answer));
         }
         rest.extend(self.pending.take().into_iter().map(|(id, kernel)| (id, kernel_only(kernel))));
         rest
     }
 
-    fn settle(&self, (id, user): (StackId, Stack)) -> (StackId, Stack) {
+    fn add_kernel_frames(&self, (id, user): (StackId, Stack)) -> (StackId, Stack) {
         let kernel = self.pending.borrow_mut().remove(&id).unwrap_or_default();
         (id, Stack { kernel, ..user })
     }
@@ -124,11 +124,11 @@ fn kernel_only(kernel: Vec<Frame>) -> Stack {
     Stack { kernel, user: Vec::new(), truncated: true }
 }
 
-fn pin(requests: &Receiver<Request>, jobs: &Sender<Job>) {
+fn pin(requests: &Receiver<MappingRequest>, jobs: &Sender<Job>) {
     let mut layouts = Layouts::new();
     serve(requests, &mut layouts, Layouts::sweep, |layouts, request| match request {
-        Request::Map(process, generation) => drop(layouts.get(process, generation)),
-        Request::Resolve(id, raw) => {
+        MappingRequest::Map(process, generation) => drop(layouts.get(process, generation)),
+        MappingRequest::Resolve(id, raw) => {
             let layout = layouts.get(raw.process, raw.generation);
             let _ = jobs.send((id, raw, layout));
         }

@@ -232,5 +232,5 @@ fn every_stack_is_answered_once_past_the_queue_limit() {
 #[test]
 fn the_vdso_has_unwind_tables() {
     let vdso = binary::Binary::vdso().unwrap();
-    assert_eq!(unwind::Tables::read(&vdso.path()).unwrap().address(64), Some(64));
+    assert_eq!(unwind::UnwindTables::read(&vdso.path()).unwrap().address(64), Some(64));
 }

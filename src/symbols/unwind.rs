@@ -57,7 +57,7 @@ impl Registers {
 
 /// The default has no tables.
 #[derive(Default)]
-pub struct Tables {
+pub struct UnwindTables {
     /// Each loaded part of the file, and its address.
     segments: Vec<(Range<u64>, u64)>,
     eh_frame: Rules,
@@ -68,7 +68,7 @@ pub struct Tables {
     cache: CacheNative<MayAllocateDuringUnwind>,
 }
 
-impl Tables {
+impl UnwindTables {
     pub fn read(path: &Path) -> Option<Self> {
         let file = ReadCache::new(File::open(path).ok()?);
         let elf = object::File::parse(&file).ok().filter(|elf| elf.is_64())?;

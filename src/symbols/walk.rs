@@ -6,25 +6,25 @@ use std::sync::{Arc, Weak};
 
 use super::RawStack;
 use super::binary::Binary;
-use super::layouts::Layout;
-use super::names::Names;
-use super::unwind::{Registers, Step, Tables};
+use super::debug_info::DebugInfo;
+use super::mappings::Layout;
+use super::unwind::{Registers, Step, UnwindTables};
 use crate::model::{Frame, Stack};
 
 const MAX_FRAMES: usize = 256;
 const MAX_PARSED: usize = 32;
 
-struct Parsed {
+struct ParsedBinary {
     binary: Weak<Binary>,
-    tables: Tables,
-    names: Names,
+    tables: UnwindTables,
+    debug_info: DebugInfo,
 }
 
 #[derive(Default)]
 pub struct Walker {
     /// The most recently used is last.
-    parsed: Vec<Parsed>,
-    no_tables: Tables,
+    parsed: Vec<ParsedBinary>,
+    no_tables: UnwindTables,
 }
 
 impl Walker {
@@ -40,8 +40,8 @@ impl Walker {
             let parsed = region.binary.as_ref().and_then(|binary| self.parse(binary));
             let linked = parsed.and_then(|parsed| Some((parsed.tables.address(offset)?, parsed)));
             let (mut frames, step) = match linked {
-                Some((linked, Parsed { tables, names, .. })) => {
-                    (names.frames(linked), tables.step(linked, innermost, &mut registers, raw))
+                Some((linked, ParsedBinary { tables, debug_info, .. })) => {
+                    (debug_info.frames(linked), tables.step(linked, innermost, &mut registers, raw))
                 }
                 None => (Vec::new(), self.no_tables.step(address, innermost, &mut registers, raw)),
             };
@@ -67,15 +67,15 @@ impl Walker {
         self.parsed.retain(|parsed| parsed.binary.strong_count() > 0);
     }
 
-    fn parse(&mut self, binary: &Arc<Binary>) -> Option<&mut Parsed> {
+    fn parse(&mut self, binary: &Arc<Binary>) -> Option<&mut ParsedBinary> {
         binary.is_intact().then_some(())?;
         let weak = Arc::downgrade(binary);
         let parsed = match self.parsed.iter().position(|parsed| parsed.binary.ptr_eq(&weak)) {
             Some(index) => self.parsed.remove(index),
-            None => Parsed {
+            None => ParsedBinary {
                 binary: weak,
-                tables: Tables::read(&binary.path()).unwrap_or_default(),
-                names: Names::new(binary.path()),
+                tables: UnwindTables::read(&binary.path()).unwrap_or_default(),
+                debug_info: DebugInfo::new(binary.path()),
             },
         };
         if self.parsed.len() == MAX_PARSED {

@@ -1,8 +1,8 @@
 //! Turns records into system calls and page faults, and pairs them with their stacks.
 
+use super::emitter::Emitter;
 use super::names::Names;
-use super::out::Out;
-use super::threads::{Known, Threads};
+use super::threads::{KnownThread, Threads};
 use crate::capture::syscalls::call_kind;
 use crate::capture::wire::{call_flag, call_record, maps_record, stack_record};
 use crate::model::{Call, CallKind, Event, Features, Loss, Nanos, Process, StackId};
@@ -14,20 +14,20 @@ pub enum StackJob {
     Resolve(StackId, Process, Box<stack_record>),
 }
 
-pub struct Calls {
+pub struct CallDecoder {
     features: Features,
     slow: Nanos,
     jobs: Vec<StackJob>,
     stacks_taken: u32,
 }
 
-impl Calls {
+impl CallDecoder {
     pub fn new(features: Features, slow: Nanos) -> Self {
         Self { features, slow, jobs: Vec::new(), stacks_taken: 0 }
     }
 
     #[inline(never)]
-    pub fn call(&mut self, record: &call_record, names: &mut Names, out: &mut Out) {
+    pub fn call(&mut self, record: &call_record, names: &mut Names, out: &mut Emitter) {
         let (began, kind) = (out.offset(record.start), call_kind(record.number));
         let Some(known) = names.threads.get_mut(record.tid) else {
             return out.lost[Loss::Calls] += 1;
@@ -39,15 +39,15 @@ impl Calls {
             known.in_call.stack = None;
             return;
         }
-        let lingered = record.has(call_flag::CALL_LINGERED);
-        if lingered {
+        let has_task_work = record.has(call_flag::CALL_HAS_TASK_WORK);
+        if has_task_work {
             out.emit(Event::CallEnded(out.offset(record.source).max(known.in_call.woke_in_call)));
         }
         let call = Call {
             thread: known.id,
             kind,
             file: names.files.id(record.file),
-            source: names.files.id(if lingered { 0 } else { record.source }),
+            source: names.files.id(if has_task_work { 0 } else { record.source }),
             latency: out.now.saturating_sub(began),
             bytes: (kind.is_read() || kind.is_write()).then_some(record.result.into()),
             failed: record.has(call_flag::CALL_FAILED),
@@ -59,7 +59,7 @@ impl Calls {
 
     /// A thread has woken, which ends the fault that it was in.
     #[inline]
-    pub fn woken(&mut self, known: &mut Known, out: &mut Out) {
+    pub fn woken(&mut self, known: &mut KnownThread, out: &mut Emitter) {
         if !self.features.calls {
             return;
         }
@@ -86,7 +86,7 @@ impl Calls {
     }
 
     /// The stack that the thread should have.
-    fn take_stack(&mut self, known: &mut Known, out: &mut Out) -> Option<StackId> {
+    fn take_stack(&mut self, known: &mut KnownThread, out: &mut Emitter) -> Option<StackId> {
         out.lost[Loss::Stacks] += u64::from(known.in_call.stack.is_none());
         let record = known.in_call.stack.take()?;
         self.stacks_taken = self.stacks_taken.wrapping_add(1);

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::emitter::Emitter;
 use super::host::Host;
-use super::out::Out;
 use crate::capture::wire::{self, disk_record};
 use crate::host::devices::Number;
 use crate::host::diskstats::Counts;
@@ -49,19 +49,19 @@ struct Disk {
 
 /// Where a request goes.
 #[derive(Clone, Copy)]
-pub struct Target {
+pub struct ResolvedDevice {
     pub device: DeviceId,
     pub disk: DeviceId,
     pub via: Option<DeviceId>,
 }
 
 impl Disks {
-    pub fn announce(&mut self, record: &disk_record, host: &dyn Host, out: &mut Out) {
+    pub fn announce(&mut self, record: &disk_record, host: &dyn Host, out: &mut Emitter) {
         self.add(record.sequence, &wire::name(&record.name), host, out);
         self.by_number.insert(wire::number(record.dev), record.sequence);
     }
 
-    fn add(&mut self, sequence: u32, name: &str, host: &dyn Host, out: &mut Out) {
+    fn add(&mut self, sequence: u32, name: &str, host: &dyn Host, out: &mut Emitter) {
         if self.by_sequence.contains_key(&sequence) {
             return;
         }
@@ -94,7 +94,7 @@ impl Disks {
         }
     }
 
-    fn add_by_name(&mut self, name: &str, host: &dyn Host, out: &mut Out) -> Option<u32> {
+    fn add_by_name(&mut self, name: &str, host: &dyn Host, out: &mut Emitter) -> Option<u32> {
         let (sequence, number) = host.identity(name)?;
         self.by_number.extend(number.map(|number| (number, sequence)));
         self.add(sequence, name, host, out);
@@ -114,7 +114,7 @@ impl Disks {
     }
 
     /// Brings a disk's description up to date. True if that was emitted.
-    fn describe(&mut self, sequence: u32, host: &dyn Host, out: &mut Out) -> bool {
+    fn describe(&mut self, sequence: u32, host: &dyn Host, out: &mut Emitter) -> bool {
         let Some(disk) = self.by_sequence.get(&sequence) else { return false };
         let (facts, known) = (host.facts(&disk.name), disk.device.clone());
         let mut below = Vec::new();
@@ -146,21 +146,35 @@ impl Disks {
     }
 
     /// The id of a disk or partition that the host has.
-    pub fn device_of(&mut self, name: &str, host: &dyn Host, out: &mut Out) -> Option<DeviceId> {
-        let (disk, partition) = host.place(name)?;
+    pub fn device_of(
+        &mut self,
+        name: &str,
+        host: &dyn Host,
+        out: &mut Emitter,
+    ) -> Option<DeviceId> {
+        let (disk, partition) = host.disk_and_partition(name)?;
         let sequence = self.add_by_name(&disk, host, out)?;
         Some(self.partition(sequence, partition, out)?.device)
     }
 
     /// Where a record's disk field and sector point.
     #[inline(always)]
-    pub fn target(&mut self, field: u32, sector: Option<u64>, out: &mut Out) -> Option<Target> {
-        let disk = self.by_sequence.get(&(field >> 8))?;
-        if field as u8 == 0 && disk.namespace.is_none() {
-            return Some(Target { device: disk.device.id, disk: disk.device.id, via: disk.via });
+    pub fn resolve(
+        &mut self,
+        disk_key: u32,
+        sector: Option<u64>,
+        out: &mut Emitter,
+    ) -> Option<ResolvedDevice> {
+        let disk = self.by_sequence.get(&(disk_key >> 8))?;
+        if disk_key as u8 == 0 && disk.namespace.is_none() {
+            return Some(ResolvedDevice {
+                device: disk.device.id,
+                disk: disk.device.id,
+                via: disk.via,
+            });
         }
         let Some(namespace) = disk.namespace else {
-            return self.partition(field >> 8, field as u8, out);
+            return self.partition(disk_key >> 8, disk_key as u8, out);
         };
         let extents = &self.by_sequence.get(&namespace)?.extents;
         let extent = extents
@@ -170,26 +184,31 @@ impl Disks {
     }
 
     #[inline(never)]
-    fn partition(&mut self, sequence: u32, number: u8, out: &mut Out) -> Option<Target> {
+    fn partition(
+        &mut self,
+        sequence: u32,
+        number: u8,
+        out: &mut Emitter,
+    ) -> Option<ResolvedDevice> {
         let disk = self.by_sequence.get(&sequence)?;
-        let whole = Target { device: disk.device.id, disk: disk.device.id, via: disk.via };
+        let whole = ResolvedDevice { device: disk.device.id, disk: disk.device.id, via: disk.via };
         if let Some(&device) =
             if number == 0 { Some(&whole.disk) } else { disk.partitions.get(&number) }
         {
-            return Some(Target { device, ..whole });
+            return Some(ResolvedDevice { device, ..whole });
         }
         let joint = if disk.name.ends_with(|c: char| c.is_ascii_digit()) { "p" } else { "" };
         let device = self.new_device(&format!("{}{joint}{number}", disk.name), Some(whole.disk));
-        let target = Target { device: device.id, ..whole };
+        let resolved = ResolvedDevice { device: device.id, ..whole };
         self.by_sequence.get_mut(&sequence)?.partitions.insert(number, device.id);
         out.emit(Event::Device(Arc::new(device)));
-        Some(target)
+        Some(resolved)
     }
 
     /// The device of a disk field, if it has an id already, or else its disk.
-    pub fn known_device(&self, field: u32) -> Option<DeviceId> {
-        let disk = self.by_sequence.get(&(field >> 8))?;
-        Some(disk.partitions.get(&(field as u8)).copied().unwrap_or(disk.device.id))
+    pub fn known_device(&self, disk_key: u32) -> Option<DeviceId> {
+        let disk = self.by_sequence.get(&(disk_key >> 8))?;
+        Some(disk.partitions.get(&(disk_key as u8)).copied().unwrap_or(disk.device.id))
     }
 
     /// Changes whenever a disk goes, and its number may come to mean another.
@@ -216,17 +235,17 @@ impl Disks {
         Some(self.by_sequence.get(self.by_number.get(&number)?)?.device.id)
     }
 
-    pub fn has_gone(&self, field: u32) -> bool {
-        self.by_sequence.get(&(field >> 8)).is_some_and(|disk| disk.removed)
+    pub fn has_gone(&self, disk_key: u32) -> bool {
+        self.by_sequence.get(&(disk_key >> 8)).is_some_and(|disk| disk.removed)
     }
 
-    pub fn name(&self, field: u32) -> Option<&str> {
-        self.by_sequence.get(&(field >> 8)).map(|disk| &*disk.name)
+    pub fn name(&self, disk_key: u32) -> Option<&str> {
+        self.by_sequence.get(&(disk_key >> 8)).map(|disk| &*disk.name)
     }
 
     #[inline]
-    pub fn count(&mut self, field: u32, op: Op, requests: u64, bytes: u64) {
-        if let Some(disk) = self.by_sequence.get_mut(&(field >> 8)) {
+    pub fn count(&mut self, disk_key: u32, op: Op, requests: u64, bytes: u64) {
+        if let Some(disk) = self.by_sequence.get_mut(&(disk_key >> 8)) {
             disk.counted[op].requests += requests;
             disk.counted[op].bytes += bytes;
         }
@@ -245,7 +264,7 @@ impl Disks {
     /// completed; its `open` requests may be among those, and will be counted when that is found.
     pub fn audit(&mut self, least: Vec<(String, u64)>, open: impl Iterator<Item = u32>) -> u64 {
         let mut counted = self.counted();
-        for name in open.filter_map(|field| self.name(field)) {
+        for name in open.filter_map(|disk_key| self.name(disk_key)) {
             counted.entry(name.into()).or_default()[Op::Read].requests += 1;
         }
         let mut growth = 0;
@@ -262,7 +281,7 @@ impl Disks {
     }
 
     /// Finds the disks that have gone, been renamed or been given another table.
-    pub fn check(&mut self, host: &dyn Host, out: &mut Out) {
+    pub fn check(&mut self, host: &dyn Host, out: &mut Emitter) {
         let mut present: Vec<_> = self
             .by_sequence
             .iter()
@@ -280,7 +299,7 @@ impl Disks {
         }
     }
 
-    fn remove(&mut self, sequence: u32, out: &mut Out) {
+    fn remove(&mut self, sequence: u32, out: &mut Emitter) {
         let Some(disk) = self.by_sequence.get_mut(&sequence) else { return };
         disk.removed = true;
         self.removals = self.removals.wrapping_add(1);

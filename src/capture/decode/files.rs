@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::disks::Disks;
+use super::emitter::Emitter;
 use super::host::Host;
-use super::out::Out;
 use crate::capture::wire::{self, file_record, limit};
 use crate::host::devices::Number;
-use crate::host::mounts::{Namespace, User};
+use crate::host::mounts::{MountUser, Namespace};
 use crate::model::{DeviceId, Event, File, FileId, Thread, ThreadId};
 
 /// At least this many of the latest files and dirtied regions are kept, and at most twice as many.
@@ -19,18 +19,18 @@ const REGIONS: usize = 110_000;
 const FILESYSTEMS: usize = 1024;
 
 /// A table that forgets what was not used while its young half filled.
-struct Recent<V> {
+struct RecentMap<V> {
     young: FxHashMap<u64, V>,
     old: FxHashMap<u64, V>,
 }
 
-impl<V> Default for Recent<V> {
+impl<V> Default for RecentMap<V> {
     fn default() -> Self {
         Self { young: FxHashMap::default(), old: FxHashMap::default() }
     }
 }
 
-impl<V> Recent<V> {
+impl<V> RecentMap<V> {
     #[inline]
     fn get(&mut self, key: u64) -> Option<&mut V> {
         match self.young.entry(key) {
@@ -52,8 +52,8 @@ impl<V> Recent<V> {
 
 #[derive(Default)]
 pub struct Files {
-    by_key: Recent<(FileId, Arc<File>)>,
-    dirtiers: Recent<ThreadId>,
+    by_key: RecentMap<(FileId, Arc<File>)>,
+    dirtiers: RecentMap<ThreadId>,
     /// Emptied whenever disks change.
     devices: FxHashMap<(Number, u64), Option<(String, DeviceId)>>,
     disks_version: u32,
@@ -71,12 +71,12 @@ impl Files {
     }
 
     #[inline]
-    pub fn at(&mut self, place: u64) -> Option<FileId> {
-        self.id(place >> limit::PLACE_REGION_BITS.0)
+    pub fn at(&mut self, file_region: u64) -> Option<FileId> {
+        self.id(file_region >> limit::REGION_BITS.0)
     }
 
-    pub fn dirtier(&mut self, place: u64) -> Option<ThreadId> {
-        self.dirtiers.get(place).copied()
+    pub fn dirtier(&mut self, file_region: u64) -> Option<ThreadId> {
+        self.dirtiers.get(file_region).copied()
     }
 
     /// `thread` is the one that used it.
@@ -86,11 +86,12 @@ impl Files {
         thread: Option<&Thread>,
         disks: &mut Disks,
         host: &mut dyn Host,
-        out: &mut Out,
+        out: &mut Emitter,
     ) {
         let number = wire::number(record.dev);
         let (inode, version) = (record.mount_namespace, record.mounts_version);
-        let user = User { thread, namespace: (inode != 0).then_some(Namespace { inode, version }) };
+        let user =
+            MountUser { thread, namespace: (inode != 0).then_some(Namespace { inode, version }) };
         let (within, mounted) = if record.as_given != 0 {
             (String::new(), Some(self.given_path(record)))
         } else {
@@ -153,11 +154,11 @@ impl Files {
     }
 
     /// `dirtier` is `None` for a thread that is not known.
-    pub fn dirtied(&mut self, place: u64, dirtier: Option<ThreadId>) {
-        self.dirtiers.old.remove(&place);
+    pub fn dirtied(&mut self, file_region: u64, dirtier: Option<ThreadId>) {
+        self.dirtiers.old.remove(&file_region);
         match dirtier {
-            Some(id) => drop(self.dirtiers.insert(place, id, REGIONS)),
-            None => drop(self.dirtiers.young.remove(&place)),
+            Some(id) => drop(self.dirtiers.insert(file_region, id, REGIONS)),
+            None => drop(self.dirtiers.young.remove(&file_region)),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::host::devices::Number;
 use crate::host::limits::Limit;
-use crate::host::mounts::User;
+use crate::host::mounts::MountUser;
 use crate::model::{Name, PcieLink};
 
 /// Disks and partitions go by the kernel's names. One that has gone gives `None`.
@@ -16,15 +16,15 @@ pub trait Host {
     fn facts(&self, disk: &str) -> DiskFacts;
 
     /// A device's disk and its number there; 0 for a whole disk.
-    fn place(&self, device: &str) -> Option<(String, u8)>;
+    fn disk_and_partition(&self, device: &str) -> Option<(String, u8)>;
 
     /// A file's path, given that within its filesystem and the thread that used it.
-    fn path(&mut self, filesystem: Number, within: &Path, user: User) -> Option<PathBuf>;
+    fn path(&mut self, filesystem: Number, within: &Path, user: MountUser) -> Option<PathBuf>;
 
     /// The device that holds a filesystem.
-    fn device(&mut self, filesystem: Number, user: User) -> Option<String>;
+    fn device(&mut self, filesystem: Number, user: MountUser) -> Option<String>;
 
-    fn mount(&mut self, filesystem: Number, user: User) -> MountNames;
+    fn mount(&mut self, filesystem: Number, user: MountUser) -> MountNames;
 
     /// The cgroup that has the limit, and its setting.
     fn limit(&self, limit: Limit, cgroup: &str) -> Option<(String, String)>;

@@ -4,33 +4,33 @@
 //! hands each record to the part that owns its state. Before the start and during a gap it follows
 //! only names and processes; a completion in a gap is timed by its own age.
 
-mod addresses;
+mod address_index;
+mod async_contexts;
+mod attribution;
 mod calls;
-mod claims;
-mod contexts;
+mod cause_details;
 mod disks;
+mod emitter;
 mod files;
 mod host;
+mod in_flight;
 mod names;
-mod notes;
-mod open;
-mod out;
-mod overflow;
 mod owners;
 mod processes;
+mod pseudo_owners;
 mod quotas;
 mod reclaims;
 mod replies;
 mod requests;
 mod sched;
 mod shares;
-mod stacking;
-mod stacks;
-mod stand_ins;
+mod sleep_stacks;
+mod stacked_bios;
 #[cfg(test)]
 mod tests;
 mod threads;
 mod throttles;
+mod untimed;
 mod waits;
 
 use rustc_hash::FxHashMap;
@@ -40,15 +40,15 @@ use super::wire::{Record, Words, task_record, to_wake_kind};
 use crate::host::diskstats::Counts;
 use crate::model::{Event, Feature, Features, Loss, Missing, Nanos, PerLoss, PerOp};
 pub use calls::StackJob;
+use emitter::Emitter;
+pub use emitter::Sink;
 pub use host::{DiskFacts, Host, MountNames};
 use names::Names;
-use out::Out;
-pub use out::Sink;
-pub use overflow::Spans;
-use replies::Servers;
+use replies::ReplyDecoder;
 pub use requests::PresenceCheck;
-use sched::Sleepers;
+use sched::DecoderParts;
 pub use sched::is_active;
+pub use untimed::Spans;
 
 #[derive(Default)]
 pub struct Settings {
@@ -83,9 +83,9 @@ pub struct Decoder {
     lost: PerLoss,
     host: Box<dyn Host>,
     names: Names,
-    requests: requests::Requests,
-    sched: sched::Sched,
-    calls: calls::Calls,
+    requests: requests::RequestDecoder,
+    sched: sched::SchedDecoder,
+    calls: calls::CallDecoder,
     /// The latest list of unanswered requests was not empty.
     has_unanswered: bool,
 }
@@ -93,13 +93,18 @@ pub struct Decoder {
 /// A macro, so that the decoder's other fields can be borrowed beside it.
 macro_rules! out {
     ($decoder:ident, $sink:ident) => {
-        &mut Out { start: $decoder.start, now: $decoder.now, lost: &mut $decoder.lost, sink: $sink }
+        &mut Emitter {
+            start: $decoder.start,
+            now: $decoder.now,
+            lost: &mut $decoder.lost,
+            sink: $sink,
+        }
     };
 }
 
-macro_rules! servers {
+macro_rules! reply_decoder {
     ($decoder:ident) => {
-        Servers {
+        ReplyDecoder {
             names: &mut $decoder.names,
             notes: &mut $decoder.sched.waits.notes,
             host: &mut *$decoder.host,
@@ -122,12 +127,12 @@ impl Decoder {
                 disks: disks::Disks::default(),
                 threads,
                 files: files::Files::default(),
-                stand_ins: stand_ins::StandIns::default(),
-                addresses: replies::Addresses::default(),
+                pseudo_owners: pseudo_owners::PseudoOwners::default(),
+                addresses: replies::SocketAddresses::default(),
             },
-            requests: requests::Requests::new(settings),
-            sched: sched::Sched::new(settings.features),
-            calls: calls::Calls::new(settings.features, settings.slow),
+            requests: requests::RequestDecoder::new(settings),
+            sched: sched::SchedDecoder::new(settings.features),
+            calls: calls::CallDecoder::new(settings.features, settings.slow),
             has_unanswered: false,
         }
     }
@@ -156,7 +161,7 @@ impl Decoder {
         notices: &mut Notices,
         emit: &mut Sink,
     ) {
-        if time >= notices.due().min(self.resume) || self.offset(time) >= self.requests.overflow.due
+        if time >= notices.due().min(self.resume) || self.offset(time) >= self.requests.untimed.due
         {
             self.catch_up(notices, time, emit);
         }
@@ -165,14 +170,14 @@ impl Decoder {
     }
 
     #[inline(never)]
-    fn follow_late(&mut self, cpu: u32, words: &Words, emit: &mut Sink) {
+    fn follow_late_record(&mut self, cpu: u32, words: &Words, emit: &mut Sink) {
         self.follow(cpu, words, emit);
     }
 
     #[inline(always)]
     fn follow(&mut self, cpu: u32, words: &Words, emit: &mut Sink) {
         if self.mode != Mode::Following {
-            return self.unfollowed(words, emit);
+            return self.untraced(words, emit);
         }
         let out = out!(self, emit);
         let Self { names, requests, sched, calls, host, .. } = self;
@@ -182,44 +187,44 @@ impl Decoder {
             Some(Record::Issue(record)) => requests.issue(&record, names, out),
             Some(Record::Complete(record)) => requests.complete(&record, names, out),
             Some(Record::Switch(record)) => {
-                sched.switch(cpu, &record, &mut Sleepers { names, calls, requests, host }, out)
+                sched.switch(cpu, &record, &mut DecoderParts { names, calls, requests, host }, out)
             }
             Some(Record::Wake(record)) => {
-                let sleepers = &mut Sleepers { names, calls, requests, host };
+                let sleepers = &mut DecoderParts { names, calls, requests, host };
                 sched.wake(record.tid, (record.waker, to_wake_kind(record.how)), sleepers, out)
             }
             Some(Record::Hold(record)) => {
-                sched.hold(&record, &mut Sleepers { names, calls, requests, host }, out)
+                sched.hold(&record, &mut DecoderParts { names, calls, requests, host }, out)
             }
             Some(Record::Call(record)) => calls.call(&record, names, out),
             Some(Record::Reply(record)) => {
-                Servers { names, notes: &mut sched.waits.notes, host }.reply(&record, out)
+                ReplyDecoder { names, notes: &mut sched.waits.notes, host }.reply(&record, out)
             }
             Some(Record::Requeue(record)) => requests.requeue(&record, out),
             Some(Record::Merge(record)) => requests.merge(&record, out),
-            Some(Record::Piece(record)) => requests.piece(&record, names, out),
+            Some(Record::Extent(record)) => requests.extent(&record, names, out),
             Some(Record::BioStart(record)) => requests.bio_start(&record, names, out),
             Some(Record::BioComplete(record)) => requests.bio_complete(&record, out),
             Some(Record::Remap(record)) => requests.remap(&record, &names.disks, out),
             Some(Record::Cpu(record)) => sched.surveyed(cpu, record.running_tid, out),
-            _ => self.unfollowed(words, emit),
+            _ => self.untraced(words, emit),
         }
     }
 
     /// The records that mean something without those around them.
     #[inline(never)]
-    fn unfollowed(&mut self, words: &Words, emit: &mut Sink) {
+    fn untraced(&mut self, words: &Words, emit: &mut Sink) {
         let out = out!(self, emit);
         let Names { disks, threads, files, .. } = &mut self.names;
         match Record::read(words) {
             Some(Record::Fork(record)) => threads.processes.fork(&record),
             Some(Record::Dirty(record)) => {
-                files.dirtied(record.place, threads.note_dirtier(record.tid))
+                files.dirtied(record.file_region, threads.note_dirtier(record.tid))
             }
-            Some(Record::Client(record)) => threads
+            Some(Record::WorksFor(record)) => threads
                 .get_mut(record.tid)
                 .into_iter()
-                .for_each(|known| known.client = record.client),
+                .for_each(|known| known.works_for = record.works_for),
             Some(Record::Wait(record)) => {
                 threads.get_mut(record.tid).into_iter().for_each(|known| known.facts = record.facts)
             }
@@ -227,18 +232,18 @@ impl Decoder {
             Some(Record::Gap(_)) => {
                 if matches!(self.mode, Mode::Following | Mode::Early) {
                     self.requests.abandon(out);
-                    threads.lose_track();
-                    self.sched.lose_track();
+                    threads.reset_for_gap();
+                    self.sched.reset_for_gap();
                     out.emit(Event::Gap);
                 }
                 (self.mode, self.resume) = (Mode::Full, Nanos::MAX);
             }
             _ if self.mode == Mode::Early => {}
             Some(Record::Complete(record)) => {
-                self.requests.lone(&record, [0, 0], &mut self.names, out)
+                self.requests.completion_only(&record, [0, 0], &mut self.names, out)
             }
             Some(Record::BioStart(record)) => {
-                self.requests.overflow.bio_started(&record, disks, out)
+                self.requests.untimed.bio_started(&record, disks, out)
             }
             Some(Record::Call(_)) => out.lost[Loss::Calls] += 1,
             Some(Record::Reply(_)) => out.lost[Loss::Replies] += 1,
@@ -270,19 +275,21 @@ impl Decoder {
     }
 
     fn emit_due_totals(&mut self, time: Nanos, emit: &mut Sink) {
-        let due = self.requests.overflow.due;
+        let due = self.requests.untimed.due;
         if self.offset(time) >= due {
             self.now = self.now.max(due);
-            self.requests.overflow.emit(out!(self, emit));
+            self.requests.untimed.emit(out!(self, emit));
         }
     }
 
     fn notice(&mut self, notice: Notice, emit: &mut Sink) {
         let (out, following) = (out!(self, emit), self.mode == Mode::Following);
-        let Names { disks, threads, files, stand_ins, addresses } = &mut self.names;
+        let Names { disks, threads, files, pseudo_owners, addresses } = &mut self.names;
         match notice {
-            Notice::Thread(record) => threads.announce(&record, stand_ins.path(record.cgroup), out),
-            Notice::Cgroup(record) => stand_ins.announce(&record, threads, out),
+            Notice::Thread(record) => {
+                threads.announce(&record, pseudo_owners.path(record.cgroup), out)
+            }
+            Notice::Cgroup(record) => pseudo_owners.announce(&record, threads, out),
             Notice::Disk(record) => disks.announce(&record, &*self.host, out),
             Notice::File(record) => {
                 let thread = threads.get(record.header.tid).map(|known| &*known.thread);
@@ -291,47 +298,50 @@ impl Decoder {
             Notice::Maps(record) => self.calls.request_maps(&record, threads),
             Notice::Stack(record) => threads.keep_stack(record),
             Notice::Frames(key, frames) => self.sched.waits.add_stack(key, &frames),
-            Notice::Roster(listed) => threads.take_roster(&listed, out),
-            Notice::RosterEnd { began, listed } => threads.keep_only(began, &listed, out),
+            Notice::TaskList(listed) => threads.take_task_list(&listed, out),
+            Notice::TaskListEnd { began, listed } => threads.keep_only(began, &listed, out),
             Notice::Task(task) if following => {
                 let Self { names, calls, requests, host, .. } = self;
                 self.sched.restate(
                     &task,
-                    &mut Sleepers { names, calls, requests, host: &mut **host },
+                    &mut DecoderParts { names, calls, requests, host: &mut **host },
                     out,
                 )
             }
             Notice::Found(found) if following => {
                 self.requests.restate(&found, &mut self.names, out)
             }
-            Notice::Census(found) => self.requests.keep_only(found, disks, out),
-            Notice::Lone(it) if self.mode != Mode::Early => {
-                self.requests.lone(&it.end, [it.device_age, it.cgroup], &mut self.names, out)
-            }
+            Notice::LongRequests(found) => self.requests.keep_only(found, disks, out),
+            Notice::CompletionOnly(it) if self.mode != Mode::Early => self
+                .requests
+                .completion_only(&it.end, [it.device_age, it.cgroup], &mut self.names, out),
             Notice::Absent { address, since } => self.requests.absent(address, since, disks, out),
-            Notice::Late(cpu, words) => self.follow_late(cpu, &words, emit),
-            Notice::Sums(summed) => self.requests.summed(*summed, &mut self.names, out),
-            Notice::Summed(sums) if following => {
+            Notice::Late(cpu, words) => self.follow_late_record(cpu, &words, emit),
+            Notice::RequestSums(summed) => self.requests.summed(*summed, &mut self.names, out),
+            Notice::ThreadSums(sums) if following => {
                 let Self { names, calls, requests, host, .. } = self;
                 self.sched.summed(
                     &sums,
-                    &mut Sleepers { names, calls, requests, host: &mut **host },
+                    &mut DecoderParts { names, calls, requests, host: &mut **host },
                     out,
                 )
             }
             Notice::Address(record) => addresses.announce(&record),
             Notice::Readers(readers) => self.sched.name_readers(&readers, threads, out),
-            Notice::ReplySums(tgid, sums) => servers!(self).sums(tgid, *sums, out),
+            Notice::ReplySums(tgid, sums) => reply_decoder!(self).sums(tgid, *sums, out),
             Notice::Unanswered(open) => {
                 if std::mem::replace(&mut self.has_unanswered, !open.is_empty()) || !open.is_empty()
                 {
-                    servers!(self).unanswered(open, out)
+                    reply_decoder!(self).unanswered(open, out)
                 }
             }
             Notice::Diskstats(least) => {
                 out.lost[Loss::Unseen] += disks.audit(least, self.requests.disks())
             }
-            Notice::Task(_) | Notice::Found(_) | Notice::Lone(_) | Notice::Summed(_) => {}
+            Notice::Task(_)
+            | Notice::Found(_)
+            | Notice::CompletionOnly(_)
+            | Notice::ThreadSums(_) => {}
         }
     }
 
@@ -358,8 +368,8 @@ impl Decoder {
         (self.mode, self.resume) = (Mode::Resuming, time);
     }
 
-    pub fn take_roster(&mut self, listed: &[task_record], emit: &mut Sink) {
-        self.names.threads.take_roster(listed, out!(self, emit));
+    pub fn take_task_list(&mut self, listed: &[task_record], emit: &mut Sink) {
+        self.names.threads.take_task_list(listed, out!(self, emit));
     }
 
     pub fn processes(&self) -> &processes::Processes {
@@ -371,8 +381,8 @@ impl Decoder {
     }
 
     /// Whether the disk of a disk field is known to have been removed.
-    pub fn has_gone(&self, field: u32) -> bool {
-        self.names.disks.has_gone(field)
+    pub fn has_gone(&self, disk_key: u32) -> bool {
+        self.names.disks.has_gone(disk_key)
     }
 
     pub fn cpu_offline(&mut self, cpu: u32, emit: &mut Sink) {

@@ -3,10 +3,10 @@
 use rustc_hash::FxHashSet;
 
 use super::disks::Disks;
+use super::emitter::Emitter;
 use super::files::Files;
-use super::out::Out;
-use super::replies::Addresses;
-use super::stand_ins::StandIns;
+use super::pseudo_owners::PseudoOwners;
+use super::replies::SocketAddresses;
 use super::threads::Threads;
 use crate::model::{Event, Share};
 
@@ -14,13 +14,13 @@ pub struct Names {
     pub disks: Disks,
     pub threads: Threads,
     pub files: Files,
-    pub stand_ins: StandIns,
-    pub addresses: Addresses,
+    pub pseudo_owners: PseudoOwners,
+    pub addresses: SocketAddresses,
 }
 
 impl Names {
     /// Forgets retired threads and files, except those that an `open` share or a sleep still names.
-    pub fn forget_retired(&mut self, open: impl Iterator<Item = Share>, out: &mut Out) {
+    pub fn forget_retired(&mut self, open: impl Iterator<Item = Share>, out: &mut Emitter) {
         if self.threads.retired.is_empty() && self.files.retired.is_empty() {
             return;
         }

@@ -1,7 +1,7 @@
 //! Decides whose a request is, when it does not carry out a bio of a device above.
 
+use super::emitter::Emitter;
 use super::names::Names;
-use super::out::Out;
 use crate::capture::wire::{start_flag, start_record, to_origin};
 use crate::model::{Feature, Missing, Op, Origin, Request};
 
@@ -28,20 +28,21 @@ impl Owners {
         record: &start_record,
         request: &mut Request,
         names: &mut Names,
-        out: &mut Out,
+        out: &mut Emitter,
     ) -> Submitter {
-        (request.origin, request.file) = (to_origin(record.flags), names.files.at(record.place));
+        (request.origin, request.file) =
+            (to_origin(record.flags), names.files.at(record.file_region));
         // The submitter's process, unless it is a kernel thread.
-        let (mut program, mut client) = (None, 0);
+        let (mut program, mut works_for) = (None, 0);
         if let Some(known) = names.threads.get_mut(record.tid) {
             known.in_call.note_request(out.now, request);
-            (request.owner, client) = (Some(known.id), known.client);
+            (request.owner, works_for) = (Some(known.id), known.works_for);
             program = known.program;
         }
         // Page-cache writes belong to whoever dirtied the pages. If that is unknown, a program
         // that writes them out takes them, but a kernel thread does not.
         if record.bytes > 0 && matches!(request.origin, Origin::Writeback | Origin::Sync) {
-            let dirtier = names.files.dirtier(record.place);
+            let dirtier = names.files.dirtier(record.file_region);
             let dirtier = dirtier.and_then(|id| Some((id, names.threads.dirtier_process(id)?)));
             if program.is_none() || dirtier.is_some_and(|(_, process)| Some(process) != program) {
                 request.flusher = request.owner;
@@ -49,9 +50,9 @@ impl Owners {
             }
         }
         if program.is_none() {
-            self.pass_from_kernel_thread(record, client, request, names, out);
+            self.pass_from_kernel_thread(record, works_for, request, names, out);
         }
-        let context = if record.has(start_flag::START_FOR_CONTEXT) { client } else { 0 };
+        let context = if record.has(start_flag::START_FOR_CONTEXT) { works_for } else { 0 };
         Submitter { is_program: program.is_some(), context }
     }
 
@@ -60,10 +61,10 @@ impl Owners {
     fn pass_from_kernel_thread(
         &self,
         record: &start_record,
-        client: u64,
+        works_for: u64,
         request: &mut Request,
-        Names { threads, stand_ins, .. }: &mut Names,
-        out: &mut Out,
+        Names { threads, pseudo_owners, .. }: &mut Names,
+        out: &mut Emitter,
     ) {
         let Some(submitter) = threads.get(record.tid).map(|known| known.thread.clone()) else {
             return;
@@ -72,9 +73,9 @@ impl Owners {
             return;
         }
         request.owner = if record.has(start_flag::START_FOR_CGROUP) {
-            stand_ins.cgroup(client as u32, threads, out)
+            pseudo_owners.cgroup(works_for as u32, threads, out)
         } else if matches!(request.origin, Origin::Discard | Origin::Resync) {
-            Some(stand_ins.chore(request.origin, &submitter.comm, threads, out))
+            Some(pseudo_owners.housekeeping(request.origin, &submitter.comm, threads, out))
         } else if !self.knows_cached_pages
             && (request.origin, request.op) == (Origin::Other, Op::Write)
         {

@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::out::Out;
+use super::emitter::Emitter;
 use crate::model::{Event, Hold, ThreadId};
 
 /// Past this many queues, those that are empty are forgotten.
@@ -21,7 +21,7 @@ impl Quotas {
         thread: ThreadId,
         queue: u64,
         stop: Option<Hold>,
-        out: &mut Out,
+        out: &mut Emitter,
     ) -> bool {
         let Some(stop) = stop else {
             return self.0.get_mut(&queue).map(|waiting| waiting.push(thread)).is_some();

@@ -4,10 +4,10 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use rustc_hash::FxHashMap;
 
+use super::cause_details::{NoteCache, NoteKey};
+use super::emitter::Emitter;
 use super::host::Host;
 use super::names::Names;
-use super::notes::{Clues, Notes};
-use super::out::Out;
 use crate::capture::wire::{self, address_record, connection, limit, reply_flag, reply_record};
 use crate::model::{Event, Loss, Name, NoteId, Reply, ReplySums};
 
@@ -15,7 +15,7 @@ use crate::model::{Event, Loss, Name, NoteId, Reply, ReplySums};
 const LISTED: usize = 32;
 
 #[derive(Clone)]
-pub struct Address {
+pub struct SocketAddress {
     pub name: Name,
     /// Only this machine can answer there.
     pub is_local: bool,
@@ -23,20 +23,22 @@ pub struct Address {
 
 /// By the place that the programs give to a key.
 #[derive(Default)]
-pub struct Addresses(FxHashMap<u32, (u32, Option<Address>)>);
+pub struct SocketAddresses(FxHashMap<u32, (u32, Option<SocketAddress>)>);
 
-impl Addresses {
+impl SocketAddresses {
     pub fn announce(&mut self, record: &address_record) {
-        self.0.insert(record.key % limit::KNOWN_ADDRESSES.0, (record.key, spell(record)));
+        self.0.insert(record.key % limit::KNOWN_ADDRESSES.0, (record.key, format_address(record)));
     }
 
-    pub fn get(&self, key: u32) -> Option<&Address> {
+    pub fn get(&self, key: u32) -> Option<&SocketAddress> {
         self.0.get(&(key % limit::KNOWN_ADDRESSES.0)).filter(|(known, _)| *known == key)?.1.as_ref()
     }
 }
 
 /// `None` for a Unix socket that has no name. An abstract name begins with `@`, as `ss` shows it.
-fn spell(address_record { family, number, bytes, .. }: &address_record) -> Option<Address> {
+fn format_address(
+    address_record { family, number, bytes, .. }: &address_record,
+) -> Option<SocketAddress> {
     let ip = match i32::from(*family) {
         libc::AF_INET => Ipv4Addr::from(*bytes.first_chunk::<4>()?).into(),
         libc::AF_INET6 => Ipv6Addr::from(*bytes.first_chunk::<16>()?).to_canonical(),
@@ -48,29 +50,29 @@ fn spell(address_record { family, number, bytes, .. }: &address_record) -> Optio
                 }
                 path => wire::name(path),
             };
-            return Some(Address { name, is_local: true });
+            return Some(SocketAddress { name, is_local: true });
         }
     };
-    Some(Address {
+    Some(SocketAddress {
         name: SocketAddr::new(ip, *number).to_string().into(),
         is_local: ip.is_loopback(),
     })
 }
 
 /// The other parts that a reply concerns.
-pub struct Servers<'a> {
+pub struct ReplyDecoder<'a> {
     pub names: &'a mut Names,
-    pub notes: &'a mut Notes,
+    pub notes: &'a mut NoteCache,
     pub host: &'a mut dyn Host,
 }
 
-impl Servers<'_> {
-    fn note(&mut self, key: u32, out: &mut Out) -> Option<NoteId> {
+impl ReplyDecoder<'_> {
+    fn note(&mut self, key: u32, out: &mut Emitter) -> Option<NoteId> {
         let address = self.names.addresses.get(key).map(|address| address.name.clone());
-        self.notes.find(Clues { address, ..Clues::default() }, None, self.names, self.host, out)
+        self.notes.find(NoteKey { address, ..NoteKey::default() }, None, self.names, self.host, out)
     }
 
-    pub fn reply(&mut self, record: &reply_record, out: &mut Out) {
+    pub fn reply(&mut self, record: &reply_record, out: &mut Emitter) {
         let Some(thread) = self.names.threads.recent(record.tid) else {
             return out.lost[Loss::Replies] += 1;
         };
@@ -90,7 +92,7 @@ impl Servers<'_> {
         out.emit(Event::Reply(reply));
     }
 
-    pub fn sums(&mut self, tgid: u32, sums: ReplySums, out: &mut Out) {
+    pub fn sums(&mut self, tgid: u32, sums: ReplySums, out: &mut Emitter) {
         match self.names.threads.recent(tgid) {
             Some(thread) => out.emit(Event::ReplySums(ReplySums { thread, ..sums }.into())),
             None => {
@@ -101,7 +103,7 @@ impl Servers<'_> {
     }
 
     /// `open` has the process that has each socket, where that was looked for.
-    pub fn unanswered(&mut self, mut open: Vec<(connection, u32)>, out: &mut Out) {
+    pub fn unanswered(&mut self, mut open: Vec<(connection, u32)>, out: &mut Emitter) {
         open.sort_by_key(|(connection, _)| connection.since());
         let (mut listed, mut alike) = (Vec::<(Reply, u32)>::new(), FxHashMap::default());
         for (connection, owner) in open {
@@ -152,7 +154,7 @@ mod tests {
         for (family, number, bytes, name, is_local) in cases {
             let mut record = address_record { family: family as u16, number, ..Default::default() };
             record.bytes[..bytes.len()].copy_from_slice(bytes);
-            let spelt = spell(&record).map(|it| (it.name.to_string(), it.is_local));
+            let spelt = format_address(&record).map(|it| (it.name.to_string(), it.is_local));
             assert_eq!(spelt.unwrap_or_default(), (name.into(), is_local));
         }
     }

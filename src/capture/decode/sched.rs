@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::calls::Calls;
+use super::calls::CallDecoder;
+use super::emitter::Emitter;
 use super::host::Host;
 use super::names::Names;
-use super::out::Out;
 use super::quotas::Quotas;
-use super::requests::Requests;
-use super::threads::{Known, Threads};
+use super::requests::RequestDecoder;
+use super::threads::{KnownThread, Threads};
 use super::throttles::Awaited;
-use super::waits::{Diagnosis, Sleep, Waits};
+use super::waits::{Diagnosis, SleepFacts, WaitClassifier};
 use crate::capture::wire::{
     hold_kind, hold_record, limit, sleep_kind, summed_thread, switch_flag, switch_record,
     task_record, task_state, wait_facts, wait_mark,
@@ -26,13 +26,13 @@ use crate::model::{
 const IDLE: u32 = 0;
 const NO_WAKER: (u32, WakeKind) = (0, WakeKind::Plain);
 
-pub struct Sched {
+pub struct SchedDecoder {
     /// Every switch has a record, or is summed.
     all: bool,
     why: bool,
     /// What was last said of each CPU.
     cpus: Vec<Option<CpuState>>,
-    pub waits: Waits,
+    pub waits: WaitClassifier,
     quotas: Quotas,
     /// The threads that wait to write to a pipe or a socket, each with the start of that wait.
     blocked: FxHashMap<u32, Nanos>,
@@ -45,15 +45,15 @@ pub fn is_active(task: &task_record) -> bool {
 }
 
 /// The other parts that a sleep concerns.
-pub struct Sleepers<'a> {
+pub struct DecoderParts<'a> {
     pub names: &'a mut Names,
-    pub calls: &'a mut Calls,
-    pub requests: &'a mut Requests,
+    pub calls: &'a mut CallDecoder,
+    pub requests: &'a mut RequestDecoder,
     pub host: &'a mut dyn Host,
 }
 
 /// A sleep, as a switch or a survey tells of it.
-struct Asleep {
+struct ObservedSleep {
     tid: u32,
     how: sleep_kind,
     facts: wait_facts,
@@ -63,14 +63,14 @@ struct Asleep {
 }
 
 #[inline]
-pub fn exit_if_dead(record: &switch_record, threads: &mut Threads, out: &mut Out) {
+pub fn exit_if_dead(record: &switch_record, threads: &mut Threads, out: &mut Emitter) {
     if record.has(switch_flag::SWITCH_DEAD) {
         let tgid = record.has(switch_flag::SWITCH_PROCESS_DEAD).then_some(record.prev_tgid);
         threads.exit(record.prev_tid, record.prev_born, tgid, out);
     }
 }
 
-impl Sched {
+impl SchedDecoder {
     pub fn new(features: Features) -> Self {
         let (all, why) = (features.follows_switches(), features.why);
         let (cpus, waits, quotas, blocked) = Default::default();
@@ -83,42 +83,46 @@ impl Sched {
         &mut self,
         tid: u32,
         (waker, how): (u32, WakeKind),
-        it: &mut Sleepers,
-        out: &mut Out,
+        parts: &mut DecoderParts,
+        out: &mut Emitter,
     ) {
-        let by = (waker != 0 && waker != tid).then(|| it.names.threads.recent(waker)).flatten();
+        let by = (waker != 0 && waker != tid).then(|| parts.names.threads.recent(waker)).flatten();
         if !self.blocked.is_empty() {
             self.blocked.remove(&tid);
         }
-        let Some(known) = it.names.threads.get_mut(tid) else { return };
+        let Some(known) = parts.names.threads.get_mut(tid) else { return };
         let thread = known.id;
         if let Some(by) = by {
             out.emit(Event::Woken { thread, by, how });
         }
         let context = known.in_call.context.take();
-        if context.is_none_or(|context| it.requests.contexts.wake(context, thread)) || self.all {
+        if context.is_none_or(|context| parts.requests.contexts.wake(context, thread)) || self.all {
             out.emit(Event::Wake { thread });
         }
         if let Some(awaited) = known.in_call.throttled.take() {
-            it.requests.throttles.wake(thread, awaited, out);
+            parts.requests.throttles.wake(thread, awaited, out);
         }
         known.in_call.swapping = false;
-        it.calls.woken(known, out);
+        parts.calls.woken(known, out);
     }
 
     /// Says where a thread is about to sleep.
     #[inline]
-    fn place(
+    fn report_site(
         &mut self,
-        asleep: &Asleep,
+        asleep: &ObservedSleep,
         swapping: bool,
-        it: &mut Sleepers,
-        out: &mut Out,
+        parts: &mut DecoderParts,
+        out: &mut Emitter,
     ) -> Diagnosis {
-        let Asleep { tid, how, ref facts, .. } = *asleep;
-        let diagnosis =
-            self.waits.diagnose(&Sleep { tid, how, facts, swapping }, it.names, it.host, out);
-        let Some(known) = it.names.threads.get_mut(tid) else { return diagnosis };
+        let ObservedSleep { tid, how, ref facts, .. } = *asleep;
+        let diagnosis = self.waits.diagnose(
+            &SleepFacts { tid, how, facts, swapping },
+            parts.names,
+            parts.host,
+            out,
+        );
+        let Some(known) = parts.names.threads.get_mut(tid) else { return diagnosis };
         if known.site != diagnosis.site {
             known.site = diagnosis.site;
             out.emit(Event::Site(known.id, known.site));
@@ -135,9 +139,14 @@ impl Sched {
     }
 
     #[inline]
-    fn sleep(asleep: &Asleep, found: &Diagnosis, it: &mut Sleepers, out: &mut Out) {
+    fn sleep(
+        asleep: &ObservedSleep,
+        found: &Diagnosis,
+        parts: &mut DecoderParts,
+        out: &mut Emitter,
+    ) {
         let Diagnosis { reason, ref site, mut throttle } = *found;
-        let Some(known) = it.names.threads.get_mut(asleep.tid) else { return };
+        let Some(known) = parts.names.threads.get_mut(asleep.tid) else { return };
         let (thread, in_call) = (known.id, &mut known.in_call);
         if reason.is_none() && site.cause.is_none() {
             return in_call.idled |= asleep.call > limit::IN_FAULT.0.into();
@@ -151,15 +160,15 @@ impl Sched {
         };
         in_call.asleep_in_call = call.is_some() && in_call.fault.is_none();
         if let Some(earlier) = in_call.context.take() {
-            it.requests.contexts.wake(earlier, thread);
+            parts.requests.contexts.wake(earlier, thread);
         }
         if let Some(earlier) = in_call.throttled.take() {
-            it.requests.throttles.wake(thread, earlier, out);
+            parts.requests.throttles.wake(thread, earlier, out);
         }
         let awaited = if reason == Some(Reason::Async) {
             let context = *in_call.context.insert(asleep.context);
             // One that has never reached a disk is waiting for something else.
-            let is_used = it.requests.contexts.sleep(context, thread, call, out);
+            let is_used = parts.requests.contexts.sleep(context, thread, call, out);
             throttle = throttle.filter(|_| is_used);
             Awaited::Context(context)
         } else {
@@ -170,15 +179,20 @@ impl Sched {
         };
         if let Some(hold) = throttle.filter(|_| !in_call.reclaiming) {
             in_call.throttled = Some(awaited);
-            it.requests.sleep_throttled((thread, hold), awaited, out);
+            parts.requests.sleep_throttled((thread, hold), awaited, out);
         }
     }
 
     #[inline(never)]
-    pub fn hold(&mut self, record: &hold_record, it: &mut Sleepers, out: &mut Out) {
-        let hold =
-            self.waits.hold(hold_kind(record.hold.into()), record.cgroup, it.names, it.host, out);
-        let Some(known) = it.names.threads.get_mut(record.tid) else { return };
+    pub fn hold(&mut self, record: &hold_record, parts: &mut DecoderParts, out: &mut Emitter) {
+        let hold = self.waits.hold(
+            hold_kind(record.hold.into()),
+            record.cgroup,
+            parts.names,
+            parts.host,
+            out,
+        );
+        let Some(known) = parts.names.threads.get_mut(record.tid) else { return };
         match hold {
             Some(Hold { cause: Cause::CpuLimit, .. }) if known.in_call.reclaiming => return,
             Some(Hold { cause: Cause::CpuLimit, .. }) => known.in_call.stopped = hold,
@@ -188,14 +202,20 @@ impl Sched {
     }
 
     #[inline]
-    pub fn switch(&mut self, cpu: u32, record: &switch_record, it: &mut Sleepers, out: &mut Out) {
+    pub fn switch(
+        &mut self,
+        cpu: u32,
+        record: &switch_record,
+        parts: &mut DecoderParts,
+        out: &mut Emitter,
+    ) {
         let (prev, next, how) = (record.prev_tid, record.next_tid, sleep_kind(record.sleep.into()));
         if record.has(switch_flag::SWITCH_PREV_WOKE) {
-            self.wake(prev, NO_WAKER, it, out);
+            self.wake(prev, NO_WAKER, parts, out);
         }
         let concerned = (self.all || how != sleep_kind::SLEEP_NONE)
             && !record.has(switch_flag::SWITCH_PREV_SUMMED);
-        if let Some(known) = concerned.then(|| it.names.threads.get_mut(prev)).flatten() {
+        if let Some(known) = concerned.then(|| parts.names.threads.get_mut(prev)).flatten() {
             let (thread, runnable) = (known.id, record.has(switch_flag::SWITCH_RUNNABLE));
             let off = self.all.then_some(Event::OffCpu { thread, runnable });
             if how == sleep_kind::SLEEP_NONE {
@@ -206,14 +226,14 @@ impl Sched {
                 }
             } else {
                 let (facts, context, swapping) =
-                    (known.facts, known.client, known.in_call.swapping);
-                let asleep = Asleep { tid: prev, how, facts, call: record.call, context };
-                let diagnosis = self.place(&asleep, swapping, it, out);
+                    (known.facts, known.works_for, known.in_call.swapping);
+                let asleep = ObservedSleep { tid: prev, how, facts, call: record.call, context };
+                let diagnosis = self.report_site(&asleep, swapping, parts, out);
                 off.into_iter().for_each(|off| out.emit(off));
-                Self::sleep(&asleep, &diagnosis, it, out);
+                Self::sleep(&asleep, &diagnosis, parts, out);
             }
         }
-        exit_if_dead(record, &mut it.names.threads, out);
+        exit_if_dead(record, &mut parts.names.threads, out);
         let idles = (prev == IDLE || next == IDLE) && !record.has(switch_flag::SWITCH_CPU_SUMMED);
         if idles && *self.state(cpu) != Some(CpuState::Offline) {
             self.runs(cpu, prev, next, out);
@@ -222,13 +242,13 @@ impl Sched {
             return;
         }
         // The programs do not know of a sleep that was told late.
-        let in_context = |known: &Known| known.in_call.context.is_some();
+        let in_context = |known: &KnownThread| known.in_call.context.is_some();
         if record.has(switch_flag::SWITCH_NEXT_WOKE)
-            || it.names.threads.get(next).is_some_and(in_context)
+            || parts.names.threads.get(next).is_some_and(in_context)
         {
-            self.wake(next, NO_WAKER, it, out);
+            self.wake(next, NO_WAKER, parts, out);
         }
-        if let Some(known) = self.all.then(|| it.names.threads.get_mut(next)).flatten() {
+        if let Some(known) = self.all.then(|| parts.names.threads.get_mut(next)).flatten() {
             known.in_call.stopped = None;
             if known.in_call.queue != 0 {
                 self.quotas.runs(known.id, std::mem::take(&mut known.in_call.queue));
@@ -239,7 +259,7 @@ impl Sched {
 
     /// The time of a thread or a CPU, from now to its stamp.
     #[inline(never)]
-    pub fn summed(&mut self, sums: &summed_thread, it: &mut Sleepers, out: &mut Out) {
+    pub fn summed(&mut self, sums: &summed_thread, parts: &mut DecoderParts, out: &mut Emitter) {
         let (tid, cpu, mut asleep) = (sums.tid, sums.cpu.into(), sums.idle.into());
         if tid == IDLE {
             let length = sums.stamp - sums.from;
@@ -256,9 +276,9 @@ impl Sched {
         let mut waits = Vec::new();
         for sum in sums.waits.iter().filter(|sum| sum.time > 0) {
             let sleep =
-                Sleep { tid, how: sleep_kind(sum.sleep), facts: &sum.facts, swapping: false };
+                SleepFacts { tid, how: sleep_kind(sum.sleep), facts: &sum.facts, swapping: false };
             let Diagnosis { reason, site, .. } =
-                self.waits.diagnose(&sleep, it.names, it.host, out);
+                self.waits.diagnose(&sleep, parts.names, parts.host, out);
             match site.cause.or(reason.map(Reason::cause)) {
                 Some(cause) => {
                     waits.push(WaitSum { reason, cause, count: sum.count, time: sum.time.into() })
@@ -266,7 +286,7 @@ impl Sched {
                 None => asleep += Nanos::from(sum.time),
             }
         }
-        let Some(thread) = it.names.threads.get(tid).map(|known| known.id) else { return };
+        let Some(thread) = parts.names.threads.get(tid).map(|known| known.id) else { return };
         let (running, runnable, turns) = (sums.running.into(), sums.runnable.into(), sums.turns);
         let waiting = InstantBitmap(sums.instants);
         let sums = SummedThread { thread, cpu, running, runnable, turns, asleep, waits, waiting };
@@ -280,13 +300,18 @@ impl Sched {
     }
 
     /// `readers` has the process that reads each of those.
-    pub fn name_readers(&mut self, readers: &[(u32, u32)], threads: &mut Threads, out: &mut Out) {
+    pub fn name_readers(
+        &mut self,
+        readers: &[(u32, u32)],
+        threads: &mut Threads,
+        out: &mut Emitter,
+    ) {
         let mut blocked = Vec::from_iter(self.blocked.keys().copied());
         blocked.sort_unstable();
         for tid in blocked {
             let key = threads.get(tid).map(|known| known.site.object);
             let tgid = readers.iter().find(|(full, _)| Some(*full) == key).map(|&(_, tgid)| tgid);
-            let Some(reader) = tgid.and_then(|tgid| threads.get(tgid)).map(|it| it.id) else {
+            let Some(reader) = tgid.and_then(|tgid| threads.get(tgid)).map(|known| known.id) else {
                 continue;
             };
             if let Some(known) =
@@ -300,16 +325,16 @@ impl Sched {
 
     /// A CPU switches to its idle task even after it is listed as offline, so its switches are
     /// ignored until a survey finds it again.
-    pub fn offline(&mut self, cpu: u32, out: &mut Out) {
+    pub fn offline(&mut self, cpu: u32, out: &mut Emitter) {
         *self.state(cpu) = Some(CpuState::Offline);
         out.emit(Event::Cpu { cpu, state: CpuState::Offline });
     }
 
-    pub fn surveyed(&mut self, cpu: u32, running: u32, out: &mut Out) {
+    pub fn surveyed(&mut self, cpu: u32, running: u32, out: &mut Emitter) {
         self.runs(cpu, running, running, out);
     }
 
-    pub fn lose_track(&mut self) {
+    pub fn reset_for_gap(&mut self) {
         self.quotas = Quotas::default();
         self.blocked.clear();
         for state in &mut self.cpus {
@@ -327,7 +352,7 @@ impl Sched {
 
     /// The CPU ran `prev`, and now runs `next`.
     #[inline]
-    fn runs(&mut self, cpu: u32, prev: u32, next: u32, out: &mut Out) {
+    fn runs(&mut self, cpu: u32, prev: u32, next: u32, out: &mut Emitter) {
         let state = if next == IDLE { CpuState::Idle } else { CpuState::Busy };
         if self.state(cpu).replace(state) == Some(CpuState::Busy) && prev == IDLE {
             out.emit(Event::CpuUnseen { cpu });
@@ -336,9 +361,9 @@ impl Sched {
     }
 
     /// A survey found the task waiting or runnable.
-    pub fn restate(&mut self, task: &task_record, it: &mut Sleepers, out: &mut Out) {
+    pub fn restate(&mut self, task: &task_record, parts: &mut DecoderParts, out: &mut Emitter) {
         let tid = task.header.tid;
-        let Some(thread) = it.names.threads.get(tid).map(|known| known.id) else { return };
+        let Some(thread) = parts.names.threads.get(tid).map(|known| known.id) else { return };
         match (sleep_kind(task.sleep), task_state(task.state)) {
             (sleep_kind::SLEEP_NONE, _) if !self.all => {}
             (sleep_kind::SLEEP_NONE, task_state::TASK_IS_RUNNING) => {
@@ -346,12 +371,13 @@ impl Sched {
             }
             (sleep_kind::SLEEP_NONE, _) => out.emit(Event::Wake { thread }),
             (how, _) => {
-                let asleep = Asleep { tid, how, facts: task.facts, call: 0, context: task.context };
-                let diagnosis = self.place(&asleep, false, it, out);
+                let asleep =
+                    ObservedSleep { tid, how, facts: task.facts, call: 0, context: task.context };
+                let diagnosis = self.report_site(&asleep, false, parts, out);
                 if self.why && matches!(diagnosis.reason, None | Some(Reason::Async)) {
                     out.emit(Event::Sleep { thread, reason: None, call: None });
                 }
-                Self::sleep(&asleep, &diagnosis, it, out);
+                Self::sleep(&asleep, &diagnosis, parts, out);
                 out.emit(Event::Since(thread, None));
             }
         }

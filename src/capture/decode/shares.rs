@@ -10,17 +10,17 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::out::Out;
+use super::emitter::Emitter;
 use crate::model::{DeviceId, Event, Nanos, Op, Origin, Request, Share, Slot};
 
 /// A share that lies in one stretch of a disk.
 #[derive(Clone, Copy)]
-pub struct Piece {
+pub struct Extent {
     pub sector: u64,
     pub share: Share,
 }
 
-impl Piece {
+impl Extent {
     pub fn of(request: &Request) -> Self {
         Self { sector: request.sector, share: request.whole() }
     }
@@ -40,68 +40,68 @@ impl Piece {
 #[derive(Default)]
 pub struct Shares {
     /// For an open request or bio that was in several pieces from its start.
-    divided: FxHashMap<Slot, Vec<Piece>>,
+    divided: FxHashMap<Slot, Vec<Extent>>,
     /// By disk, op, first sector and order of arrival; each with the time of that.
     merged: BTreeMap<(DeviceId, Op, u64, u64), (Share, Nanos)>,
     arrivals: u64,
     /// What has been emitted for open requests.
-    told: FxHashMap<Slot, Arc<[Share]>>,
+    emitted: FxHashMap<Slot, Arc<[Share]>>,
 }
 
 impl Shares {
     /// The pieces of a request must come in order.
-    pub fn divide(&mut self, slot: Slot, piece: Piece) {
-        self.divided.entry(slot).or_default().push(piece);
+    pub fn divide(&mut self, slot: Slot, extent: Extent) {
+        self.divided.entry(slot).or_default().push(extent);
     }
 
-    pub fn pieces(&self, slot: Slot) -> Option<&[Piece]> {
+    pub fn extents(&self, slot: Slot) -> Option<&[Extent]> {
         self.divided.get(&slot).map(Vec::as_slice)
     }
 
     pub fn forget(&mut self, slot: Slot) {
         self.divided.remove(&slot);
-        self.told.remove(&slot);
+        self.emitted.remove(&slot);
     }
 
     /// Emits a request's shares, unless they say no more than it does. True if it did.
-    pub fn tell(&mut self, request: &Request, shares: Vec<Share>, out: &mut Out) -> bool {
+    pub fn emit(&mut self, request: &Request, shares: Vec<Share>, out: &mut Emitter) -> bool {
         if shares.iter().all(|&share| request.given_to(share) == *request) {
             return false;
         }
         let shares = Arc::<[Share]>::from(shares);
-        self.told.insert(request.slot, shares.clone());
+        self.emitted.insert(request.slot, shares.clone());
         out.emit(Event::Shared { slot: request.slot, shares });
         true
     }
 
     /// Every share that an event has named or may name, of a request that has not ended.
     pub fn all(&self) -> impl Iterator<Item = Share> {
-        let own = self.divided.values().flatten().map(|piece| piece.share);
+        let own = self.divided.values().flatten().map(|extent| extent.share);
         let merged = self.merged.values().map(|&(share, _)| share);
-        own.chain(merged).chain(self.told.values().flat_map(|shares| shares.iter().copied()))
+        own.chain(merged).chain(self.emitted.values().flat_map(|shares| shares.iter().copied()))
     }
 
     /// The pieces that a request started with.
-    pub fn take(&mut self, request: &Request) -> Vec<Piece> {
-        self.divided.remove(&request.slot).unwrap_or_else(|| vec![Piece::of(request)])
+    pub fn take(&mut self, request: &Request) -> Vec<Extent> {
+        self.divided.remove(&request.slot).unwrap_or_else(|| vec![Extent::of(request)])
     }
 
-    pub fn merge(&mut self, disk: DeviceId, op: Op, piece: Piece, now: Nanos) {
+    pub fn merge(&mut self, disk: DeviceId, op: Op, extent: Extent, now: Nanos) {
         // Merged discards need not be adjacent, and the kernel does not trace them all.
         if op != Op::Discard {
             self.arrivals += 1;
-            self.merged.insert((disk, op, piece.sector, self.arrivals), (piece.share, now));
+            self.merged.insert((disk, op, extent.sector, self.arrivals), (extent.share, now));
         }
     }
 
     /// Those of a request that started as `request`, and has grown to `sectors`.
     pub fn gather(&mut self, disk: DeviceId, request: &Request, sectors: Range<u64>) -> Vec<Share> {
-        let own = Piece::of(request);
-        let mut pieces = self.take(request);
+        let own = Extent::of(request);
+        let mut extents = self.take(request);
         for gap in [sectors.start..own.sector, own.end()..sectors.end] {
-            self.fill(disk, request.op, gap, &mut pieces);
+            self.fill(disk, request.op, gap, &mut extents);
         }
-        let mut shares = summed(&pieces);
+        let mut shares = to_shares(&extents);
         let known: u64 = shares.iter().map(|share| u64::from(share.bytes)).sum();
         if let bytes @ 1.. = ((sectors.end - sectors.start) * 512).saturating_sub(known) as u32 {
             shares.push(Share {
@@ -116,17 +116,17 @@ impl Shares {
     }
 
     /// Of those that start at one sector the latest is taken, since any stale one is older.
-    fn fill(&mut self, disk: DeviceId, op: Op, mut gap: Range<u64>, pieces: &mut Vec<Piece>) {
+    fn fill(&mut self, disk: DeviceId, op: Op, mut gap: Range<u64>, extents: &mut Vec<Extent>) {
         while !gap.is_empty() {
             let mut inside = self.merged.range((disk, op, gap.start, 0)..(disk, op, gap.end, 0));
             let Some((&(_, _, sector, _), _)) = inside.next() else { return };
             let here = self.merged.range((disk, op, sector, 0)..=(disk, op, sector, u64::MAX));
-            let mut here = here.rev().map(|(&key, &(share, _))| (key, Piece { sector, share }));
+            let mut here = here.rev().map(|(&key, &(share, _))| (key, Extent { sector, share }));
             gap.start = sector + 1;
-            if let Some((key, piece)) = here.find(|(_, piece)| piece.end() <= gap.end) {
+            if let Some((key, extent)) = here.find(|(_, extent)| extent.end() <= gap.end) {
                 self.merged.remove(&key);
-                pieces.push(piece);
-                gap.start = gap.start.max(piece.end());
+                extents.push(extent);
+                gap.start = gap.start.max(extent.end());
             }
         }
     }
@@ -142,9 +142,9 @@ impl Shares {
 }
 
 /// One share for the pieces that differ only in where they lie.
-pub fn summed(pieces: &[Piece]) -> Vec<Share> {
+pub fn to_shares(extents: &[Extent]) -> Vec<Share> {
     let mut shares: Vec<Share> = Vec::new();
-    for &Piece { share, .. } in pieces {
+    for &Extent { share, .. } in extents {
         match shares.iter_mut().rfind(|it| **it == Share { bytes: it.bytes, ..share }) {
             Some(sum) => sum.bytes = sum.bytes.saturating_add(share.bytes),
             None => shares.push(share),

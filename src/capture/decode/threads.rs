@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::emitter::Emitter;
 use super::host::Host;
-use super::out::Out;
 use super::processes::{Processes, visible};
 use super::throttles::Awaited;
 use crate::capture::wire::{self, stack_record, task_record, thread_record, wait_facts};
@@ -22,7 +22,7 @@ const DYING: usize = 128;
 
 #[derive(Default)]
 pub struct Threads {
-    by_tid: IdMap<u32, Known>,
+    by_tid: IdMap<u32, KnownThread>,
     pub processes: Processes,
     /// Each thread that has dirtied pages and is remembered.
     dirtiers: FxHashMap<ThreadId, Process>,
@@ -37,7 +37,7 @@ pub struct Threads {
     knows_processes: bool,
 }
 
-pub struct Known {
+pub struct KnownThread {
     pub id: ThreadId,
     pub thread: Arc<Thread>,
     /// Its process, unless it is a kernel thread. Every request asks, and `thread` lies elsewhere.
@@ -47,7 +47,7 @@ pub struct Known {
     /// A main thread that was defined along with another, and has not been seen itself.
     inferred: bool,
     /// The context or cgroup that it last said it works for.
-    pub client: u64,
+    pub works_for: u64,
     /// Those of its latest sleep, and what was made of them.
     pub facts: wait_facts,
     pub site: Site,
@@ -103,12 +103,12 @@ impl Threads {
     }
 
     #[inline]
-    pub fn get(&self, tid: u32) -> Option<&Known> {
+    pub fn get(&self, tid: u32) -> Option<&KnownThread> {
         self.by_tid.get(&tid)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, tid: u32) -> Option<&mut Known> {
+    pub fn get_mut(&mut self, tid: u32) -> Option<&mut KnownThread> {
         self.by_tid.get_mut(&tid)
     }
 
@@ -120,7 +120,7 @@ impl Threads {
         self.get(tid).map(|known| known.id).or_else(dying)
     }
 
-    pub fn announce(&mut self, record: &thread_record, cgroup: Option<Name>, out: &mut Out) {
+    pub fn announce(&mut self, record: &thread_record, cgroup: Option<Name>, out: &mut Emitter) {
         let seen = Process { pid: visible(record.local_pid), born: record.process_born };
         let (process, ancestors) =
             self.processes.get(record.tgid, seen.born).unwrap_or((seen, &[]));
@@ -150,7 +150,7 @@ impl Threads {
         self.define(record.header.tid, record.tgid, record.born, thread, out);
     }
 
-    fn define(&mut self, tid: u32, tgid: u32, born: Nanos, mut thread: Thread, out: &mut Out) {
+    fn define(&mut self, tid: u32, tgid: u32, born: Nanos, mut thread: Thread, out: &mut Emitter) {
         if let Some(known) = self.by_tid.get_mut(&tid).filter(|known| known.born == born) {
             known.inferred = false;
             // A thread that is exiting has lost its ids, but is still who it was.
@@ -167,14 +167,14 @@ impl Threads {
         self.depart(tid, out);
         self.last_id = self.last_id.wrapping_add(1);
         thread.id = ThreadId(self.last_id);
-        let known = Known {
+        let known = KnownThread {
             id: thread.id,
             program: (!thread.kernel).then_some(thread.process),
             thread: Arc::new(thread),
             born,
             tgid,
             inferred: false,
-            client: 0,
+            works_for: 0,
             facts: wait_facts::default(),
             site: Site::default(),
             in_call: InCall::default(),
@@ -184,7 +184,12 @@ impl Threads {
     }
 
     /// The thread with an id or, if no program has announced it, the main one of that process.
-    pub fn find_or_infer(&mut self, tid: u32, host: &dyn Host, out: &mut Out) -> Option<ThreadId> {
+    pub fn find_or_infer(
+        &mut self,
+        tid: u32,
+        host: &dyn Host,
+        out: &mut Emitter,
+    ) -> Option<ThreadId> {
         if self.get(tid).is_none() {
             let (process, ancestors) = self.processes.current(tid)?;
             let comm = host.comm(process.pid?)?;
@@ -210,7 +215,12 @@ impl Threads {
         self.by_tid.values().flat_map(|known| [known.site.file, known.site.subject]).flatten()
     }
 
-    pub fn define_stand_in(&mut self, name: &str, cgroup: Option<Name>, out: &mut Out) -> ThreadId {
+    pub fn define_pseudo_owner(
+        &mut self,
+        name: &str,
+        cgroup: Option<Name>,
+        out: &mut Emitter,
+    ) -> ThreadId {
         self.last_id = self.last_id.wrapping_add(1);
         let (id, comm) = (ThreadId(self.last_id), Name::from(name));
         out.emit(Event::Thread(Arc::new(Thread {
@@ -228,13 +238,13 @@ impl Threads {
         id
     }
 
-    pub fn retire_stand_in(&mut self, id: ThreadId, out: &mut Out) {
+    pub fn retire_pseudo_owner(&mut self, id: ThreadId, out: &mut Emitter) {
         out.emit(Event::ThreadExit(id));
         self.retired.push(id);
     }
 
     /// `tgid` is given if its process has ended too.
-    pub fn exit(&mut self, tid: u32, born: Nanos, tgid: Option<u32>, out: &mut Out) {
+    pub fn exit(&mut self, tid: u32, born: Nanos, tgid: Option<u32>, out: &mut Emitter) {
         if self.get(tid).is_some_and(|known| known.born == born) {
             self.depart(tid, out);
         }
@@ -246,8 +256,8 @@ impl Threads {
         }
     }
 
-    fn depart(&mut self, tid: u32, out: &mut Out) {
-        let Some(Known { id, .. }) = self.by_tid.swap_remove(&tid) else { return };
+    fn depart(&mut self, tid: u32, out: &mut Emitter) {
+        let Some(KnownThread { id, .. }) = self.by_tid.swap_remove(&tid) else { return };
         out.emit(Event::ThreadExit(id));
         if self.dying.len() == DYING {
             self.dying.pop_front();
@@ -281,12 +291,12 @@ impl Threads {
         }
     }
 
-    pub fn lose_track(&mut self) {
+    pub fn reset_for_gap(&mut self) {
         self.by_tid.values_mut().for_each(|known| known.in_call = InCall::default());
     }
 
     /// Learns of processes whose birth was missed, and gives their threads their ancestors.
-    pub fn take_roster(&mut self, listed: &[task_record], out: &mut Out) {
+    pub fn take_task_list(&mut self, listed: &[task_record], out: &mut Emitter) {
         let added: FxHashSet<_> = self.processes.add_listed(listed).into_iter().collect();
         for known in self.by_tid.values_mut().filter(|known| added.contains(&known.tgid)) {
             if let Some((_, ancestors)) = self.processes.get(known.tgid, known.thread.process.born)
@@ -299,14 +309,14 @@ impl Threads {
     }
 
     /// Ends what a survey that `began` then should have listed, and did not.
-    pub fn keep_only(&mut self, began: Nanos, listed: &[task_record], out: &mut Out) {
+    pub fn keep_only(&mut self, began: Nanos, listed: &[task_record], out: &mut Emitter) {
         let living = listed.iter().filter(|task| task.process_alive != 0);
         let tgids: FxHashSet<_> = living.map(|task| (task.tgid, task.process_born)).collect();
         self.processes.retain(|tgid, process| {
             process.pid.is_none() || process.born >= began || tgids.contains(&(tgid, process.born))
         });
         let tids: FxHashSet<_> = listed.iter().map(|task| (task.header.tid, task.born)).collect();
-        let missed = |(&tid, known): (&u32, &Known)| {
+        let missed = |(&tid, known): (&u32, &KnownThread)| {
             (known.thread.tid.is_some() && known.born < began && !tids.contains(&(tid, known.born)))
                 .then_some(tid)
         };

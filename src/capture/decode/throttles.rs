@@ -3,8 +3,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::open::Open;
-use super::out::Out;
+use super::emitter::Emitter;
+use super::in_flight::InFlight;
 use crate::model::{Event, FileId, Hold, ThreadId};
 
 /// Whose requests a thread waits for.
@@ -17,7 +17,7 @@ pub enum Awaited {
 }
 
 impl Awaited {
-    fn all_of(open: &Open) -> impl Iterator<Item = Self> {
+    fn all_of(open: &InFlight) -> impl Iterator<Item = Self> {
         let context = (open.context != 0).then_some(Self::Context(open.context));
         let request = open.request;
         [request.owner.map(Self::Own), context, request.file.map(Self::File)].into_iter().flatten()
@@ -37,8 +37,8 @@ impl Throttles {
         &mut self,
         (thread, hold): (ThreadId, Hold),
         awaited: Awaited,
-        open: impl Iterator<Item = &'a Open>,
-        out: &mut Out,
+        open: impl Iterator<Item = &'a InFlight>,
+        out: &mut Emitter,
     ) {
         let group = self.0.entry(awaited).or_insert_with(|| Group {
             requests: open.flat_map(Awaited::all_of).filter(|&it| it == awaited).count(),
@@ -50,7 +50,7 @@ impl Throttles {
         }
     }
 
-    pub fn wake(&mut self, thread: ThreadId, awaited: Awaited, out: &mut Out) {
+    pub fn wake(&mut self, thread: ThreadId, awaited: Awaited, out: &mut Emitter) {
         let Some(group) = self.0.get_mut(&awaited) else { return };
         group.sleepers.retain(|&(sleeper, _)| sleeper != thread);
         if group.requests == 0 {
@@ -63,14 +63,14 @@ impl Throttles {
 
     /// A request has begun or ended.
     #[inline(always)]
-    pub fn count(&mut self, open: &Open, change: isize, out: &mut Out) {
+    pub fn count(&mut self, open: &InFlight, change: isize, out: &mut Emitter) {
         if !self.0.is_empty() {
             self.count_for_sleepers(open, change, out);
         }
     }
 
     #[inline(never)]
-    fn count_for_sleepers(&mut self, open: &Open, change: isize, out: &mut Out) {
+    fn count_for_sleepers(&mut self, open: &InFlight, change: isize, out: &mut Emitter) {
         for awaited in Awaited::all_of(open) {
             let Some(group) = self.0.get_mut(&awaited) else { continue };
             let was_held = group.requests == 0;

@@ -2,24 +2,26 @@
 
 use rustc_hash::FxHashMap;
 
+use super::cause_details::{NoteCache, NoteKey};
+use super::emitter::Emitter;
 use super::host::Host;
 use super::names::Names;
-use super::notes::{Clues, Notes};
-use super::out::Out;
 use super::reclaims::Reclaims;
-use super::stacks::Reading;
+use super::sleep_stacks::StackSigns;
 use crate::capture::syscalls::call_of_wait;
-use crate::capture::wire::{self, hold_kind, limit, plain_mark, sleep_kind, wait_facts, wait_mark};
+use crate::capture::wire::{
+    self, awaits_mark, hold_kind, limit, sleep_kind, wait_facts, wait_mark,
+};
 use crate::host::limits::Limit;
 use crate::model::{
     Awaits, COMPACTION, CallKind, Cause, Evidence, Frame, Hold, Name, Reason, Site,
 };
 
 #[derive(Default)]
-pub struct Waits {
+pub struct WaitClassifier {
     /// By the place that the programs give to a stack's key.
-    stacks: FxHashMap<u32, (u32, Reading)>,
-    pub notes: Notes,
+    stacks: FxHashMap<u32, (u32, StackSigns)>,
+    pub notes: NoteCache,
     reclaims: Reclaims,
 }
 
@@ -32,7 +34,7 @@ pub struct Diagnosis {
 }
 
 /// A sleep, with what the decoder knows of its thread.
-pub struct Sleep<'a> {
+pub struct SleepFacts<'a> {
     pub tid: u32,
     pub how: sleep_kind,
     pub facts: &'a wait_facts,
@@ -40,30 +42,30 @@ pub struct Sleep<'a> {
     pub swapping: bool,
 }
 
-impl Waits {
+impl WaitClassifier {
     pub fn add_stack(&mut self, key: u32, frames: &[Frame]) {
-        self.stacks.insert(key % limit::KNOWN_FRAMES.0, (key, Reading::of(frames)));
+        self.stacks.insert(key % limit::KNOWN_FRAMES.0, (key, StackSigns::of(frames)));
     }
 
     #[inline]
     pub fn diagnose(
         &mut self,
-        it: &Sleep,
+        sleep: &SleepFacts,
         names: &mut Names,
         host: &mut dyn Host,
-        out: &mut Out,
+        out: &mut Emitter,
     ) -> Diagnosis {
-        let facts = it.facts;
+        let facts = sleep.facts;
         let mut site = Site {
             call: call_of_wait(facts.call),
             file: names.files.id(facts.file),
             ..Site::default()
         };
-        let reason = match it.how {
+        let reason = match sleep.how {
             sleep_kind::SLEEP_IO => Some(Reason::Disk),
             sleep_kind::SLEEP_BLOCKED => Some(Reason::Other),
             sleep_kind::SLEEP_ASYNC => Some(Reason::Async),
-            sleep_kind::SLEEP_DOUBTFUL => None,
+            sleep_kind::SLEEP_MAYBE_FILE => None,
             sleep_kind::SLEEP_STOPPED => {
                 return Diagnosis {
                     site: self.stop(facts, names, host, out),
@@ -80,10 +82,10 @@ impl Waits {
         };
         let mut diagnosis = Diagnosis { reason, site, throttle: None };
         if facts.frames != 0
-            || it.swapping
+            || sleep.swapping
             || u32::from(facts.marks) & !wait_mark::MARK_DIRECT.0 != 0
         {
-            self.look_closer(it, &mut diagnosis, names, host, out);
+            self.find_cause(sleep, &mut diagnosis, names, host, out);
         }
         diagnosis
     }
@@ -94,7 +96,7 @@ impl Waits {
         facts: &wait_facts,
         names: &mut Names,
         host: &mut dyn Host,
-        out: &mut Out,
+        out: &mut Emitter,
     ) -> Site {
         let signal = match facts.subject as i32 {
             libc::SIGSTOP => Some("SIGSTOP"),
@@ -103,9 +105,12 @@ impl Waits {
             libc::SIGTTOU => Some("SIGTTOU"),
             _ => None,
         };
-        let clues =
-            Clues { signal, frozen: names.stand_ins.path(facts.device), ..Clues::default() };
-        let note = self.notes.find(clues, None, names, host, out);
+        let key = NoteKey {
+            signal,
+            frozen: names.pseudo_owners.path(facts.device),
+            ..NoteKey::default()
+        };
+        let note = self.notes.find(key, None, names, host, out);
         let holder = names.threads.recent(facts.party);
         Site { cause: Some(Cause::Stopped), note, holder, ..Site::default() }
     }
@@ -118,49 +123,50 @@ impl Waits {
         facts: &wait_facts,
         names: &mut Names,
         host: &mut dyn Host,
-        out: &mut Out,
+        out: &mut Emitter,
     ) {
         let kinds = [
-            (plain_mark::PLAIN_MUTEX, Awaits::Mutex),
-            (plain_mark::PLAIN_TO_CLIENT, Awaits::Client),
-            (plain_mark::PLAIN_FULL, Awaits::Reader),
-            (plain_mark::PLAIN_ASKED, Awaits::Answer),
+            (awaits_mark::AWAITS_MUTEX, Awaits::Mutex),
+            (awaits_mark::AWAITS_CLIENT, Awaits::Client),
+            (awaits_mark::AWAITS_ROOM, Awaits::Reader),
+            (awaits_mark::AWAITS_ANSWER, Awaits::Answer),
         ];
         let address = names.addresses.get(facts.device).cloned();
         site.evidence = Evidence {
             awaits: kinds.into_iter().find(|&(mark, _)| facts.shows(mark)).map(|(_, kind)| kind),
-            is_handling_request: facts.shows(plain_mark::PLAIN_IN_HAND),
-            is_sole: facts.shows(plain_mark::PLAIN_SOLE),
-            is_again: facts.shows(plain_mark::PLAIN_AGAIN),
+            is_handling_request: facts.shows(awaits_mark::AWAITS_WITH_OPEN_REQUEST),
+            is_sole: facts.shows(awaits_mark::AWAITS_NOTHING_ELSE),
+            is_again: facts.shows(awaits_mark::AWAITS_AGAIN),
             is_local: address.as_ref().is_some_and(|address| address.is_local),
         };
         site.holder = names.threads.get(facts.party).map(|known| known.id);
-        let clues = Clues { address: address.map(|address| address.name), ..Clues::default() };
-        site.note = self.notes.find(clues, None, names, host, out);
+        let key = NoteKey { address: address.map(|address| address.name), ..NoteKey::default() };
+        site.note = self.notes.find(key, None, names, host, out);
     }
 
     #[inline(never)]
-    fn look_closer(
+    fn find_cause(
         &mut self,
-        it: &Sleep,
+        sleep: &SleepFacts,
         Diagnosis { reason, site, throttle }: &mut Diagnosis,
         names: &mut Names,
         host: &mut dyn Host,
-        out: &mut Out,
+        out: &mut Emitter,
     ) {
-        let (facts, unread) = (it.facts, Reading::default());
+        let (facts, no_signs) = (sleep.facts, StackSigns::default());
         let stack = self.stacks.get(&(facts.frames % limit::KNOWN_FRAMES.0));
-        let stack = stack.filter(|(key, _)| *key == facts.frames).map_or(&unread, |(_, it)| it);
-        if it.how == sleep_kind::SLEEP_BLOCKED || stack.reason == Some(Reason::Dirty) {
+        let stack =
+            stack.filter(|(key, _)| *key == facts.frames).map_or(&no_signs, |(_, signs)| signs);
+        if sleep.how == sleep_kind::SLEEP_BLOCKED || stack.reason == Some(Reason::Dirty) {
             *reason = stack.reason.or(*reason);
         }
-        let Some(cause) = cause_of(it, *reason, site.call, stack) else { return };
+        let Some(cause) = cause_of(sleep, *reason, site.call, stack) else { return };
         site.cause = Some(cause).filter(|&cause| Some(cause) != reason.map(Reason::cause));
         site.subject = names.files.id(facts.subject);
 
-        let waiter = names.threads.get(it.tid).map(|known| known.thread.clone());
+        let waiter = names.threads.get(sleep.tid).map(|known| known.thread.clone());
         let (waiter, own) = (waiter.as_deref(), waiter.as_ref().and_then(|it| it.cgroup.clone()));
-        let party = |mark| facts.has(mark).then(|| names.stand_ins.path(facts.party));
+        let party = |mark| facts.has(mark).then(|| names.pseudo_owners.path(facts.party));
         let (throttled, full) = (party(wait_mark::MARK_THROTTLED), party(wait_mark::MARK_AT_LIMIT));
         let name =
             stack.cause.filter(|it| it.0 == cause).map(|it| it.1).filter(|it| !it.is_empty());
@@ -168,42 +174,42 @@ impl Waits {
         let others = [wait_mark::MARK_FROZEN, wait_mark::MARK_SUSPENDED, wait_mark::MARK_REMOTE];
         let is_throttled_disk = !others.into_iter().any(|mark| facts.has(mark));
         let throttle_kind = Limit::Throttle(is_throttled_disk.then(|| wire::number(facts.device)));
-        let mut clues = Clues::default();
+        let mut key = NoteKey::default();
         match cause {
             Cause::Frozen => {
-                (clues.mounted, clues.device) = (marked(wait_mark::MARK_FROZEN), Some(facts.device))
+                (key.mounted, key.device) = (marked(wait_mark::MARK_FROZEN), Some(facts.device))
             }
             Cause::IoLimit => {
                 let kind = if name == Some("io.cost") { Limit::Cost } else { Limit::Latency };
-                clues.limit = Some((kind, own, name.or(Some("io.latency or io.cost"))));
+                key.limit = Some((kind, own, name.or(Some("io.latency or io.cost"))));
             }
-            Cause::Dirty => clues.limit = throttled.clone().map(|it| (throttle_kind, it, None)),
+            Cause::Dirty => key.limit = throttled.clone().map(|it| (throttle_kind, it, None)),
             Cause::Swap | Cause::Memory => {
                 let binding =
                     full.filter(|_| self.reclaims.limit_binds(facts.party, out.now, host));
-                clues.limit = binding.map(|it| (Limit::Memory, it, None));
-                clues.function = name.map(Name::from);
+                key.limit = binding.map(|it| (Limit::Memory, it, None));
+                key.function = name.map(Name::from);
             }
             Cause::RemoteFs => {
-                (clues.mounted, clues.filesystem) = (marked(wait_mark::MARK_REMOTE), name)
+                (key.mounted, key.filesystem) = (marked(wait_mark::MARK_REMOTE), name)
             }
             Cause::Lock => {
-                clues.lock = lock_of(facts, site.call, it.how).or(name);
-                clues.function = stack.function.clone().filter(|_| reason.is_some());
-                clues.mounted = marked(wait_mark::MARK_REMOTE);
+                key.lock = lock_of(facts, site.call, sleep.how).or(name);
+                key.function = stack.function.clone().filter(|_| reason.is_some());
+                key.mounted = marked(wait_mark::MARK_REMOTE);
                 if facts.has(wait_mark::MARK_HOLDER) {
                     site.holder = names.threads.find_or_infer(facts.party, host, out);
                 }
             }
-            Cause::Other => clues.function = stack.function.clone(),
+            Cause::Other => key.function = stack.function.clone(),
             _ => {}
         }
-        site.note = self.notes.find(clues, waiter, names, host, out);
-        let waits_for_bios = matches!(it.how, sleep_kind::SLEEP_IO | sleep_kind::SLEEP_ASYNC)
+        site.note = self.notes.find(key, waiter, names, host, out);
+        let waits_for_bios = matches!(sleep.how, sleep_kind::SLEEP_IO | sleep_kind::SLEEP_ASYNC)
             && !matches!(cause, Cause::Frozen | Cause::IoLimit | Cause::RemoteFs | Cause::Dirty);
         if let Some(cgroup) = throttled.filter(|_| waits_for_bios) {
-            let clues = Clues { limit: Some((throttle_kind, cgroup, None)), ..Clues::default() };
-            let note = self.notes.find(clues, waiter, names, host, out);
+            let key = NoteKey { limit: Some((throttle_kind, cgroup, None)), ..NoteKey::default() };
+            let note = self.notes.find(key, waiter, names, host, out);
             *throttle = Some(Hold { cause: Cause::IoLimit, note });
         }
     }
@@ -215,7 +221,7 @@ impl Waits {
         cgroup: u32,
         names: &mut Names,
         host: &mut dyn Host,
-        out: &mut Out,
+        out: &mut Emitter,
     ) -> Option<Hold> {
         let (cause, bound) = match kind {
             hold_kind::HOLD_RECLAIM | hold_kind::HOLD_COMPACTION => (Cause::Memory, Limit::Memory),
@@ -225,23 +231,23 @@ impl Waits {
         if bound == Limit::Memory && cgroup != 0 {
             self.reclaims.limit_was_hit(cgroup, out.now);
         }
-        let clues = Clues {
-            limit: (cgroup != 0).then(|| (bound, names.stand_ins.path(cgroup), None)),
+        let key = NoteKey {
+            limit: (cgroup != 0).then(|| (bound, names.pseudo_owners.path(cgroup), None)),
             function: (kind == hold_kind::HOLD_COMPACTION).then(|| COMPACTION.into()),
-            ..Clues::default()
+            ..NoteKey::default()
         };
-        Some(Hold { cause, note: self.notes.find(clues, None, names, host, out) })
+        Some(Hold { cause, note: self.notes.find(key, None, names, host, out) })
     }
 }
 
 /// `None` for an interruptible sleep that proves to be no wait.
 fn cause_of(
-    it: &Sleep,
+    sleep: &SleepFacts,
     reason: Option<Reason>,
     call: Option<CallKind>,
-    stack: &Reading,
+    stack: &StackSigns,
 ) -> Option<Cause> {
-    let (has, by_stack) = (|mark| it.facts.has(mark), stack.cause.map(|(cause, _)| cause));
+    let (has, by_stack) = (|mark| sleep.facts.has(mark), stack.cause.map(|(cause, _)| cause));
     let Some(reason) = reason else {
         let locks = matches!(call, Some(CallKind::Flock | CallKind::Fcntl));
         // NFS waits interruptibly only between its requests, for the lock to be given up.
@@ -253,10 +259,10 @@ fn cause_of(
     }
     let locks = by_stack == Some(Cause::Lock)
         || has(wait_mark::MARK_HOLDER)
-        || lock_of(it.facts, call, it.how).is_some();
+        || lock_of(sleep.facts, call, sleep.how).is_some();
     let signs = [
         (Cause::Frozen, has(wait_mark::MARK_FROZEN) || (has(wait_mark::MARK_SUSPENDED) && !locks)),
-        (Cause::Swap, it.swapping && reason == Reason::Disk),
+        (Cause::Swap, sleep.swapping && reason == Reason::Disk),
         (Cause::Memory, has(wait_mark::MARK_MEMSTALL) || has(wait_mark::MARK_RECLAIMING)),
         (Cause::Memory, has(wait_mark::MARK_REFAULT)),
         (Cause::RemoteFs, has(wait_mark::MARK_PAGE) && has(wait_mark::MARK_REMOTE)),
@@ -268,7 +274,7 @@ fn cause_of(
 
 /// The kind of lock, where the facts tell.
 fn lock_of(facts: &wait_facts, call: Option<CallKind>, how: sleep_kind) -> Option<&'static str> {
-    match call.filter(|_| how == sleep_kind::SLEEP_DOUBTFUL) {
+    match call.filter(|_| how == sleep_kind::SLEEP_MAYBE_FILE) {
         Some(CallKind::Flock) => Some("flock"),
         Some(CallKind::Fcntl) => Some("fcntl"),
         _ if facts.has(wait_mark::MARK_INODE_LOCK) => Some("inode"),

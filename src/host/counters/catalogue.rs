@@ -49,7 +49,7 @@ impl Processor {
 }
 
 #[derive(Clone, Debug)]
-pub enum Event {
+pub enum EventSpec {
     /// Described in the unit's `events` folder.
     Named(&'static str),
     /// Terms, and what one count stands for.
@@ -61,26 +61,26 @@ pub enum Event {
 
 /// One way to count something: the sum of `events` over every unit of the `families`.
 #[derive(Clone, Debug)]
-pub struct Recipe {
+pub struct EventSet {
     pub families: &'static [&'static str],
-    pub events: Vec<Event>,
+    pub events: Vec<EventSpec>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Wanted {
+pub struct CounterSpec {
     pub name: &'static str,
     pub unit: &'static str,
     /// It can follow threads, where other counters see only the whole machine.
     pub follows_threads: bool,
     /// The first one that the machine has the units and named events for is used.
-    pub recipes: Vec<Recipe>,
+    pub event_sets: Vec<EventSet>,
     /// The reason to give when it has them for none.
     pub missing: &'static str,
 }
 
 const CACHE_LINE: f64 = 64.0;
 
-pub fn wanted(processor: Processor) -> Vec<Wanted> {
+pub fn wanted(processor: Processor) -> Vec<CounterSpec> {
     let mut wanted = memory(processor);
     wanted.extend(latency(processor));
     wanted.extend(pcie(processor));
@@ -88,19 +88,24 @@ pub fn wanted(processor: Processor) -> Vec<Wanted> {
     wanted
 }
 
-fn named(families: &'static [&'static str], names: &[&'static str]) -> Recipe {
-    Recipe { families, events: names.iter().map(|name| Event::Named(name)).collect() }
+fn named(families: &'static [&'static str], names: &[&'static str]) -> EventSet {
+    EventSet { families, events: names.iter().map(|name| EventSpec::Named(name)).collect() }
 }
 
-fn raw(families: &'static [&'static str], terms: &[impl ToString], scale: f64) -> Recipe {
-    let events = terms.iter().map(|terms| Event::Raw(terms.to_string(), scale)).collect();
-    Recipe { families, events }
+fn raw(families: &'static [&'static str], terms: &[impl ToString], scale: f64) -> EventSet {
+    let events = terms.iter().map(|terms| EventSpec::Raw(terms.to_string(), scale)).collect();
+    EventSet { families, events }
 }
 
-fn memory(processor: Processor) -> Vec<Wanted> {
+fn memory(processor: Processor) -> Vec<CounterSpec> {
     let missing = "the kernel shows no memory controller (uncore_imc, amd_umc or amd_df)";
-    let bytes =
-        |name, recipes| Wanted { name, unit: BYTES, follows_threads: false, recipes, missing };
+    let bytes = |name, event_sets| CounterSpec {
+        name,
+        unit: BYTES,
+        follows_threads: false,
+        event_sets,
+        missing,
+    };
     if matches!(processor, Processor::Zen2 | Processor::Zen3) {
         let channels: Vec<String> = (0..8)
             .map(|channel| format!("event={:#x},umask=0x38", 0x07 + 0x40 * channel))
@@ -118,7 +123,7 @@ fn memory(processor: Processor) -> Vec<Wanted> {
             let terms = [5, 6].map(|event| format!("event={event},umask={intel_mask}"));
             return bytes(name, vec![raw(&["uncore_imc"], &terms, CACHE_LINE)]);
         }
-        let mut recipes = vec![
+        let mut event_sets = vec![
             named(&["uncore_imc"], &[cas0, cas1]),
             named(&["uncore_imc"], &[cas]),
             named(&["uncore_imc"], &[client]),
@@ -126,13 +131,13 @@ fn memory(processor: Processor) -> Vec<Wanted> {
             named(&["uncore_imc_free_running"], &[free_server]),
         ];
         if matches!(processor, Processor::Zen4 | Processor::Zen5) {
-            recipes.push(raw(
+            event_sets.push(raw(
                 &["amd_umc"],
                 &[format!("event=0x0a,rdwrmask={amd_mask}")],
                 CACHE_LINE,
             ));
         }
-        bytes(name, recipes)
+        bytes(name, event_sets)
     };
     let read = [
         "cas_count_read",
@@ -154,10 +159,10 @@ fn memory(processor: Processor) -> Vec<Wanted> {
 }
 
 /// The time that loads spent past the last cache, and how many they were.
-fn latency(processor: Processor) -> [Wanted; 2] {
+fn latency(processor: Processor) -> [CounterSpec; 2] {
     let intel = |filter: &str, clock| {
-        let queue = Event::Occupancy { queue: format!("event=0x36,{filter}"), clock };
-        let time = Recipe { families: &["uncore_cha"], events: vec![queue] };
+        let queue = EventSpec::Occupancy { queue: format!("event=0x36,{filter}"), clock };
+        let time = EventSet { families: &["uncore_cha"], events: vec![queue] };
         Some((NANOSECONDS, time, raw(&["uncore_cha"], &[format!("event=0x35,{filter}")], 1.0)))
     };
     let amd = |unit, time: &str, scale, loads: &str| {
@@ -184,19 +189,25 @@ fn latency(processor: Processor) -> [Wanted; 2] {
         }
         None => (NANOSECONDS, vec![], vec![], "no latency events are known for this processor"),
     };
-    [(MEMORY_LOAD_TIME, unit, time), (MEMORY_LOADS, EVENTS, loads)].map(|(name, unit, recipes)| {
-        Wanted { name, unit, follows_threads: false, recipes, missing }
-    })
+    [(MEMORY_LOAD_TIME, unit, time), (MEMORY_LOADS, EVENTS, loads)].map(
+        |(name, unit, event_sets)| CounterSpec {
+            name,
+            unit,
+            follows_threads: false,
+            event_sets,
+            missing,
+        },
+    )
 }
 
 /// What devices write to memory, and what they read from it.
-fn pcie(processor: Processor) -> [Wanted; 2] {
+fn pcie(processor: Processor) -> [CounterSpec; 2] {
     [(PCIE_IN, 0x01, 0xf), (PCIE_OUT, 0x04, 0xe)].map(|(name, intel_mask, amd_direction)| {
         let intel = |ports: u32| {
             let terms = format!("event=0x83,umask={intel_mask},ch_mask={ports},fc_mask=7");
             vec![raw(&["uncore_iio"], &[terms], 4.0)]
         };
-        let recipes = match processor {
+        let event_sets = match processor {
             Processor::SkylakeServer => intel(0x0f),
             Processor::IceLakeServer
             | Processor::SapphireRapids
@@ -212,29 +223,33 @@ fn pcie(processor: Processor) -> [Wanted; 2] {
             }
             _ => vec![],
         };
-        let missing = if recipes.is_empty() {
+        let missing = if event_sets.is_empty() {
             "no PCIe events are known for this processor"
         } else {
             "the kernel shows no I/O unit (uncore_iio or amd_df)"
         };
-        Wanted { name, unit: BYTES, follows_threads: false, recipes, missing }
+        CounterSpec { name, unit: BYTES, follows_threads: false, event_sets, missing }
     })
 }
 
-fn threads() -> [Wanted; 3] {
-    let events = |name, recipes, missing| Wanted {
+fn threads() -> [CounterSpec; 3] {
+    let events = |name, event_sets, missing| CounterSpec {
         name,
         unit: EVENTS,
         follows_threads: true,
-        recipes,
+        event_sets,
         missing,
     };
     let cache = |name, x86, arm| {
-        let recipes = vec![
+        let event_sets = vec![
             named(&["cpu", "cpu_core", "cpu_atom"], &[x86]),
             named(&["armv8_*", "armv9_*"], &[arm]),
         ];
-        events(name, recipes, "the kernel shows no cache events; most virtual machines hide them")
+        events(
+            name,
+            event_sets,
+            "the kernel shows no cache events; most virtual machines hide them",
+        )
     };
     // The software unit describes nothing in sysfs. This is PERF_COUNT_SW_PAGE_FAULTS.
     let faults = raw(&["software"], &["config=2"], 1.0);

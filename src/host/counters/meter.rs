@@ -10,7 +10,7 @@ use perf_event::events::Raw;
 use perf_event::{Builder, Counter};
 use rustix::io::Errno;
 
-use super::plan::Source;
+use super::plan::PlannedEvent;
 use super::pmu::Encoding;
 use crate::model::{MILLISECOND, Nanos};
 
@@ -19,8 +19,8 @@ const STARVED: Nanos = 100 * MILLISECOND;
 
 /// One event on one CPU, or in one thread and all that it starts.
 pub struct Meter {
-    event: Tally,
-    clock: Option<Tally>,
+    event: PerfEvent,
+    clock: Option<PerfEvent>,
     scale: f64,
 }
 
@@ -31,27 +31,27 @@ pub struct Gain {
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum Scope {
     Cpu(u32),
     Thread(u32),
 }
 
-pub fn on_cpus(sources: &[Source]) -> Result<Vec<Meter>> {
-    let places =
-        sources.iter().flat_map(|source| source.cpus.iter().map(move |&cpu| (source, cpu)));
-    let meter = |(source, cpu): (&Source, u32)| {
-        let tally = |event| Tally::open([event], Place::Cpu(cpu)).map_err(|e| refusal(source, &e));
-        let (event, clock) = (tally(source.event)?, source.clock.map(tally).transpose()?);
+pub fn on_cpus(sources: &[PlannedEvent]) -> Result<Vec<Meter>> {
+    let pairs = sources.iter().flat_map(|source| source.cpus.iter().map(move |&cpu| (source, cpu)));
+    let meter = |(source, cpu): (&PlannedEvent, u32)| {
+        let open =
+            |event| PerfEvent::open([event], Scope::Cpu(cpu)).map_err(|e| refusal(source, &e));
+        let (event, clock) = (open(source.event)?, source.clock.map(open).transpose()?);
         Ok(Meter { event, clock, scale: source.scale })
     };
-    places.map(meter).collect()
+    pairs.map(meter).collect()
 }
 
 /// `sources` are the same event on each kind of core.
-pub fn on_threads(sources: &[Source], threads: &[u32]) -> Result<Vec<Meter>> {
+pub fn on_threads(sources: &[PlannedEvent], threads: &[u32]) -> Result<Vec<Meter>> {
     let mut meters = Vec::new();
     for &thread in threads {
-        match Tally::open(sources.iter().map(|source| source.event), Place::Thread(thread)) {
+        match PerfEvent::open(sources.iter().map(|source| source.event), Scope::Thread(thread)) {
             Ok(event) => meters.push(Meter { event, clock: None, scale: sources[0].scale }),
             Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
             Err(error) => return Err(refusal(&sources[0], &error)),
@@ -61,7 +61,7 @@ pub fn on_threads(sources: &[Source], threads: &[u32]) -> Result<Vec<Meter>> {
     Ok(meters)
 }
 
-fn refusal(source: &Source, error: &io::Error) -> anyhow::Error {
+fn refusal(source: &PlannedEvent, error: &io::Error) -> anyhow::Error {
     match Errno::from_io_error(error) {
         Some(Errno::ACCESS | Errno::PERM) => {
             anyhow!("counting needs root, or CAP_PERFMON and kernel.perf_event_paranoid below 3")
@@ -74,7 +74,7 @@ fn refusal(source: &Source, error: &io::Error) -> anyhow::Error {
 impl Meter {
     /// What it gained since it was last read.
     pub fn read(&mut self) -> Result<Gain> {
-        let clock = self.clock.as_mut().map(Tally::read);
+        let clock = self.clock.as_mut().map(PerfEvent::read);
         let (event, _) = self.event.read()?;
         let Some((ticks, span)) = clock.transpose()? else {
             return Ok(Gain { value: event.value * self.scale, ..event });
@@ -86,38 +86,38 @@ impl Meter {
 }
 
 /// Counters that take turns, since a thread is on one kind of core at a time. Most have just one.
-struct Tally {
+struct PerfEvent {
     counters: Vec<Counter>,
-    last: Totals,
+    last: RawCounts,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Totals {
+struct RawCounts {
     count: u64,
     enabled: Nanos,
     running: Nanos,
 }
 
-impl Tally {
-    fn open(events: impl IntoIterator<Item = Encoding>, place: Place) -> io::Result<Self> {
+impl PerfEvent {
+    fn open(events: impl IntoIterator<Item = Encoding>, scope: Scope) -> io::Result<Self> {
         let open = |Encoding { kind, config }| {
             let mut builder =
                 Builder::new(Raw::new(config[0]).config1(config[1]).config2(config[2]));
             builder.attrs_mut().type_ = kind;
             // Shared units refuse any exclusion, and the kernel's work for a thread belongs in its count.
             builder.include_kernel().include_hv().enabled(true);
-            match place {
-                Place::Cpu(cpu) => builder.any_pid().one_cpu(cpu as usize),
-                Place::Thread(thread) => builder.observe_pid(thread as i32).inherit(true),
+            match scope {
+                Scope::Cpu(cpu) => builder.any_pid().one_cpu(cpu as usize),
+                Scope::Thread(thread) => builder.observe_pid(thread as i32).inherit(true),
             };
             builder.build()
         };
         let counters = events.into_iter().map(open).collect::<io::Result<_>>()?;
-        Ok(Self { counters, last: Totals::default() })
+        Ok(Self { counters, last: RawCounts::default() })
     }
 
     fn read(&mut self) -> Result<(Gain, Nanos)> {
-        let mut now = Totals::default();
+        let mut now = RawCounts::default();
         for counter in &mut self.counters {
             let read = counter.read_count_and_time()?;
             now.count += read.count;
@@ -128,7 +128,7 @@ impl Tally {
     }
 }
 
-impl Totals {
+impl RawCounts {
     /// The gain up to `now`, and the time that it covers.
     fn advance(&mut self, now: Self) -> Result<(Gain, Nanos)> {
         let enabled = now.enabled.saturating_sub(self.enabled);
@@ -151,25 +151,31 @@ impl Totals {
 mod tests {
     use super::*;
 
-    fn advance(totals: &mut Totals, count: u64, enabled: u64, running: u64) -> Option<(f64, bool)> {
-        let now = Totals { count, enabled: enabled * MILLISECOND, running: running * MILLISECOND };
-        totals.advance(now).ok().map(|(gain, _)| (gain.value, gain.multiplexed))
+    fn advance(
+        counts: &mut RawCounts,
+        count: u64,
+        enabled: u64,
+        running: u64,
+    ) -> Option<(f64, bool)> {
+        let now =
+            RawCounts { count, enabled: enabled * MILLISECOND, running: running * MILLISECOND };
+        counts.advance(now).ok().map(|(gain, _)| (gain.value, gain.multiplexed))
     }
 
     #[test]
     fn each_span_is_scaled_by_its_own_share_of_the_hardware() {
-        let totals = &mut Totals::default();
-        assert_eq!(advance(totals, 100, 1000, 1000), Some((100.0, false)));
-        assert_eq!(advance(totals, 150, 2000, 1250), Some((200.0, true)));
-        assert_eq!(advance(totals, 150, 2000, 1250), Some((0.0, false)), "a sleeping thread");
+        let counts = &mut RawCounts::default();
+        assert_eq!(advance(counts, 100, 1000, 1000), Some((100.0, false)));
+        assert_eq!(advance(counts, 150, 2000, 1250), Some((200.0, true)));
+        assert_eq!(advance(counts, 150, 2000, 1250), Some((0.0, false)), "a sleeping thread");
     }
 
     #[test]
     fn a_span_without_a_turn_is_carried_over_if_short_and_unknown_if_long() {
-        let totals = &mut Totals::default();
-        assert_eq!(advance(totals, 0, 2, 0), Some((0.0, true)));
-        assert_eq!(advance(totals, 30, 4, 2), Some((60.0, true)));
-        assert_eq!(advance(totals, 30, 1004, 2), None);
-        assert_eq!(advance(totals, 40, 2004, 1002), Some((10.0, false)));
+        let counts = &mut RawCounts::default();
+        assert_eq!(advance(counts, 0, 2, 0), Some((0.0, true)));
+        assert_eq!(advance(counts, 30, 4, 2), Some((60.0, true)));
+        assert_eq!(advance(counts, 30, 1004, 2), None);
+        assert_eq!(advance(counts, 40, 2004, 1002), Some((10.0, false)));
     }
 }

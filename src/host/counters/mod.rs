@@ -17,9 +17,9 @@ use procfs::Current;
 use procfs::process::Process;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::catalogue::{Processor, Wanted};
+use self::catalogue::{CounterSpec, Processor};
 use self::meter::{Gain, Meter};
-use self::plan::Machine;
+use self::plan::PmuTopology;
 use crate::model::{Name, Reading};
 
 pub struct Counters {
@@ -44,19 +44,23 @@ impl Counters {
     /// Starts counting. Cache events and page faults follow `pids` and their descendants, present
     /// and future, or the whole machine if there are none. The rest always cover the machine.
     pub fn open(pids: &[u32]) -> Self {
-        Self::open_wanted(&Machine::read(Path::new("/sys")), &catalogue::wanted(processor()), pids)
+        Self::open_wanted(
+            &PmuTopology::read(Path::new("/sys")),
+            &catalogue::wanted(processor()),
+            pids,
+        )
     }
 
-    fn open_wanted(machine: &Machine, wanted: &[Wanted], pids: &[u32]) -> Self {
+    fn open_wanted(topology: &PmuTopology, wanted: &[CounterSpec], pids: &[u32]) -> Self {
         // A large server needs more descriptors than the usual soft limit. If this fails, so does
         // opening, and the readings say so.
         let file_limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: file_limit.maximum, ..file_limit });
 
         // Threads come first, since a command that has just started is already at work.
-        let mut order: Vec<&Wanted> = wanted.iter().collect();
+        let mut order: Vec<&CounterSpec> = wanted.iter().collect();
         order.sort_by_key(|wanted| !wanted.follows_threads);
-        let counters = order.into_iter().flat_map(|wanted| Counter::open(machine, wanted, pids));
+        let counters = order.into_iter().flat_map(|wanted| Counter::open(topology, wanted, pids));
         Self { counters: counters.collect(), file_limit }
     }
 
@@ -75,17 +79,17 @@ impl Drop for Counters {
 
 impl Counter {
     /// One for each socket, where it is counted by socket.
-    fn open(machine: &Machine, wanted: &Wanted, pids: &[u32]) -> Vec<Self> {
+    fn open(topology: &PmuTopology, wanted: &CounterSpec, pids: &[u32]) -> Vec<Self> {
         let counter = |scope, meters: Result<Vec<Meter>>| Self {
             name: wanted.name.into(),
             unit: wanted.unit.into(),
             scope,
             meters: meters.map_err(reason),
         };
-        match machine.sources(wanted) {
+        match topology.sources(wanted) {
             Err(error) => vec![counter(None, Err(error))],
             Ok(sources) if !wanted.follows_threads => {
-                let sockets = machine.by_socket(&sources).into_iter();
+                let sockets = topology.by_socket(&sources).into_iter();
                 sockets.map(|(scope, sources)| counter(scope, meter::on_cpus(&sources))).collect()
             }
             Ok(sources) if pids.is_empty() => vec![counter(None, meter::on_cpus(&sources))],

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use super::catalogue::{Event, Recipe};
-use super::plan::Source;
+use super::catalogue::{EventSet, EventSpec};
+use super::plan::PlannedEvent;
 use super::*;
 use crate::model::counter::*;
 
@@ -41,9 +41,11 @@ impl Sysfs {
         self
     }
 
-    fn plan(&self, processor: Processor, name: &str) -> Result<Vec<Source>, String> {
+    fn plan(&self, processor: Processor, name: &str) -> Result<Vec<PlannedEvent>, String> {
         let wanted = catalogue::wanted(processor).into_iter().find(|wanted| wanted.name == name);
-        Machine::read(self.0.path()).sources(&wanted.unwrap()).map_err(|error| format!("{error:#}"))
+        PmuTopology::read(self.0.path())
+            .sources(&wanted.unwrap())
+            .map_err(|error| format!("{error:#}"))
     }
 
     fn configs(&self, processor: Processor, name: &str) -> Vec<u64> {
@@ -69,7 +71,7 @@ fn intel_memory_is_counted_on_every_channel_of_every_socket_once() {
     let planned: Vec<_> = sources.iter().map(|s| (s.event.kind, s.event.config, s.scale)).collect();
     assert_eq!(planned, [(20, [0x0f04, 0, 0], 64.0), (21, [0x0f04, 0, 0], 64.0)]);
 
-    let sockets = Machine::read(sys.0.path()).by_socket(&sources);
+    let sockets = PmuTopology::read(sys.0.path()).by_socket(&sources);
     let places: Vec<_> =
         sockets.iter().map(|(name, s)| (name.as_deref(), &s[1].cpus[..])).collect();
     assert_eq!(places, [(Some("socket 0"), &[0][..]), (Some("socket 1"), &[2][..])]);
@@ -144,7 +146,7 @@ fn amd_events_are_encoded_without_names_from_the_driver() {
     assert_eq!(sys.configs(zen4, MEMORY_WRITE), [0x20a, 0x20a]);
     assert_eq!(sys.configs(zen4, MEMORY_LOAD_TIME), [0x0303_c000_0000_3fac]);
     assert_eq!(sys.configs(zen4, PCIE_OUT)[..2], [0x8_0700_fe1f, 0x8_0b00_fe1f]);
-    let sockets = Machine::read(sys.0.path()).by_socket(&sys.plan(zen4, MEMORY_READ).unwrap());
+    let sockets = PmuTopology::read(sys.0.path()).by_socket(&sys.plan(zen4, MEMORY_READ).unwrap());
     assert_eq!(
         sockets.iter().map(|(_, s)| &*s[0].pmu).collect::<Vec<_>>(),
         ["amd_umc_0", "amd_umc_1"]
@@ -177,8 +179,9 @@ fn what_cannot_be_encoded_is_refused_with_the_reason() {
 
 #[test]
 fn a_machine_without_units_gives_reasons_and_no_values() {
-    let machine = Machine::read(Sysfs::new().0.path());
-    let readings = Counters::open_wanted(&machine, &catalogue::wanted(Processor::Zen4), &[]).read();
+    let topology = PmuTopology::read(Sysfs::new().0.path());
+    let readings =
+        Counters::open_wanted(&topology, &catalogue::wanted(Processor::Zen4), &[]).read();
     assert_eq!(readings.len(), 9);
     assert!(readings.iter().all(|r| r.value.is_none() && r.unavailable.is_some()), "{readings:?}");
 }
@@ -216,14 +219,19 @@ fn page_faults_of_later_children_match_the_kernels_own_count() {
 
 /// Counts `event` on every CPU for a while. Gives the count for each CPU, and bounds on the
 /// nanoseconds for which it counted.
-fn count_on_cpus(families: &'static [&'static str], event: Event) -> (f64, [f64; 2]) {
-    let recipes = vec![Recipe { families, events: vec![event] }];
-    let wanted =
-        [Wanted { name: "it", unit: EVENTS, follows_threads: false, recipes, missing: "absent" }];
-    let machine = Machine::read(Path::new("/sys"));
-    let cpus = machine.sources(&wanted[0]).unwrap()[0].cpus.len();
+fn count_on_cpus(families: &'static [&'static str], event: EventSpec) -> (f64, [f64; 2]) {
+    let event_sets = vec![EventSet { families, events: vec![event] }];
+    let wanted = [CounterSpec {
+        name: "it",
+        unit: EVENTS,
+        follows_threads: false,
+        event_sets,
+        missing: "absent",
+    }];
+    let topology = PmuTopology::read(Path::new("/sys"));
+    let cpus = topology.sources(&wanted[0]).unwrap()[0].cpus.len();
     let outer = Instant::now();
-    let mut counters = Counters::open_wanted(&machine, &wanted, &[]);
+    let mut counters = Counters::open_wanted(&topology, &wanted, &[]);
     let inner = Instant::now();
     std::thread::sleep(Duration::from_millis(200));
     let least = inner.elapsed();
@@ -237,7 +245,7 @@ fn the_msr_unit_counts_what_the_time_stamp_counter_does() {
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
     let now = || (unsafe { std::arch::x86_64::_rdtsc() }, Instant::now());
     let before = now();
-    let (count, [least, most]) = count_on_cpus(&["msr"], Event::Named("tsc"));
+    let (count, [least, most]) = count_on_cpus(&["msr"], EventSpec::Named("tsc"));
     let after = now();
     let rate = (after.0 - before.0) as f64 / (after.1 - before.1).as_nanos() as f64;
     assert!((least * rate..most * rate).contains(&count), "{count} at {rate} for {least}..{most}");
@@ -246,7 +254,7 @@ fn the_msr_unit_counts_what_the_time_stamp_counter_does() {
 #[test]
 fn a_queue_that_always_holds_one_entry_is_occupied_for_the_whole_span() {
     // The CPU clock, held against itself, gains one at every tick.
-    let always_one = Event::Occupancy { queue: "config=0".into(), clock: "config=0" };
+    let always_one = EventSpec::Occupancy { queue: "config=0".into(), clock: "config=0" };
     let (occupied, [least, most]) = count_on_cpus(&["software"], always_one);
     assert!((least..most).contains(&occupied), "{occupied} for {least}..{most}");
 }

@@ -1,8 +1,8 @@
 //! Scripts of records, as the programs would write them, and the events that they must give.
 
-mod life;
+mod lifecycle;
 mod light;
 mod owners;
 mod script;
-mod stacks;
+mod stacked_devices;
 mod waits;

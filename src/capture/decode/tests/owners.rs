@@ -3,8 +3,8 @@
 use super::script::*;
 use crate::capture::notices::Notice;
 use crate::capture::wire::{
-    Record, cgroup_record, client_record, dirty_record, origin, sleep_kind, start_flag,
-    start_record, switch_record, wake_record,
+    Record, cgroup_record, dirty_record, origin, sleep_kind, start_flag, start_record,
+    switch_record, wake_record, works_for_record,
 };
 use crate::model::Event;
 
@@ -12,8 +12,8 @@ fn write(address: u64, sector: u64, bytes: u32) -> Io {
     Io::new(address, 1, WRITE, sector, bytes)
 }
 
-fn client(tid: u32, client: u64) -> Record {
-    Record::Client(client_record { tid, client, ..Default::default() })
+fn works_for(tid: u32, works_for: u64) -> Record {
+    Record::WorksFor(works_for_record { tid, works_for, ..Default::default() })
 }
 
 #[test]
@@ -33,17 +33,17 @@ fn merged_bios_keep_their_owners_and_bytes_that_none_explains_have_none() {
 }
 
 #[test]
-fn the_dirtiers_of_a_bios_pieces_follow_it_down_a_stack() {
+fn the_dirtiers_of_a_bios_extents_follow_it_down_a_stack() {
     let script = &mut Script::new(false, &[("sda", plain_disk()), ("dm-0", stacked_on(&["sda"]))]);
-    for (place, tid) in [(1, ANN), (2, BOB)] {
-        script.put(Record::Dirty(dirty_record { place, tid, ..Default::default() }));
+    for (file_region, tid) in [(1, ANN), (2, BOB)] {
+        script.put(Record::Dirty(dirty_record { file_region, tid, ..Default::default() }));
     }
     let top = Io::new(1, 2, WRITE, 8, 4096);
     let flags = origin::ORIGIN_WRITEBACK.0 as u8;
-    let start = start_record { flags, place: 1, ..top.start(WORKER) };
+    let start = start_record { flags, file_region: 1, ..top.start(WORKER) };
     script.put(Record::BioStart(start));
-    for (sector, bytes, place) in [(8, 1024, 1), (10, 2048, 2), (14, 1024, 0)] {
-        script.put(Record::Piece(start_record { sector, bytes, place, ..start }));
+    for (sector, bytes, file_region) in [(8, 1024, 1), (10, 2048, 2), (14, 1024, 0)] {
+        script.put(Record::Extent(start_record { sector, bytes, file_region, ..start }));
     }
     let (head, tail) = (write(2, 108, 2048), write(3, 112, 2048));
     script.remap(top, 8, head).remap(top, 12, tail).serve(head, WORKER).serve(tail, WORKER);
@@ -67,7 +67,7 @@ fn what_a_worker_does_for_a_cgroup_is_the_cgroups_or_else_nobodys() {
     // The name of the second was lost.
     for id in [5, 6] {
         script
-            .put(client(WORKER, id))
+            .put(works_for(WORKER, id))
             .put(Record::Start(start_record { flags, ..io.start(WORKER) }));
         script.issue(io).complete(io, FINAL, 0);
     }
@@ -83,12 +83,12 @@ fn a_sleep_on_a_context_is_a_wait_while_that_context_has_requests_whoever_made_t
     let script = &mut Script::new(false, &[("sda", plain_disk())]);
     let why = sleep_kind::SLEEP_ASYNC.0 as u8;
     let sleep = switch_record { prev_tid: ANN, next_tid: BOB, sleep: why, ..Default::default() };
-    script.put(client(ANN, 7)).put(Record::Switch(sleep));
+    script.put(works_for(ANN, 7)).put(Record::Switch(sleep));
     let io = write(1, 8, 512);
     let flags = start_flag::START_FOR_CONTEXT.0 as u8;
     for context in [8, 7] {
         script
-            .put(client(BOB, context))
+            .put(works_for(BOB, context))
             .put(Record::Start(start_record { flags, ..io.start(BOB) }));
         script.issue(io).complete(io, FINAL, 0);
     }

@@ -13,7 +13,7 @@ use crate::capture::wire::{
 };
 use crate::host::devices::Number;
 use crate::host::limits::Limit;
-use crate::host::mounts::User;
+use crate::host::mounts::MountUser;
 use crate::model::{Event, Features, Loss, Name, Nanos, Request, Timing};
 
 pub const READ: u8 = wire::op::OP_READ.0 as u8;
@@ -49,7 +49,7 @@ impl Host for Disks {
         self.0.iter().find(|&&(name, _)| name == disk).unwrap().1.clone()
     }
 
-    fn place(&self, device: &str) -> Option<(String, u8)> {
+    fn disk_and_partition(&self, device: &str) -> Option<(String, u8)> {
         if self.identity(device).is_some() {
             return Some((device.into(), 0));
         }
@@ -57,15 +57,15 @@ impl Host for Disks {
         Some((disk.into(), partition.parse().ok()?))
     }
 
-    fn path(&mut self, _: Number, within: &Path, _: User) -> Option<PathBuf> {
+    fn path(&mut self, _: Number, within: &Path, _: MountUser) -> Option<PathBuf> {
         Some(within.into())
     }
 
-    fn device(&mut self, _: Number, _: User) -> Option<String> {
+    fn device(&mut self, _: Number, _: MountUser) -> Option<String> {
         None
     }
 
-    fn mount(&mut self, (_, minor): Number, _: User) -> MountNames {
+    fn mount(&mut self, (_, minor): Number, _: MountUser) -> MountNames {
         MountNames {
             point: Some(format!("/mnt/{minor}").into()),
             kind: Some("madeup".into()),
@@ -217,7 +217,7 @@ impl Script {
 
     /// A bio that joins some request.
     pub fn merge_bio(&mut self, io: Io, tid: u32) -> &mut Self {
-        self.put(Record::Piece(Io { address: 0, ..io }.start(tid)))
+        self.put(Record::Extent(Io { address: 0, ..io }.start(tid)))
     }
 
     pub fn bio_start(&mut self, io: Io, tid: u32) -> &mut Self {

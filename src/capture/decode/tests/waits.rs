@@ -39,7 +39,7 @@ fn the_upper_cause_wins_and_the_reason_stays_as_the_kernel_flags_it() {
         (sleep_kind::SLEEP_IO, Some(Reason::Disk)),
         (sleep_kind::SLEEP_BLOCKED, Some(Reason::Other)),
     );
-    let doubtful = (sleep_kind::SLEEP_DOUBTFUL, None);
+    let doubtful = (sleep_kind::SLEEP_MAYBE_FILE, None);
     let journal = (sleep_kind::SLEEP_BLOCKED, Some(Reason::Journal));
     let remote_page = [wait_mark::MARK_PAGE, wait_mark::MARK_REMOTE];
     for ((how, reason), marks, stack, cause) in [
