@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * For each context of libaio or io_uring, a clock that runs while it has requests open. A summed
- * sleep on the context is I/O wait for as long as that runs.
+ * For each context of libaio or io_uring, a clock that runs while the context has requests open. A
+ * summed sleep on the context counts as I/O wait for as long as the clock runs.
  */
 #pragma once
 
@@ -9,19 +9,22 @@
 
 #define CONTEXT_BITS 12
 
-/* A summed sleep is far shorter, so nobody is reading a clock that has been unused for this long.
- */
+/* A clock that has been unused for this long is free, since any summed sleep is far shorter. */
 #define CLOCK_LEASE 1000000000
 
-/* A cache line for the contexts that agree in a hash. One of those has it at a time. */
+/* A cache line for the contexts that have the same hash. One of them owns it at a time. */
 struct context_clock {
 	u64 open;
-	/* The sum of the times at which it stopped, less the sum of those at which it started. */
+	/*
+	 * The sum of the times at which it stopped, minus the sum of the times at which it started.
+	 */
 	u64 edges;
-	/* The end of the latest span in which a request of its was pending. */
+	/* The end of the latest span in which the context had a pending request. */
 	u64 summed_until;
-	/* The context that has it, when that last used it, and the latest that has had to do
-	 * without. */
+	/*
+	 * The context that owns it, when the owner last used it, and the last context that was
+	 * refused.
+	 */
 	u64 owner;
 	u64 used;
 	u64 refused;
@@ -37,7 +40,9 @@ static __always_inline struct context_clock *clock_of(u64 context)
 	return bpf_map_lookup_elem(&context_clocks, &index);
 }
 
-/* Without a clock, a context's requests and sleeps must be traced. */
+/*
+ * False if another context owns the clock. This context's requests and sleeps must then be traced.
+ */
 static __always_inline bool claim_clock(u64 context, u64 now)
 {
 	struct context_clock *clock = clock_of(context);
@@ -77,7 +82,7 @@ static __always_inline void close_in_context(u64 context, u64 now)
 		__sync_fetch_and_add(&clock->edges, now);
 }
 
-/* `edges` itself says whether the clock runs, so one load gives a consistent reading. */
+/* The sign of `edges` says whether the clock is running, so one load gives a consistent reading. */
 static __always_inline u64 read_clock(u64 context, u64 now)
 {
 	struct context_clock *clock = clock_of(context);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The contexts of libaio and the rings of io_uring. A sleep on one is I/O wait only while that very
- * one has requests open, so both sleeps and requests name theirs.
+ * Identifies the contexts of libaio and the rings of io_uring. A sleep on a context is I/O wait
+ * only while that same context has requests open, so both sleeps and requests report their context.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ static __always_inline bool may_wait_async(struct task_struct *task)
 	       (bpf_core_type_exists(struct aio_kiocb) && mm->ioctx_table);
 }
 
-/* A context of libaio goes by its address in its process. */
+/* A context of libaio is identified by its process and its address there. */
 static __always_inline u64 aio_context(u32 tgid, u64 user_id)
 {
 	return user_id ^ (u64)tgid << 42 ^ 1;
@@ -47,7 +47,7 @@ static __always_inline u64 ring_at(struct task_struct *task, u32 fd, u32 flags)
 	return ring_context(READ(task, tgid), READ((struct file *)peek(file), private_data));
 }
 
-/* That of the system call that a task is in; 0 for any other call. */
+/* The context of the system call that a task is in; 0 for a call that has none. */
 static __always_inline u64 context_of_call(struct task_struct *task)
 {
 	struct pt_regs *regs = regs_of(task);
@@ -77,7 +77,7 @@ static __always_inline u64 report_context(struct task_struct *task)
 	} else if (!(context = context_of_call(task))) {
 		return 0;
 	}
-	/* This runs for each request, and a call costs more than the rest. */
+	/* This runs for each request, and a function call would cost more than the rest of it. */
 	if (bucket && bucket->works_for != context)
 		report_works_for(LOAD(task, pid), context);
 	return context;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The life of a request, and of a bio on a device that has no requests. Each event has a record,
- * which the collector joins to the others by address, unless the request is pending.
+ * Traces the life of a request, and of a bio on a bio-based device. Each event has a record, unless
+ * the request is pending. The collector joins the records by address.
  */
 #pragma once
 
@@ -32,7 +32,7 @@ static __always_inline struct view view_of_bio(struct bio *bio)
 	return (struct view){ false, NULL, LOAD_ONCE(part->bd_disk), part, bio };
 }
 
-/* Whether another device is stacked on that of a bio: its folder of holders in sysfs has any. */
+/* Whether another device is stacked on a bio's device, going by its holders folder in sysfs. */
 static __always_inline bool has_holders(u64 bio)
 {
 	struct kobject *folder = READ(READ((struct bio *)bio, bi_bdev), bd_holder_dir);
@@ -40,13 +40,13 @@ static __always_inline bool has_holders(u64 bio)
 	return READ(READ(folder, sd), dir.children.rb_node);
 }
 
-/* The address under which a request starts. */
+/* The address in the request's start record. */
 static __always_inline u64 start_address(struct view view)
 {
 	return address_of(settings.starts_by_bio ? (void *)view.bio : view.rq);
 }
 
-/* Always in the submitter's context. False if the ring is full. */
+/* Always runs in the submitter's context. Returns false if the ring is full. */
 static __always_inline bool report_start(enum record_kind kind, struct view view, u32 *disk)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
@@ -124,8 +124,10 @@ int request_start_by_bio(u64 *ctx)
 	return 0;
 }
 
-/* Claims a slot, and fills what issue and completion have in common. It sets `disk_field` in any
- * case. */
+/*
+ * Claims a slot, and fills the fields that issue and completion records share. It sets `disk_field`
+ * even if the ring is full.
+ */
 #define CLAIM_FOR(view, member, disk_field)                                        \
 	({                                                                         \
 		u64 start = start_of(view), now;                                   \
@@ -144,7 +146,7 @@ int request_start_by_bio(u64 *ctx)
 		claimed;                                                           \
 	})
 
-/* Without accounting the start is zero or stale; a flush always has one. */
+/* Without I/O accounting the kernel's start time is zero or stale. A flush always has one. */
 static __always_inline u64 start_of(struct view view)
 {
 	return view.part || op_of(LOAD(view.rq, cmd_flags)) == OP_FLUSH
@@ -177,7 +179,8 @@ int request_complete(u64 *ctx)
 	    end_pending(pending, !status && bytes == pending->bytes && !in_sequence,
 			is_whole && (!in_sequence || settings.starts_by_bio)))
 		return 0;
-	/* Before the branches below, or the verifier goes through it once for each of their paths.
+	/*
+	 * This comes before the branches below, or the verifier would walk it once for each path.
 	 */
 	if (settings.light)
 		disk = introduce_disk(view.disk, view.part);
@@ -187,7 +190,7 @@ int request_complete(u64 *ctx)
 		flags |= in_sequence ? COMPLETE_DATA_DONE : COMPLETE_FINAL;
 	if (op != OP_FLUSH && !view.bio)
 		flags |= COMPLETE_EMPTY;
-	/* In doubt it may have been issued, so that its time is not put down to the queue. */
+	/* If unsure, call it issued, so that its time is not counted as queue time. */
 	if (!settings.with.missed_events || LOAD(rq, state) != MQ_RQ_IDLE)
 		flags |= COMPLETE_ISSUED;
 	if (slot.record) {
@@ -259,8 +262,8 @@ struct {
 } bio_reporter SEC(".maps");
 
 /*
- * This is attached to nothing. The next three jump to it, since it takes long to load. A bio of a
- * disk that makes requests comes here when it is merged into one.
+ * This program is attached to nothing. It is slow to load, so the next three tail-call it. A bio of
+ * a request-based disk comes here when it is merged into a request.
  */
 SEC("tp_btf/block_bio_queue")
 int bio_report(u64 *ctx)
@@ -308,8 +311,9 @@ int bio_complete(u64 *ctx)
 	if (pending && pending->is_bio && end_pending(pending, !LOAD(bio, bi_status), true))
 		return 0;
 	/*
-	 * Its disk tells nothing, since a driver may have pointed it at the one below, as bcache
-	 * does. Few of those that end in a request come here, and the collector passes over them.
+	 * The bio's disk cannot be checked, since a driver may have pointed it at the disk below,
+	 * as bcache does. Few bios of request-based disks come here, and the collector ignores
+	 * them.
 	 */
 	slot = claim();
 	if (slot.record) {
@@ -320,7 +324,10 @@ int bio_complete(u64 *ctx)
 	return 0;
 }
 
-/* A stacked device passes a bio down. This is how the owner follows it through worker threads. */
+/*
+ * A stacked device passes a bio down. The record lets the collector keep the bio's owner even when
+ * a worker thread submits it below.
+ */
 SEC("tp_btf/block_bio_remap")
 int bio_remap(u64 *ctx)
 {
@@ -330,7 +337,7 @@ int bio_remap(u64 *ctx)
 	struct pending *itself;
 	struct slot slot;
 
-	/* From a partition to its disk. */
+	/* A remap from a partition to its disk needs no record. */
 	if (remap.from_dev == LOAD(to, bd_dev))
 		return 0;
 	remap.address = address_of(bio);
@@ -340,7 +347,7 @@ int bio_remap(u64 *ctx)
 	remap.op = op_of(LOAD(bio, bi_opf));
 	if (settings.with.sums && hold_back_remap(&remap))
 		return 0;
-	/* If the bio itself is sent on, its end will not be reported. */
+	/* If the bio itself is passed down, rather than a clone, its end will not be reported. */
 	if ((itself = find_pending(remap.address)))
 		drop_pending(itself);
 	slot = claim();

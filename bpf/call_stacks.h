@@ -9,12 +9,12 @@
 #include "threads.h"
 
 struct call {
-	/* When the system call began; 0 outside one that is followed. */
+	/* When the system call began; 0 outside a traced call. */
 	u64 start;
 	u64 file;
 	u64 source;
 	u64 flags;
-	/* When it returned, if the kernel had work left for it; with its number and result. */
+	/* If task work was pending: when the call returned, with its number and result. */
 	u64 returned;
 	u32 number;
 	u32 result;
@@ -61,7 +61,7 @@ static __always_inline u64 generation_of(struct task_struct *task)
 	return mix(FETCH(FETCH(task, mm), start_code), FETCH(FETCH(task, mm), exec_vm));
 }
 
-/* Has the collector read the process's mappings now, while the process is sure to be alive. */
+/* Asks the collector to read the process's mappings now, while the process is sure to be alive. */
 static __always_inline void request_maps(struct task_struct *task, u64 generation)
 {
 	struct maps_record *record =
@@ -104,7 +104,7 @@ static __always_inline struct stack_record *reserve_stack(struct task_struct *ta
 	return record;
 }
 
-/* The current task is going to sleep for one of the reasons that are reported. */
+/* Keeps the stack of the current task, which is about to begin a reported sleep. */
 static __always_inline void stack_at_sleep(void *ctx, struct task_struct *task, struct call *call,
 					   bool in_fault)
 {
@@ -125,7 +125,7 @@ static __always_inline void stack_at_sleep(void *ctx, struct task_struct *task, 
 	}
 }
 
-/* The task's reported sleep has ended. */
+/* Called when the task's reported sleep has ended. It keeps the stack of the longest sleep. */
 static __always_inline void stack_at_wake(struct task_struct *task)
 {
 	struct call *call = bpf_task_storage_get(&calls, task, NULL, 0);
@@ -142,7 +142,7 @@ static __always_inline void stack_at_wake(struct task_struct *task)
 	}
 }
 
-/* The current task's system call was slow. True if its stacks were sent. */
+/* Sends the stacks of the current task's slow system call. True if they were sent. */
 static __always_inline bool stack_at_exit(struct task_struct *task, struct call *call)
 {
 	struct stack_record *record;
@@ -154,7 +154,7 @@ static __always_inline bool stack_at_exit(struct task_struct *task, struct call 
 	record = reserve_stack(task);
 	if (!record)
 		return false;
-	/* The task has moved on to another call, so its own stack is not this one's. */
+	/* The task has moved on to another call, so its user stack is not that of the slow call. */
 	if (call->flags & CALL_HAS_TASK_WORK)
 		record->ip = record->user_bytes = 0;
 	record->kernel[0] = 0;

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * --calls: one record for each system call that can wait for storage. Reading a path is costly, so
- * a call that has one is given it only if it sleeps or proves slow.
+ * a call's path is read only if the call sleeps or proves slow.
  */
 #pragma once
 
 #include "paths.h"
 #include "call_stacks.h"
 
-/* Marks a call that is followed only for the stack of a long wait. */
+/* Marks a call that is traced only to get the stack of a long wait. */
 #define CALL_UNLISTED 0x100
 /* Where struct iocb, of the io_submit interface, has its descriptor. */
 #define IOCB_FD_OFFSET 20
@@ -31,7 +31,10 @@ static __always_inline u64 data_file(struct files_struct *files, u32 fd, bool or
 	type = READ(inode, i_mode) & S_IFMT;
 	if (type != S_IFREG && type != S_IFBLK && !(or_folder && type == S_IFDIR))
 		return 0;
-	/* A device's pages belong to an inode of its own, not to that of its node. */
+	/*
+	 * A block device's pages belong to an inode of its own, not to the inode of its node in
+	 * /dev.
+	 */
 	if (type == S_IFBLK && settings.with.page_cache)
 		inode = READ(READ(file, f_mapping), host);
 	if (READ(file, f_flags) & O_DIRECT)
@@ -48,7 +51,7 @@ static __always_inline u32 first_iocb_fd(u64 list, bool is_native)
 	return bpf_probe_read_user(&fd, sizeof(fd), (void *)iocb + IOCB_FD_OFFSET) ? -1 : fd;
 }
 
-/* The current task's call is over. */
+/* Reports that the current task's call has ended. */
 static __always_inline void end_call(struct task_struct *task, struct call *call)
 {
 	u64 start = call->start, flags = call->flags, now, end;
@@ -155,8 +158,8 @@ int call_exit(u64 *ctx)
 		call->file = key_of_path(&caller);
 	}
 	/*
-	 * The last step of umount, and before 6.6 of close, comes after this tracepoint. Nothing
-	 * marks its end, so the call stays open until the task makes another.
+	 * The last step of umount, and before 6.6 of close, is task work that runs after this
+	 * tracepoint. Nothing marks its end, so the call stays open until the task makes another.
 	 */
 	if (args >= ARGS_CLOSE && args <= ARGS_PATH && READ(task, task_works)) {
 		call->flags |= CALL_HAS_TASK_WORK;

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Finds the limits of a task's cgroups that are biting: on I/O, on memory and on CPU time. */
+/* Finds the limits of a task's cgroups that are delaying it: on I/O, on memory and on CPU time. */
 #pragma once
 
 #include "summed_threads.h"
 
-/* A cgroup's disks past this many are not looked at. */
+/* At most this many of a cgroup's disks are examined. */
 #define THROTTLED_DISKS 32
 
 static __always_inline bool is_empty(struct list_head *list)
@@ -12,14 +12,14 @@ static __always_inline bool is_empty(struct list_head *list)
 	return FETCH(list, next) == list;
 }
 
-/* Whether a throttle holds bios in this very struct blkcg_gq. */
+/* Whether the throttle has bios queued in this struct blkcg_gq itself. */
 __noinline int holds_bios(u64 address, u64 throttle, u32 only_reads)
 {
 	struct blkcg_gq *group = (void *)address;
 
 	if (!settings.with.io_limits || !bpf_core_type_exists(struct throtl_grp))
 		return false;
-	/* The throttle's place among the policies is not fixed. */
+	/* The throttle's index among the policies is not fixed. */
 	for (int i = 0; i < BLKCG_MAX_POLS; i++) {
 		struct throtl_grp *policy =
 			(void *)fetch_word((u64)&group->pd + i * sizeof(void *));
@@ -31,7 +31,7 @@ __noinline int holds_bios(u64 address, u64 throttle, u32 only_reads)
 	return false;
 }
 
-/* The nearest struct blkcg_gq that holds bios, of this one and those that its bios must pass. */
+/* The nearest struct blkcg_gq with bios queued, among this one and the ancestors that limit it. */
 __noinline u64 throttle_above(u64 address, u32 only_reads)
 {
 	struct blkcg_gq *group = (void *)address;
@@ -40,10 +40,10 @@ __noinline u64 throttle_above(u64 address, u32 only_reads)
 	if (!settings.with.io_limits || !bpf_core_type_exists(struct throtl_grp))
 		return 0;
 	throttle = READ(READ(group, q), td);
-	/* Reads and writes at once. */
+	/* One load reads the counts of both reads and writes. */
 	if (!throttle || !peek((u64)&throttle->nr_queued))
 		return 0;
-	/* In version 1, a throttle holds only its own cgroup's bios. */
+	/* In cgroup v1, a throttle applies only to its own cgroup's bios. */
 	if (FETCH(FETCH(FETCH(FETCH(group, blkcg), css.cgroup), root), hierarchy_id))
 		return holds_bios(address, (u64)throttle, only_reads) ? address : 0;
 	for (int i = 0; i < CGROUP_LEVELS && group; i++, group = FETCH(group, parent)) {
@@ -74,8 +74,9 @@ __noinline u64 throttle_of(u64 state, u32 only_reads, u64 queue)
 }
 
 /*
- * The throttle that holds bios of a task's cgroup, if there is one. No tracepoint tells of those.
- * `device` is that of the task's file, or null. Only a stacked one can be waiting for another disk.
+ * The throttle that has bios of a task's cgroup queued, if there is one. No tracepoint reports
+ * those. `device` is the device of the task's file, or null. Only I/O to a stacked device can be
+ * throttled on another disk.
  */
 static __always_inline struct blkcg_gq *active_throttle(u64 task, bool only_reads,
 							struct block_device *device)
@@ -87,7 +88,7 @@ static __always_inline struct blkcg_gq *active_throttle(u64 task, bool only_read
 	if (!settings.with.io_limits || !bpf_core_type_exists(struct throtl_grp))
 		return NULL;
 	state = CONTROLLER(READ((struct task_struct *)task, cgroups), io);
-	/* The root has every disk, and in version 2 no limit. */
+	/* The root cgroup has a group for every disk and, in cgroup v2, no limit. */
 	if (!READ(state, parent))
 		return NULL;
 	queue = READ(READ(device, bd_disk), queue);
@@ -108,13 +109,15 @@ __noinline u64 room_in(u64 state)
 		return -1;
 	pages = &CONTAINER(state, struct mem_cgroup, css)->memory;
 	limit = least(READ(pages, max), READ(pages, high));
-	/* No limit is a very large one. Other CPUs write the usage, so it is read last. */
+	/*
+	 * "No limit" is stored as a very large one. Other CPUs write the usage, so it is read last.
+	 */
 	if (limit >> 40 || (usage = READ(pages, usage.counter)) < limit - limit / 8)
 		return -1;
 	return limit - least(usage, limit);
 }
 
-/* Of the task's memory cgroups that are so full, the one with the least room; or 0. */
+/* Of the task's memory cgroups that are nearly full, the one with the least room; or 0. */
 __noinline u64 full_cgroup(u64 task)
 {
 	struct cgroup_subsys_state *state, *parent;
@@ -154,8 +157,8 @@ __noinline int report_quota(u64 address)
 }
 
 /*
- * Says so if a runnable task has been stopped by a quota. Returns its run queue on kernels that
- * stop all of a queue's tasks at once, and 0 on those from 6.18, where each stops itself.
+ * Reports a runnable task that a CPU quota has stopped. Returns its run queue on kernels that stop
+ * all of a queue's tasks at once, and 0 from 6.18 on, where each task stops itself.
  */
 static __always_inline u64 check_quota(u64 address)
 {

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Names the cgroup of a thread, a bio or a limit, and says when one holds a thread up. */
+/* Names the cgroup of a thread, a bio or a limit, and reports when a limit delays a thread. */
 #pragma once
 
 #include "ring.h"
 
-/* So many cgroups above a task are looked at for limits. */
+/* This many of a task's cgroup and its ancestors are examined for limits. */
 #define CGROUP_LEVELS 16
 
 /* The ids of the cgroups that were announced. */
@@ -28,7 +28,7 @@ static __always_inline bool add_component(u8 *path, volatile u32 *bytes, u32 lim
 
 #define HAS_CONTROLLER(name) bpf_core_enum_value_exists(enum cgroup_subsys_id, name##_cgrp_id)
 
-/* What a struct css_set has for a controller. */
+/* A controller's state in a struct css_set. */
 #define CONTROLLER(set, name)                                                                \
 	((struct cgroup_subsys_state *)peek(                                                 \
 		(u64) &                                                                      \
@@ -68,7 +68,7 @@ __noinline u64 add_cgroup_component(struct cgroup_record *record, u64 address)
 	return (u64)parent;
 }
 
-/* The id of a struct cgroup, which the collector then knows; or 0. */
+/* Announces a struct cgroup to the collector, if it is new. Returns its id, or 0. */
 __noinline int announce_cgroup(u64 address)
 {
 	struct cgroup *cgroup = (void *)address;
@@ -79,7 +79,7 @@ __noinline int announce_cgroup(u64 address)
 	if (!settings.with.cgroups)
 		return 0;
 	node = (u64)FETCH(cgroup, kn);
-	/* Each hierarchy counts for itself. */
+	/* Each hierarchy numbers its cgroups separately. */
 	id = FETCH((struct kernfs_node *)node, id) +
 	     FETCH(FETCH(cgroup, root), hierarchy_id) * 0x8000101;
 	if (known_cgroups[id % KNOWN_CGROUPS] == id)

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The table of connections that have a request open, and what each thread last did on a socket.
- * A connection needs a place only from a request to its reply, so idle ones cost nothing.
+ * The table of connections that have a request open, and what each thread last did on a socket. A
+ * connection needs an entry only from a request to its reply, so idle ones cost nothing.
  */
 #pragma once
 
 #include "thread_notes.h"
 #include "sockets.h"
 
-/* A connection may lie in any of this many places. */
+/* A connection may be in any of this many entries. */
 #define CONNECTION_WAYS 4
 
 /* The collector sets the sizes of these two. */
@@ -17,17 +17,19 @@ MAPPED_ARRAY(connections, struct connection, 1);
 /* A cache line for the threads whose ids agree in their low THREAD_LINE_BITS. */
 struct socket_user {
 	u32 tid;
-	/* How far `asked` had been read, if it is TCP. */
+	/* For TCP, how far `asked` had been read when the question was sent. */
 	u32 read_before;
 	/* The struct sock from which it last read a request. */
 	u64 serving;
-	/* The one on which it last sent a question, and what it was serving then. */
+	/* The socket on which it last sent a question, and the one that it was serving then. */
 	u64 asked;
 	u64 asked_for;
-	/* If it is a server: when the last answer that it read was asked for, and was read. */
+	/*
+	 * If it is a server: when it asked for the last answer that it read, and when it read it.
+	 */
 	u64 last_asked;
 	u64 last_answered;
-	/* Its sleeps for the answer on `asked`, and whether its present sleep is one. */
+	/* How often it has slept for the answer on `asked`, and whether it is doing so now. */
 	u32 sleeps;
 	u32 awaits_answer;
 	u64 unused;
@@ -35,7 +37,7 @@ struct socket_user {
 
 MAPPED_ARRAY(socket_users, struct socket_user, 1);
 
-/* Null unless that thread was the last of its line to use a socket. `create` makes it so. */
+/* Null if another thread has the cache line, unless `create` is set, which takes the line over. */
 static __always_inline struct socket_user *socket_user_of(u32 tid, bool create)
 {
 	u32 index = tid % (1 << THREAD_LINE_BITS);
@@ -88,11 +90,14 @@ static __always_inline bool is_one_way(const struct connection *connection)
 }
 
 enum claim {
-	/* The place holds an earlier socket at the same address, which would hide the new one. */
+	/* The entry has an earlier socket at the same address, which would hide the new one. */
 	CLAIM_STALE,
 	CLAIM_FREE,
 	CLAIM_IDLE,
-	/* The server has set its request aside, so it is most likely no question. */
+	/*
+	 * The server went back to polling without answering, so the client most likely expects no
+	 * answer.
+	 */
 	CLAIM_SET_ASIDE,
 	CLAIM_OPEN,
 };
@@ -110,7 +115,7 @@ static __always_inline enum claim claim_on(const struct connection *entry, u64 s
 	return entry->is_watched || is_one_way(entry) ? CLAIM_SET_ASIDE : CLAIM_OPEN;
 }
 
-/* Takes the place with the weakest claim on it. False if every one has a request open. */
+/* Takes the entry with the weakest claim on it. False if every one has a request open. */
 __noinline int add_connection(u64 sk, u64 cookie)
 {
 	enum claim weakest = CLAIM_OPEN;
@@ -140,7 +145,7 @@ __noinline int add_connection(u64 sk, u64 cookie)
 	return true;
 }
 
-/* `typed` is a tracepoint's argument. Null if there is no room. */
+/* `typed` is the socket as a tracepoint's argument. Null if the table has no room. */
 static __always_inline struct connection *connection_for(void *typed, struct sock *sk)
 {
 	struct connection *connection = find_connection(sk);

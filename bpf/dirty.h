@@ -5,7 +5,7 @@
 #include "files.h"
 
 #define DIRTY_CACHE 4096
-/* A region is reported again after this many bits of jiffies, in case the collector forgot it. */
+/* A region is reported again every 1 << this many jiffies, in case the collector forgot it. */
 #define DIRTY_EPOCH_BITS 10
 
 /* Who was last reported for a region, so that a run of pages makes one record. */
@@ -18,7 +18,7 @@ static __always_inline int report_dirty(struct address_space *mapping, u64 page_
 	u64 region, stamp, *cached, key;
 	struct slot slot;
 
-	/* A flusher that puts a page back is not its writer. */
+	/* A flusher that dirties a page again is not its writer. */
 	if (LOAD(task, flags) & PF_KTHREAD || !inode)
 		return 0;
 	region = mix(mix(LOAD(inode, i_ino),

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Names disks for the collector, and gives what records say of a request their form. */
+/* Announces disks to the collector, and encodes the disk, operation and age fields of records. */
 #pragma once
 
 #include "ring.h"
@@ -7,7 +7,10 @@
 /* Sequence numbers that were announced. A disk that reuses a name or number gets a new one. */
 static u32 known_disks[KNOWN_DISKS];
 
-/* Those that have lost their place there. Two busy disks would otherwise take turns in it. */
+/*
+ * Announced disks that were pushed out of known_disks. Without this, two busy disks that collide
+ * there would be announced in turn.
+ */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, KNOWN_DISKS);
@@ -29,7 +32,10 @@ __noinline int announce_disk(u64 address, u32 sequence)
 	record->sequence = sequence;
 	record->dev = settings.with.stacked_devices ? FETCH(FETCH(disk, part0), bd_dev) : 0;
 	bpf_core_read(record->name, sizeof(record->name), &disk->disk_name);
-	/* Urgent, so that its place in a stack is read from sysfs while it is still there. */
+	/*
+	 * Urgent, so that the collector reads the disk's stacking from sysfs before the disk can
+	 * go.
+	 */
 	submit_in(&disk_ring, record, true);
 	if (displaced)
 		bpf_map_update_elem(&displaced_disks, &displaced, &displaced, BPF_ANY);
@@ -44,7 +50,7 @@ __noinline int announce_disk(u64 address, u32 sequence)
 		     ? how((struct block_device___before_6_10 *)(part), bd_partno) \
 		     : how(part, __bd_flags.counter))
 
-/* A record's disk field. `part` may be null. */
+/* Announces a disk if it is new, and returns the disk key. `part` may be null. */
 static __always_inline u32 introduce_disk(struct gendisk *disk, struct block_device *part)
 {
 	u32 sequence = LOAD(disk, diskseq) & 0xffffff;
@@ -54,7 +60,7 @@ static __always_inline u32 introduce_disk(struct gendisk *disk, struct block_dev
 	return sequence << 8 | PARTITION_OF(LOAD, part);
 }
 
-/* Groups operations as diskstats does: of those without a group, odd ones are writes. */
+/* Groups operations as diskstats does. Of the other operations, the odd numbers are writes. */
 static __always_inline enum op op_of(u32 flags)
 {
 	u32 op = flags & REQ_OP_MASK;

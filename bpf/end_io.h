@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Finds what a bio belongs to, by the function that will end it and what that is passed. */
+/* Finds what a bio belongs to, from its bi_end_io function and its bi_private data. */
 #pragma once
 
 #include "function_roles.h"
 
-/* A bio that was split more often than this takes the slower way, through its pages. */
+/* A bio that was split more often than this is identified by its pages, which is slower. */
 #define CHAIN_LEVELS 2
 
 volatile struct module_fields module_fields;
@@ -12,22 +12,22 @@ volatile struct module_fields module_fields;
 struct end_io {
 	/* An enum function_role. */
 	u64 role;
-	/* The bio that it is a piece or a copy of, or else itself. */
+	/* The bio that this one was split or cloned from, or else this one. */
 	u64 bio;
-	/* That bio's own data; for ROLE_BTRFS_COMPRESSED, its inode. */
+	/* That bio's bi_private; for ROLE_BTRFS_COMPRESSED, its inode. */
 	u64 private;
-	/* For ROLE_BTRFS_COMPRESSED, in the file. */
+	/* For ROLE_BTRFS_COMPRESSED, the offset in the file. */
 	u64 position;
-	/* The bio of whose pages it has encrypted copies, or 0. */
+	/* If this bio has encrypted copies of another's pages, that other bio; or else 0. */
 	u64 plaintext;
 };
 
-/* btrfs wraps each bio in a struct of its own, which has another such function. */
+/* btrfs wraps each bio in a struct of its own, which has its own end_io function. */
 static __always_inline void unwrap_btrfs(struct end_io *end_io)
 {
 	u64 own = end_io->bio - module_fields.btrfs_bio, whole = own, private;
 
-	/* A piece has no function, and points to the whole. */
+	/* A part that was split off has no function, and points to the whole. */
 	if (!fetch_word(own + module_fields.btrfs_end))
 		whole = fetch_word(own + module_fields.btrfs_private);
 	private = fetch_word(whole + module_fields.btrfs_private);
@@ -67,7 +67,7 @@ __noinline int find_end_io(u64 address, struct end_io *end_io)
 	}
 	*end_io = (struct end_io){ role, (u64)bio, (u64)READ(bio, bi_private),
 				   .plaintext = plaintext };
-	/* RAID 5 and 6 end all their bios alike, and only the stripe knows why it is read. */
+	/* RAID 5 and 6 have one end_io for all reads, so only the stripe's state shows a resync. */
 	if (role == ROLE_PARITY_RAID &&
 	    fetch_word(end_io->private + module_fields.stripe_state) & module_fields.stripe_syncing)
 		end_io->role = ROLE_RESYNC;

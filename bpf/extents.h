@@ -1,13 +1,16 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Divides a write from the page cache by the places of its pages, since each may have another
- * dirtier.
+ * Divides a write from the page cache into extents, one for each file region, since each region may
+ * have another dirtier.
  */
 #pragma once
 
 #include "pages.h"
 
-/* Several for each segment that a bio can have. What a walk does not reach has no place. */
+/*
+ * Several steps for each segment that a bio can have. Bytes that the walk does not reach get no
+ * region.
+ */
 #define WALK_STEPS 1024
 
 struct walk {
@@ -42,7 +45,7 @@ __noinline int send_extent(struct start_record *extent)
 	return extent && send_start(extent, RECORD_EXTENT);
 }
 
-/* Adds bytes to the piece that is being gathered, or sends that and begins the next. */
+/* Adds bytes to the current extent or, if their region differs, sends it and begins the next. */
 static __always_inline void add_to_extent(struct walk *walk, struct start_record *extent,
 					  u64 file_region, u32 bytes)
 {
@@ -58,8 +61,9 @@ static __always_inline void add_to_extent(struct walk *walk, struct start_record
 }
 
 /*
- * How many bytes from a cursor on, up to `most`, are in the place of the first, which it examines.
- * That is the rest of the segment or the region if the last page of that agrees, or else one page.
+ * Examines the page at a cursor, and returns how many bytes from there, up to `most`, are in the
+ * same file region. That is the rest of the segment or the region if its last page agrees, or else
+ * the rest of one page.
  */
 __noinline int measure_run(struct cursor *at, u32 most, struct page_facts *first)
 {
@@ -108,8 +112,8 @@ __noinline int walk_step(struct walk *walk, struct cursor *at, struct start_reco
 }
 
 /*
- * Sends the pieces of the bio that `start` describes, and uses up both arguments. If it is all in
- * one place, this returns false, and `start` is as it was.
+ * Sends the extents of the bio that `start` describes, and overwrites both arguments. If the bio
+ * lies in one region, this returns false and `start` is unchanged.
  */
 __noinline int report_extents(struct cursor *first, struct start_record *start)
 {

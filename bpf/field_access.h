@@ -7,13 +7,13 @@
  * FETCH  the same through a function, which is slower to run and quicker to load
  *
  * Widths are constants once the object is loaded, so the verifier drops the branch not taken. The
- * time to load still goes with the size of the code, so that branch is a call.
+ * time to load still grows with the size of the code, so the rare branch is a function call.
  */
 #pragma once
 
-#include "records.h"
+#include "shared.h"
 
-/* It reads as many bytes as kernel.h declares, whatever the kernel has. */
+/* This macro reads as many bytes as kernel.h declares, whatever the kernel has, so it is banned. */
 #undef BPF_CORE_READ
 
 const volatile struct settings settings;
@@ -29,7 +29,9 @@ static __always_inline u64 fetch_bytes(u64 address, u32 bytes)
 	return number;
 }
 
-/* The number of 1, 2, 4 or 8 bytes at an address. Any struct that begins with 8 bytes would do. */
+/*
+ * Reads a number of 1, 2, 4 or 8 bytes. The cast could be to any struct that begins with 8 bytes.
+ */
 static __always_inline u64 peek_bytes(u64 address, u32 bytes)
 {
 	u32 type = settings.casts.__kernel_timespec;
@@ -81,7 +83,7 @@ static __noinline u64 fetch_any_width(const void *address, u32 bytes, u32 left, 
 
 #define IS_POINTER(value) (__builtin_classify_type(value) == __builtin_classify_type((void *)0))
 
-/* Neither wider nor narrower than kernel.h has it, nor a bit-field. */
+/* Whether the kernel's field has exactly the width that kernel.h declares, and is no bit-field. */
 #define IS_AS_DECLARED(value) \
 	(__builtin_preserve_field_info(value, BPF_FIELD_RSHIFT_U64) == 64 - 8 * sizeof(value))
 
@@ -115,8 +117,9 @@ static __noinline u64 fetch_any_width(const void *address, u32 bytes, u32 left, 
 	((type *)((u64)(pointer)-bpf_core_field_offset(type, field)))
 
 /*
- * Loads a pointer here and now. Each time that the verifier meets a load of a pointer from a
- * tracepoint's argument it searches all of BTF, so one that it meets on many paths slows the start.
+ * Forces a pointer to be loaded at this point. Each time that the verifier meets a load of a
+ * pointer from a tracepoint's argument it searches all of BTF, so a load that it meets on many
+ * paths slows the start.
  */
 #define LOAD_ONCE(field)                        \
 	({                                      \
@@ -126,8 +129,8 @@ static __noinline u64 fetch_any_width(const void *address, u32 bytes, u32 left, 
 	})
 
 /*
- * The same pointer, without the verifier's trust and so without those searches. Every load through
- * it is guarded instead, which is not worth it for the programs that run most.
+ * The same pointer, but untrusted, so that the verifier makes none of those searches. Every load
+ * through it is guarded instead, which costs too much for the programs that run most often.
  */
 #define DISTRUST(type, pointer)                                                            \
 	((struct type *)(settings.casts.type                                               \
@@ -152,7 +155,7 @@ static __always_inline u64 least(u64 a, u64 b)
 	return a < b ? a : b;
 }
 
-/* The logarithm, rounded down; 0 for 0. It has no branch to mispredict, or to verify. */
+/* The base-2 logarithm, rounded down; 0 for 0. It has no branch to mispredict, or to verify. */
 static __always_inline u32 log2_of(u64 number)
 {
 #pragma unroll
@@ -161,10 +164,10 @@ static __always_inline u32 log2_of(u64 number)
 	return __builtin_popcountll(number >> 1);
 }
 
-/* From a task's stack to its registers, which is the same for all. */
+/* The offset of the saved registers in a task's kernel stack, which is the same for all tasks. */
 static u64 regs_offset;
 
-/* As bpf_task_pt_regs. Where returns are guarded against speculation, a call costs 20 loads. */
+/* As bpf_task_pt_regs, but with no call. With return thunks, a call costs as much as 20 loads. */
 static __always_inline struct pt_regs *regs_of(struct task_struct *task)
 {
 	u64 stack;

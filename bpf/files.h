@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Gives a file a key, and tells the collector its path: once, and again when it is renamed. */
+/* Gives a file a key, and sends its path to the collector: once, and again when it is renamed. */
 #pragma once
 
 #include "threads.h"
 
 #define PATH_LEVELS 32
 
-/* A stamp of what was announced, with FILE_IGNORED. The collector clears these when it forgets
- * files. */
+/*
+ * A hash of each announced file and its name, with FILE_IGNORED. The collector clears these when it
+ * forgets files.
+ */
 MAPPED_ARRAY(known_files, u64, KNOWN_FILES);
 
 #define FILE_IGNORED 1ull
@@ -62,7 +64,10 @@ static __always_inline bool is_pseudo(u32 magic)
 	return false;
 }
 
-/* Says whose mounts the current task sees. A namespace's inode is reused as soon as it has gone. */
+/*
+ * Records which mounts the current task sees. A namespace's inode is not enough, since it is reused
+ * as soon as the namespace has gone.
+ */
 static __always_inline void note_mounts(struct file_record *record)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
@@ -122,7 +127,7 @@ __noinline int announce_file(u64 address, u64 key, u64 stamp)
 	return true;
 }
 
-/* The key of a file that the collector then knows, or 0 for one that holds no data. */
+/* Announces a file if it is new, and returns its key; 0 for a file that stores no data. */
 static __always_inline u64 introduce_file(struct inode *inode)
 {
 	u64 key = file_key((u64)inode, READ(inode, i_ino), READ(inode, i_generation));
@@ -137,7 +142,7 @@ static __always_inline u64 introduce_file(struct inode *inode)
 	return announce_file((u64)inode, key, stamp) ? key : 0;
 }
 
-/* The same, verified once. */
+/* The same as a global function, which is verified only once. */
 __noinline u64 key_of(u64 inode)
 {
 	return settings.with.page_cache ? introduce_file((void *)inode) : 0;
@@ -161,7 +166,7 @@ static __always_inline s32 call_of(struct pt_regs *regs)
 	return number + NATIVE_CALLS * (1 - REGS_NATIVE(regs));
 }
 
-/* Where that call has its files. */
+/* Which arguments of the task's system call name files. */
 static __always_inline enum call_args args_of(struct pt_regs *regs)
 {
 	u64 number = call_of(regs);

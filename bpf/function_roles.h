@@ -9,7 +9,10 @@
 
 #define ROLE_CACHE 4096
 
-/* An address without its top byte, which is the same for all code, above its enum function_role. */
+/*
+ * Each entry is an address shifted left by a byte, and its enum function_role. The address's top
+ * byte is the same for all kernel code.
+ */
 static u64 role_cache[ROLE_CACHE];
 
 static __always_inline u64 *role_entry(u64 address)
@@ -25,8 +28,9 @@ __noinline int find_role(u64 address)
 	if (!settings.with.origins && !settings.with.wait_reasons)
 		return ROLE_NONE;
 	/*
-	 * A failed read zeroes the name without the verifier knowing. From 6.14 to early 6.18 it
-	 * takes bpf_snprintf to write nothing, and would drop the loop over an empty name.
+	 * This read fails, which zeroes the name without the verifier knowing. From 6.14 to early
+	 * 6.18 the verifier assumes that bpf_snprintf writes nothing, and would remove the loop
+	 * over a name known to be empty.
 	 */
 	bpf_probe_read_kernel(name, sizeof(name), NULL);
 	if (bpf_snprintf(name, sizeof(name), "%ps", &address, sizeof(address)) <= 0)

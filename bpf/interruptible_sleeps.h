@@ -1,14 +1,16 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Gathers the evidence on a plain sleep, which is idle unless that shows it to wait for
- * something: a mutex, room to write, or an answer.
+ * Gathers evidence that an interruptible sleep waits for something: a mutex, room to write, or an
+ * answer. Without such evidence the sleep counts as idle.
  */
 #pragma once
 
 #include "mutexes.h"
 #include "replies.h"
 
-/* Two futexes within this many bytes count as one: a condition of glibc's alternates between two.
+/*
+ * Two futexes within this many bytes count as one, since a glibc condition variable alternates
+ * between two.
  */
 #define FUTEX_SPAN 8
 
@@ -72,13 +74,19 @@ static __always_inline bool awaits_unread_answer(const struct socket_user *socke
 
 	if (!sk || COMMON(sk, state) == TCP_LISTEN || unread_packets(sk))
 		return false;
-	/* What a listener with no backlog accepts passes for opened, but its port was bound. */
+	/*
+	 * A socket accepted from a listener with a backlog of 0 looks like an opened one, but its
+	 * port was bound.
+	 */
 	return is_unix(sk) ||
 	       (READ((struct tcp_sock *)sk, copied_seq) == socket_user->read_before &&
 		READ(READ((struct inet_connection_sock *)sk, icsk_bind_hash), fastreuse) < 0);
 }
 
-/* Whether a thread that goes to sleep keeps the request on `sk`, and does not wait for more. */
+/*
+ * Whether a thread that goes to sleep is still working on the request on `sk`, rather than waiting
+ * for more input.
+ */
 __noinline int keeps_request_open(u64 sk, struct caller *caller)
 {
 	struct connection *connection;
@@ -89,7 +97,7 @@ __noinline int keeps_request_open(u64 sk, struct caller *caller)
 	if (!is_watched_socket((void *)sk))
 		return true;
 	connection->is_watched = true;
-	/* A set of epoll's is watched only while a thread sleeps on it. */
+	/* A socket in an epoll set counts as watched only while a thread sleeps on that set. */
 	return READ(READ((struct task_struct *)caller->task, signal), live.counter) == 1 &&
 	       watch_of(sk, caller) == WATCH_NONE;
 }
@@ -117,7 +125,8 @@ __noinline int examine_socket_use(struct caller *caller, struct wait_facts *fact
 	return 0;
 }
 
-/* Whether a thread sleeps for an answer that has not come, so that its wake-up is for another end.
+/*
+ * Whether a thread sleeps for an answer that has not come, so that its wake-up has another reason.
  */
 static __always_inline bool lacks_answer(u32 tid)
 {
@@ -150,7 +159,7 @@ static __always_inline void examine_interruptible(struct caller *caller, struct 
 		examine_futex(caller, facts);
 	else if (settings.with.backpressure && (output = awaited_output(caller)) >= 0)
 		examine_output(caller, output, facts);
-	/* The test saves a call. */
+	/* The test saves a function call. */
 	if (settings.with.replies &&
 	    socket_user_of(READ((struct task_struct *)caller->task, pid), false))
 		examine_socket_use(caller, facts);

@@ -11,7 +11,7 @@ struct frames {
 	u64 addresses[DEEP_FRAMES];
 };
 
-/* None of these interrupts itself. */
+/* Each user has its own buffer, and none can interrupt itself. */
 enum frames_user {
 	FRAMES_OF_SWITCH,
 	FRAMES_OF_SURVEY,
@@ -39,7 +39,7 @@ __noinline int role_in(u64 address)
 	return address ? role_at(address) : ROLE_NONE;
 }
 
-/* The key of the first KERNEL_FRAMES, which the collector then knows. */
+/* Announces a stack's first KERNEL_FRAMES frames if they are new, and returns their key. */
 __noinline int introduce_frames(struct frames *frames)
 {
 	struct frames_record *record;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * Finds the owner of the mutex that a thread sleeps on. The kernel knows only a futex, but glibc
- * keeps the owner's id beside that. Any other memory may lie there, so all of it must fit a mutex
- * that is locked, and the id must be that of a thread which could have locked it.
+ * keeps the owner's id next to it. The futex may belong to anything else, so every field must look
+ * like a locked mutex, and the id must be that of a thread which could have locked it.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 #include "thread_notes.h"
 
 #define GLIBC_CONTENDED 2
-/* Those of type, robustness, priority protocol, sharing and elision. */
+/* The bits for the type, robustness, priority protocol, sharing and elision. */
 #define GLIBC_KIND_BITS 0x3f3
 #define GLIBC_SHARED 0x80
 /* Ids have 22 bits, and each level of their tree takes XA_CHUNK_SHIFT. */
@@ -37,13 +37,12 @@ static __always_inline struct task_struct *task_known_to(struct task_struct *tas
 			return NULL;
 		entry = peek((u64)&node->slots + slot % XA_CHUNK_SIZE * sizeof(void *));
 	}
-	/* The first of each of these arrays is for threads. */
+	/* Element 0 of `tasks` and of `pid_links` is for threads. */
 	link = entry & 3 ? 0 : peek((u64) & ((struct pid *)entry)->tasks);
 	return link ? CONTAINER(link, struct task_struct, pid_links) : NULL;
 }
 
-/* Whether a futex call is one that glibc makes for a mutex. It saves reading memory for the rest.
- */
+/* Whether a futex call is one that glibc makes for a mutex. For other calls no memory is read. */
 static __always_inline bool may_be_mutex(const struct caller *caller)
 {
 	u32 operation = caller->arguments[1] & FUTEX_CMD_MASK, expected = caller->arguments[2];
@@ -52,7 +51,7 @@ static __always_inline bool may_be_mutex(const struct caller *caller)
 	       expected == GLIBC_CONTENDED || expected & FUTEX_WAITERS;
 }
 
-/* The thread that `mutex` names, which the collector then knows; or 0. */
+/* Announces the thread that `mutex` names as its owner, and returns its id; or 0. */
 __noinline int owner_named(u64 waiter, struct glibc_mutex *mutex)
 {
 	struct task_struct *task = (void *)waiter, *owner;
@@ -60,7 +59,7 @@ __noinline int owner_named(u64 waiter, struct glibc_mutex *mutex)
 	if (!settings.with.mutexes || !mutex || !mutex->owner || mutex->kind & ~GLIBC_KIND_BITS ||
 	    !mutex->users || mutex->users >> 16 || mutex->count >> 16)
 		return 0;
-	/* A robust or priority-inheriting one has the id in its futex too. */
+	/* A robust or priority-inheriting mutex has the owner's id in its futex too. */
 	if (mutex->lock != GLIBC_CONTENDED && (mutex->lock & FUTEX_TID_MASK) != mutex->owner)
 		return 0;
 	owner = task_known_to(task, mutex->owner);
@@ -69,7 +68,7 @@ __noinline int owner_named(u64 waiter, struct glibc_mutex *mutex)
 	return introduce_by_address(owner) ? READ(owner, pid) : 0;
 }
 
-/* For a task that sleeps in futex. */
+/* The owner of the mutex that a task sleeps on in futex(2), or 0. */
 static __always_inline u32 mutex_owner(const struct caller *caller)
 {
 	struct glibc_mutex mutex;
@@ -87,7 +86,7 @@ static __always_inline u32 mutex_owner(const struct caller *caller)
 	return notes ? noted(notes->mutex_owner, tid) : 0;
 }
 
-/* Run before survey_tasks, which cannot read another task's memory. It may have to wait. */
+/* Runs before survey_tasks, which cannot read another task's memory. This program may sleep. */
 SEC("iter.s/task")
 int survey_mutexes(struct bpf_iter__task *ctx)
 {

@@ -5,21 +5,21 @@
 #include "end_io.h"
 #include "pages.h"
 
-/* What is passed between the functions here: a file's key or place, and an enum origin. */
+/* Why a bio exists, as an enum origin, and the file region that it is for. */
 struct purpose {
 	u64 file_region;
 	u32 origin;
-	/* The place is that of its first page, and the others may have another. */
+	/* The region is that of the bio's first page, and later pages may be in other regions. */
 	u32 by_pages;
 	struct cursor first_byte;
 };
 
-/* The first ROLE_DEVICE_DIRECT function that was met, whose bios then need no helper call. */
+/* The first ROLE_DEVICE_DIRECT function that was seen. Its bios then need no helper call. */
 static volatile u64 device_direct_end = -1;
 
 /*
- * The kernel flags a read that misses the cache as readahead too. It is a plain read if it starts
- * within what the system call asked for.
+ * The kernel flags a read that misses the cache as readahead too. It counts as a read if it starts
+ * within the range that the system call asked for.
  */
 static __always_inline bool was_asked_for(struct pt_regs *regs, struct file *file, u64 page_index)
 {
@@ -31,7 +31,7 @@ static __always_inline bool was_asked_for(struct pt_regs *regs, struct file *fil
 	return page_index << settings.page_shift < position + REGS_ARG2(regs);
 }
 
-/* `page` is its first, or what that stands for. */
+/* `page` is the bio's first page, or the cached page of which that is a copy. */
 static __always_inline int read_pages(const struct page_facts *page, u32 flags,
 				      struct purpose *purpose)
 {
@@ -110,7 +110,7 @@ __noinline int find_purpose(u64 address, u32 flags, struct purpose *purpose)
 	if (!settings.with.origins || !purpose)
 		return 0;
 	find_end_io(address, &end_io);
-	/* For direct I/O the place holds the inode until the end of this function. */
+	/* For direct I/O, `file_region` has the inode's address until the end of this function. */
 	if (end_io.role == ROLE_DEVICE_DIRECT) {
 		if (device_direct_end == -1)
 			device_direct_end = (u64)READ((struct bio *)end_io.bio, bi_end_io);

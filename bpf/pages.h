@@ -32,9 +32,9 @@ static __always_inline struct cursor cursor_of(struct bio *bio)
 }
 
 /*
- * Where an encrypted bio starts in the `plaintext` one. That has moved on past what was encrypted,
- * and its sectors still count from its partition. On kernels where neither holds, this is its
- * start.
+ * Finds where an encrypted bio starts in the `plaintext` one. The plaintext bio has advanced past
+ * what was encrypted, and its sectors still count from its partition. On kernels where neither is
+ * true, the result is its start.
  */
 __noinline int find_in_plaintext(u64 encrypted, u64 plaintext, struct cursor *cursor)
 {
@@ -87,7 +87,7 @@ static __always_inline u64 folio_of(u64 page)
 	(bpf_core_type_exists(struct folio) ? READ((struct folio *)(address), field) \
 					    : READ((struct page___before_5_16 *)(address), field))
 
-/* The file that a folio caches. Anything may stand where the mapping would, so it is checked. */
+/* The file that a folio caches. The mapping field can contain other things, so it is checked. */
 static __always_inline struct inode *cached_inode(u64 folio)
 {
 	struct address_space *mapping = READ_FOLIO(folio, mapping);
@@ -101,9 +101,9 @@ static __always_inline struct inode *cached_inode(u64 folio)
 
 struct page_facts {
 	u64 folio;
-	/* 0 unless it caches a file on a disk. */
+	/* 0 unless the folio caches a file on a disk. */
 	u64 inode;
-	/* The folio's, in that file. */
+	/* The folio's index in that file. */
 	u64 index;
 	u64 swap_backed;
 };

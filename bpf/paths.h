@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Gives a key to the path that a system call names, which may be that of no file yet. */
+/* Gives a key to the path that a system call names. The file need not exist yet. */
 #pragma once
 
 #include "files.h"
@@ -7,12 +7,12 @@
 /* The system call that a task is in. */
 struct caller {
 	u64 task;
-	/* They are saved at the top of its stack. */
+	/* The address of the user registers, which are saved at the top of its kernel stack. */
 	u64 registers;
 	u64 arguments[3];
 	/* An enum call_args. */
 	u32 args;
-	/* Its memory can be read. */
+	/* It is the current task, so its memory can be read. */
 	u32 is_current;
 };
 
@@ -38,13 +38,13 @@ static __always_inline u64 file_of(u64 task, u32 fd)
 	return fd < READ(table, max_fds) ? peek((u64)READ(table, fd) + fd * sizeof(void *)) : 0;
 }
 
-/* The filesystem that a walk along a path has reached, if the task is in one. */
+/* The filesystem that the task's path lookup has reached, if it is in one. */
 static __always_inline struct super_block *path_walk_superblock(struct task_struct *task)
 {
 	return FETCH(FETCH(FETCH(task, nameidata), path.dentry), d_sb);
 }
 
-/* The key of a file that holds data or names, or 0. */
+/* As introduce_file for a regular file, a block device or a folder; 0 for anything else. */
 static __always_inline u64 introduce_storage_file(struct inode *inode)
 {
 	u16 type = READ(inode, i_mode) & S_IFMT;
@@ -52,7 +52,7 @@ static __always_inline u64 introduce_storage_file(struct inode *inode)
 	return type == S_IFREG || type == S_IFBLK || type == S_IFDIR ? introduce_file(inode) : 0;
 }
 
-/* The same, verified once. */
+/* The same as a global function, which is verified only once. */
 __noinline u64 key_of_storage_file(u64 inode)
 {
 	return settings.with.wait_sites ? introduce_storage_file((void *)inode) : 0;
@@ -72,7 +72,7 @@ __noinline u64 introduce_path(u64 task, u64 text, u32 is_users, u64 base)
 				FETCH((struct task_struct *)task, pid), LOSS_NAMES);
 	if (!record)
 		return 0;
-	/* A failed read zeroes it. */
+	/* This read fails, which zeroes the path. */
 	bpf_probe_read_kernel(record->path, FILE_PATH, NULL);
 	length = is_users ? bpf_probe_read_user_str(record->path, FILE_PATH, (void *)text)
 			  : bpf_probe_read_kernel_str(record->path, FILE_PATH, (void *)text);
@@ -122,7 +122,7 @@ __noinline u64 key_of_path(struct caller *caller)
 	else
 		folder = FETCH((struct file *)file_of(caller->task, fd), f_inode);
 	base = key_of_storage_file((u64)folder);
-	/* The kernel has a copy only for the time of the walk. */
+	/* The kernel keeps a copy of the path only during the lookup. */
 	if (!caller->is_current && !(text = (u64)FETCH(FETCH(FETCH(task, nameidata), name), name)))
 		return 0;
 	return introduce_path(caller->task, text, caller->is_current, base);

@@ -1,17 +1,18 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Holds back the records of a hot thread's request, and sums it if it turns out short and plain.
+ * Holds back the records of a summed thread's request, and sums the request if it turns out short
+ * and simple.
  *
- * Any other is *told*: the collector gets what was held back, puts that in its place in time, and
- * follows the request as if it had been traced from its start. So merges, retries, errors and every
- * stack that is more than one bio passed straight down need no second way of finding owners.
+ * Any other request is sent late: the collector gets what was held back, puts it in order of time,
+ * and follows the request as if it had been traced from its start. So merges, retries, errors and
+ * any stacking beyond one bio passed straight down need no second way of finding owners.
  */
 #pragma once
 
 #include "summed_threads.h"
 #include "request_totals.h"
 
-/* A told request whose end went unseen gives up its place after this many nanoseconds. */
+/* A request that was sent late, and whose end was missed, loses its entry after this many ns. */
 #define ABANDONED 1000000000
 #define FILE_BITS 4
 
@@ -28,7 +29,7 @@ static __always_inline struct pending *pending_at(u32 index)
 	return bpf_map_lookup_elem(&pending_requests, &index);
 }
 
-/* Null unless the request or the bio at this address has a place. */
+/* Null unless the request or the bio at this address has an entry. */
 static __always_inline struct pending *find_pending(u64 address)
 {
 	struct pending *pending = settings.with.sums ? pending_at(index_of_pending(address)) : NULL;
@@ -42,7 +43,7 @@ static __always_inline bool is_unsent(u64 stamp)
 	return stamp && !(stamp & STAMP_BITS);
 }
 
-/* Tells a request, and each bio above that it carries out. A stack is no deeper than this. */
+/* send_pending sends a request and each bio above it, up to this many in all. */
 #define PENDING_LEVELS 4
 
 __noinline int send_pending(struct pending *pending)
@@ -63,7 +64,7 @@ __noinline int send_pending(struct pending *pending)
 	return 0;
 }
 
-/* It has ended, in a way that is not summed. */
+/* Frees the entry of a request that has ended in a way that cannot be summed. */
 __noinline int drop_pending(struct pending *pending)
 {
 	u64 stamp, context;
@@ -78,7 +79,7 @@ __noinline int drop_pending(struct pending *pending)
 	return 0;
 }
 
-/* The bio that the current thread has last submitted to a stacked device, while that is untold. */
+/* The last bio that the current thread submitted to a stacked device, if it is still held back. */
 static __always_inline struct pending *upper_of(struct id_bucket *bucket, u32 tid)
 {
 	struct pending *upper = bucket->upper ? pending_at(bucket->upper - 1) : NULL;
@@ -87,7 +88,7 @@ static __always_inline struct pending *upper_of(struct id_bucket *bucket, u32 ti
 										      : NULL;
 }
 
-/* Whoever dirtied the pages of a write is known only to the collector. */
+/* A write from the page cache is never summed: only the collector knows who dirtied its pages. */
 static __always_inline bool may_be_summed(const struct start_record *start)
 {
 	u32 origin = start->flags & START_ORIGIN_MASK;
@@ -96,9 +97,9 @@ static __always_inline bool may_be_summed(const struct start_record *start)
 }
 
 /*
- * Returns whether a start that a program has made is held back. A traced request of a context takes
- * a place too, so that its end stops the context's clock. `is_stacked` says that another device
- * is stacked on its own.
+ * Holds back a start record if it can, and returns whether it did. A traced request of a context
+ * takes an entry too, so that its end stops the context's clock. `is_stacked` says that another
+ * device is stacked on the request's device.
  */
 static __always_inline bool hold_back_start(struct start_record *start, enum record_kind kind,
 					    bool is_stacked)
@@ -173,7 +174,7 @@ static __always_inline bool hold_back_start(struct start_record *start, enum rec
 	return true;
 }
 
-/* The same in a frame of its own, without which bio_report has too much stack for Linux 6.1. */
+/* The same in its own stack frame. Without it, bio_report uses too much stack for Linux 6.1. */
 __noinline int hold_back_bio_start(struct start_record *start, enum record_kind kind,
 				   bool is_stacked)
 {
@@ -195,7 +196,7 @@ static __always_inline bool hold_back_issue(u64 address, u64 request, u32 bytes)
 	return is_unsent(*(volatile u64 *)&pending->stamp);
 }
 
-/* Returns whether it is held back that the current thread passes a bio down. */
+/* Returns whether the remap of a bio that the current thread passes down is held back. */
 __noinline int hold_back_remap(struct remap_record *remap)
 {
 	u32 tid = bpf_get_current_pid_tgid();
@@ -222,7 +223,7 @@ static __always_inline struct totals *row_of_part(struct totals_key *key, enum t
 	return row_for(key, now);
 }
 
-/* It has ended whole and well. Returns whether it has been summed. */
+/* Sums a request that has completed whole and without error. Returns false if it cannot. */
 static __always_inline bool sum_pending(struct pending *pending)
 {
 	struct totals *whole, *queue, *device;
@@ -270,7 +271,9 @@ static __always_inline bool sum_pending(struct pending *pending)
 	return true;
 }
 
-/* A completion of it. Returns whether that has been summed, and so needs no record. */
+/*
+ * Handles a completion of a pending request. Returns true if it was summed, and so needs no record.
+ */
 static __always_inline bool end_pending(struct pending *pending, bool is_plain, bool is_last)
 {
 	if (is_plain && sum_pending(pending))

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Reclaim and compaction, much of which a thread spends running, so that no sleep tells of it. */
+/* Reports reclaim and compaction. A thread runs for much of that time, so sleeps would miss it. */
 #pragma once
 
 #include "cgroup_limits.h"
 
-/* The kernel's PAGE_ALLOC_COSTLY_ORDER. Above it, pages are sought because they must lie together.
+/*
+ * The kernel's PAGE_ALLOC_COSTLY_ORDER. Above it, reclaim is for contiguous pages, not for a
+ * shortage.
  */
 #define COSTLY_ORDER 3
 
@@ -13,8 +15,10 @@ static __always_inline int begin_reclaim(enum hold_kind hold, bool for_cgroup)
 	struct task_struct *task = (void *)bpf_get_current_task();
 	u64 state = for_cgroup ? full_cgroup((u64)task) : 0;
 
-	/* At no limit of its own, it has asked to shrink a cgroup: by memory.reclaim, or a lower
-	 * limit. */
+	/*
+	 * The task is at no limit, so it is shrinking a cgroup on purpose: by memory.reclaim, or by
+	 * lowering a limit.
+	 */
 	if (for_cgroup && !state && settings.with.memory)
 		return 0;
 	introduce_by_address(task);

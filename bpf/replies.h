@@ -8,26 +8,27 @@
 
 #include "connections.h"
 
-/* A process's prompt replies are summed, but for one in this many nanoseconds. */
+/* A process's fast replies are summed, except for one in each period of this many nanoseconds. */
 #define SINGLE_PERIOD 10000000
 #define SINGLE_LINES 1024
 #define ROW_WAYS 4
 #define OPENERS 4096
-/* A process serves others for this long after a request of theirs. */
+/* A process counts as a server for this long after it read another process's request. */
 #define SERVING_NS 2000000000
 
 /* The collector sets its size. */
 MAPPED_ARRAY(reply_rows, struct reply_row, 1);
 
-/* When a prompt reply last had a record, for the processes whose ids agree modulo SINGLE_LINES. */
+/* When a fast reply last had a record, for the processes whose ids agree modulo SINGLE_LINES. */
 static u64 last_single[SINGLE_LINES];
 
 /* Each is a key made of a connection and the process that last sent on its opening end. */
 static u32 openers[OPENERS];
 
 /*
- * In lines as above: about when a process last read another's request, and two connections on which
- * it did. Either may turn out to be its own, since a read can come before the send's tracepoint.
+ * Indexed as last_single: roughly when a process last read another's request, and the last two
+ * connections on which it did. Either may turn out to be the process's own, since a read can come
+ * before the send's tracepoint.
  */
 static struct outside_request {
 	u64 time;
@@ -52,7 +53,7 @@ static __always_inline u32 opener_key(struct sock *sk, bool is_opening_end, u32 
 
 /*
  * Whether a process has sent itself this request while it serves others, as a gateway in front of
- * its own API does. Its clients' requests have the whole time already.
+ * its own API does. That time is already counted in its clients' requests.
  */
 static __always_inline bool is_inner_call(struct sock *sk, u32 tgid, u64 now)
 {
@@ -68,7 +69,7 @@ static __always_inline bool is_inner_call(struct sock *sk, u32 tgid, u64 now)
 	return false;
 }
 
-/* False if there is no row for it. */
+/* Returns false if no row is free for the reply. */
 static __always_inline bool sum_reply(u32 tgid, u64 latency)
 {
 	u64 exponent = log2_of(latency),
@@ -83,7 +84,7 @@ static __always_inline bool sum_reply(u32 tgid, u64 latency)
 		if (!row || (row->key != key &&
 			     (row->key || __sync_val_compare_and_swap(&row->key, 0, key))))
 			continue;
-		/* The collector takes these away at any time. */
+		/* The collector may read and zero these at any time. */
 		__sync_fetch_and_add(&row->time, latency);
 		if (latency > row->max)
 			row->max = latency;
@@ -104,7 +105,10 @@ static __always_inline bool is_relaying(u64 read, u64 now)
 	       socket_user->last_answered - socket_user->last_asked >= (now - read) / 2;
 }
 
-/* The current task has answered a request that `arrived` then; or, with 0, has found a stream. */
+/*
+ * Reports that the current task has answered a request that `arrived` then or, if that is 0, that
+ * the connection is a one-way stream.
+ */
 __noinline int report_reply(struct connection *connection, u64 arrived, u64 now)
 {
 	u32 address, key, flags = arrived ? 0 : REPLY_ONE_WAY;
@@ -129,14 +133,17 @@ __noinline int report_reply(struct connection *connection, u64 arrived, u64 now)
 	slot.record->reply.reader = connection->reader;
 	slot.record->reply.address = address;
 	slot.record->reply.connection = key;
-	/* As of the record's own time, so that the arrival can be worked out from it exactly. */
+	/*
+	 * Measured to the record's own time, so that the collector can work out the arrival
+	 * exactly.
+	 */
 	slot.record->reply.latency = slot.record->any.time - arrived;
 	slot.record->reply.unread = least(connection->request_read, now) - arrived;
 	commit(slot, RECORD_REPLY);
 	return 0;
 }
 
-/* The current task has sent on an accepted socket, or has begun to and found it full. */
+/* Ends the open request: the current task has sent on an accepted socket, or found it full. */
 static __always_inline void end_request(struct sock *sk, u32 tgid)
 {
 	struct connection *connection = find_connection(sk);

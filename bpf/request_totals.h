@@ -1,20 +1,22 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The rows in which requests are summed: the short ones of hot threads, by their threads; and by
- * their cgroups and the kernel's own timestamps, all with --light and those that find their ring
- * full. A row is for one span and one doubling of a time, so only those in use take room.
+ * The table in which requests are summed. A summed thread's short requests are keyed by thread. All
+ * requests with --light, and any that find their ring full, are keyed by cgroup and timed by the
+ * kernel's own timestamps. A row covers one span and one power of two of a time, so only the
+ * combinations in use take room.
  */
 #pragma once
 
 #include "trace_budget.h"
 #include "disks.h"
 
-/* A row may lie in any of this many places. One that is found twice does no harm. */
+/* A row may be at any of this many indexes. Two rows with the same key do no harm. */
 #define TOTALS_WAYS 8
 
 /*
- * Those by span, and then SPARE_TOTALS. Each row has a hash of its key, or 0 while it is free. The
- * collector sets their sizes, takes the sums away at any time, and frees the rows of past spans.
+ * The rows for spans, and then SPARE_TOTALS. Each row's tag is a hash of its key, or 0 while it is
+ * free. The collector sets the sizes, reads and zeroes the sums at any time, and frees the rows of
+ * past spans.
  */
 MAPPED_ARRAY(totals, struct totals, 1);
 MAPPED_ARRAY(totals_tags, u64, 1);
@@ -26,7 +28,7 @@ static __always_inline u64 hash_of(const struct totals_key *key)
 	return mix(mix(mix(mix(words[0], 0), words[1]), words[2]), words[3]) | 1;
 }
 
-/* Finds or takes a row among `count`, from `first` on. Returns its place, or -1. */
+/* Finds or takes a row among `count`, from `first` on. Returns its index, or -1. */
 __noinline int find_row(struct totals_key *key, u32 first, u32 count, u64 now)
 {
 	struct totals *row;
@@ -47,7 +49,10 @@ __noinline int find_row(struct totals_key *key, u32 first, u32 count, u64 now)
 			continue;
 		__builtin_memcpy(&row->key.disk, &key->disk, sizeof(*key) - sizeof(key->until));
 		row->first = now;
-		/* The collector takes this to mean that the rest is there. */
+		/*
+		 * The collector takes a nonzero `until` to mean that the rest of the key is
+		 * written.
+		 */
 		barrier();
 		row->key.until = key->until;
 		return index;
@@ -55,7 +60,7 @@ __noinline int find_row(struct totals_key *key, u32 first, u32 count, u64 now)
 	return -1;
 }
 
-/* Null if there is no room. A row that lies in its first place needs no call. */
+/* Null if there is no room. A row at its first possible index is found with no function call. */
 static __always_inline struct totals *row_for(struct totals_key *key, u64 now)
 {
 	u64 hash = hash_of(key), *tag;
@@ -136,7 +141,7 @@ __noinline int add_to_totals(struct increment *increment)
 	return 0;
 }
 
-/* Its size is gone by the time it completes, so a bio is summed at its start, with no latency. */
+/* A bio's size is gone by the time it completes, so it is summed at its start, with no latency. */
 __noinline int sum_bio(u32 disk, u32 op, u32 bytes)
 {
 	struct increment bio = {
@@ -146,7 +151,7 @@ __noinline int sum_bio(u32 disk, u32 op, u32 bytes)
 	return add_to_totals(&bio);
 }
 
-/* As a summand's `cgroup`. */
+/* The value for the `cgroup` of a struct increment. */
 static __always_inline u64 cgroup_of_request(struct request *rq)
 {
 	struct blkcg *group;
@@ -167,7 +172,7 @@ static __always_inline u64 issue_of(struct request *rq, u64 start)
 	return issue >= start ? issue : 0;
 }
 
-/* Gives a request a record of its own. */
+/* Sends a completion-only record for a request. */
 __noinline int send_completion_only(u64 address, struct increment *increment, u64 issue, u32 flags,
 				    u32 status)
 {
@@ -206,7 +211,7 @@ static __always_inline bool is_failure(u8 status)
 	       status != (u8)-EOPNOTSUPP && status != (u8)-EAGAIN;
 }
 
-/* A completion that has no place in a ring. Its status is above the 8 bits of its flags. */
+/* Sums a completion that has no record in a ring. `flags` has the status above its low 8 bits. */
 __noinline int sum_request(u64 address, u64 start, u32 disk, u32 bytes, u32 flags)
 {
 	struct increment increment = { bpf_ktime_get_ns(), .disk = disk, .bytes = bytes };
@@ -224,7 +229,7 @@ __noinline int sum_request(u64 address, u64 start, u32 disk, u32 bytes, u32 flag
 		}
 	}
 	if (!(flags & COMPLETE_FINAL)) {
-		/* The collector looks for long requests, and times those itself. */
+		/* The collector surveys long requests, and times those itself. */
 		if (!(flags & COMPLETE_DATA_DONE) || age >= LONG_REQUEST)
 			increment.device_time = 0;
 		return add_to_totals(&increment);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Finds for whom a kernel thread submits a bio. No tracepoint fires before a cgroup's throttle
- * holds one back for a worker, and btrfs hands some to workers too. But a bio keeps its cgroup,
- * and direct I/O leads to whoever will be told of its end.
+ * Finds the task or the cgroup for which a kernel thread submits a bio. No tracepoint fires before
+ * a cgroup's throttle queues a bio for a worker, and btrfs hands some bios to workers too. But a
+ * bio keeps its cgroup, and a direct I/O bio leads to the task that waits for its completion.
  */
 #pragma once
 
@@ -24,8 +24,7 @@ static __always_inline struct task_struct *first_waiter(struct completion *compl
 	return FETCH(CONTAINER(first, struct swait_queue, task_list), task);
 }
 
-/* libaio remembers no thread, but its ring is mapped by its process, and by any forked from that.
- */
+/* libaio records no thread, but its ring is mapped by its process, and by that process's forks. */
 static __always_inline void aio_requester(struct aio_kiocb *iocb, struct requester *found)
 {
 	struct kioctx *context = FETCH(iocb, ki_ctx);
@@ -52,7 +51,7 @@ static __always_inline void ring_requester(struct io_kiocb *request, struct requ
 				     ring_context(FETCH(task, tgid), FETCH(request, ctx)) };
 }
 
-/* Each of the two keeps a struct kiocb at the start of its own request. */
+/* Both libaio and io_uring keep a struct kiocb at the start of their own request. */
 __noinline int async_requester(u64 iocb, struct requester *found)
 {
 	enum function_role role;
@@ -115,14 +114,17 @@ __noinline u64 foreign_cgroup(u64 bio)
 		return 0;
 	group = FETCH(FETCH((struct bio *)bio, bi_blkg), blkcg);
 	state = &group->css;
-	/* A loop device's worker takes on a cgroup, but its I/O is work of its own. */
+	/* A loop device's worker adopts a cgroup, but its I/O stays its own. */
 	if (!group || state == CONTROLLER(FETCH(task, cgroups), io) ||
 	    state == FETCH((struct kthread *)FETCH(task, worker_private), blkcg_css))
 		return 0;
 	return introduce_cgroup((u64)state);
 }
 
-/* Puts the requester in place of the kernel thread, or else names the cgroup beside it. */
+/*
+ * Replaces the kernel thread in `start` with the requester or, failing that, reports the cgroup
+ * that the kernel thread works for.
+ */
 __noinline int credit_requester(u64 bio, struct start_record *start)
 {
 	struct requester found = {};

@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The ways to the collector.
+ * How records reach the collector.
  *
  * Most records go into a ring for each CPU, which the collector maps: no lock, no helper call, and
  * no cache line that two CPUs write. Programs can interrupt each other on a CPU, and from 7.0 be
- * preempted, so a slot is claimed atomically and sealed last. A record's time is read before its
+ * preempted, so a slot is claimed atomically and committed last. A record's time is read before its
  * slot is claimed; that keeps causes ahead of their effects when the rings are merged.
  *
  * Names and stacks are rare and large, and share one BPF ring buffer. They are sent before the
- * record that needs them reads its time. Markers, what is told late, and the disks without which no
- * request can be counted, each have another, so that a flood of one kind costs no other kind.
+ * record that needs them reads its time. Markers, late records and disks each have another ring
+ * buffer, so that a flood of one kind loses no other kind. Without its disk no request can be
+ * counted.
  */
 #pragma once
 
@@ -64,7 +65,10 @@ static __always_inline void *buffer_for(enum record_kind kind)
 	return kind == RECORD_DISK ? (void *)&disk_ring : &shared_ring;
 }
 
-/* Files and stacks leave a quarter of their ring to threads, without which a wait is lost. */
+/*
+ * Files and stacks leave a quarter of the ring buffer for threads' names, without which a wait is
+ * lost.
+ */
 static __always_inline bool may_send(enum record_kind kind)
 {
 	return (kind != RECORD_FILE && kind != RECORD_STACK) ||
@@ -100,7 +104,7 @@ static __always_inline void shared_submit(void *record, bool urgent)
 	submit_in(&shared_ring, record, urgent);
 }
 
-/* A claimed slot. It must be sealed, or the collector stops there. */
+/* A claimed slot. It must be committed, or the collector cannot read past it. */
 struct slot {
 	union record *record;
 	struct cpu_state *state;
@@ -113,11 +117,11 @@ static __always_inline void commit(struct slot slot, enum record_kind kind)
 	void *field = &slot.record->any.kind;
 
 #if defined(__TARGET_ARCH_x86)
-	/* The processor keeps stores in order, so only the compiler needs telling. */
+	/* The processor keeps stores in order, so a compiler barrier is enough. */
 	barrier();
 	*(volatile u16 *)field = kind_and_lap;
 #else
-	/* No atomic is narrower than this. */
+	/* BPF has no atomic operation narrower than 32 bits. */
 	barrier();
 	__sync_lock_test_and_set((u32 *)field, (*(u32 *)field & 0xffff0000) | kind_and_lap);
 #endif
@@ -144,8 +148,8 @@ static __always_inline bool ring_doorbell(void)
 }
 
 /*
- * Rings once for each position of the tail, however the ring came to be a quarter full. Global
- * functions are verified once, and stay out of the hot path's way.
+ * Wakes the collector to drain a ring that is a quarter full: once for each position of the tail.
+ * It is a global function, so it is verified once and stays off the fast path.
  */
 __noinline int wake_to_drain(void)
 {
@@ -160,7 +164,7 @@ __noinline int wake_to_drain(void)
 	return 0;
 }
 
-/* The alarm is cleared first, or the collector could wake, find it set, and doze again. */
+/* The alarm is cleared first, or the collector could wake, find it still set, and sleep again. */
 __noinline int sound_alarm(void)
 {
 	struct cpu_state *state = this_cpu();
@@ -174,8 +178,9 @@ __noinline int sound_alarm(void)
 }
 
 /*
- * Wakes a collector that dozes. The collector sets the alarm and then reads the head, and this
- * reads the alarm after the head was moved, so at least one of the two sees the other.
+ * Wakes the collector from its idle sleep. The collector sets the alarm and then reads the head,
+ * and this reads the alarm after moving the head, so at least one of the two sees the other's
+ * write.
  */
 static __always_inline void wake_if_idle(struct slot committed)
 {
@@ -191,8 +196,10 @@ __noinline int drop_record(u64 now)
 	if (!state)
 		return 0;
 	__sync_fetch_and_add(&state->lost[LOSS_RECORDS], 1);
-	/* One gap record for each position of the tail: the collector ends a gap when it moves
-	 * that. */
+	/*
+	 * One gap record for each position of the tail: the collector ends a gap when it moves the
+	 * tail.
+	 */
 	if (state->gap_tail == state->tail + 1)
 		return 0;
 	if (state->head - state->tail >= (1ull << state->bits) - RING_MARGIN / 2)
@@ -205,7 +212,7 @@ __noinline int drop_record(u64 now)
 }
 
 enum priority {
-	/* It may fill only half of the ring, and its loss is the caller's to count. */
+	/* Such records may fill only half of the ring, and the caller must count their loss. */
 	PRIORITY_LOW,
 	PRIORITY_NORMAL,
 };

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Waits, idle CPUs, and the births and deaths of processes. A switch has a record unless all that
- * it concerns is being summed.
+ * Reports waits, idle CPUs, forks and exits. A context switch has a record unless both threads and
+ * the CPU are being summed.
  */
 #pragma once
 
 #include "call_stacks.h"
 #include "wakers.h"
 
-/* False if it was open already. */
+/* Marks a thread as waiting. False if it was marked already. */
 static __always_inline bool open_wait(u32 tid)
 {
 	struct id_bucket *bucket = bucket_of(tid);
@@ -19,7 +19,7 @@ static __always_inline bool open_wait(u32 tid)
 	return true;
 }
 
-/* True if the thread was in a reported wait. */
+/* Clears that mark. True if the thread was in a reported wait. */
 static __always_inline bool close_wait(u32 tid)
 {
 	struct id_bucket *bucket = bucket_of(tid);
@@ -30,7 +30,7 @@ static __always_inline bool close_wait(u32 tid)
 	return true;
 }
 
-/* Says what the current task is going to sleep for. Returns the `call` of its switch record. */
+/* Reports what the current task is going to sleep for. Returns the `call` of its switch record. */
 static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum sleep_kind sleep,
 				       struct wait_facts *facts)
 {
@@ -61,7 +61,7 @@ static __always_inline u64 begin_sleep(void *ctx, struct task_struct *task, enum
 	return call->start;
 }
 
-/* Returns the flags of the parts of a switch that have been summed, or that concern nobody. */
+/* Returns a SWITCH_*_SUMMED flag for each part of a switch that was summed or needs no record. */
 static __always_inline u32 sum_switch(struct departure *departure, u32 next_tid)
 {
 	struct cpu_state *state = this_cpu();

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* What can be told from a socket: which side it is, its keys and addresses, and who watches it. */
+/* Reads a socket: which side of its connection it is, its keys and addresses, and who polls it. */
 #pragma once
 
 #include "paths.h"
 
-/* Entries of a socket's wait queue past this many are not looked at. */
+/* At most this many entries of a socket's wait queue are examined. */
 #define WATCHERS 4
 
 /* The keys of the addresses that were announced. */
@@ -24,7 +24,7 @@ static __always_inline bool is_unix(struct sock *sk)
 	return bpf_core_type_exists(struct unix_sock) && COMMON(sk, family) == AF_UNIX;
 }
 
-/* These two take READ, or LOAD for a tracepoint's own argument, which is quicker. */
+/* These two macros take READ or, for a tracepoint's own argument, the quicker LOAD. */
 #define IS_TCP(read, sk)                                   \
 	((read(sk, __sk_common.skc_family) == AF_INET ||   \
 	  read(sk, __sk_common.skc_family) == AF_INET6) && \
@@ -85,7 +85,7 @@ static __always_inline u32 to_key(u64 a, u64 b)
 	return mix(mix(a, 0), b) | 1u << 31;
 }
 
-/* A key for one end of a connection. Either end gives the same, also from another namespace. */
+/* A key for one end of a connection. Both ends work out the same key, even across namespaces. */
 __noinline int end_key(u64 address, u32 other_end)
 {
 	struct sock *sk = (void *)address;
@@ -101,7 +101,7 @@ __noinline int end_key(u64 address, u32 other_end)
 		      COMMON(sk, rcv_saddr) ^ COMMON(sk, daddr));
 }
 
-/* A key that a listener shares with the sockets that it has yet to hand out. */
+/* A key that a listener shares with its connections that are not yet accepted. */
 static __always_inline u32 listener_key(struct sock *sk)
 {
 	if (is_unix(sk))
@@ -109,7 +109,7 @@ static __always_inline u32 listener_key(struct sock *sk)
 	return to_key((u64)COMMON(sk, net.net), COMMON(sk, num));
 }
 
-/* Where the kernel has the bytes of an address, and the `number` of its record. */
+/* Where the kernel keeps the bytes of an address, and the `number` for its address_record. */
 struct address_location {
 	u64 bytes;
 	u32 length;
@@ -146,7 +146,7 @@ __noinline int key_of_bytes(u64 bytes, u32 length, u64 hash)
 	return to_key(hash, length);
 }
 
-/* The key of the address of one end, which the collector then knows. */
+/* Announces the address of one end if it is new, and returns its key. */
 __noinline int introduce_address(u64 sk, u32 other_end)
 {
 	struct address_record *record;
@@ -183,7 +183,7 @@ static __always_inline struct list_head *watchers_of(struct sock *sk)
 	return &READ(sk, sk_socket)->wq.wait.head;
 }
 
-/* Whether a thread sleeps on it, or it is in the set of an epoll. */
+/* Whether a thread sleeps on the socket, or it is in an epoll set. */
 static __always_inline bool is_watched_socket(struct sock *sk)
 {
 	struct list_head *head = watchers_of(sk);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Finds what a sleeping task waits for: a page, a lock and its holder, or a frozen filesystem.
- * Nothing points there from the task, but its stack does, a little above where it sleeps. Any word
- * there may be stale or no address at all, so each is tested for being what it seems.
+ * Finds what a sleeping task waits for: a page, a lock and its holder, or a frozen filesystem. No
+ * field of the task points to that, but a word on its kernel stack does, a little above the frame
+ * in which it sleeps. Any word there may be stale or not an address at all, so each candidate is
+ * checked.
  */
 #pragma once
 
@@ -13,9 +14,9 @@
 
 #define WAIT_WORDS 128
 #define XARRAY_LEVELS 6
-/* Evicted pages are looked for up to 1 << this many past the awaited one. */
+/* Evicted pages are looked for up to 1 << this many pages past the awaited one. */
 #define REFAULT_REACH 14
-/* A file's locks past this many are not looked at, and its holder stays unknown. */
+/* If a file has more locks than this, the rest are not examined and the holder stays unknown. */
 #define FILE_LOCKS 32
 
 static __always_inline bool is_remote(u32 magic)
@@ -38,7 +39,10 @@ enum slot_content {
 	SLOT_OTHER
 };
 
-/* An evicted page leaves an odd value in the page cache's tree, whose nodes end in binary 10. */
+/*
+ * An evicted page leaves a shadow entry, an odd value, in the page cache's tree. Pointers to the
+ * tree's nodes end in binary 10.
+ */
 __noinline int cached_at(u64 entry, u64 index)
 {
 	if (!settings.with.memory)
@@ -54,7 +58,10 @@ __noinline int cached_at(u64 entry, u64 index)
 	return !entry ? SLOT_EMPTY : entry & 1 ? SLOT_EVICTED : SLOT_OTHER;
 }
 
-/* A page that is read back has replaced its own trace, but the next that is absent has one. */
+/*
+ * A page that is being read back has replaced its own shadow entry, so this looks for one at the
+ * next page that is absent.
+ */
 __noinline int follows_eviction(u64 inode, u64 index)
 {
 	u64 tree;
@@ -72,8 +79,8 @@ __noinline int follows_eviction(u64 inode, u64 index)
 }
 
 /*
- * `address` holds the task. If that is within a wait on a page that is queued now, returns the
- * page's inode, or true for a page without one.
+ * `address` holds a pointer to the task. If it lies within a wait entry that is queued on a page,
+ * this returns the page's inode, or true for a page without one.
  */
 __noinline u64 examine_page_wait(u64 address, struct wait_facts *facts)
 {
@@ -104,7 +111,7 @@ __noinline u64 examine_page_wait(u64 address, struct wait_facts *facts)
 	return page.inode;
 }
 
-/* `owner` is a lock's word for it. False if that is no other task. */
+/* `owner` is a lock's owner field. Returns false unless that points to another task. */
 __noinline int name_holder(u64 owner, u64 waiter, struct wait_facts *facts)
 {
 	struct task_struct *task = (void *)(owner & ~LOCK_OWNER_FLAGS);
@@ -131,7 +138,7 @@ static __always_inline bool examine_rwsem(u64 word, struct task_struct *task,
 
 	if (!(count & RWSEM_FLAG_WAITERS))
 		return false;
-	/* Of readers it keeps only the last, who may have left. */
+	/* Of its readers an rwsem records only the last, which may have released it. */
 	has_holder = count & RWSEM_WRITER_LOCKED &&
 		     name_holder(FETCH(lock, owner.counter), (u64)task, facts);
 	if (lock == &FETCH(task, mm)->mmap_lock) {
@@ -153,7 +160,7 @@ static __always_inline bool examine_freeze(u64 word, struct wait_facts *facts)
 		struct super_block *sb = CONTAINER(word, struct super_block, s_writers.rw_sem);
 		struct dentry *root = FETCH(sb, s_root);
 
-		/* One pointer back could be that of a list. */
+		/* A single back pointer could be a list's by chance, so two are checked. */
 		if (FETCH(root, d_sb) == sb && FETCH(FETCH(root, d_inode), i_sb) == sb &&
 		    FETCH(sb, s_writers.frozen)) {
 			facts->marks =
@@ -165,7 +172,9 @@ static __always_inline bool examine_freeze(u64 word, struct wait_facts *facts)
 	return false;
 }
 
-/* True if the word at `address` is what the task waits for, by the role of the function it is in.
+/*
+ * True if the word at `address` is what the task waits for. `role` is that of the function in which
+ * it sleeps.
  */
 __noinline u64 examine_word(u64 address, u64 task, u32 role, struct wait_facts *facts)
 {
@@ -185,7 +194,7 @@ __noinline u64 examine_word(u64 address, u64 task, u32 role, struct wait_facts *
 	return owner & MUTEX_FLAG_WAITERS && name_holder(owner, task, facts);
 }
 
-/* The calls from here are as deep as Linux 6.1 allows: 8 frames, with the program's own. */
+/* The chain of calls from here is as deep as Linux 6.1 allows: 8 frames, with the program's own. */
 __noinline u64 search_stack(u64 stack, u64 task, u32 role, struct wait_facts *facts)
 {
 	for (int i = 0; i < WAIT_WORDS; i++) {
@@ -222,8 +231,7 @@ __noinline int examine_writeback(u64 inode, struct wait_facts *facts)
 	return 0;
 }
 
-/* The superblock of the struct path at `address`, if that is one, and on a remote filesystem; or 0.
- */
+/* If a struct path on a remote filesystem lies at `address`, returns its superblock; or else 0. */
 __noinline u64 remote_path_at(u64 address)
 {
 	struct vfsmount *mount = (void *)peek(address);
@@ -239,7 +247,7 @@ __noinline u64 remote_path_at(u64 address)
 		       : 0;
 }
 
-/* A call keeps the struct path that its walk led to near the top of the stack. */
+/* A system call keeps the struct path that its lookup found near the top of the kernel stack. */
 __noinline int find_remote_mount(u64 top, struct wait_facts *facts)
 {
 	u64 sb;
@@ -256,7 +264,9 @@ __noinline int find_remote_mount(u64 top, struct wait_facts *facts)
 	return 0;
 }
 
-/* The process of the lock that `link` is the list entry of, if another waits for it; or 0. */
+/*
+ * `link` is the list entry of a file lock. Returns its process if another waits for it, or else 0.
+ */
 __noinline int blocking_process(u64 link)
 {
 	struct file_lock___before_6_9 *old;

@@ -17,10 +17,10 @@ static __always_inline bool is_stopped(struct task_struct *task, u32 state)
 	if (!(state & TASK_FROZEN))
 		return state & (TASK_STOPPED | TASK_TRACED) ||
 		       (state & TASK_INTERRUPTIBLE && READ_BITS(task, frozen));
-	/* A task that version 1 freezes within its sleep is thawed with no wake-up. */
+	/* A task that cgroup v1 freezes during a sleep is thawed with no wake-up. */
 	if (bpf_core_field_exists(struct task_struct, saved_state) && READ(task, saved_state))
 		return false;
-	/* Suspending the machine freezes the root's tasks too. */
+	/* Suspending the machine freezes tasks too, including those in the root cgroup. */
 	return READ(version_1_freezer(task), parent);
 }
 

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Sums the time of a hot thread, and of the CPU that idles for it, in place of records.
+ * Sums a busy thread's time, and the time of the CPU that idles for it, instead of writing records.
  *
- * The sums are *told* when a phase has been long or the span is over, together with the phase that
- * has begun since. The collector puts both in their place in time, so to analysis a long wait looks
- * as if it had been traced from its start. Whoever clears the stamp does the telling: the thread's
- * next event or, at the end of the span, the collector.
+ * A *phase* is one period of running, waiting for a CPU or sleeping. The sums are sent when a phase
+ * has been long or the span is over, together with the current phase. The collector puts both in
+ * order of time, so to analysis a long wait looks as if it had been traced from its start. Whoever
+ * clears the stamp sends the sums: the thread's next event or, at the end of the span, the
+ * collector.
  */
 #pragma once
 
@@ -16,7 +17,7 @@
 /* In nanoseconds. */
 #define LONGEST_TICK 10000000
 
-/* The threads' places, and then one for each CPU. The collector sets its size. */
+/* The threads' entries, and then one for each CPU. The collector sets its size. */
 MAPPED_ARRAY(summed_threads, struct summed_thread, 1);
 
 static __always_inline struct summed_thread *summed_at(u32 index)
@@ -29,7 +30,7 @@ static __always_inline struct summed_thread *entry_of_thread(u32 tid)
 	return summed_at(tid & (settings.table_entries - 1));
 }
 
-/* 0 unless that thread's time is being summed there. */
+/* The entry's stamp if it is summing this thread, or else 0. */
 static __always_inline u64 stamp_in(struct summed_thread *sums, u32 tid)
 {
 	u64 stamp = *(volatile u64 *)&sums->stamp;
@@ -70,7 +71,7 @@ __noinline int send_sums(struct summed_thread *sums, u64 stamp)
 	return false;
 }
 
-/* Something holds a thread up that only records can tell, so its next events have them. */
+/* Traces a thread's next events, since something is delaying it that sums cannot describe. */
 __noinline int stop_summing(u32 tid)
 {
 	struct id_bucket *bucket = bucket_of(tid);
@@ -154,7 +155,7 @@ static __always_inline bool sum_switch_in(u32 tid, u32 cpu, u64 now)
 
 	if (!sums || !(stamp = stamp_in(sums, tid)))
 		return false;
-	/* Its last departure went unseen. */
+	/* Its last switch out was missed. */
 	if ((stamp & STAMP_BITS) == PHASE_RUNNING)
 		return send_sums(sums, stamp), false;
 	if ((length = next_phase(sums, stamp, now, PHASE_RUNNING)) < 0)
@@ -169,7 +170,7 @@ static __always_inline bool sum_switch_in(u32 tid, u32 cpu, u64 now)
 	return true;
 }
 
-/* Takes a free place. Its kinds of wait stay, if it was last this thread's. */
+/* Takes a free entry. The entry keeps its kinds of wait if this thread was its last user. */
 __noinline int begin_sums(struct summed_thread *sums, u32 tid, u64 stamp, u64 until)
 {
 	struct thread_notes *notes = notes_of(tid);
@@ -188,7 +189,10 @@ __noinline int begin_sums(struct summed_thread *sums, u32 tid, u64 stamp, u64 un
 	sums->cpu = bpf_get_smp_processor_id();
 	sums->until = until;
 	sums->from = stamp & ~(u64)STAMP_BITS;
-	/* The collector will be told other facts than those last said. */
+	/*
+	 * The sums will replace the collector's facts of this thread, so the next ones must be
+	 * sent.
+	 */
 	notes->facts_hash = 0;
 	barrier();
 	sums->stamp = stamp;
@@ -207,8 +211,8 @@ struct departure {
 };
 
 /*
- * Notes a sleep of a new kind. That one is traced, so that the collector knows its stack and its
- * names before the sums begin.
+ * Adds a new kind of sleep to the entry. The first such sleep is traced, so that the collector
+ * knows its stack and its names before any is summed.
  */
 __noinline int add_wait_sum(struct summed_thread *sums, struct departure *departure, u32 kind)
 {
@@ -229,7 +233,7 @@ __noinline int add_wait_sum(struct summed_thread *sums, struct departure *depart
 	return -1;
 }
 
-/* The place in `waits` for a sleep, or -1 if it must be traced. */
+/* The index in `waits` for a sleep, or -1 if it must be traced. */
 static __always_inline s32 wait_sum_for(struct summed_thread *sums, struct departure *departure)
 {
 	struct wait_facts *facts = &departure->facts;
@@ -245,7 +249,7 @@ static __always_inline s32 wait_sum_for(struct summed_thread *sums, struct depar
 	return -1;
 }
 
-/* The end of the span if a thread that has been traced is to be summed from here; or else 0. */
+/* If a traced thread is to be summed from here, returns the end of the span; or else 0. */
 __noinline u64 may_begin_sums(struct cpu_state *state, struct departure *departure, u64 now)
 {
 	struct context_clock *clock;
@@ -256,7 +260,9 @@ __noinline u64 may_begin_sums(struct cpu_state *state, struct departure *departu
 		return 0;
 	if ((until = count_event(state, bucket, now)) || departure->sleep != SLEEP_ASYNC)
 		return until;
-	/* No record says when the requests that it sleeps for are open. */
+	/*
+	 * The context's requests have no records, so a traced sleep could not be matched to them.
+	 */
 	clock = clock_of(departure->context);
 	if (!clock || clock->owner != departure->context || now >= clock->summed_until ||
 	    !state->span_end)
@@ -264,7 +270,7 @@ __noinline u64 may_begin_sums(struct cpu_state *state, struct departure *departu
 	return state->summed_until = state->span_end;
 }
 
-/* Returns whether it has been summed. */
+/* Returns whether the thread's switch out has been summed. */
 static __always_inline bool sum_switch_out(struct cpu_state *state, struct departure *departure,
 					   u64 now)
 {
@@ -302,7 +308,10 @@ static __always_inline bool sum_switch_out(struct cpu_state *state, struct depar
 	return true;
 }
 
-/* A CPU goes idle, or ceases to be. It begins to be summed if it does that `for_summed` thread. */
+/*
+ * A CPU enters or leaves idle. Summing of the CPU begins only if `for_summed`: the thread in the
+ * switch is summed.
+ */
 static __always_inline bool sum_idling(struct cpu_state *state, u64 now, bool idles,
 				       bool for_summed)
 {

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Programs that the collector runs itself, to learn what no event tells: the state of things when
- * it starts, again after a gap, and now and then with --light.
+ * Programs that the collector runs itself, to learn what is already in progress: at the start,
+ * after a gap, and periodically with --light.
  */
 #pragma once
 
 #include "sched.h"
 #include "request_totals.h"
 
-/* Run on each CPU in turn. It says what the run interrupted. */
+/* Runs on each CPU in turn, and reports the task that it interrupted. */
 SEC("raw_tp")
 int survey_cpu(void *ctx)
 {
@@ -53,7 +53,10 @@ static __always_inline void survey_activity(struct task_struct *task, struct tas
 	if (record->sleep != SLEEP_NONE)
 		record->wait_unseen =
 			record->sleep == SLEEP_INTERRUPTIBLE || open_wait(LOAD(task, pid));
-	/* If it has moved on since, its events tell the truth, and this must not overrule them. */
+	/*
+	 * If the task has changed state since, its events are right and this must not overrule
+	 * them.
+	 */
 	barrier();
 	if (LOAD(task, __state) != state ||
 	    !LOAD(task, on_cpu) != (record->state != TASK_IS_RUNNING)) {
@@ -90,7 +93,7 @@ int survey_tasks(struct bpf_iter__task *ctx)
 	return 0;
 }
 
-/* Answers to the collector. */
+/* The results, which the collector reads. */
 struct found_request found_requests[SURVEYED_TAGS];
 u32 found_count;
 u8 symbol[NAME_BYTES];
@@ -163,7 +166,9 @@ int survey_requests(u64 *ctx)
 	return count;
 }
 
-/* Whether the request at an address is still on its device or, with a second argument of 0, in use.
+/*
+ * Whether the request at an address is still on its device or, if the second argument is 0, still
+ * in use.
  */
 SEC("raw_tp")
 int survey_presence(u64 *ctx)

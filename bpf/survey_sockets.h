@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Programs that the collector runs itself, to find the requests that stay unanswered, and whose
- * they are. */
+/*
+ * Programs that the collector runs itself, to find unanswered requests on sockets, and the
+ * processes that own those sockets.
+ */
 #pragma once
 
 #include "interruptible_sleeps.h"
 
-/* By the key of a socket or of a pipe. The collector enters those that it wants to know. */
+/* By the key of a socket or a pipe. The collector inserts the keys whose owners it wants. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, WANTED_OWNERS);
@@ -55,7 +57,7 @@ static long survey_connection(u32 step, struct connection_survey *survey)
 
 /*
  * Marks the connections whose requests have been open since a time, and counts them. The arguments
- * are that time, and the first of the SURVEYED_CONNECTIONS places to look at.
+ * are that time, and the first of the SURVEYED_CONNECTIONS entries to look at.
  */
 SEC("raw_tp")
 int survey_connections(u64 *ctx)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* What the programs remember of a thread from one event to the next. */
+/* Notes that the programs keep about a thread from one event to the next. */
 #pragma once
 
 #include "ring.h"
@@ -11,19 +11,19 @@
  * of the thread that it is about in its upper half.
  */
 struct thread_notes {
-	/* A hash of the latest RECORD_WAIT of one of them. */
+	/* A hash of the latest RECORD_WAIT of one of these threads. */
 	u64 facts_hash;
-	/* The thread that is waking it, and the enum wake_kind of that. */
+	/* The thread that is waking it, and the enum wake_kind of the wake-up. */
 	u64 waking;
 	u64 wake_kind;
-	/* Of a process: the thread that last sent it a signal to stop. */
+	/* For a process: the thread that last sent it a signal to stop. */
 	u64 stopper;
 	/* The owner of the mutex on which survey_mutexes found it asleep. */
 	u64 mutex_owner;
 	u64 unused[3];
 };
 
-/* Only a mapped array begins on a cache line. */
+/* An mmapable array, since only that kind begins on a cache line. */
 MAPPED_ARRAY(thread_notes, struct thread_notes, 1 << THREAD_LINE_BITS);
 
 static __always_inline struct thread_notes *notes_of(u32 tid)

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Tells the collector who a thread is: once, and again when its name or cgroup changes. */
+/*
+ * Sends a thread's identity to the collector: once, and again when its name or cgroup changes.
+ *
+ * Throughout the programs, announce_* sends a name, and introduce_* does so only if it is new.
+ */
 #pragma once
 
 #include "cgroups.h"
@@ -87,7 +91,9 @@ static __always_inline void introduce_as(struct task_struct *task, u32 tid, u64 
 	if (!bucket)
 		return;
 	if (bucket->stamp == stamp) {
-		/* Or the compiler joins the two tests with arithmetic, which a pointer may not do.
+		/*
+		 * Otherwise the compiler joins the two tests with arithmetic, which is not allowed
+		 * on a pointer.
 		 */
 		barrier();
 		if (bucket->cgroups == cgroups)
@@ -114,7 +120,7 @@ static __always_inline void introduce(struct task_struct *task)
 	introduce_in(task, settings.with.cgroups ? (u64)task->cgroups : 0);
 }
 
-/* The same by address, for a place that many paths lead to; see LOAD_ONCE. */
+/* The same with a guarded load, for code that the verifier reaches by many paths; see LOAD_ONCE. */
 static __always_inline void introduce_guarded(struct task_struct *task)
 {
 	introduce_in(task, settings.with.cgroups ? (u64)READ(task, cgroups) : 0);
@@ -133,7 +139,10 @@ static __always_inline bool introduce_by_address(struct task_struct *task)
 	return true;
 }
 
-/* Says for whom a thread that was just introduced works, if that has changed. */
+/*
+ * Reports the context or cgroup that a thread works for, if it has changed. Introduce the thread
+ * first.
+ */
 __noinline int report_works_for(u32 tid, u64 works_for)
 {
 	struct id_bucket *bucket = bucket_of(tid);

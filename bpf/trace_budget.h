@@ -1,21 +1,26 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Decides whose short requests and waits are summed. The choice is for one thread and one span, so
- * a quiet thread beside a flood is traced in full, and each span begins with a sample of every
- * thread. A thread that is summed for the rest of its span is *hot*.
+ * Decides which threads have their short requests and waits summed instead of traced. The choice is
+ * made for each thread in each span (a period of 100 ms), so a quiet thread beside a flood is
+ * traced in full, and each span begins with a traced sample of every thread. A thread that is past
+ * its sample is summed for the rest of the span.
  */
 #pragma once
 
 #include "threads.h"
 
-/* The events of a thread that are traced on a CPU that is over its budget; and in any case. */
+/*
+ * How many events of a thread are traced on a CPU that is over its budget; and how many always are.
+ */
 #define SAMPLE_EVENTS 64
 #define FEWEST_EVENTS 4
 #define SUMMED 0xffff
 
 volatile struct schedule schedule;
 
-/* The end of the span of an offset: no span crosses the end of an interval, or of the run. */
+/*
+ * The end of the span that contains an offset. No span crosses the end of an interval or the run.
+ */
 static __always_inline u64 span_end(u64 offset)
 {
 	u64 interval = schedule.interval, step = schedule.step, until;
@@ -39,7 +44,7 @@ __noinline int begin_span(struct cpu_state *state, u64 now)
 	return 0;
 }
 
-/* When the span that holds `now` ends; 0 outside the run. */
+/* When the span that contains `now` ends; 0 outside the run. */
 static __always_inline u64 present_span(struct cpu_state *state, u64 now)
 {
 	if (now >= state->span_end)
@@ -47,7 +52,10 @@ static __always_inline u64 present_span(struct cpu_state *state, u64 now)
 	return state->span_end;
 }
 
-/* Counts an event of a thread's. If the thread is hot, returns the end of the span; or else 0. */
+/*
+ * Counts an event of a thread. If the thread is to be summed, returns the end of the span; or else
+ * 0.
+ */
 static __always_inline u64 count_event(struct cpu_state *state, struct id_bucket *bucket, u64 now)
 {
 	u64 until = present_span(state, now);
@@ -74,8 +82,10 @@ static __always_inline u64 count_event(struct cpu_state *state, struct id_bucket
 	return until;
 }
 
-/* Sets the bits of the instants in a short time, which sample what sums cannot say: what
- * overlapped. */
+/*
+ * Sets the bit of each sampled instant within a short period. Sums cannot say what overlapped in
+ * time, and these samples can.
+ */
 static __always_inline void mark_instants(u64 *words, u64 from, u64 length)
 {
 	u64 offset = from - schedule.start, first = (offset >> INSTANT_BITS) + 1;
@@ -92,7 +102,10 @@ static __always_inline void mark_instants(u64 *words, u64 from, u64 length)
 		__sync_fetch_and_or(&words[(word + 1) % INSTANT_WORDS], bits);
 }
 
-/* Room for what is told late. Without it there is a gap, as when a CPU's ring is full. */
+/*
+ * Reserves room for a record that is sent late. If there is none, this begins a gap, as when a
+ * CPU's ring is full.
+ */
 static __always_inline void *reserve_late(u64 size, enum record_kind kind)
 {
 	struct shared_header *header = bpf_ringbuf_reserve(&late_ring, size, 0);
@@ -105,7 +118,9 @@ static __always_inline void *reserve_late(u64 size, enum record_kind kind)
 	return header;
 }
 
-/* Sends that record, unless another program or the collector has changed the stamp first. */
+/*
+ * Sends the reserved record, unless another program or the collector has changed the stamp first.
+ */
 static __always_inline void submit_late(void *record, u64 *stamp, u64 before, u64 after)
 {
 	bool is_ours = __sync_val_compare_and_swap(stamp, before, after) == before;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Gathers the evidence on why a task sleeps. A stack is costly, so a sleep for I/O has none taken
- * unless there is a sign that it is more than that.
+ * Gathers the evidence on why a task sleeps. A stack is costly, so none is taken for a sleep in I/O
+ * wait unless there is a sign of another cause.
  */
 #pragma once
 
@@ -11,7 +11,9 @@
 #include "interruptible_sleeps.h"
 #include "stops.h"
 
-/* A lock's function is within this many frames of the tracing, and words of the stack's end. */
+/*
+ * A lock's function is within this many frames of the tracepoint, and words of the stack pointer.
+ */
 #define LOCK_FRAMES 10
 #define LOCK_WORDS 48
 #define OVERLAY_MAGIC 0x794c7630
@@ -69,7 +71,7 @@ static __always_inline struct block_device *device_below(struct super_block *sb,
 	return device ? &CONTAINER(device, struct bdev_inode, vfs_inode)->bdev : READ(sb, s_bdev);
 }
 
-/* A filesystem, or a device that is used by itself. */
+/* Marks a filesystem that is remote, or a device-mapper device that is suspended. */
 static __always_inline void examine_storage(struct super_block *sb, struct block_device *below,
 					    struct wait_facts *facts)
 {
@@ -104,7 +106,10 @@ static __always_inline struct block_device *examine_call(struct caller *caller,
 	if (has_descriptor(caller->args)) {
 		file = (void *)file_of(caller->task, caller->arguments[0]);
 		inode = READ(file, f_inode);
-		/* A device's pages belong to an inode of its own, not to that of its node. */
+		/*
+		 * A block device's pages belong to an inode of its own, not to the inode of its
+		 * node in /dev.
+		 */
 		if (is_type(inode, S_IFBLK))
 			inode = device = READ(READ(file, f_mapping), host);
 		facts->file = introduce_storage_file(inode);
@@ -125,7 +130,7 @@ static __always_inline struct block_device *examine_call(struct caller *caller,
 	return below;
 }
 
-/* Notes the limits that bite. True if there is a sign of memory being short. */
+/* Notes the limits that are delaying the task. True if there is a sign that memory is short. */
 static __always_inline bool examine_limits(u64 address, bool only_reads, bool is_direct,
 					   struct block_device *device, struct wait_facts *facts)
 {
@@ -150,7 +155,7 @@ static __always_inline bool examine_limits(u64 address, bool only_reads, bool is
 	return facts->marks & (MARK_AT_LIMIT | MARK_RECLAIMING | MARK_MEMSTALL);
 }
 
-/* Apart from the loop below, so that it is verified once. */
+/* Separate from the loop below, so that it is verified once. */
 __noinline int lock_role_at(u64 word)
 {
 	u64 address = peek(word);
@@ -159,7 +164,10 @@ __noinline int lock_role_at(u64 word)
 	return role >= ROLE_RWSEM && role <= ROLE_PERCPU_RWSEM ? role : ROLE_NONE;
 }
 
-/* The role of the first lock's function that one of `count` words from `code` on is within. */
+/*
+ * Reads `count` words from `code` on, and returns the role of the first that points into a lock's
+ * function.
+ */
 __noinline int lock_role(u64 code, u32 count)
 {
 	for (u32 i = 0; i < LOCK_WORDS && i < count; i++) {
@@ -171,7 +179,7 @@ __noinline int lock_role(u64 code, u32 count)
 	return ROLE_NONE;
 }
 
-/* All that needs no stack. True if one should be taken. */
+/* Gathers the facts that need no stack. True if a stack should be taken. */
 __noinline int examine_sleep(struct caller *caller, u32 sleep, u32 state, struct wait_facts *facts)
 {
 	struct block_device *device;
@@ -183,7 +191,7 @@ __noinline int examine_sleep(struct caller *caller, u32 sleep, u32 state, struct
 	task = (void *)caller->task;
 	reads = is_read(caller->args);
 	device = examine_call(caller, facts);
-	/* A call to a server can be killed, and by then the walk along its path may be over. */
+	/* A wait for a file server is killable, and the call's path lookup may be over by then. */
 	if (has_path(caller->args) && state & TASK_WAKEKILL && !(facts->marks & MARK_REMOTE))
 		find_remote_mount(caller->registers, facts);
 	is_direct = sleep == SLEEP_ASYNC || facts->marks & MARK_DIRECT;
@@ -192,7 +200,7 @@ __noinline int examine_sleep(struct caller *caller, u32 sleep, u32 state, struct
 	/* A throttled writer sleeps killably, and not in a read. */
 	if (state & TASK_WAKEKILL && !reads)
 		return true;
-	/* io.latency and io.cost hold a task while it submits. */
+	/* io.latency and io.cost make a task sleep while it submits. */
 	if (settings.with.io_limits && READ(task, bio_list))
 		return true;
 	/* A journal's thread waits for the pages of any cgroup. */
@@ -245,7 +253,10 @@ static __always_inline void gather_facts(void *ctx, struct task_struct *task, en
 	facts->frames = introduce_frames(frames);
 	if (!settings.with.wait_sites)
 		return;
-	/* Another task's frames come without the locks' own, but its stack has their addresses. */
+	/*
+	 * Another task's stack trace omits the locks' functions, but its raw stack has their
+	 * addresses.
+	 */
 	if (sleep == SLEEP_BLOCKED)
 		role = lock_role(ctx ? address_of(frames) : stack, ctx ? LOCK_FRAMES : LOCK_WORDS);
 	if (sleep != SLEEP_IO && role == ROLE_NONE)

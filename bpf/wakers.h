@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Who ends each sleep. Only sched_waking is sure to run in the waker, and it can come before
- * the sleep itself. So it leaves a note, which the record of the wake-up takes along.
+ * Finds who ends each sleep. Only sched_waking is sure to run in the waker's context, and it can
+ * fire before the sleep's own switch. So it leaves a note, which is copied into the record of the
+ * wake-up.
  */
 #pragma once
 
@@ -20,8 +21,8 @@ __noinline int is_own_packet(struct frames *frames)
 }
 
 /*
- * False in an interrupt, whose current task is a bystander. One that arrives in the kernel runs on
- * a stack of its own, and one that arrives in a program leaves it in no system call.
+ * False in an interrupt, whose current task is a bystander. An interrupt of kernel code runs on a
+ * stack of its own, and an interrupt of user code finds the task in no system call.
  */
 static __always_inline bool is_task_context(void *ctx, struct task_struct *task)
 {
@@ -42,7 +43,7 @@ static __always_inline bool is_task_context(void *ctx, struct task_struct *task)
 	       is_own_packet(frames);
 }
 
-/* A signal is pending, or a stop, before its thread is woken for it. */
+/* A signal or a stop is already pending when its thread is woken for it. */
 static __always_inline bool is_signalled(struct task_struct *task)
 {
 	u64 pending = peek((u64)&task->pending.signal) |
@@ -82,7 +83,7 @@ int task_waking(u64 *ctx)
 	return 0;
 }
 
-/* The thread that is waking this one, or 0; and how. A note serves once. */
+/* Returns the thread that is waking this one, or 0, and sets `how`. This clears the note. */
 static __always_inline u32 take_waker(u32 tid, u32 *how)
 {
 	struct thread_notes *notes = notes_of(tid);

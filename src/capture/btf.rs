@@ -39,7 +39,7 @@ impl<'base> Types<'base> {
         }
     }
 
-    /// A module's own come first.
+    /// The ids of all types, with a module's own first.
     fn ids(&self) -> impl Iterator<Item = u32> {
         // SAFETY: `self.btf` is live.
         (1..unsafe { sys::btf__type_cnt(self.btf.as_ptr()) }).rev()
@@ -58,7 +58,7 @@ impl<'base> Types<'base> {
         }
     }
 
-    /// In bytes.
+    /// The offset of a struct's member, in bytes.
     pub fn offset(&self, of: &CStr, member: &CStr) -> Option<u32> {
         let id = self.ids().find(|&id| self.members(id).is_some_and(|(name, _)| name == of))?;
         self.offset_in(id, member)
@@ -66,9 +66,11 @@ impl<'base> Types<'base> {
 
     /// It looks into unnamed members too.
     fn offset_in(&self, id: u32, member: &CStr) -> Option<u32> {
-        self.members(id)?.1.iter().find_map(|it| match self.name(it.name_off) {
-            name if name == member => Some(it.offset / 8),
-            name if name.is_empty() => Some(it.offset / 8 + self.offset_in(it.type_, member)?),
+        self.members(id)?.1.iter().find_map(|field| match self.name(field.name_off) {
+            name if name == member => Some(field.offset / 8),
+            name if name.is_empty() => {
+                Some(field.offset / 8 + self.offset_in(field.type_, member)?)
+            }
             _ => None,
         })
     }
@@ -81,7 +83,8 @@ impl<'base> Types<'base> {
     }
 }
 
-/// What a type holds by value, as indexes into its words: a header of three, and then its items.
+/// The indexes, in a type's words, of the ids of the types that it contains by value. The words are
+/// a header of three, and then the items.
 fn contents(words: &[u32]) -> Vec<usize> {
     match words[1] >> 24 & 0x1f {
         sys::BTF_KIND_STRUCT | sys::BTF_KIND_UNION => (4..words.len()).step_by(3).collect(),
@@ -109,16 +112,16 @@ unsafe fn words<'a>(btf: NonNull<sys::btf>, id: u32) -> &'a mut [u32] {
 }
 
 impl Types<'_> {
-    /// A BTF of the types with these names and of what they hold by value. libbpf searches all
-    /// of its target for each type that the programs use, which for a whole kernel is half of the
-    /// time to start.
+    /// A BTF of only the types with these names, and the types that they contain by value. libbpf
+    /// searches the whole BTF for each type that the programs use, which for a whole kernel is half
+    /// of the time to start.
     pub fn excerpt(&self, names: &FxHashSet<&[u8]>) -> Option<Vec<u8>> {
         // SAFETY: it has no arguments, and the result is freed when `excerpt` is dropped.
         let excerpt = Types { btf: NonNull::new(unsafe { sys::btf__new_empty() })?, _base: None };
         let roots = [sys::BTF_KIND_STRUCT, sys::BTF_KIND_ENUM, sys::BTF_KIND_TYPEDEF];
         // SAFETY: the items are of no size, so none is read.
         let name = |id| unsafe { self.items::<()>(id, &roots) }.map(|(name, _)| name.to_bytes());
-        // A type's place here is its new id. The first is void.
+        // A type's index here is its new id. The first is void.
         let mut ids = IndexSet::from([0]);
         ids.extend(self.ids().filter(|&id| name(id).is_some_and(|name| names.contains(name))));
         let mut next = 1;

@@ -1,13 +1,13 @@
-//! Holds a run's counts against /proc/diskstats.
+//! Checks a run's counts against /proc/diskstats.
 //!
 //! The two cannot be read at one instant, so diskstats is read just before and just after each end
-//! of the run. Counts differ only if they lie outside the range that this leaves.
+//! of the run. Counts differ only if they lie outside the range that those readings allow.
 //!
 //! Bio-based devices are not compared, because each driver counts in its own way. md may count a
-//! bio once for each piece, and dm-raid may count it twice. bcache leaves out the bytes of writes
-//! that bypass its cache, zram leaves out discards, and device mapper leaves out bios that its
-//! target refuses. With `queue/iostats` at 0 the kernel counts only flushes. For NVMe multipath
-//! each path is compared, since the namespace's line is empty on Linux 6.1.
+//! bio once for each part that it splits off, and dm-raid may count it twice. bcache leaves out the
+//! bytes of writes that bypass its cache, zram leaves out discards, and device mapper leaves out
+//! bios that its target refuses. With `queue/iostats` at 0 the kernel counts only flushes. For NVMe
+//! multipath each path is compared, since the namespace's line is empty on Linux 6.1.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -17,7 +17,7 @@ use crate::model::{Audit, Difference, PerOp};
 
 type Diskstats = FxHashMap<String, PerOp<Counts>>;
 
-/// Diskstats on both sides of an instant.
+/// Diskstats as read just before and just after an instant.
 pub struct DiskstatsAround {
     before: Diskstats,
     after: Diskstats,
@@ -31,7 +31,7 @@ impl DiskstatsAround {
     }
 }
 
-/// The requests that each disk has surely completed since the start.
+/// The fewest requests that each disk can have completed since the start.
 pub fn minimum_so_far(start: &DiskstatsAround, removed: &FxHashSet<String>) -> Vec<(String, u64)> {
     let requests = |ops: &PerOp<Counts>| ops.iter().map(|(_, counts)| counts.requests).sum::<u64>();
     let gain = |(name, ops): (String, PerOp<Counts>)| {

@@ -3,7 +3,8 @@
 
 use crate::model::{Absence, Feature, Kind, Missing};
 
-/// Of `wanted`, those that are not `missing` and do not need one that is. The latter join `missing`.
+/// The `wanted` features that are not `missing`, and need none that is. Those that do need one are
+/// added to `missing`.
 pub fn usable(wanted: &[Feature], missing: &mut Missing) -> Vec<Feature> {
     for &feature in wanted {
         let needed = feature.needs().iter().find(|&&needed| missing.contains(needed));
@@ -15,8 +16,8 @@ pub fn usable(wanted: &[Feature], missing: &mut Missing) -> Vec<Feature> {
     wanted.iter().copied().filter(|&feature| !missing.contains(feature)).collect()
 }
 
-/// Adds to `missing` those of `wanted` that `load` refuses, given that it takes the core alone.
-/// A load is slow, so features are tried in halves.
+/// Adds to `missing` the `wanted` features that `load` refuses. It assumes that the core alone
+/// loads. A load is slow, so features are tried in halves.
 pub fn find_refused(
     wanted: &[Feature],
     missing: &mut Missing,

@@ -15,12 +15,12 @@ use crate::model::{MILLISECOND, Nanos, SECOND};
 
 /// Some sandboxes get no uevents, so sysfs is read this often in any case.
 const RESCAN: Nanos = 10 * SECOND;
-/// After an event it is read again this soon, and then ever less often: a driver may link the
-/// devices below a disk only after it has announced that, as bcache does.
+/// After an event, sysfs is read again this soon, and then ever less often: a driver may link the
+/// devices below a disk only after it has announced the disk, as bcache does.
 const SOON: Nanos = 50 * MILLISECOND;
-/// Disks whose removal is remembered for the audit.
+/// How many removals of disks are remembered for the audit.
 const REMOVED_LIMIT: usize = 4096;
-/// Disks without a size that are kept open. Others wait for the next scan.
+/// How many disks of size 0 are watched through an open file. Others wait for the next scan.
 const EMPTY_LIMIT: usize = 128;
 
 /// False too for a disk that has gone.
@@ -36,7 +36,8 @@ pub struct Hotplug {
     pub cpus: Vec<u32>,
     next_scan: Nanos,
     pause: Nanos,
-    /// The `size` files of bio-based disks that have none. The kernel sends no event when they get one.
+    /// The `size` files of bio-based disks of size 0. The kernel sends no event when they get a
+    /// size.
     empty: Vec<File>,
     expected_until: Nanos,
     pub has_bio_disks: bool,
@@ -67,7 +68,7 @@ impl Hotplug {
         self.uevents.as_ref().map(Uevents::as_fd)
     }
 
-    /// Notes that the signal was readable.
+    /// Notes that [`Self::signal`] was readable.
     pub fn note_uevent(&self) {
         self.has_uevent.set(true);
     }

@@ -11,7 +11,7 @@ use crate::model::Frame;
 pub struct KernelFrames(FxHashMap<u64, Frame>);
 
 impl KernelFrames {
-    /// Without the frames of the tracing.
+    /// Names a stack's frames, and leaves out those of the tracing itself.
     pub fn name(&mut self, addresses: &[u64], programs: &Programs) -> Vec<Frame> {
         let addresses = addresses.iter().take_while(|&&address| address != 0);
         let frames = addresses.map(|&address| {

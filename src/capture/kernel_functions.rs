@@ -7,7 +7,7 @@ use crate::model::{COMPACTION, Cause};
 
 struct Function<Role> {
     role: Role,
-    /// A kernel that has a symbol starting so has the code that this function belongs to.
+    /// A kernel with a symbol that starts with this has the subsystem that the function is in.
     subsystem_prefix: &'static str,
     /// The names that it has had, newest first.
     names: &'static [&'static str],
@@ -38,16 +38,17 @@ pub enum Sign {
     Disk,
     Journal,
     Dirty,
-    /// A buffer of XFS, and a caller that makes that a wait for a lock.
+    /// An XFS buffer, and a caller that turns the wait for it into a wait for a lock.
     Buffer,
     GroupLock,
     /// With the name of the limit, the kind of lock or the type of filesystem.
     Of(Cause, &'static str),
-    /// What lies further out has passed the work on to a local file.
+    /// The callers further out have passed the work on to a local file.
     Local,
 }
 
-/// Those that the programs know: they complete bios, sleep for a lock or deliver a packet.
+/// The functions that the BPF programs recognise. They complete bios, sleep for a lock or deliver a
+/// packet.
 #[rustfmt::skip]
 const FUNCTIONS: &[Function<function_role>] = &[
     required(function_role::ROLE_CHAIN, "", &["bio_chain_endio"]),
@@ -88,7 +89,7 @@ const FUNCTIONS: &[Function<function_role>] = &[
     required(function_role::ROLE_OWN_SOFTIRQ, "", &["__local_bh_enable_ip"]),
 ];
 
-/// Those that the collector knows.
+/// The functions that the collector recognises in the stack of a sleep.
 #[rustfmt::skip]
 const SLEEP_FUNCTIONS: &[Function<Sign>] = &[
     required(Sign::Disk, "xfs_", &["xfs_buf_iowait", "__xfs_buf_submit"]),
@@ -148,11 +149,13 @@ const FAMILIES: &[(Sign, &[&str])] = &[
     (Sign::Of(Cause::RemoteFs, "9p"), &["p9_", "v9fs_"]),
 ];
 
-/// `function` has no suffix of the compiler's.
+/// `function` must have no compiler suffix, such as `.isra.0`.
 pub fn sign_of(function: &str) -> Option<Sign> {
     let known = SLEEP_FUNCTIONS.iter().find(|it| it.names.contains(&function)).map(|it| it.role);
     let is_of = |start: &&str| function.trim_start_matches('_').starts_with(start);
-    known.or_else(|| FAMILIES.iter().find(|(_, starts)| starts.iter().any(is_of)).map(|it| it.0))
+    known.or_else(|| {
+        FAMILIES.iter().find(|(_, starts)| starts.iter().any(is_of)).map(|&(sign, _)| sign)
+    })
 }
 
 pub fn fill(settings: &mut settings) {

@@ -24,18 +24,18 @@ pub struct KernelSupport {
     pub io_start: bool,
     /// Dirtied pages are traced as pages, not yet as folios.
     pub dirty_pages: bool,
-    /// A kernel can be built without either.
+    /// These two have tracepoints. A kernel can be built without either.
     pub cgroup_reclaim: bool,
     pub compaction: bool,
     /// System calls are traced.
     calls: bool,
-    /// So are the arrival, the reading and the sending of a socket's data.
+    /// The arrival, the reading and the sending of a socket's data are traced.
     sockets: bool,
     /// The kernel can name its functions.
     symbols: bool,
     /// `sched_switch` passes the state that the task left in.
     pub switch_state: bool,
-    /// With these, programs load from any address, in place of calling a helper.
+    /// The BTF ids with which programs load from any address, instead of calling a helper.
     pub casts: casts,
     pub flush_seq_flag: u32,
 }
@@ -107,7 +107,7 @@ impl KernelSupport {
                 )
             })
         };
-        // It came in Linux 5.15, as did the sequence numbers that tell disks apart.
+        // This helper came in Linux 5.15, as did the sequence numbers that tell disks apart.
         if constant(|name| name == b"BPF_FUNC_task_pt_regs").is_none() {
             return Err(too_old("it lacks the BPF helper task_pt_regs"));
         }
@@ -142,7 +142,7 @@ impl KernelSupport {
         })
     }
 
-    /// Those of `wanted` that the kernel is known to lack, without trying them.
+    /// The `wanted` features that the kernel is known to lack, without trying them.
     pub fn lacks(&self, wanted: &[Feature]) -> Missing {
         let reason = |feature| match feature {
             Feature::Calls if !self.calls => {

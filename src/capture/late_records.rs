@@ -1,7 +1,8 @@
-//! What is told late: the sums of hot threads and CPUs, and the requests whose records were held
-//! back. Each becomes the records that it stands for, at their own times.
+//! Turns what is sent late into ordinary records, each at its own time. That is the sums of threads
+//! and CPUs, and the requests whose records were held back.
 //!
-//! The programs tell most of that themselves. When a span is over, the collector takes the rest.
+//! The programs send most of it themselves. When a span is over, the collector takes the rest from
+//! their tables.
 
 use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
@@ -22,7 +23,7 @@ const SENT: u64 = stamp_bits::STAMP_SENT.0 as u64;
 /// Stands for whatever runs on a CPU that is not idle.
 const SOME_THREAD: u32 = 1;
 
-// Where `take` finds these.
+// `take` expects the stamp and the span's end in the first two words.
 const _: () = assert!(offset_of!(pending, stamp) == 0 && offset_of!(pending, until) == WORD);
 const _: () =
     assert!(offset_of!(summed_thread, stamp) == 0 && offset_of!(summed_thread, until) == WORD);
@@ -33,7 +34,8 @@ pub struct UnsentRecords {
 }
 
 impl UnsentRecords {
-    /// Takes all that the programs still hold of the spans that have ended by the time `ended`.
+    /// Takes what is left in the programs' tables from the spans that have ended by the time
+    /// `ended`.
     pub fn take(&self, ended: Nanos, notices: &mut Notices) {
         take(&self.threads, ended, |_| Some(0)).for_each(|it| queue_thread_sums(&it, notices));
         let sent = |stamp| (stamp & BITS == 0).then_some(stamp | SENT);
@@ -41,7 +43,8 @@ impl UnsentRecords {
     }
 }
 
-/// `next` gives the stamp that says that a place has been told, unless it has been already.
+/// Copies entries out of a table. `next` gives the stamp that marks an entry as sent, or `None` if
+/// it is marked already.
 fn take<T: Plain + Default>(
     table: &Mapped,
     ended: Nanos,
@@ -60,11 +63,12 @@ fn push(notices: &mut Notices, time: Nanos, cpu: u16, record: Record) {
     notices.push(time, Notice::Late(cpu.into(), record.write(time)));
 }
 
-/// Its sums, and then the switch with which its present phase began.
-pub fn queue_thread_sums(it: &summed_thread, notices: &mut Notices) {
-    let (since, phase) = (it.stamp & !BITS, stamp_bits((it.stamp & BITS) as u32));
-    if since > it.from {
-        notices.push(it.from, Notice::ThreadSums(Box::new(summed_thread { stamp: since, ..*it })));
+/// Queues a thread's or a CPU's sums, and then the switch with which its current phase began.
+pub fn queue_thread_sums(sums: &summed_thread, notices: &mut Notices) {
+    let (since, phase) = (sums.stamp & !BITS, stamp_bits((sums.stamp & BITS) as u32));
+    if since > sums.from {
+        notices
+            .push(sums.from, Notice::ThreadSums(Box::new(summed_thread { stamp: since, ..*sums })));
     }
     let [prev, next, cpu, runnable] = [
         switch_flag::SWITCH_PREV_SUMMED,
@@ -74,7 +78,7 @@ pub fn queue_thread_sums(it: &summed_thread, notices: &mut Notices) {
     ]
     .map(|flag| flag.0 as u8);
     let mut switch = switch_record::default();
-    match (it.tid, phase) {
+    match (sums.tid, phase) {
         (0, stamp_bits::PHASE_ASLEEP) => {
             (switch.flags, switch.prev_tid) = (prev | next, SOME_THREAD)
         }
@@ -82,21 +86,21 @@ pub fn queue_thread_sums(it: &summed_thread, notices: &mut Notices) {
         (tid, stamp_bits::PHASE_RUNNING) => (switch.flags, switch.next_tid) = (prev | cpu, tid),
         (tid, stamp_bits::PHASE_RUNNABLE) => {
             (switch.flags, switch.prev_tid) = (next | cpu | runnable, tid);
-            let was_preempted = sleep_kind(it.sleep.into()) == sleep_kind::SLEEP_NONE;
-            switch.queue = if was_preempted { it.context } else { 0 };
+            let was_preempted = sleep_kind(sums.sleep.into()) == sleep_kind::SLEEP_NONE;
+            switch.queue = if was_preempted { sums.context } else { 0 };
         }
         (tid, _) => {
-            let wait = wait_record { tid, facts: it.facts, ..Default::default() };
-            push(notices, since, it.cpu, Record::Wait(wait));
-            (switch.flags, switch.prev_tid, switch.sleep) = (next | cpu, tid, it.sleep);
+            let wait = wait_record { tid, facts: sums.facts, ..Default::default() };
+            push(notices, since, sums.cpu, Record::Wait(wait));
+            (switch.flags, switch.prev_tid, switch.sleep) = (next | cpu, tid, sums.sleep);
         }
     }
-    push(notices, since, it.cpu, Record::Switch(switch));
+    push(notices, since, sums.cpu, Record::Switch(switch));
 }
 
-pub fn queue_request(it: &pending, notices: &mut Notices) {
-    let pending { address, sector, file_region, tid, disk, bytes, flags, op, .. } = *it;
-    let (began, is_bio) = (it.stamp & !BITS, it.is_bio != 0);
+pub fn queue_request(request: &pending, notices: &mut Notices) {
+    let pending { address, sector, file_region, tid, disk, bytes, flags, op, .. } = *request;
+    let (began, is_bio) = (request.stamp & !BITS, request.is_bio != 0);
     let start = start_record {
         address,
         sector,
@@ -109,17 +113,17 @@ pub fn queue_request(it: &pending, notices: &mut Notices) {
         ..Default::default()
     };
     push(notices, began, 0, if is_bio { Record::BioStart(start) } else { Record::Start(start) });
-    if it.lower_disk != 0 {
+    if request.lower_disk != 0 {
         let (sector, disk, from_dev, from_sector) =
-            (it.lower_sector, it.lower_disk, it.from_dev, sector);
+            (request.lower_sector, request.lower_disk, request.from_dev, sector);
         let remap =
             remap_record { sector, disk, from_dev, from_sector, bytes, op, ..Default::default() };
         push(notices, began, 0, Record::Remap(remap));
     }
-    if it.issued != 0 {
-        let (address, first_bio) = (it.request, address);
+    if request.issued != 0 {
+        let (address, first_bio) = (request.request, address);
         let issue =
             request_record { address, first_bio, sector, disk, bytes, op, ..Default::default() };
-        push(notices, it.issued, 0, Record::Issue(issue));
+        push(notices, request.issued, 0, Record::Issue(issue));
     }
 }

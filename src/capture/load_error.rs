@@ -5,14 +5,14 @@ use std::sync::Mutex;
 
 use libbpf_rs::{ErrorKind, PrintLevel};
 
-/// libbpf's warnings since the last refusal. They hold the verifier's log.
+/// libbpf's warnings since the last load error. They include the verifier's log.
 static WARNINGS: Mutex<String> = Mutex::new(String::new());
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum LoadError {
     /// No choice of features will help.
     NotPermitted,
-    /// A field, type or tracepoint that a program uses.
+    /// The kernel lacks a field, type or tracepoint that a program uses.
     Lacks {
         program: String,
         what: String,

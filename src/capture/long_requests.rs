@@ -1,5 +1,5 @@
-//! With `--light` nothing is heard of a request until it ends, so the disks' tags are searched now
-//! and then for those that are taking long.
+//! With `--light` a request is seen only when it ends, so the disks' tags are searched periodically
+//! for requests that are taking long.
 
 use super::notices::{Notice, Notices};
 use super::programs::Programs;
@@ -9,7 +9,7 @@ use crate::host::devices::Block;
 use crate::model::{MILLISECOND, Nanos};
 
 const PERIOD: Nanos = 250 * MILLISECOND;
-/// Where there are very many tags, the pause is this many times what a search took of a CPU.
+/// With very many tags, the pause between searches is this many times a search's CPU time.
 const PAUSE: Nanos = 100;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct LongRequestSurvey {
 }
 
 impl LongRequestSurvey {
-    /// Disks may have come or gone.
+    /// Call this when disks may have come or gone.
     pub fn forget_disks(&mut self) {
         self.disks = None;
     }

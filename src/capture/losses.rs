@@ -1,4 +1,4 @@
-//! Reads the kernel side's counts of what it lost, and reports their gains as events.
+//! Reads the programs' counts of what they lost, and reports each increase as an event.
 
 use super::decode::{Decoder, Sink};
 use super::programs::Programs;
@@ -19,7 +19,8 @@ const KINDS: [(wire::loss, Loss); 7] = [
 #[derive(Default)]
 pub struct Losses {
     reported: PerLoss,
-    /// Chores left until the skipped runs are read again; that takes a system call for each program.
+    /// Calls left until the skipped runs are read again, which takes a system call for each
+    /// program.
     countdown: u32,
 }
 

@@ -47,7 +47,7 @@ impl Mapped {
 /// A copy of a struct that lies in these words.
 pub fn copy<T: Plain + Default>(words: &[AtomicU64]) -> T {
     let mut value = T::default();
-    // SAFETY: a plain struct is valid whatever its bytes, and records.h allows no padding.
+    // SAFETY: a plain struct is valid whatever its bytes, and bpf/shared.h allows no padding.
     let bytes = unsafe { plain::as_mut_bytes(&mut value) };
     for (bytes, word) in bytes.as_chunks_mut().0.iter_mut().zip(words) {
         *bytes = word.load(Relaxed).to_ne_bytes();

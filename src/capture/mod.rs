@@ -1,14 +1,15 @@
 //! Loads the BPF programs, drains their rings, and turns records into events in order of time.
 //!
 //! Everything happens in [`Capture::pump`], on the caller's thread, and nothing there waits for a
-//! disk. When a ring overflows, the stream has a gap; once there is room again, a survey of CPUs,
-//! tasks and requests restates what is open, just as it does at the start. With `--light` the rings
-//! stay empty, and all comes as totals and notices. While threads are being summed, their part of a
-//! span is known only at its end, so decoding stays behind until then.
+//! disk. When a ring overflows, the stream has a gap. Once there is room again, a survey of CPUs,
+//! tasks and requests finds what is open, just as it does at the start. With `--light` the rings
+//! stay empty, and everything comes as totals and notices. While threads are being summed, their
+//! part of a span is known only at its end, so decoding waits until then.
 
 mod btf;
 mod decode;
 mod diskstats_audit;
+mod drain;
 mod feature_probe;
 mod hotplug;
 mod kernel_frames;
@@ -30,11 +31,11 @@ mod rings;
 #[cfg(feature = "bench")]
 pub mod simulation;
 mod survey;
+mod survey_programs;
 mod syscalls;
 mod user_stacks;
 mod wire;
 
-use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::thread::sleep;
@@ -44,18 +45,18 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::host::cpus::Clock;
-use crate::host::devices::Block;
 use crate::model::{Event, Feature, Features, MILLISECOND, Missing, Nanos, Process, SECOND};
 use decode::Decoder;
 use decode::Sink;
 pub use decode::Spans;
 use diskstats_audit::DiskstatsAround;
+use drain::Backlog;
 pub use kernel_functions::AbsentFunctions;
 pub use kernel_support::{KernelSupport, Unsuitable, check_privileges};
-use notices::{Notice, Notices, SharedRings};
+use notices::{Notice, SharedRings};
 use programs::{Programs, map_shared};
 
-/// The deepest and the longest path of a cgroup that the programs can spell.
+/// The deepest and the longest path of a cgroup that the programs can send.
 pub const CGROUP_DEPTH: usize = wire::limit::CGROUP_DEPTH.0 as usize;
 pub const CGROUP_PATH_BYTES: usize = wire::limit::CGROUP_PATH.0 as usize;
 
@@ -67,14 +68,8 @@ const CHECK_PERIOD: Nanos = 50 * MILLISECOND;
 const SOCKET_PERIOD: Nanos = 200 * MILLISECOND;
 const SOCKET_AGE: Nanos = 100 * MILLISECOND;
 
-/// How often counts are held against diskstats during a run.
+/// How often counts are checked against diskstats during a run.
 const AUDIT_PERIOD: Nanos = 5 * SECOND;
-
-/// From Linux 7.0 a program can be preempted in the middle of a record, perhaps by the collector
-/// itself. The collector then sleeps, for twice as long each time, between these bounds.
-const BACKOFF: (Nanos, Nanos) = (MILLISECOND / 20, 10 * MILLISECOND);
-/// How long the start and the end of a run wait for such a program.
-const PATIENCE: Nanos = 3 * SECOND;
 
 /// A span's sums are taken this long after its end, when the programs have finished adding to them.
 const SUM_DELAY: Nanos = MILLISECOND / 2;
@@ -84,9 +79,9 @@ pub struct Options {
     pub features: Features,
     pub slow: Nanos,
     pub spans: Spans,
-    /// In place of the one that suits the machine.
+    /// Overrides the machine's budget of traced events for each CPU and span.
     pub budget: Option<u32>,
-    /// A history keeps the latest events, which makes each dearer.
+    /// A history keeps the latest events, which makes each event cost more.
     pub keeps_events: bool,
     /// Calls and stacks are taken only for processes given to [`Capture::watch`].
     pub selects_processes: bool,
@@ -104,9 +99,9 @@ pub struct Capture {
     modules: modules::Modules,
     totals: request_totals::TotalsTable,
     unsent: late_records::UnsentRecords,
-    /// The time up to which all that was summed or held back has been taken.
+    /// The time up to which everything that was summed or held back has been taken.
     taken_until: Nanos,
-    /// Records that have left their rings, and wait for that time to pass theirs.
+    /// Records that have been read from their rings, but are later than `taken_until`.
     backlog: Backlog,
     replies: Option<replies::ReplyTables>,
     peer_owners: peer_owners::PeerOwners,
@@ -117,12 +112,12 @@ pub struct Capture {
     stacks: Option<user_stacks::UserStacks>,
     frames: kernel_frames::KernelFrames,
     clock: Clock,
-    started: DiskstatsAround,
+    diskstats_at_start: DiskstatsAround,
     next_checks: Nanos,
     next_sockets: Nanos,
     next_audit: Nanos,
     missing: Missing,
-    /// How long to sleep, if the last drain was held up.
+    /// How long to sleep, if the last drain stopped at an uncommitted record.
     backoff: Option<Nanos>,
 }
 
@@ -134,33 +129,8 @@ pub fn try_features(features: Features) -> Result<Missing> {
     Ok(capture.missing)
 }
 
-/// Records, each with its CPU.
-type Backlog = VecDeque<(u32, wire::Words)>;
-
-/// Empties the rings up to the time `until`, and decodes everything up to the time `known`, which
-/// is no later. False if it had to stop short.
-fn decode_rings(
-    (rings, backlog): (&mut rings::Rings, &mut Backlog),
-    notices: &mut Notices,
-    decoder: &mut Decoder,
-    [known, until]: [Nanos; 2],
-    emit: &mut Sink,
-) -> bool {
-    while let Some((cpu, words)) = backlog.pop_front_if(|(_, words)| words[0] <= known) {
-        decoder.record(cpu, words[0], &words, notices, emit);
-    }
-    let whole = rings.drain(until, |cpu, time, words| match time <= known && backlog.is_empty() {
-        true => decoder.record(cpu, time, words, notices, emit),
-        false => backlog.push_back((cpu, *words)),
-    });
-    if whole {
-        decoder.catch_up(notices, known, emit);
-    }
-    whole
-}
-
 impl Capture {
-    /// Offset zero is when this has attached everything.
+    /// Loads and attaches the programs. Offsets count from the moment when all are attached.
     pub fn start(options: &Options) -> Result<Self> {
         kernel_support::check_privileges()?;
         let support = KernelSupport::probe()?;
@@ -193,7 +163,7 @@ impl Capture {
             threads: map_shared(&maps.summed_threads)?,
             requests: map_shared(&maps.pending_requests)?,
         };
-        let (started, start) = DiskstatsAround::around(|| {
+        let (diskstats_at_start, start) = DiskstatsAround::around(|| {
             let (start, Spans { interval, end, step }) = (clock.now(), options.spans);
             programs.set_schedule(wire::schedule { start, interval, end, step });
             start
@@ -219,7 +189,7 @@ impl Capture {
             stacks: settings.features.stacks.then(user_stacks::UserStacks::start),
             frames: kernel_frames::KernelFrames::default(),
             clock,
-            started,
+            diskstats_at_start,
             next_checks: 0,
             next_sockets: 0,
             next_audit: start + AUDIT_PERIOD,
@@ -264,7 +234,8 @@ impl Capture {
         spawned
     }
 
-    /// Whether the process, or with `children` any descendant, is alive as far as events have told.
+    /// Whether the process, or with `children` any descendant, is alive according to the events so
+    /// far.
     pub fn is_alive(&self, process: Process, children: bool) -> bool {
         self.decoder.processes().family(process, children).next().is_some()
     }
@@ -295,7 +266,7 @@ impl Capture {
         };
         let timeout =
             Timespec::try_from(Duration::from_nanos(until.saturating_sub(self.now()))).ok();
-        // An error is a signal, which the caller will want to look at.
+        // An error means that a signal arrived, which the caller will check.
         let _ = poll(&mut signals, timeout.as_ref());
         if self.hotplug.signal().is_some() && !signals[0].revents().is_empty() {
             self.hotplug.note_uevent();
@@ -324,13 +295,15 @@ impl Capture {
         {
             self.programs.set_module_fields(fields);
         }
-        // In this order, so that whatever diskstats has is counted by the time it is compared.
-        let least = (now >= self.next_audit)
-            .then(|| diskstats_audit::minimum_so_far(&self.started, &self.hotplug.removed));
-        let known = self.take_sums(least.is_some(), now);
-        if let Some(least) = least {
+        // Diskstats is read before the sums, so that all that it counts is decoded before the
+        // comparison.
+        let minimum = (now >= self.next_audit).then(|| {
+            diskstats_audit::minimum_so_far(&self.diskstats_at_start, &self.hotplug.removed)
+        });
+        let known = self.take_sums(minimum.is_some(), now);
+        if let Some(minimum) = minimum {
             self.next_audit = now + AUDIT_PERIOD;
-            self.shared.queue().push(self.clock.now(), Notice::Diskstats(least));
+            self.shared.queue().push(self.clock.now(), Notice::Diskstats(minimum));
         }
         if checks_are_due {
             // What was summed a moment after an interval's end still counts for that interval.
@@ -344,7 +317,7 @@ impl Capture {
             }
         }
         let until = self.decoder.time(until);
-        if self.drain([known.min(until), until], emit) && self.decoder.is_waiting_for_room() {
+        if self.drain([known.min(until), until], emit) && self.decoder.is_in_open_gap() {
             self.decoder.resume_at(self.clock.now());
             self.survey(false)?;
         }
@@ -390,7 +363,7 @@ impl Capture {
         }
         if whole {
             let audit = diskstats_audit::compare(
-                &self.started,
+                &self.diskstats_at_start,
                 &ended,
                 &self.decoder.counted(),
                 &self.hotplug.removed,
@@ -398,97 +371,6 @@ impl Capture {
             emit(end, &Event::Audit(Arc::new(audit)));
         }
         end
-    }
-
-    /// Takes what the programs have summed and held back, and returns the time up to which that is
-    /// all. With `--light` it does so once for each span, unless `all` so far is needed.
-    fn take_sums(&mut self, all: bool, now: Nanos) -> Nanos {
-        let (offset, summed_until) = (self.decoder.offset(now), self.rings.summed_until());
-        let is_summing = summed_until > self.taken_until;
-        let ended = self.decoder.time(self.spans.around(offset.saturating_sub(SUM_DELAY)).start);
-        let has_ended_span = is_summing && ended > self.taken_until;
-        if has_ended_span {
-            self.unsent.take(ended, &mut self.shared.queue());
-            self.taken_until = ended;
-        }
-        let is_due = match self.long_requests {
-            Some(_) => all || self.totals.has_ended_span(self.spans, offset),
-            None => self.totals.has_overflow(self.rings.lost(wire::loss::LOSS_RECORDS)),
-        };
-        if is_due || has_ended_span {
-            self.take_totals(self.decoder.offset(ended));
-        } else if self.long_requests.is_none() {
-            self.totals.pass(offset);
-        }
-        if summed_until > self.taken_until { self.taken_until } else { now }
-    }
-
-    /// Threads' rows are taken if their spans end by the offset `ended`.
-    fn take_totals(&mut self, ended: Nanos) {
-        let times = [self.decoder.time(0), self.now(), ended];
-        let Self { totals, spans, slow, decoder, shared, .. } = self;
-        for (at, summed) in totals.take(*spans, *slow, times, |disk| decoder.has_gone(disk)) {
-            shared.queue().push(decoder.time(at), Notice::RequestSums(Box::new(summed)));
-        }
-    }
-
-    /// They count at the time `at`, or at the end of the run if that is earlier.
-    fn fetch_replies(&mut self, at: Nanos) {
-        let at = at.min(self.decoder.time(self.spans.end));
-        for notice in self.replies.iter_mut().flat_map(replies::ReplyTables::take_sums) {
-            self.shared.queue().push(at, notice);
-        }
-    }
-
-    /// Looks for the requests and the blocked writers that are older than the time `before`. The
-    /// notices may need names that the search itself has sent.
-    fn survey_sockets(&mut self, before: Nanos) -> Vec<Notice> {
-        let Self { replies, peer_owners, programs, decoder, clock, .. } = self;
-        let open = replies.as_ref().map(|replies| replies.unanswered(programs, before));
-        let full = Vec::from_iter(decoder.full_since(before));
-        let unread = open.iter().flatten().filter(|it| it.reader == 0).map(|it| it.owner_key);
-        let owners = peer_owners.find(unread.chain(full.iter().copied()), programs, *clock);
-        let sole = |key| owners.get(&key).filter(|it| it.is_shared == 0).map(|it| (key, it.tgid));
-        let owned = |it: wire::connection| (it, owners.get(&it.owner_key).map_or(0, |it| it.tgid));
-        let readers = Some(Vec::from_iter(full.into_iter().filter_map(sole)));
-        let readers = readers.filter(|readers| !readers.is_empty()).map(Notice::Readers);
-        let open = open.map(|open| Notice::Unanswered(open.into_iter().map(owned).collect()));
-        open.into_iter().chain(readers).collect()
-    }
-
-    /// Reads the ring buffers, and returns the time up to which it has.
-    fn fetch_names(&mut self) -> Nanos {
-        let fetched = self.shared.fetch(self.clock.now());
-        self.shared.queue().name_frames(|addresses| self.frames.name(addresses, &self.programs));
-        fetched
-    }
-
-    /// As [`decode_rings`].
-    fn drain(&mut self, times @ [_, until]: [Nanos; 2], emit: &mut Sink) -> bool {
-        // A record may need a name that was sent before it.
-        let named = self.fetch_names().min(until);
-        let Self { rings, backlog, shared, decoder, .. } = self;
-        let times = times.map(|time| time.min(named));
-        let whole = decode_rings((rings, backlog), &mut shared.queue(), decoder, times, emit)
-            && named == until;
-        self.backoff =
-            (!whole).then(|| self.backoff.map_or(BACKOFF.0, |backoff| BACKOFF.1.min(2 * backoff)));
-        if self.decoder.has_forgotten_files() {
-            self.programs.forget_files();
-        }
-        whole
-    }
-
-    /// Tries until it succeeds or [`PATIENCE`] runs out.
-    fn retry(&mut self, mut attempt: impl FnMut(&mut Self) -> bool) -> bool {
-        let deadline = self.clock.now() + PATIENCE;
-        while !attempt(self) {
-            if self.clock.now() > deadline {
-                return false;
-            }
-            sleep(Duration::from_nanos(self.backoff.unwrap_or(MILLISECOND)));
-        }
-        true
     }
 
     fn do_periodic_checks(&mut self, last: bool, emit: &mut Sink) {
@@ -500,73 +382,11 @@ impl Capture {
         offline.into_iter().for_each(|cpu| self.decoder.cpu_offline(cpu, emit));
     }
 
-    /// Checks that old requests are really still open: a skipped run can hide an end.
-    fn check_presence(&mut self, all: bool) {
-        for check in self.decoder.presence_checks(all) {
-            let absent = match check.bio_disk.as_deref().map(Block::new) {
-                Some(disk) => self.losses.any_skipped() && disk.has_statistics() && disk.is_idle(),
-                None => self.programs.is_absent(check.address, check.on_device),
-            };
-            if absent {
-                let notice = Notice::Absent { address: check.address, since: check.since };
-                self.shared.queue().push(self.clock.now(), notice);
-            }
-        }
-    }
-
     fn pass_on_stacks(&mut self, emit: &mut Sink) {
         let Some(stacks) = &mut self.stacks else { return };
         self.decoder
             .stack_jobs()
             .for_each(|job| stacks.submit(job, &mut self.frames, &self.programs));
         stacks.ready().for_each(|event| emit(self.decoder.reached(), &event));
-    }
-
-    fn survey_cpus(&self) {
-        self.hotplug.cpus.iter().for_each(|&cpu| self.programs.survey_cpu(cpu));
-    }
-
-    /// Restates the CPUs, the requests on devices, and the tasks that wait or run.
-    fn survey(&mut self, first: bool) -> Result<()> {
-        let began = self.clock.now();
-        self.survey_cpus();
-        if first {
-            self.programs.survey_mutexes();
-        }
-        let listed = self.programs.survey_tasks(|| _ = self.shared.fetch(self.clock.now()))?;
-        let busy =
-            |disk: &&Block| disk.has_requests() && !(disk.has_statistics() && disk.is_idle());
-        let found: Vec<_> = Block::disks()
-            .iter()
-            .filter(busy)
-            .flat_map(|disk| self.programs.survey_requests(disk))
-            .collect();
-        if first {
-            let listed_at = self.clock.now();
-            self.retry(|this| this.fetch_names() >= listed_at);
-        }
-        // What the first survey finds to be older than the run counts from its very start.
-        let (start, mut notices) = (self.decoder.time(0), self.shared.queue());
-        if first {
-            // At once, so that processes can be looked up before the first pump.
-            self.decoder.take_task_list(&listed, &mut |_, _| {});
-            notices.bring_names_forward(start);
-        } else {
-            notices.push(began, Notice::TaskList(listed.clone()));
-        }
-        for task in listed.iter().filter(|task| decode::is_active(task)) {
-            notices.push(
-                if first && task.wait_unseen != 0 { start } else { task.header.time },
-                Notice::Task(*task),
-            );
-        }
-        for request in found {
-            let request = request.as_at(start).filter(|_| first).unwrap_or(request);
-            notices.push(request.time, Notice::Found(request));
-        }
-        if self.programs.has(Feature::Processes) {
-            notices.push(self.clock.now(), Notice::TaskListEnd { began, listed });
-        }
-        Ok(())
     }
 }

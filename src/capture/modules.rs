@@ -21,7 +21,7 @@ pub struct Modules {
 }
 
 impl Modules {
-    /// All that is known, if a module has appeared since the last call.
+    /// All the fields found so far, if a module has appeared since the last call.
     pub fn check(&mut self) -> Option<module_fields> {
         let mut kernel = None;
         for ((name, sign, find), examined) in MODULES.iter().zip(&mut self.examined) {

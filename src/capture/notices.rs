@@ -29,7 +29,7 @@ pub enum Notice {
     Frames(u32, Vec<Frame>),
     /// Every task, as a survey listed them.
     TaskList(Vec<task_record>),
-    /// One of them that was waiting or runnable.
+    /// One of those tasks, which was waiting or runnable.
     Task(task_record),
     /// The survey that began at this time has ended: an older task that it did not list has exited.
     TaskListEnd {
@@ -38,28 +38,28 @@ pub enum Notice {
     },
     /// A request that was on a device.
     Found(found_request),
-    /// A request is no longer in the state that it was taken to be in `since` then.
+    /// A request is no longer in the stage that it entered at `since`.
     Absent {
         address: u64,
         since: Nanos,
     },
     /// With `--light`: these are all the long requests that are on devices.
     LongRequests(Vec<u64>),
-    /// A completion that has no place in a ring.
+    /// The completion of a request that has no record in a ring.
     CompletionOnly(completion_only_record),
     /// A record that was held back, and its CPU.
     Late(u32, Words),
     RequestSums(Box<UndecodedSums>),
-    /// A thread's or a CPU's time, from now to its stamp.
+    /// The summed time of a thread or a CPU, from now to its stamp.
     ThreadSums(Box<summed_thread>),
     Address(Box<address_record>),
-    /// Those of the process with this id. The decoder fills in the thread.
+    /// The summed replies of the process with this id. The decoder fills in the thread.
     ReplySums(u32, Box<ReplySums>),
     /// The connections with an open request, each with the process that has its socket, or 0.
     Unanswered(Vec<(connection, u32)>),
     /// The process that alone reads each of these pipes and sockets.
     Readers(Vec<(u32, u32)>),
-    /// The requests that each of these disks has completed in the run, at least, by diskstats.
+    /// The fewest requests that each of these disks can have completed in the run, by diskstats.
     Diskstats(Vec<(String, u64)>),
 }
 
@@ -75,8 +75,8 @@ pub struct SharedRings {
 #[derive(Default)]
 struct Progress {
     complete: Nanos,
-    /// A position not yet reached, and when it was the end. It is kept until it is reached, since
-    /// on a busy machine the latest end may never be.
+    /// A position that has not been read yet, and the time at which it was the ring's end. It is
+    /// kept until it is reached, since on a busy machine the reader may never reach the latest end.
     awaited: Option<(u64, Nanos)>,
 }
 
@@ -144,9 +144,9 @@ pub struct Notices {
     /// By time, and then by order of arrival.
     queue: BTreeMap<(Nanos, u64), Notice>,
     arrivals: u64,
-    /// The time of the first, which every record asks for.
+    /// The time of the first notice, cached since every record is compared with it.
     first: Option<Nanos>,
-    /// They join the queue in [`Self::name_frames`].
+    /// Stacks whose frames have no names yet. They join the queue in [`Self::name_frames`].
     unnamed: Vec<frames_record>,
 }
 

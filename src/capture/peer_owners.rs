@@ -1,5 +1,5 @@
-//! Finds who has the other end, where no event tells: of a pipe or a socket that stays full, and
-//! of a request that has never been read.
+//! Finds the process that no event names: the reader of a pipe or a socket that stays full, and the
+//! server of a request that has never been read.
 
 use rustc_hash::FxHashMap;
 

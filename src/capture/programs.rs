@@ -30,13 +30,14 @@ use crate::model::{Feature, Kind, LONG_WAIT, Missing};
 
 const SHARED_BYTES: u32 = 2 << 20;
 const SHARED_BYTES_WITH_STACKS: u32 = 8 << 20;
-/// Room for totals: for the machine, for each online CPU, and for each with `--light`.
+/// Rows of totals: a base number, more for each online CPU, and more for each with `--light`.
 const TOTALS: (usize, usize, usize) = (8192, 512, 1024);
 const MOST_TOTALS: usize = 1 << 17;
-/// The places for summed threads, and for pending requests: for each online CPU, and their bounds.
+/// Entries for summed threads, and for pending requests: for each online CPU, the fewest, and the
+/// most.
 const TABLE_ENTRIES: (usize, usize, usize) = (1024, 4096, 1 << 16);
-/// The switches and requests in a span that are traced in any case: the machine's, and the bounds
-/// of one CPU's.
+/// The switches and requests in a span that are always traced: on the whole machine, and the fewest
+/// and the most on one CPU.
 const BUDGET: (usize, usize, usize) = (1 << 15, 128, 2048);
 /// Attached only while a bio-based device exists; in this order, so that no end is missed.
 const BIO_PROGRAMS: [&str; 3] = ["bio_complete", "bio_remap", "bio_start"];
@@ -123,7 +124,7 @@ impl Programs {
         let LoadPlan { options, support, .. } = plan;
         let light = options.features.light;
         let has = |feature| features.contains(&feature);
-        // The skeleton borrows this pointer-sized place, and itself frees what it points to.
+        // The skeleton borrows this pointer-sized storage, and itself frees what it points to.
         let storage = Box::leak(Box::new(MaybeUninit::uninit()));
         let (mut open, _types) = open_for(plan.kernel, storage)?;
 
@@ -320,7 +321,7 @@ impl Programs {
 
     pub fn set_schedule(&mut self, schedule: wire::schedule) {
         if let Some(data) = &mut self.skeleton.maps.bss_data {
-            // The programs take an interval to mean that the rest is there.
+            // The programs take a nonzero interval to mean that the other fields are set.
             data.schedule = wire::schedule { interval: 0, ..schedule };
             fence(Release);
             data.schedule.interval = schedule.interval;
@@ -356,8 +357,8 @@ impl Programs {
     }
 }
 
-/// Opens the object, to be relocated against only the types that it names. Those are in the file,
-/// which must stay open until it is loaded.
+/// Opens the object, to be relocated against only the kernel types that it names. Those are in the
+/// returned file, which must stay open until the object is loaded.
 fn open_for(
     kernel: &Types,
     storage: &'static mut MaybeUninit<OpenObject>,
@@ -366,7 +367,7 @@ fn open_for(
     let file = memfd_create("types", MemfdFlags::CLOEXEC).map_err(io::Error::from);
     let mut file = File::from(file.map_err(failed)?);
     let mut builder = IowatchSkelBuilder::default();
-    // A limit on the size of files holds for this one too.
+    // RLIMIT_FSIZE applies to a memfd too, so under any such limit the whole BTF is used.
     if getrlimit(Resource::Fsize).current.is_some() {
         return Ok((builder.open(storage)?, file));
     }
@@ -382,7 +383,7 @@ fn open_for(
     Ok((open, file))
 }
 
-/// That of each CPU, on a machine with so many.
+/// The budget of traced events for each CPU and span, on a machine with this many CPUs.
 pub fn budget(cpus: usize, keeps_events: bool) -> u32 {
     let most = if keeps_events { BUDGET.2 / 4 } else { BUDGET.2 };
     (BUDGET.0 / cpus).clamp(BUDGET.1, most) as u32
@@ -397,7 +398,7 @@ pub fn map_shared(map: &dyn MapCore) -> Result<Mapped, LoadError> {
         .map_err(|error| LoadError::Other(format!("cannot map their memory: {error}")))
 }
 
-/// The core itself was refused.
+/// The error to show when the kernel refuses even the core programs.
 fn cannot_run(refusal: LoadError) -> anyhow::Error {
     match refusal.program() {
         Some(program) => unsuitable(format_args!("the program {program} cannot load: {refusal}")),

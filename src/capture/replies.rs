@@ -17,11 +17,11 @@ const KEY: usize = offset_of!(reply_row, key) / WORD;
 const TIME: usize = offset_of!(reply_row, time) / WORD;
 const MAX: usize = offset_of!(reply_row, max) / WORD;
 const BINS: usize = offset_of!(reply_row, bins) / WORD;
-/// The words of a connection that say since when it has a request.
+/// The words of a connection that have the arrival time of its request.
 const ARRIVALS: [usize; 2] =
     [offset_of!(connection, arrived) / WORD, offset_of!(connection, request_arrived) / WORD];
 const BIN_BITS: u32 = limit::REPLY_BIN_BITS.0;
-/// A row that is found empty this many times running is freed.
+/// A row that is found empty this many times in a row is freed.
 const IDLE_FETCHES: u8 = 10;
 /// The key of a row between its last use and its release. A program that has just matched the old
 /// key may still add to the row.
@@ -45,7 +45,7 @@ impl ReplyTables {
         })
     }
 
-    /// Takes away what has been summed, as a notice for each process.
+    /// Reads and zeroes the sums, and returns a notice for each process.
     pub fn take_sums(&mut self) -> impl Iterator<Item = Notice> + use<> {
         let mut all = BTreeMap::<u32, (BTreeMap<Nanos, u64>, Nanos, Nanos)>::new();
         let rows = self.rows.words().as_chunks::<ROW_WORDS>().0;

@@ -14,7 +14,7 @@ const _: () = assert!(crate::model::INSTANT == 1 << limit::INSTANT_BITS.0);
 
 /// A span's rows are kept this long after its end, for a program that was preempted.
 const GRACE: Nanos = 100 * MILLISECOND;
-/// In place of the end of a span.
+/// Special values of a key's `until`, for rows that have no span.
 const WITHIN_RUN: Nanos = Nanos::MAX - 1;
 const AFTER_RUN: Nanos = Nanos::MAX;
 
@@ -31,12 +31,12 @@ const ADDED: [usize; 4] = [
 /// Sums whose ids the decoder has yet to fill in.
 pub struct UndecodedSums {
     pub sums: Sums,
-    /// Two disk fields; the second is that of the bio above, or 0.
+    /// Two disk keys; the second is that of the bio above, or 0.
     pub disk: u32,
     pub via: u32,
     /// With `by_thread` a thread's id, and otherwise a cgroup's.
     pub owner: u32,
-    /// Those of the first request, with `by_thread`.
+    /// With `by_thread`, the file region and the sector of the first request.
     pub file_region: u64,
     pub sector: u64,
 }
@@ -44,37 +44,38 @@ pub struct UndecodedSums {
 pub struct TotalsTable {
     rows: Mapped,
     tags: Mapped,
-    /// The records that had been dropped at the last two looks. A drop is counted before its
-    /// request joins the totals, so those are read once more afterwards.
+    /// The count of dropped records at the last two checks. A drop is counted before its request is
+    /// added to the totals, so the totals are read once more afterwards.
     dropped: [u64; 2],
-    /// The offset of the last look.
-    looked: Nanos,
+    /// The offset at which the table was last read.
+    last_read: Nanos,
 }
 
 impl TotalsTable {
     pub fn new(rows: Mapped, tags: Mapped) -> Self {
-        Self { rows, tags, dropped: [0; 2], looked: 0 }
+        Self { rows, tags, dropped: [0; 2], last_read: 0 }
     }
 
-    /// Whether a ring has been full of late, given how many records have been dropped.
+    /// Whether a ring has been full lately, given how many records have been dropped.
     pub fn has_overflow(&mut self, dropped: u64) -> bool {
         let changed = self.dropped[0] != dropped;
         self.dropped = [self.dropped[1], dropped];
         changed
     }
 
-    /// Nothing has been summed since the last look.
-    pub fn pass(&mut self, now: Nanos) {
-        self.looked = now;
+    /// Moves on to `now` without reading the table, when nothing has been summed.
+    pub fn skip_to(&mut self, now: Nanos) {
+        self.last_read = now;
     }
 
-    /// Whether a span has ended since the last look.
+    /// Whether a span has ended since the table was last read.
     pub fn has_ended_span(&self, spans: Spans, now: Nanos) -> bool {
-        now >= spans.around(self.looked).end
+        now >= spans.around(self.last_read).end
     }
 
-    /// What has been added since the last look, each with the offset that it belongs at. Threads'
-    /// rows are left unless their spans end by the offset `ended`. The run began at `start`.
+    /// Takes what has been added since the last read, each with the offset that it belongs at.
+    /// Threads' rows are left unless their spans end by the offset `ended`. The run began at
+    /// `start`.
     pub fn take(
         &mut self,
         spans: Spans,
@@ -82,8 +83,8 @@ impl TotalsTable {
         [start, now, ended]: [Nanos; 3],
         has_gone: impl Fn(u32) -> bool,
     ) -> Vec<(Nanos, UndecodedSums)> {
-        let looked = std::mem::replace(&mut self.looked, now);
-        let mut gains = BTreeMap::new();
+        let last_read = std::mem::replace(&mut self.last_read, now);
+        let mut by_key = BTreeMap::new();
         let rows = self.rows.words().as_chunks::<ROW_WORDS>().0;
         for (tag, words) in self.tags.words().iter().zip(rows) {
             if tag.load(Relaxed) == 0 || words[0].load(Acquire) == 0 {
@@ -95,7 +96,7 @@ impl TotalsTable {
             }
             let row = take_row(words);
             let is_empty = row.bins == [0; _] && row.bytes == 0 && row.device_time == 0;
-            // Those without a span last as long as their disk.
+            // Rows without a span last as long as their disk.
             let is_over = match key.until {
                 WITHIN_RUN => is_empty && has_gone(key.disk),
                 until => until < now.saturating_sub(GRACE),
@@ -108,29 +109,29 @@ impl TotalsTable {
                 continue;
             }
             let (since, at) = match key.until {
-                WITHIN_RUN => (looked.min(spans.end), now.min(spans.end)),
+                WITHIN_RUN => (last_read.min(spans.end), now.min(spans.end)),
                 AFTER_RUN => (spans.end, now.max(spans.end.saturating_add(1))),
                 until if key.by_thread != 0 => (until, until),
                 until => (spans.around(until - 1).start, now.min(until)),
             };
             let totals_key { disk, via, op, by_thread, origin, size, file, .. } = key;
             let owner = if by_thread != 0 { key.owner } else { row.cgroup as u32 };
-            let (at, gain) = gains
+            let (at, undecoded) = by_key
                 .entry((at, since, [disk, via, owner], [op, by_thread, origin, size, file]))
                 .or_insert_with(|| {
                     let sums = Sums::new(DeviceId(0), to_op(op), since);
                     (at, UndecodedSums { sums, disk, via, owner, file_region: 0, sector: 0 })
                 });
-            add_row(gain, &row, slow, start);
+            add_row(undecoded, &row, slow, start);
             if by_thread != 0 {
-                *at = gain.sums.since;
+                *at = undecoded.sums.since;
             }
         }
-        gains.into_values().map(|(at, gain)| (at, tidied(gain))).collect()
+        by_key.into_values().map(|(at, undecoded)| (at, with_merged_latencies(undecoded))).collect()
     }
 }
 
-/// A copy of a row, with what programs add to taken away from it.
+/// Copies a row, and zeroes the words that the programs add to.
 fn take_row(words: &[AtomicU64; ROW_WORDS]) -> totals {
     let take = |index: usize| match words[index].load(Relaxed) {
         sum if sum != 0 && (index >= BINS || ADDED.contains(&index)) => {
@@ -141,9 +142,9 @@ fn take_row(words: &[AtomicU64; ROW_WORDS]) -> totals {
     mapped::copy(&std::array::from_fn::<_, ROW_WORDS, _>(|index| take(index).into()))
 }
 
-/// A thread's sums begin with their first completion, and last to their last.
-fn add_row(gain: &mut UndecodedSums, row: &totals, slow: Nanos, start: Nanos) {
-    let (sums, key) = (&mut gain.sums, &row.key);
+/// Adds a row to the sums. A thread's sums run from its first completion to its last.
+fn add_row(undecoded: &mut UndecodedSums, row: &totals, slow: Nanos, start: Nanos) {
+    let (sums, key) = (&mut undecoded.sums, &row.key);
     if key.by_thread == 0 {
         sums.device_time += row.device_time;
     } else {
@@ -164,7 +165,8 @@ fn add_row(gain: &mut UndecodedSums, row: &totals, slow: Nanos, start: Nanos) {
         let [first, last] = [row.first, row.last].map(|time| time.saturating_sub(start));
         let known = (!sums.latency.counts.is_empty()).then_some(sums.since + requests.length);
         if known.is_none() || first < sums.since {
-            (sums.since, gain.file_region, gain.sector) = (first, row.file_region, row.sector);
+            (sums.since, undecoded.file_region, undecoded.sector) =
+                (first, row.file_region, row.sector);
         }
         requests.length = last.max(known.unwrap_or(0)).saturating_sub(sums.since);
     }
@@ -176,7 +178,8 @@ fn add_row(gain: &mut UndecodedSums, row: &totals, slow: Nanos, start: Nanos) {
     }
 }
 
-/// Each bin stands for its middle, or for the nearest time that is as slow as its requests were.
+/// Each bin stands for its middle, moved if need be to the same side of the `slow` threshold as its
+/// requests.
 fn add_times(times: &mut Times, row: &totals, slow: Nanos) {
     let bits = limit::BIN_BITS.0;
     times.sum += row.time;
@@ -191,16 +194,16 @@ fn add_times(times: &mut Times, row: &totals, slow: Nanos) {
     }
 }
 
-/// With one count for each latency, in rising order.
-fn tidied(mut gain: UndecodedSums) -> UndecodedSums {
-    let counts = &mut gain.sums.latency.counts;
+/// Sorts the latencies, and merges the counts of equal ones.
+fn with_merged_latencies(mut undecoded: UndecodedSums) -> UndecodedSums {
+    let counts = &mut undecoded.sums.latency.counts;
     counts.sort_unstable();
     counts.dedup_by(|later, kept| {
         let is_same = later.0 == kept.0;
         kept.1 += if is_same { later.1 } else { 0 };
         is_same
     });
-    gain
+    undecoded
 }
 
 #[cfg(test)]
@@ -219,7 +222,7 @@ mod tests {
             let latency = ((1.0 + part) * 2_f64.powi(exponent as i32)) as Nanos;
             let (exponent, slow) = (latency.ilog2(), (latency as f64 * near) as Nanos);
             let key = totals_key { exponent: exponent as u8, slow: (latency >= slow).into(), ..Default::default() };
-            // An earlier look saw a longer one.
+            // `max` is left over from a longer request before the last read.
             let mut row = totals { key, time: 2 * latency, max: (2 << exponent) - 1, ..Default::default() };
             row.bins[(latency << 5 >> exponent) as usize % 32] = 2;
             let mut times = Times::default();

@@ -1,9 +1,9 @@
 //! Reads the ring of every CPU, and merges their records by time.
 //!
-//! A record is released once the clock has passed its time and it is sealed. A program reads the
-//! clock before it claims a slot and seals that before it returns, so whatever a record causes has
-//! a later time, and no waiting is needed to put causes first. Within a ring the order of slots
-//! wins: a time there can be a little early, where one program interrupted another.
+//! A record is released once the clock has passed its time and it is committed. A program reads the
+//! clock before it claims a slot and commits the slot before it returns. So whatever a record
+//! causes has a later time, and no waiting is needed to put causes first. Within a ring the order
+//! of slots wins: a time there can be a little early, where one program interrupted another.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -34,7 +34,7 @@ const OFFLINE_BITS: u32 = 10;
 /// A long drain hands slots back this often.
 const RELEASE_EVERY: u64 = 256;
 
-// Where `Rings::time` finds these.
+// `Ring::time` expects the time and the lap at these offsets.
 const _: () = assert!(offset_of!(any_record, time) == 0 && offset_of!(any_record, lap) == 9);
 const LAP_SHIFT: u32 = 8;
 
@@ -107,8 +107,8 @@ impl Rings {
         &states.words()[cpu as usize * STATE_WORDS + word]
     }
 
-    /// Passes on each record up to the time `until`, with its CPU and time. `until` must have been
-    /// read from the clock already. Returns false if it stopped short, at a slot being written.
+    /// Passes on each record up to the time `until`, with its CPU and time. `until` must not be in
+    /// the future. Returns false if it stopped early, at a slot that is being written.
     pub fn drain(&mut self, until: Nanos, mut take: impl FnMut(u32, Nanos, &Words)) -> bool {
         let Self { slots, states, rings, next } = self;
         let slots = slots.words().as_chunks().0;
@@ -156,8 +156,8 @@ impl Rings {
         whole
     }
 
-    /// Has the next request on each CPU wake the collector. True if no request can lie unnoticed in
-    /// a ring: no alarm has sounded since it was set, and all that came before then has been read.
+    /// Makes the next request on each CPU wake the collector. True if no request can lie unnoticed
+    /// in a ring: no alarm has gone off since it was set, and all earlier records have been read.
     pub fn set_alarms(&mut self) -> bool {
         let mut quiet = true;
         for (ring, cpu) in self.rings.iter_mut().zip(0..) {
@@ -169,8 +169,8 @@ impl Rings {
         quiet
     }
 
-    /// Whether a ring is a quarter full. Its doorbell may have been answered already, by a drain
-    /// that left it so, and then it will not ring again.
+    /// Whether a ring is a quarter full. A drain may have answered its doorbell and still left it
+    /// that full, and then the doorbell will not ring again.
     pub fn is_filling(&self) -> bool {
         self.rings.iter().zip(0..).any(|(ring, cpu)| {
             Self::state(&self.states, cpu, HEAD).load(Relaxed) - ring.position
@@ -230,7 +230,7 @@ mod tests {
     enum Step {
         /// A program reads the clock and claims a slot, interrupting any that is running there.
         Begin(u32),
-        /// The innermost program on the CPU seals its record.
+        /// The innermost program on the CPU commits its record.
         End(u32),
         Drain,
     }

@@ -2,6 +2,7 @@
 //! make direct reads one at a time: a sample of those is traced in each span, and the rest is summed.
 
 use super::decode::{Decoder, Settings};
+use super::drain::{Backlog, decode_rings};
 use super::live_host::LiveHost;
 use super::notices::{Notice, Notices};
 use super::request_totals::UndecodedSums;
@@ -11,7 +12,7 @@ use super::wire::{
     shared_header, sleep_kind, stamp_bits, start_record, summed_thread, switch_record,
     thread_record, wake_record,
 };
-use super::{Backlog, late_records, programs};
+use super::{late_records, programs};
 use crate::model::{
     DeviceId, Event, Features, InstantBitmap, MILLISECOND, Nanos, Op, Origin, Sums,
     ThreadRequestSums, Times,
@@ -19,12 +20,12 @@ use crate::model::{
 
 pub const SPAN: Nanos = 100 * MILLISECOND;
 const FIRST_TID: u64 = 1000;
-/// As bpf/trace_budget.h has it, in requests, each of which is two events: the least and the most of a
-/// thread's sample.
+/// The fewest and the most requests in a thread's sample, as in bpf/trace_budget.h. Each request is
+/// two events.
 const SAMPLE: (u64, u64) = (2, 32);
 /// The rings take this many requests at a time.
 const BATCH: u64 = 500;
-/// The bins that the times of a thread's requests fall in.
+/// How many bins the times of a thread's requests fall in.
 const BINS: u64 = 64;
 
 #[derive(Clone, Copy)]
@@ -32,7 +33,7 @@ pub struct Size {
     pub cpus: u64,
     pub devices: u64,
     pub threads: u64,
-    /// Of each thread in each span.
+    /// The requests of each thread in each span.
     pub requests: u64,
 }
 
@@ -95,7 +96,7 @@ impl Simulation {
         self.rings.commit(cpu as u32, position, record.write(self.time));
     }
 
-    /// The CPU, the id and the disk field of the nth thread.
+    /// The CPU, the id and the disk key of the nth thread.
     fn cpu_tid_and_disk(&self, thread: u64) -> (u64, u32, u32) {
         (
             thread % self.size.cpus,
@@ -138,7 +139,7 @@ impl Simulation {
         }
     }
 
-    /// The rest of a thread's span, which ends at `end`.
+    /// Sums the rest of a thread's span, which ends at `end`.
     fn sum(&mut self, thread: u64, end: Nanos) {
         let ((cpu, tid, disk), count) =
             (self.cpu_tid_and_disk(thread), self.size.requests - self.sample);
@@ -199,10 +200,10 @@ impl Simulation {
         collect(self, true);
     }
 
-    /// Does the collector's work so far, and that of the end of a span.
+    /// Does the collector's work so far and, with `ends_span`, its work at the end of a span.
     pub fn drain(&mut self, emit: &mut super::Sink, ends_span: bool) {
         let rings = (&mut self.rings, &mut Backlog::new());
-        super::decode_rings(rings, &mut self.notices, &mut self.decoder, [self.time; 2], emit);
+        decode_rings(rings, &mut self.notices, &mut self.decoder, [self.time; 2], emit);
         if ends_span {
             self.decoder.tidy(emit);
             emit(self.time, &Event::Clock);

@@ -1,4 +1,4 @@
-//! The system calls that are known by name, and where each has its files.
+//! The system calls that are known by name, and which of their arguments name files.
 
 use std::sync::LazyLock;
 
@@ -105,7 +105,7 @@ const CALLS: &[(call_args, CallKind, &str)] = &[
     (call_args::ARGS_NONE, Sleep, "nanosleep clock_nanosleep rt_sigtimedwait rt_sigsuspend pause"),
 ];
 
-/// Those of the variants that take wider numbers.
+/// The suffixes of the variants that take wider numbers.
 const SUFFIXES: [&str; 4] = ["", "_time64", "64", "32"];
 
 /// By the numbers that `call_of` in bpf/files.h gives.
@@ -136,7 +136,7 @@ pub fn call_kind(number: u32) -> CallKind {
     TABLE.get(number as usize).map_or(Other, |&(_, kind)| kind)
 }
 
-/// The `call` of a wait's facts.
+/// Decodes the `call` field of a wait's facts.
 #[inline]
 pub fn call_of_wait(field: u16) -> Option<CallKind> {
     match u32::from(field).checked_sub(limit::CALL_BIAS.0) {

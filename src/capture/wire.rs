@@ -1,4 +1,4 @@
-//! The generated skeleton, and safe ways to read the records that bpf/records.h defines.
+//! The generated skeleton, and safe ways to read the records that bpf/shared.h includes.
 
 use plain::Plain;
 
@@ -98,13 +98,13 @@ macro_rules! records {
                 }
             }
 
-            /// As a program would write it at `time`, but for the lap.
+            /// The record as a program would write it at `time`, but without the lap.
             pub fn write(self, time: Nanos) -> Words {
                 let mut words = Words::default();
                 match self {$(
                     Self::$variant(mut record) => {
                         (record.time, record.kind) = (time, record_kind::$kind.0 as u8);
-                        // SAFETY: records.h allows no padding, and any bytes are valid integers.
+                        // SAFETY: bpf/shared.h allows no padding, and any bytes are valid integers.
                         unsafe {
                             let bytes = plain::as_bytes(&record);
                             plain::as_mut_bytes(&mut words[..])[..bytes.len()].copy_from_slice(bytes);
@@ -180,9 +180,9 @@ impl wait_facts {
         u32::from(self.marks) & mark.0 != 0
     }
 
-    /// For a plain sleep.
+    /// For the marks of an interruptible sleep.
     #[inline]
-    pub fn shows(&self, mark: awaits_mark) -> bool {
+    pub fn awaits(&self, mark: awaits_mark) -> bool {
         u32::from(self.marks) & mark.0 != 0
     }
 }
@@ -254,7 +254,7 @@ impl call_record {
 }
 
 impl found_request {
-    /// As it was at an earlier time, unless it is younger than that.
+    /// The request as it was at an earlier time; `None` if it had not begun then.
     pub fn as_at(self, time: Nanos) -> Option<Self> {
         let earlier = self.time.checked_sub(time)?;
         let then = |field| Some(to_age(age(field)?.checked_sub(earlier)?));
@@ -284,7 +284,7 @@ pub fn errno(status: u8) -> u16 {
 
 const COARSE_AGE: u32 = 1 << limit::AGE_BITS.0;
 
-/// A record's age field.
+/// Decodes a record's age field.
 #[inline]
 pub fn age(field: u32) -> Option<Nanos> {
     match field.checked_sub(COARSE_AGE) {
@@ -293,7 +293,7 @@ pub fn age(field: u32) -> Option<Nanos> {
     }
 }
 
-/// The reverse, as `age_since` in bpf/disks.h has it.
+/// Encodes an age field, as `age_since` in bpf/disks.h does.
 pub fn to_age(age: Nanos) -> u32 {
     let fine = u32::try_from(age + 1).ok().filter(|&field| field < COARSE_AGE);
     fine.unwrap_or(COARSE_AGE | (age >> limit::AGE_SHIFT.0) as u32)

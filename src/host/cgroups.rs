@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 /// Where the hierarchies that name a thread's cgroup are mounted; the most specific first.
 pub const MOUNTS: [&str; 3] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup/blkio", "/sys/fs/cgroup"];
 
-/// Whether a folder is the top of a hierarchy. In a container it is mostly the container's own
-/// cgroup, whose files say nothing of the cgroups that the host's paths name.
+/// Whether a folder is the top of a hierarchy. In a container the mount is usually the container's
+/// own cgroup, whose files say nothing of the cgroups that the host's paths name.
 pub fn is_root(mount: &Path) -> bool {
     fs::metadata(mount).is_ok_and(|folder| folder.ino() == 1) && mount.join("cgroup.procs").exists()
 }
@@ -49,7 +49,7 @@ pub fn any_process(path: &str) -> Option<u32> {
     })
 }
 
-/// Whether a cgroup can be seen from here, and its requests are tagged with one above it.
+/// Whether a cgroup is visible from here, and its requests are charged to an ancestor.
 pub fn lacks_io_controller(path: &str) -> bool {
     let has = |file: &str| exists(&format!("{path}/{file}"));
     path != "/" && has("cgroup.procs") && !has("io.stat") && !has("blkio.reset_stats")

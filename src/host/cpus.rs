@@ -43,7 +43,7 @@ pub fn parse_list(list: &str) -> Result<Vec<u32>> {
 
 /// The iowait of all CPUs since boot, from /proc/stat.
 pub fn kernel_io_wait() -> Option<Nanos> {
-    // To open it each time would be a tenth of what an idle run costs.
+    // Kept open: to open it each time would be a tenth of what an idle run costs.
     static STAT: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/stat").ok());
     let mut totals = [0; 256];
     let length = STAT.as_ref()?.read_at(&mut totals, 0).ok()?;

@@ -28,7 +28,7 @@ pub fn resolve(text: &str) -> Result<String> {
     if let Some(disk) = disks.iter().find(|disk| disk.mapper().as_deref() == Some(text)) {
         return Ok(disk.name.clone());
     }
-    if !answers(text)? {
+    if !responds_promptly(text)? {
         return by_mount_table(text);
     }
     let metadata = match fs::metadata(text) {
@@ -57,13 +57,13 @@ pub fn resolve(text: &str) -> Result<String> {
 
 /// Whether a path can be looked up promptly. A child tries that: a lookup on a dead mount or a
 /// stalled disk may never end, and a thread in one would keep iowatch from exiting.
-fn answers(path: &str) -> Result<bool> {
+fn responds_promptly(path: &str) -> Result<bool> {
     let name = CString::new(path)?;
     // SAFETY: the child only makes system calls, on memory that it has already, and then exits.
     let child = unsafe {
         let child = libc::fork();
         if child == 0 {
-            // Or whoever reads iowatch's output would wait for the child.
+            // Otherwise whoever reads iowatch's output would wait for the child.
             libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0);
             libc::stat(name.as_ptr(), MaybeUninit::uninit().as_mut_ptr());
             libc::_exit(0);
@@ -84,7 +84,7 @@ fn answers(path: &str) -> Result<bool> {
     Ok(true)
 }
 
-/// For a path that does not answer. Only a mount point is sure to be where it seems: any other
+/// Resolves a path whose lookup hangs. Only a mount point is sure to be where it seems: any other
 /// path may go through a link.
 fn by_mount_table(text: &str) -> Result<String> {
     let path = path::absolute(text)?;

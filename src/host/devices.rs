@@ -71,7 +71,7 @@ impl Block {
         Self::listed(&self.folder().join("slaves"))
     }
 
-    /// Its disk and its number there; 0 for a whole disk.
+    /// Its disk and its partition number; 0 for a whole disk.
     pub fn disk_and_partition(&self) -> Option<(Self, u8)> {
         match self.read("partition") {
             Some(number) => {
@@ -98,7 +98,7 @@ impl Block {
         self.folder().join("mq").exists()
     }
 
-    /// It takes bios and makes no requests of them. An NVMe namespace's paths do make requests.
+    /// Whether it handles bios without making requests. An NVMe namespace's paths do make requests.
     pub fn is_bio_based(&self) -> bool {
         !self.has_requests() && !self.name.starts_with("nvme")
     }

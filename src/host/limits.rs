@@ -38,8 +38,9 @@ impl Limit {
         }
     }
 
-    /// The cgroup that sets it, and its settings. For a throttle and for memory the kernel has told
-    /// which cgroup that is; for the others it is the nearest from `path` upward.
+    /// The cgroup that sets the limit, and its settings. For a throttle and for memory, the
+    /// programs have found that cgroup and it is `path`; for the others it is the nearest from
+    /// `path` upward.
     pub fn find(self, path: &str) -> Option<(String, String)> {
         let (hierarchy, files) = self.files();
         let mounts = ["", "unified", hierarchy].map(|name| Path::new("/sys/fs/cgroup").join(name));
@@ -59,7 +60,7 @@ impl Limit {
         })
     }
 
-    /// Of a cgroup's files and their texts, what has held the thread up.
+    /// Of a cgroup's files and their texts, keeps only the setting that delayed the thread.
     fn binding(self, mut texts: Vec<(&str, String)>) -> Vec<(&str, String)> {
         match self {
             Self::Throttle(Some(disk)) => {

@@ -13,11 +13,11 @@ use super::devices::{Number, parse_number};
 
 #[derive(Clone)]
 pub struct Mount {
-    /// Its place in the table. A later mount hides an earlier one at the same point.
+    /// Its position in the table. A later mount hides an earlier one at the same point.
     order: usize,
     /// The folder or file of the filesystem that is mounted.
     pub root: PathBuf,
-    /// That is the filesystem's top, or a subvolume's.
+    /// `root` is the top of the filesystem, or of a subvolume.
     pub is_whole: bool,
     pub point: PathBuf,
     pub kind: String,
@@ -34,7 +34,8 @@ pub fn path_of(process: impl std::fmt::Display) -> String {
     format!("/proc/{process}/mountinfo")
 }
 
-/// A path within a filesystem, through that one of its `mounts` which shows most of it.
+/// The full path of a path within a filesystem, through the mount that shows most of the
+/// filesystem.
 pub fn path_through(mounts: &[Mount], within: &Path) -> Option<PathBuf> {
     let views = mounts.iter().filter_map(|it| Some((it, within.strip_prefix(&it.root).ok()?)));
     let (mount, rest) = views.min_by_key(|(mount, _)| mount.root.as_os_str().len())?;

@@ -14,7 +14,7 @@ use super::devices::{Block, Number, split_number};
 use super::mount_table::{self, Mount, MountTable};
 use crate::model::Thread;
 
-/// Filesystems remembered beyond those in a table that is watched.
+/// How many filesystems are remembered besides those in the watched tables.
 const REMEMBERED: usize = 1024;
 /// A thread that has exited has no table, so this many of its ancestors are asked.
 const ANCESTORS: usize = 3;
@@ -37,7 +37,7 @@ pub struct Mounts {
     host: WatchedTable,
     own: WatchedTable,
     own_namespace: Option<u32>,
-    /// What has left iowatch's own table, since events are read a moment late.
+    /// Mounts that have left iowatch's own table, since events are read a moment late.
     unmounted: FxHashMap<Number, Vec<Mount>>,
     /// By a namespace's version. The error is the exited thread through which the lookup failed.
     foreign: FxHashMap<(u64, Number), Result<Vec<Mount>, Option<u32>>>,
@@ -81,7 +81,7 @@ impl Mounts {
         self.find(filesystem, user, |mounts| mount_table::path_through(mounts, within))
     }
 
-    /// A filesystem's mount point. One that shows only a part, such as /etc/hosts, is no name for it.
+    /// A filesystem's mount point. A bind mount of only a part, such as /etc/hosts, does not count.
     pub fn point(&mut self, filesystem: Number, user: MountUser) -> Option<PathBuf> {
         self.find(filesystem, user, |mounts| {
             let whole = mounts.iter().filter(|mount| mount.is_whole);
@@ -94,7 +94,8 @@ impl Mounts {
         self.find(filesystem, user, |mounts| mounts.first().cloned())
     }
 
-    /// The device of a filesystem, even one with a made-up number such as btrfs or an overlay.
+    /// The device of a filesystem, even one with an anonymous device number such as btrfs or an
+    /// overlay.
     pub fn device(&mut self, filesystem: Number, user: MountUser) -> Option<Block> {
         if filesystem.0 != 0 {
             return Block::with_number(filesystem);
@@ -146,7 +147,7 @@ impl Mounts {
         pick(self.own.table.0.get(&filesystem).or(self.unmounted.get(&filesystem))?)
     }
 
-    /// `None` if that can no longer be told.
+    /// A filesystem's mounts as a thread sees them; `None` if that can no longer be found out.
     fn seen_by(&mut self, thread: Option<&Thread>, filesystem: Number) -> Option<Vec<Mount>> {
         let of = |id| {
             let mut table = MountTable::read(&mount_table::path_of(id))?;
@@ -156,7 +157,7 @@ impl Mounts {
         let relatives = [process].into_iter().chain(ancestors.iter().take(ANCESTORS));
         let mut theirs = relatives.filter_map(|relative| of(relative.pid?));
         let mounts = tid.and_then(of).or_else(|| theirs.find(|mounts| !mounts.is_empty()))?;
-        // It has moved there.
+        // The filesystem has moved to the thread's namespace.
         if !mounts.is_empty() {
             self.unmounted.remove(&filesystem);
         }

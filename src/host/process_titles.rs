@@ -7,7 +7,7 @@ use crate::model::role_in;
 
 const MOST_BYTES: u64 = 256;
 
-/// It can block on the process's memory.
+/// This can block, since it reads the process's memory.
 pub fn read(pid: u32) -> Option<&'static str> {
     let mut line = Vec::new();
     let file = File::open(format!("/proc/{pid}/cmdline")).ok()?;

@@ -24,14 +24,16 @@ struct DmIoctl {
 }
 
 const HEADER: usize = std::mem::offset_of!(DmIoctl, answer);
-/// It asks for the targets' status and never for their table, which can hold a key.
+/// This asks for the targets' status and never for their table, which can contain an encryption
+/// key.
 const DM_TABLE_STATUS: Opcode = opcode::read_write::<[u8; HEADER]>(0xfd, 12);
 /// A pool would otherwise commit its metadata first.
 const DM_NOFLUSH_FLAG: u32 = 1 << 11;
 /// Where `struct dm_target_spec` has the type; its status follows.
 const TYPE: std::ops::Range<usize> = 24..40;
 
-/// A pool's can block while its metadata's disk does. The device mapper needs CAP_SYS_ADMIN.
+/// Reading a thin pool's state can block while its metadata's disk does. The device mapper needs
+/// CAP_SYS_ADMIN.
 pub fn read(name: &str) -> Option<Stacking> {
     let block = Block::new(name);
     if block.mapper().is_none() {

@@ -1,4 +1,4 @@
-//! Reads how a cgroup or a thread is set up.
+//! Reads a cgroup's limits and weights, and a thread's scheduling settings.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,7 +11,7 @@ use super::cgroups;
 use super::devices::{Block, parse_number};
 use crate::model::{CgroupSettings, Name, Policy, Scheduling};
 
-/// Those of version 2, and those of each hierarchy of version 1.
+/// The files of cgroup v2, and of each hierarchy of cgroup v1.
 const FILES: [(Option<&str>, &[&str]); 4] = [
     (
         None,
@@ -66,7 +66,7 @@ fn shown(file: &str, text: &str) -> String {
         Some(format!("{} {values}", Block::with_number(parse_number(number)?)?.name))
     };
     match text.trim().parse::<u64>() {
-        // Rounded up, or each reading of it would be news.
+        // Rounded up, or each reading would count as a change.
         Ok(bytes) if matches!(file, "memory.peak" | "memory.max_usage_in_bytes") => {
             bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(1 << 20)).to_string()
         }
@@ -91,7 +91,7 @@ pub fn of_thread(pid: u32, tid: u32) -> Option<Scheduling> {
     };
     let legacy = hierarchies.iter().find(|it| it.controllers.iter().any(|it| it == "cpu"));
     let cgroup = legacy.or(hierarchies.iter().find(|it| it.hierarchy == 0));
-    // From inside a cgroup namespace, the path to any other cgroup leads up first.
+    // From inside a cgroup namespace, the path of a cgroup outside it begins with `/..`.
     let cgroup = cgroup.filter(|it| !it.pathname.starts_with("/.."));
     let is_grouped =
         fs::read("/proc/sys/kernel/sched_autogroup_enabled").is_ok_and(|it| it == b"1\n");

@@ -11,13 +11,13 @@ use super::mount_table::{self, MountTable};
 
 const SYSCTLS: [&str; 4] =
     ["vm.dirty_bytes", "vm.dirty_ratio", "vm.swappiness", "vm.compaction_proactiveness"];
-/// Each name, and its file.
+/// Each setting's name, and its file.
 const OTHERS: [(&str, &str); 3] = [
     ("init", "/proc/1/comm"),
     ("hugepages.enabled", "/sys/kernel/mm/transparent_hugepage/enabled"),
     ("hugepages.defrag", "/sys/kernel/mm/transparent_hugepage/defrag"),
 ];
-/// The same in a disk's folder.
+/// The same for the files in each disk's sysfs folder.
 const OF_DISKS: [(&str, &str); 6] = [
     ("dev", "dev"),
     ("scheduler", "queue/scheduler"),
@@ -39,7 +39,7 @@ pub fn read() -> BTreeMap<String, String> {
     });
     let read = |(name, path)| Some((name, value(&fs::read_to_string(path).ok()?)?.to_owned()));
     let files = sysctls.into_iter().chain(others).chain(of_disks).filter_map(read);
-    let of_filesystems = committing_data().chain(writing_back_as_root());
+    let of_filesystems = ext4_data_commits().chain(root_cgroup_writeback());
     files.chain(hierarchies()).chain(memory()).chain(of_filesystems).collect()
 }
 
@@ -48,14 +48,15 @@ fn names_in(folder: &str) -> impl Iterator<Item = String> {
     entries.map(|entry| entry.file_name().to_string_lossy().into_owned())
 }
 
-/// The choice in brackets, or else the first word. An array's speed can be the system's.
+/// The choice in brackets, or else the first word. An array that inherits its resync speed gives
+/// `system`.
 fn value(text: &str) -> Option<&str> {
     let inherited = text.contains("(system)").then_some("system");
     inherited.or(text.split(['[', ']']).nth(1)).or(text.split_whitespace().next())
 }
 
 /// Where each controller is mounted, as `cgroup1/blkio` or `cgroup2/io`. `cgroup2/core` stands for
-/// what version 2 does without one.
+/// what version 2 does without a controller.
 fn hierarchies() -> Vec<(String, String)> {
     let legacy =
         ["blkio", "cpu", "memory"].map(|it| (format!("cgroup1/{it}"), cgroups::mount(Some(it))));
@@ -69,14 +70,14 @@ fn hierarchies() -> Vec<(String, String)> {
 }
 
 fn memory() -> impl Iterator<Item = (String, String)> {
-    let figures = Meminfo::current().into_iter().flat_map(|it| {
-        [("memory.total", it.mem_total), ("memory.available", it.mem_available.unwrap_or(0))]
+    let figures = Meminfo::current().into_iter().flat_map(|info| {
+        [("memory.total", info.mem_total), ("memory.available", info.mem_available.unwrap_or(0))]
     });
     figures.map(|(name, bytes)| (name.into(), bytes.to_string()))
 }
 
 /// The devices whose ext4 commits wait for everyone's new data, as `sda1/commits_data`.
-fn committing_data() -> impl Iterator<Item = (String, String)> {
+fn ext4_data_commits() -> impl Iterator<Item = (String, String)> {
     names_in("/proc/fs/ext4").filter_map(|device| {
         let options = fs::read_to_string(format!("/proc/fs/ext4/{device}/options")).ok()?;
         let has = |option| options.lines().any(|line| line == option);
@@ -87,7 +88,7 @@ fn committing_data() -> impl Iterator<Item = (String, String)> {
 
 /// The disks whose only filesystem writes back in the name of the root cgroup, as
 /// `sdb/root_writeback`, each with the type of that filesystem.
-fn writing_back_as_root() -> impl Iterator<Item = (String, String)> {
+fn root_cgroup_writeback() -> impl Iterator<Item = (String, String)> {
     let table = MountTable::read(&mount_table::path_of("self")).unwrap_or_default();
     table.0.into_iter().filter_map(|(number, mut mounts)| {
         let kind = mounts.pop()?.kind;

@@ -31,8 +31,8 @@ pub struct Binary {
 }
 
 impl Binary {
-    /// The path is the observed process's to choose, so nothing is really opened until it has
-    /// proved to be a regular file: opening a device or a pipe could act, or block.
+    /// The observed process chooses the path, so nothing is really opened until it has proved to be
+    /// a regular file: opening a device or a pipe could have side effects, or block.
     pub fn pin(path: &Path) -> Option<Self> {
         let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
         Self::new(handle.into())
@@ -55,7 +55,7 @@ impl Binary {
         Some(Self { file, identity })
     }
 
-    /// Opens the file for as long as `self` lives.
+    /// A path that opens the file for as long as `self` lives.
     pub fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
     }

@@ -1,6 +1,6 @@
-//! Remembers which code each process has mapped where, and holds those files.
+//! Remembers which code each process has mapped where, and keeps those files open.
 //!
-//! A held file keeps its filesystem busy, so it is let go soon after its last process has ended.
+//! An open file keeps its filesystem busy, so it is closed soon after its last process has ended.
 //! Processes share one descriptor for each file, and both are limited in number.
 
 use std::ops::Range;
@@ -147,9 +147,10 @@ fn maps_of(task: u32) -> Option<(u32, MemoryMaps)> {
     Some((task, MemoryMaps::from_buf_read(String::from_utf8_lossy(&text).as_bytes()).ok()?))
 }
 
-/// `map_files` is exact, but needs a capability and a live process. A path may have come to name
-/// another file. Outside the process's root the device must match too; inside it cannot be asked
-/// to, since overlayfs and btrfs show one number in `maps` and another to `stat`.
+/// Opens a mapping's file. `map_files` is exact, but needs a capability and a live process. A path
+/// may have come to name another file, so the inode must match. Outside the process's root the
+/// device must match too. Inside it cannot be required to, since overlayfs and btrfs show one
+/// number in `maps` and another to `stat`.
 fn pin(task: u32, map: &MemoryMap, path: &str) -> Option<Binary> {
     let (start, end) = map.address;
     let device = rustix::fs::makedev(map.dev.0 as u32, map.dev.1 as u32);

@@ -1,8 +1,8 @@
 //! Turns raw user stacks into named frames, on threads of its own.
 //!
 //! No method but `finish` blocks. Every `resolve` gets exactly one answer. Stack bytes go no
-//! further than this module. One thread only pins what a process has mapped, so that it is never
-//! behind the other, which may spend seconds on one binary's debug information.
+//! further than this module. The first thread only opens the files that a process has mapped, so
+//! that it never waits for the second, which may spend seconds on one binary's debug information.
 
 mod binary;
 mod debug_info;
@@ -24,9 +24,9 @@ use crate::model::{Frame, Process, Stack, StackId};
 use mappings::{Layout, Layouts};
 use walk::Walker;
 
-/// Stacks that may wait for their names.
+/// How many stacks may wait for their names.
 const MAX_PENDING: usize = 512;
-/// Requests of both kinds that may wait for the first thread.
+/// How many requests of both kinds may wait for the first thread.
 const MAX_REQUESTS: usize = 4096;
 /// How often each thread lets go of the files of processes that have gone.
 const SWEEP: Duration = Duration::from_secs(1);
@@ -59,7 +59,7 @@ type Job = (StackId, RawStack, Option<Arc<Layout>>);
 pub struct Symbols {
     requests: SyncSender<MappingRequest>,
     answers: Receiver<(StackId, Stack)>,
-    /// The kernel frames of the stacks that are with the threads.
+    /// The kernel frames of the stacks that the threads are working on.
     pending: RefCell<BTreeMap<StackId, Vec<Frame>>>,
     refused: RefCell<Vec<(StackId, Stack)>>,
 }
@@ -76,7 +76,7 @@ impl Symbols {
 
     /// Notes what the process has mapped now, so that its stacks resolve after it has gone.
     pub fn map(&self, process: Process, generation: u64) {
-        // With the queue full, `resolve` still tries for itself.
+        // If the queue is full, `resolve` still tries to read the mappings itself.
         let _ = self.requests.try_send(MappingRequest::Map(process, generation));
     }
 

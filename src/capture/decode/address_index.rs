@@ -7,13 +7,13 @@ use rustc_hash::FxHashMap;
 
 use crate::model::Slot;
 
-/// There are this many bits' worth of cells, which is several for each request on a large machine.
+/// There are `1 << CELL_BITS` cells, which is several for each open request on a large machine.
 const CELL_BITS: u32 = 13;
 const EMPTY: (u64, Slot) = (0, Slot(0));
 
 /// The address 0 is never listed.
 pub struct AddressIndex {
-    /// An address has one cell, and is in `crowded` if it found that taken.
+    /// Each address hashes to one cell, and goes into `crowded` if that cell is taken.
     cells: Box<[(u64, Slot); 1 << CELL_BITS]>,
     crowded: FxHashMap<u64, Slot>,
 }

@@ -1,4 +1,4 @@
-//! Decides when a sleep in libaio or io_uring is a wait for a disk: while the very context that it
+//! Decides when a sleep in libaio or io_uring is a wait for a disk: while the context that it
 //! sleeps on has block requests open.
 
 use rustc_hash::FxHashMap;
@@ -11,7 +11,7 @@ const IDLE_MEMORY: Nanos = 60 * SECOND;
 const IDLE_CONTEXTS: usize = 4096;
 
 pub struct AsyncContexts {
-    /// `--sched`: a wake-up would make a thread runnable.
+    /// Switches are traced, so the end of a wait must not be emitted as a wake-up.
     sched: bool,
     all: FxHashMap<u64, Context>,
 }
@@ -19,9 +19,9 @@ pub struct AsyncContexts {
 #[derive(Default)]
 struct Context {
     requests: u32,
-    /// When it last began one.
+    /// When it last began a request.
     used: Option<Nanos>,
-    /// Each with the start of its call, if that is followed.
+    /// Each sleeping thread, with the start of its call if that is traced.
     sleepers: Vec<(ThreadId, Option<Nanos>)>,
 }
 

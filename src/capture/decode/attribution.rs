@@ -1,4 +1,4 @@
-//! Says whose a new request or a piece of one is, and which layer above it works for.
+//! Decides who owns a new request or extent, and which stacked device above it came through.
 
 use super::emitter::Emitter;
 use super::in_flight::InFlight;
@@ -42,7 +42,7 @@ impl Attribution {
         let request = &mut open.request;
         let submitter = self.owners.attribute(record, request, names, out);
         open.context = submitter.context;
-        // A resync is on no layer above.
+        // A resync comes through no device above.
         if let Some(holders) = names.disks.holders(request.device)
             && self.follows_bios
             && request.origin != Origin::Resync
@@ -52,7 +52,7 @@ impl Attribution {
         }
     }
 
-    /// The bio above that an entry carries out. A resync may cross a program's bio by chance.
+    /// The bio above that a request carries out. A resync may overlap a program's bio by chance.
     #[inline(always)]
     fn carried_out(&self, record: &start_record, open: &InFlight) -> Option<(Request, u64)> {
         self.stacked_bios.above(open.disk, &open.request).filter(|(bio, _)| {
@@ -71,7 +71,7 @@ impl Attribution {
         }
     }
 
-    /// The pieces of a request that carries out a bio from this sector on; at least one.
+    /// The extents of a request that carries out a bio from this sector on; at least one.
     fn inherited(&self, request: &Request, (bio, sector): (Request, u64)) -> Vec<Extent> {
         let whole = Extent::of(&request.given_to(bio.whole()));
         let sectors = sector..Extent { sector, ..whole }.end();
@@ -84,7 +84,7 @@ impl Attribution {
             .unwrap_or_else(|| vec![whole])
     }
 
-    /// A piece of an entry that has just started.
+    /// Adds an extent to a request or a bio that has just started.
     pub fn divide(
         &mut self,
         record: &start_record,
@@ -99,7 +99,7 @@ impl Attribution {
         }
     }
 
-    /// A bio, or a piece of one, that has been merged. `unowned` is what it would be as a request.
+    /// Handles a merged bio, or an extent of one. `unowned` is what it would be as a request.
     pub fn merge(
         &mut self,
         record: &start_record,

@@ -34,7 +34,7 @@ impl CallDecoder {
         };
         known.in_call.reading = None;
         let idled = std::mem::take(&mut known.in_call.idled) && kind.is_metadata();
-        // A ring may serve anything; only a call that reached a disk is one of ours.
+        // An io_uring may serve anything, so only a call that reached a disk is reported.
         if idled || (kind == CallKind::IoUringEnter && known.in_call.requested < began) {
             known.in_call.stack = None;
             return;
@@ -57,7 +57,7 @@ impl CallDecoder {
         out.emit(Event::Call(call));
     }
 
-    /// A thread has woken, which ends the fault that it was in.
+    /// Handles a thread's wake-up, which ends any page fault that it was in.
     #[inline]
     pub fn woken(&mut self, known: &mut KnownThread, out: &mut Emitter) {
         if !self.features.calls {
@@ -85,7 +85,7 @@ impl CallDecoder {
         }));
     }
 
-    /// The stack that the thread should have.
+    /// Takes the stack that was sent for the thread's call, or counts it as lost.
     fn take_stack(&mut self, known: &mut KnownThread, out: &mut Emitter) -> Option<StackId> {
         out.lost[Loss::Stacks] += u64::from(known.in_call.stack.is_none());
         let record = known.in_call.stack.take()?;

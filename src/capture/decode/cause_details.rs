@@ -1,4 +1,5 @@
-//! Finds the names that go with a cause, and defines each set of them once.
+//! Looks up the details of a wait's cause, such as its mount or its limit, and emits each distinct
+//! `Note` once.
 
 use std::sync::Arc;
 
@@ -15,19 +16,20 @@ use crate::model::{Event, NOTES, Name, Nanos, Note, NoteId, SECOND, Thread};
 /// Mounts and limits are looked up again after this long.
 const FRESH: Nanos = SECOND;
 
-/// What a note is made from.
+/// The raw facts from which a note is looked up.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct NoteKey {
     pub function: Option<Name>,
     pub lock: Option<&'static str>,
-    /// A filesystem's number, and its type if only that is known.
+    /// A filesystem's device number, and its type in case the mount cannot be found.
     pub mounted: Option<u32>,
     pub filesystem: Option<&'static str>,
     /// The number of a block device, or of a filesystem on one.
     pub device: Option<u32>,
-    /// A kind of limit, the cgroup at or below it, and its name if its setting cannot be read.
+    /// A kind of limit; the cgroup that has it, or one below; and its name, in case its setting
+    /// cannot be read.
     pub limit: Option<(Limit, Option<Name>, Option<&'static str>)>,
-    /// These three are as in the note.
+    /// These three are copied to the note.
     pub frozen: Option<Name>,
     pub address: Option<Name>,
     pub signal: Option<&'static str>,
@@ -67,7 +69,7 @@ impl NoteCache {
     }
 
     fn define(&mut self, note: Note, out: &mut Emitter) -> NoteId {
-        // An old one is defined anew, so that it is not replaced while it is among the recent.
+        // An old note gets a new id, so that its id is not reused while it is still in `recent`.
         let is_young = |id: &NoteId| self.last_id.wrapping_sub(id.0) < NOTES / 2;
         if let Some(&id) = self.ids.get(&note).filter(|id| is_young(id)) {
             return id;

@@ -1,6 +1,7 @@
-//! Gives ids to disks and partitions, and finds their places in a stack.
+//! Gives ids to disks and partitions, and finds how they are stacked.
 //!
-//! A disk is known by its sequence number, so one that reuses a name or a device number is new.
+//! A disk is known by its sequence number, so one that reuses a name or a device number is new. A
+//! record's *disk key* is that number above 8 bits of partition number.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -15,7 +16,7 @@ use crate::host::devices::Number;
 use crate::host::diskstats::Counts;
 use crate::model::{Device, DeviceId, Event, IdMap, Op, PerOp, nvme_namespace};
 
-/// Removed disks that stay known, for their last requests and for the audit.
+/// How many removed disks stay known, for their last requests and for the audit.
 const REMOVED_LIMIT: usize = 1024;
 
 #[derive(Default)]
@@ -25,7 +26,7 @@ pub struct Disks {
     /// For a disk or partition, the devices that are stacked on it.
     holders: FxHashMap<DeviceId, Vec<DeviceId>>,
     removed: VecDeque<u32>,
-    /// What disks that are no longer known had completed.
+    /// The requests that forgotten disks had completed.
     forgotten: FxHashMap<String, PerOp<Counts>>,
     /// The shortfalls against diskstats that have been reported.
     unseen: FxHashMap<String, u64>,
@@ -39,15 +40,15 @@ struct Disk {
     partitions: FxHashMap<u8, DeviceId>,
     /// For one path of an NVMe namespace: the namespace, whose device it shares.
     namespace: Option<u32>,
-    /// The requests of a namespace's paths have lost their partition, so it is found by sector.
+    /// A request on a namespace's path names no partition, so the partition is found by sector.
     extents: Vec<(u8, Range<u64>)>,
-    /// A device above that hands its requests down whole, which no remapping record shows.
+    /// A device above that passes whole requests down, which no remap record shows.
     via: Option<DeviceId>,
     counted: PerOp<Counts>,
     removed: bool,
 }
 
-/// Where a request goes.
+/// The device that a request is for, its whole disk, and any request-based device above.
 #[derive(Clone, Copy)]
 pub struct ResolvedDevice {
     pub device: DeviceId,
@@ -107,13 +108,13 @@ impl Disks {
         Device { id, name: name.into(), mapper: None, disk, below: Vec::new(), link: None }
     }
 
-    /// Whether its name still means this disk.
+    /// Whether the disk's name still refers to this disk.
     fn is_present(&self, sequence: u32, host: &dyn Host) -> bool {
         let identity = self.by_sequence.get(&sequence).and_then(|disk| host.identity(&disk.name));
         identity.is_some_and(|(present, _)| present == sequence)
     }
 
-    /// Brings a disk's description up to date. True if that was emitted.
+    /// Brings a disk's description up to date. True if it changed, and so was emitted.
     fn describe(&mut self, sequence: u32, host: &dyn Host, out: &mut Emitter) -> bool {
         let Some(disk) = self.by_sequence.get(&sequence) else { return false };
         let (facts, known) = (host.facts(&disk.name), disk.device.clone());
@@ -157,7 +158,7 @@ impl Disks {
         Some(self.partition(sequence, partition, out)?.device)
     }
 
-    /// Where a record's disk field and sector point.
+    /// The device that a record's disk key and sector refer to.
     #[inline(always)]
     pub fn resolve(
         &mut self,
@@ -205,13 +206,13 @@ impl Disks {
         Some(resolved)
     }
 
-    /// The device of a disk field, if it has an id already, or else its disk.
+    /// The device of a disk key, if it has an id already, or else its disk.
     pub fn known_device(&self, disk_key: u32) -> Option<DeviceId> {
         let disk = self.by_sequence.get(&(disk_key >> 8))?;
         Some(disk.partitions.get(&(disk_key as u8)).copied().unwrap_or(disk.device.id))
     }
 
-    /// Changes whenever a disk goes, and its number may come to mean another.
+    /// Changes whenever a disk is removed, since its device number may then be reused.
     pub fn version(&self) -> u32 {
         self.removals
     }
@@ -251,7 +252,8 @@ impl Disks {
         }
     }
 
-    /// By name: a loop device keeps its counts in diskstats when it gets a new file.
+    /// The completed requests by disk name, since a loop device keeps its counts in diskstats when
+    /// it gets a new file.
     pub fn counted(&self) -> FxHashMap<String, PerOp<Counts>> {
         let mut counted = self.forgotten.clone();
         for disk in self.by_sequence.values() {
@@ -260,21 +262,22 @@ impl Disks {
         counted
     }
 
-    /// By how much the shortfall against diskstats has grown. `least` is what each disk has surely
-    /// completed; its `open` requests may be among those, and will be counted when that is found.
-    pub fn audit(&mut self, least: Vec<(String, u64)>, open: impl Iterator<Item = u32>) -> u64 {
+    /// By how much the shortfall against diskstats has grown. `minimum` is the fewest requests that
+    /// each disk can have completed. Its `open` requests may be among them, and will be counted
+    /// once they are found to have ended.
+    pub fn audit(&mut self, minimum: Vec<(String, u64)>, open: impl Iterator<Item = u32>) -> u64 {
         let mut counted = self.counted();
         for name in open.filter_map(|disk_key| self.name(disk_key)) {
             counted.entry(name.into()).or_default()[Op::Read].requests += 1;
         }
         let mut growth = 0;
-        for (name, least) in least {
+        for (name, minimum) in minimum {
             let ours =
                 counted.get(&name).map_or(0, |ops| ops.iter().map(|(_, it)| it.requests).sum());
-            if least > ours {
+            if minimum > ours {
                 let known = self.unseen.entry(name).or_default();
-                growth += (least - ours).saturating_sub(*known);
-                *known = (least - ours).max(*known);
+                growth += (minimum - ours).saturating_sub(*known);
+                *known = (minimum - ours).max(*known);
             }
         }
         growth

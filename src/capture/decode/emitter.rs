@@ -1,4 +1,4 @@
-//! Where the parts of the decoder put what they find.
+//! Where the parts of the decoder emit events and count losses.
 
 use crate::model::{Event, Nanos, PerLoss};
 

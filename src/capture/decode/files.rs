@@ -18,7 +18,8 @@ const FILES: usize = 7000;
 const REGIONS: usize = 110_000;
 const FILESYSTEMS: usize = 1024;
 
-/// A table that forgets what was not used while its young half filled.
+/// A map with two generations. When the young one is full, entries unused since it began are
+/// dropped.
 struct RecentMap<V> {
     young: FxHashMap<u64, V>,
     old: FxHashMap<u64, V>,
@@ -41,7 +42,7 @@ impl<V> RecentMap<V> {
         }
     }
 
-    /// Returns what it forgets to make room, if it does.
+    /// Returns the entries that it drops to make room, if any.
     fn insert(&mut self, key: u64, value: V, most: usize) -> Option<FxHashMap<u64, V>> {
         let forgotten = (self.young.len() >= most)
             .then(|| std::mem::replace(&mut self.old, std::mem::take(&mut self.young)));
@@ -57,9 +58,9 @@ pub struct Files {
     /// Emptied whenever disks change.
     devices: FxHashMap<(Number, u64), Option<(String, DeviceId)>>,
     disks_version: u32,
-    /// Files have been marked to be forgotten, so the programs must announce those that they use.
+    /// A generation of files has aged, so the programs must announce again the files in use.
     pub aged: bool,
-    /// No new request will name these.
+    /// Files that no new request will name.
     pub retired: Vec<FileId>,
     last_id: u32,
 }
@@ -79,7 +80,7 @@ impl Files {
         self.dirtiers.get(file_region).copied()
     }
 
-    /// `thread` is the one that used it.
+    /// `thread` is the thread that used the file.
     pub fn announce(
         &mut self,
         record: &file_record,
@@ -105,7 +106,7 @@ impl Files {
         if has_changed || self.devices.len() >= FILESYSTEMS {
             self.devices.clear();
         }
-        // A made-up number is reused, and its filesystem may be seen from some namespaces only.
+        // An anonymous device number is reused, and may be visible in only some mount namespaces.
         let key = (number, if number.0 == 0 { version } else { 0 });
         let backing = self.devices.get(&key).cloned().unwrap_or_else(|| {
             let block = host.device(number, user)?;
@@ -128,8 +129,8 @@ impl Files {
         };
         let device = backing.as_ref().map(|&(_, id)| id);
         if let Some((id, known)) = self.by_key.get(record.key) {
-            // A file keeps its name when the kernel has dropped that from its cache, and when its
-            // new user cannot see the mount.
+            // A file keeps its name when the kernel has dropped its dentry, and when its new user
+            // cannot see the mount.
             if *known.path != path && within != "…" && (is_placed || known.path.starts_with('['))
             {
                 *known = Arc::new(File { id: *id, path: path.into(), device });

@@ -8,17 +8,17 @@ use crate::host::limits::Limit;
 use crate::host::mounts::MountUser;
 use crate::model::{Name, PcieLink};
 
-/// Disks and partitions go by the kernel's names. One that has gone gives `None`.
+/// Disks and partitions are identified by the kernel's names. One that has gone gives `None`.
 pub trait Host {
     /// A disk's sequence number, and its device number if it has one.
     fn identity(&self, disk: &str) -> Option<(u32, Option<Number>)>;
 
     fn facts(&self, disk: &str) -> DiskFacts;
 
-    /// A device's disk and its number there; 0 for a whole disk.
+    /// A device's disk and its partition number; 0 for a whole disk.
     fn disk_and_partition(&self, device: &str) -> Option<(String, u8)>;
 
-    /// A file's path, given that within its filesystem and the thread that used it.
+    /// A file's full path, given its path within its filesystem and the thread that used it.
     fn path(&mut self, filesystem: Number, within: &Path, user: MountUser) -> Option<PathBuf>;
 
     /// The device that holds a filesystem.
@@ -51,6 +51,6 @@ pub struct DiskFacts {
 pub struct MountNames {
     pub point: Option<Name>,
     pub kind: Option<Name>,
-    /// Of a filesystem on the network.
+    /// The server of a network filesystem.
     pub server: Option<Name>,
 }

@@ -9,7 +9,8 @@ use crate::model::{DeviceId, MAX_SLOTS, Nanos, Request, Slot, Timing};
 pub struct InFlightTable {
     slots: Slab<InFlight>,
     by_address: AddressIndex,
-    /// Merged into a request that is not known until it is issued. Their address is 0.
+    /// Requests that were merged into another, which is unknown until it is issued. Their address
+    /// is 0.
     pub absorbed: Vec<Slot>,
 }
 
@@ -17,7 +18,7 @@ pub struct InFlightTable {
 pub struct InFlight {
     pub request: Request,
     pub address: u64,
-    /// The disk field of its records, and that disk.
+    /// The disk key in its records, and the id of that disk.
     pub disk_key: u32,
     pub disk: DeviceId,
     pub stage: Stage,
@@ -26,14 +27,14 @@ pub struct InFlight {
     pub done_bytes: u32,
     pub timing: Timing,
     pub source: SeenAs,
-    /// Who submitted it, and for which context of libaio or io_uring; 0 where there is none.
+    /// The thread that submitted it, and its context of libaio or io_uring; 0 where there is none.
     pub tid: u32,
     pub context: u64,
-    /// It has its owners from a bio above.
+    /// It inherited its owners from a bio above.
     pub inherited: bool,
-    /// It has pieces or shares on record.
+    /// `Shares` has extents or shares for it.
     pub divided: bool,
-    /// It was found to be really there.
+    /// A presence check has been made since it entered its stage.
     pub verified: bool,
 }
 

@@ -1,8 +1,8 @@
 //! Turns records into events: gives things their ids, and joins each request's records.
 //!
 //! The events depend only on the records, the notices, and what the [`Host`] answers. This file
-//! hands each record to the part that owns its state. Before the start and during a gap it follows
-//! only names and processes; a completion in a gap is timed by its own age.
+//! hands each record to the part that owns its state. Before the start and during a gap, only names
+//! and processes are kept up to date. A completion in a gap is timed by its age field.
 
 mod address_index;
 mod async_contexts;
@@ -25,6 +25,7 @@ mod requests;
 mod sched;
 mod shares;
 mod sleep_stacks;
+mod spans;
 mod stacked_bios;
 #[cfg(test)]
 mod tests;
@@ -48,7 +49,7 @@ use replies::ReplyDecoder;
 pub use requests::PresenceCheck;
 use sched::DecoderParts;
 pub use sched::is_active;
-pub use untimed::Spans;
+pub use spans::Spans;
 
 #[derive(Default)]
 pub struct Settings {
@@ -56,7 +57,7 @@ pub struct Settings {
     pub missing: Missing,
     pub slow: Nanos,
     pub spans: Spans,
-    /// The kernel has no tracepoint with the request in the submitter's context.
+    /// The kernel lacks `block_io_start`, so a request's start record has its first bio's address.
     pub starts_by_bio: bool,
     pub own_pid: u32,
 }
@@ -151,7 +152,7 @@ impl Decoder {
         self.now
     }
 
-    /// Decodes a record of a CPU's ring, after the notices that are due by its time.
+    /// Decodes a record of a CPU's ring, after any notices that are not later than it.
     #[inline(always)]
     pub fn record(
         &mut self,
@@ -211,7 +212,7 @@ impl Decoder {
         }
     }
 
-    /// The records that mean something without those around them.
+    /// Decodes the records that make sense on their own, and so also in a gap.
     #[inline(never)]
     fn untraced(&mut self, words: &Words, emit: &mut Sink) {
         let out = out!(self, emit);
@@ -302,19 +303,24 @@ impl Decoder {
             Notice::TaskListEnd { began, listed } => threads.keep_only(began, &listed, out),
             Notice::Task(task) if following => {
                 let Self { names, calls, requests, host, .. } = self;
-                self.sched.restate(
+                self.sched.found_by_survey(
                     &task,
                     &mut DecoderParts { names, calls, requests, host: &mut **host },
                     out,
                 )
             }
             Notice::Found(found) if following => {
-                self.requests.restate(&found, &mut self.names, out)
+                self.requests.found_by_survey(&found, &mut self.names, out)
             }
             Notice::LongRequests(found) => self.requests.keep_only(found, disks, out),
-            Notice::CompletionOnly(it) if self.mode != Mode::Early => self
-                .requests
-                .completion_only(&it.end, [it.device_age, it.cgroup], &mut self.names, out),
+            Notice::CompletionOnly(record) if self.mode != Mode::Early => {
+                self.requests.completion_only(
+                    &record.end,
+                    [record.device_age, record.cgroup],
+                    &mut self.names,
+                    out,
+                )
+            }
             Notice::Absent { address, since } => self.requests.absent(address, since, disks, out),
             Notice::Late(cpu, words) => self.follow_late_record(cpu, &words, emit),
             Notice::RequestSums(summed) => self.requests.summed(*summed, &mut self.names, out),
@@ -335,8 +341,8 @@ impl Decoder {
                     reply_decoder!(self).unanswered(open, out)
                 }
             }
-            Notice::Diskstats(least) => {
-                out.lost[Loss::Unseen] += disks.audit(least, self.requests.disks())
+            Notice::Diskstats(minimum) => {
+                out.lost[Loss::Unseen] += disks.audit(minimum, self.requests.disks())
             }
             Notice::Task(_)
             | Notice::Found(_)
@@ -345,8 +351,8 @@ impl Decoder {
         }
     }
 
-    /// It is in a gap, and has not been told when the rings had room again.
-    pub fn is_waiting_for_room(&self) -> bool {
+    /// Whether the decoder is in a gap whose end is not yet known.
+    pub fn is_in_open_gap(&self) -> bool {
         self.mode == Mode::Full
     }
 
@@ -355,7 +361,7 @@ impl Decoder {
         self.requests.is_quiet() && self.mode == Mode::Following
     }
 
-    /// The keys of the pipes and sockets that a thread has been waiting to write to since a time.
+    /// The keys of the pipes and sockets that a thread has been waiting to write to since `before`.
     pub fn full_since(&self, before: Nanos) -> impl Iterator<Item = u32> {
         self.sched.full_since(self.offset(before), &self.names.threads)
     }
@@ -380,7 +386,7 @@ impl Decoder {
         self.names.disks.check(&*self.host, out!(self, emit));
     }
 
-    /// Whether the disk of a disk field is known to have been removed.
+    /// Whether the disk of a disk key is known to have been removed.
     pub fn has_gone(&self, disk_key: u32) -> bool {
         self.names.disks.has_gone(disk_key)
     }
@@ -389,12 +395,12 @@ impl Decoder {
         self.sched.offline(cpu, out!(self, emit));
     }
 
-    /// Each old request once; with `all`, every request.
+    /// The requests to look for in the kernel: each old one once or, with `all`, every open one.
     pub fn presence_checks(&mut self, all: bool) -> Vec<PresenceCheck> {
         self.requests.presence_checks(all, self.now, &self.names.disks)
     }
 
-    /// True once after the table of files has aged.
+    /// True once each time that a generation of files has aged.
     pub fn has_forgotten_files(&mut self) -> bool {
         std::mem::take(&mut self.names.files.aged)
     }

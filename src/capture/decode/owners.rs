@@ -1,4 +1,4 @@
-//! Decides whose a request is, when it does not carry out a bio of a device above.
+//! Decides who owns a request that does not carry out a bio of a device above.
 
 use super::emitter::Emitter;
 use super::names::Names;
@@ -9,11 +9,11 @@ pub struct Owners {
     knows_cached_pages: bool,
 }
 
-/// What the thread that submitted a request was.
+/// What is known of the thread that submitted a request.
 #[derive(Clone, Copy, Default)]
 pub struct Submitter {
     pub is_program: bool,
-    /// The context of libaio or io_uring that it did that for, or 0.
+    /// The context of libaio or io_uring that it submitted for, or 0.
     pub context: u64,
 }
 
@@ -39,8 +39,8 @@ impl Owners {
             (request.owner, works_for) = (Some(known.id), known.works_for);
             program = known.program;
         }
-        // Page-cache writes belong to whoever dirtied the pages. If that is unknown, a program
-        // that writes them out takes them, but a kernel thread does not.
+        // Page-cache writes belong to whoever dirtied the pages. If the dirtier is unknown, a
+        // program that writes them out owns them, but a kernel thread does not.
         if record.bytes > 0 && matches!(request.origin, Origin::Writeback | Origin::Sync) {
             let dirtier = names.files.dirtier(record.file_region);
             let dirtier = dirtier.and_then(|id| Some((id, names.threads.dirtier_process(id)?)));
@@ -56,7 +56,8 @@ impl Owners {
         Submitter { is_program: program.is_some(), context }
     }
 
-    /// A kernel thread keeps only the requests that are for nobody else.
+    /// Gives a kernel thread's request to whoever it is for. The thread owns it only if nobody else
+    /// does.
     #[inline(never)]
     fn pass_from_kernel_thread(
         &self,

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::capture::wire::{fork_record, task_record};
 use crate::model::{Nanos, Process};
 
-/// Generations that `--children` can see across.
+/// How many generations of descendants `--children` covers.
 const ANCESTORS: usize = 64;
 
 #[derive(Default)]
@@ -86,7 +86,7 @@ impl Processes {
         Some((entry.process, &entry.ancestors))
     }
 
-    /// The same for whichever has the id now.
+    /// The same for whichever process has the id now.
     pub fn current(&self, tgid: u32) -> Option<(Process, &[Process])> {
         self.by_tgid.get(&tgid).map(|entry| (entry.process, &*entry.ancestors))
     }

@@ -1,5 +1,5 @@
-//! Owners that are no thread: a cgroup, where no more is known, and the kernel's housekeeping. Each
-//! is defined as a process of one thread without ids, so that every table has a row for it.
+//! Owners that are not threads: a cgroup, where no more is known, and the kernel's housekeeping.
+//! Each is defined as a process with one thread and no ids, so that every table has a row for it.
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -12,9 +12,9 @@ use crate::model::{Name, Origin, ThreadId};
 #[derive(Default)]
 pub struct PseudoOwners {
     cgroups: FxHashMap<u32, Cgroup>,
-    /// The id that the programs remember in each of their places, and will not announce again.
+    /// The id in each entry of the programs' `known_cgroups`. They will not announce it again.
     remembered_ids: FxHashMap<u32, u32>,
-    /// Those that have lost their place, the latest last. Totals may still name them.
+    /// Cgroups that were pushed out of that table, the latest last. Totals may still name them.
     displaced: IndexSet<u32, FxBuildHasher>,
     /// By name.
     housekeeping_owners: FxHashMap<String, ThreadId>,
@@ -22,7 +22,7 @@ pub struct PseudoOwners {
 
 struct Cgroup {
     path: Option<Name>,
-    /// From its first use.
+    /// Defined at its first use.
     pseudo_owner: Option<ThreadId>,
 }
 
@@ -59,7 +59,7 @@ impl PseudoOwners {
         }))
     }
 
-    /// For a discard or a resync by the kernel thread of this name.
+    /// The owner of a discard or a resync that the kernel thread named `by` submits.
     pub fn housekeeping(
         &mut self,
         origin: Origin,

@@ -1,5 +1,5 @@
-//! Before Linux 6.18 a quota stops a whole run queue at once, and only the thread that was running
-//! has an event. This knows which others were waiting there.
+//! Before Linux 6.18 a CPU quota stops a whole run queue at once, and only the running thread has
+//! an event. This tracks the other threads that were waiting in the queue.
 
 use rustc_hash::FxHashMap;
 
@@ -14,7 +14,8 @@ const QUEUES: usize = 4096;
 pub struct Quotas(FxHashMap<u64, Vec<ThreadId>>);
 
 impl Quotas {
-    /// Returns whether the thread is now listed there. `stop` is the hold that it has just been given.
+    /// Returns whether the thread is now listed in `queue`. `stop` is set if a quota has just
+    /// stopped it.
     #[inline]
     pub fn preempted(
         &mut self,

@@ -1,5 +1,6 @@
-//! Tells a memory limit that binds from one that is merely reached. Page cache fills any cgroup
-//! sooner or later, and its pages may then be taken because the whole machine is short.
+//! Decides whether a cgroup's memory limit is the cause of reclaim, or has merely been reached.
+//! Page cache fills any cgroup sooner or later, and its pages may then be taken because the whole
+//! machine is short.
 
 use rustc_hash::FxHashMap;
 
@@ -27,7 +28,7 @@ impl Reclaims {
         }
     }
 
-    /// Whether a wait for memory is down to the limit of this cgroup, which is nearly full.
+    /// Whether a wait for memory is caused by the limit of this cgroup, which is nearly full.
     pub fn limit_binds(&mut self, cgroup: u32, now: Nanos, host: &mut dyn Host) -> bool {
         let is_recent = |at: Option<Nanos>| at.is_some_and(|at| now - at < RECENT);
         if is_recent(self.at_limit.get(&cgroup).copied()) {

@@ -11,17 +11,17 @@ use super::names::Names;
 use crate::capture::wire::{self, address_record, connection, limit, reply_flag, reply_record};
 use crate::model::{Event, Loss, Name, NoteId, Reply, ReplySums};
 
-/// Of the open requests that are alike, so many are listed singly.
+/// Of similar unanswered requests, this many are listed one by one, and the rest are counted.
 const LISTED: usize = 32;
 
 #[derive(Clone)]
 pub struct SocketAddress {
     pub name: Name,
-    /// Only this machine can answer there.
+    /// The peer must be on this machine.
     pub is_local: bool,
 }
 
-/// By the place that the programs give to a key.
+/// Indexed as the programs index their table: by key modulo `KNOWN_ADDRESSES`.
 #[derive(Default)]
 pub struct SocketAddresses(FxHashMap<u32, (u32, Option<SocketAddress>)>);
 
@@ -59,7 +59,7 @@ fn format_address(
     })
 }
 
-/// The other parts that a reply concerns.
+/// Borrows the parts of the decoder that replies need.
 pub struct ReplyDecoder<'a> {
     pub names: &'a mut Names,
     pub notes: &'a mut NoteCache,
@@ -102,7 +102,7 @@ impl ReplyDecoder<'_> {
         }
     }
 
-    /// `open` has the process that has each socket, where that was looked for.
+    /// Emits the unanswered requests. Each comes with its socket's process, if that was looked for.
     pub fn unanswered(&mut self, mut open: Vec<(connection, u32)>, out: &mut Emitter) {
         open.sort_by_key(|(connection, _)| connection.since());
         let (mut listed, mut alike) = (Vec::<(Reply, u32)>::new(), FxHashMap::default());

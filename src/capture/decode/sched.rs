@@ -1,4 +1,5 @@
-//! Turns the scheduler's records into sleeps, wake-ups, holds, idle CPUs and exits.
+//! Turns the scheduler's records into sleeps, wake-ups, reclaim and throttling, idle CPUs and
+//! exits.
 
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ pub struct SchedDecoder {
     /// Every switch has a record, or is summed.
     all: bool,
     why: bool,
-    /// What was last said of each CPU.
+    /// The state last emitted for each CPU.
     cpus: Vec<Option<CpuState>>,
     pub waits: WaitClassifier,
     quotas: Quotas,
@@ -38,13 +39,13 @@ pub struct SchedDecoder {
     blocked: FxHashMap<u32, Nanos>,
 }
 
-/// Whether a surveyed task has a state to restate.
+/// Whether a surveyed task is running, runnable or in a reported sleep.
 pub fn is_active(task: &task_record) -> bool {
     task_state(task.state) != task_state::TASK_IS_ASLEEP
         || sleep_kind(task.sleep) != sleep_kind::SLEEP_NONE
 }
 
-/// The other parts that a sleep concerns.
+/// The other parts of the decoder that a sleep needs.
 pub struct DecoderParts<'a> {
     pub names: &'a mut Names,
     pub calls: &'a mut CallDecoder,
@@ -52,7 +53,7 @@ pub struct DecoderParts<'a> {
     pub host: &'a mut dyn Host,
 }
 
-/// A sleep, as a switch or a survey tells of it.
+/// A sleep, as a switch or a survey reports it.
 struct ObservedSleep {
     tid: u32,
     how: sleep_kind,
@@ -106,7 +107,8 @@ impl SchedDecoder {
         parts.calls.woken(known, out);
     }
 
-    /// Says where a thread is about to sleep.
+    /// Classifies the sleep that a thread is about to begin, and emits its site if that has
+    /// changed.
     #[inline]
     fn report_site(
         &mut self,
@@ -167,7 +169,7 @@ impl SchedDecoder {
         }
         let awaited = if reason == Some(Reason::Async) {
             let context = *in_call.context.insert(asleep.context);
-            // One that has never reached a disk is waiting for something else.
+            // A context that has never reached a disk is waiting for something else.
             let is_used = parts.requests.contexts.sleep(context, thread, call, out);
             throttle = throttle.filter(|_| is_used);
             Awaited::Context(context)
@@ -241,7 +243,7 @@ impl SchedDecoder {
         if record.has(switch_flag::SWITCH_NEXT_SUMMED) {
             return;
         }
-        // The programs do not know of a sleep that was told late.
+        // The programs flag no wake-up for a sleep that was sent late.
         let in_context = |known: &KnownThread| known.in_call.context.is_some();
         if record.has(switch_flag::SWITCH_NEXT_WOKE)
             || parts.names.threads.get(next).is_some_and(in_context)
@@ -257,7 +259,7 @@ impl SchedDecoder {
         }
     }
 
-    /// The time of a thread or a CPU, from now to its stamp.
+    /// Emits the summed time of a thread or a CPU, from now to its stamp.
     #[inline(never)]
     pub fn summed(&mut self, sums: &summed_thread, parts: &mut DecoderParts, out: &mut Emitter) {
         let (tid, cpu, mut asleep) = (sums.tid, sums.cpu.into(), sums.idle.into());
@@ -299,7 +301,7 @@ impl SchedDecoder {
         old.filter_map(|(&tid, _)| Some(threads.get(tid)?.site.object))
     }
 
-    /// `readers` has the process that reads each of those.
+    /// Names the readers that blocked writers wait for. `readers` has each key and its process.
     pub fn name_readers(
         &mut self,
         readers: &[(u32, u32)],
@@ -360,8 +362,13 @@ impl SchedDecoder {
         out.emit(Event::Cpu { cpu, state });
     }
 
-    /// A survey found the task waiting or runnable.
-    pub fn restate(&mut self, task: &task_record, parts: &mut DecoderParts, out: &mut Emitter) {
+    /// Emits the state of a task that a survey found waiting or runnable.
+    pub fn found_by_survey(
+        &mut self,
+        task: &task_record,
+        parts: &mut DecoderParts,
+        out: &mut Emitter,
+    ) {
         let tid = task.header.tid;
         let Some(thread) = parts.names.threads.get(tid).map(|known| known.id) else { return };
         match (sleep_kind(task.sleep), task_state(task.state)) {

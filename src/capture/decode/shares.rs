@@ -1,7 +1,7 @@
-//! Finds whose each byte of a request is, when it spans files or dirtiers, or others were merged
-//! into it.
+//! Finds who owns each byte of a request that spans files or dirtiers, or that others were merged
+//! into.
 //!
-//! The kernel does not say into which request it merges a bio, so those wait here by their sectors
+//! The kernel does not say into which request it merges a bio, so merged bios wait here, by sector,
 //! until a request that covers them is issued.
 
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::emitter::Emitter;
 use crate::model::{DeviceId, Event, Nanos, Op, Origin, Request, Share, Slot};
 
-/// A share that lies in one stretch of a disk.
+/// A share that lies in consecutive sectors of a disk.
 #[derive(Clone, Copy)]
 pub struct Extent {
     pub sector: u64,
@@ -39,17 +39,18 @@ impl Extent {
 
 #[derive(Default)]
 pub struct Shares {
-    /// For an open request or bio that was in several pieces from its start.
+    /// The extents of each open request or bio that had several from its start.
     divided: FxHashMap<Slot, Vec<Extent>>,
-    /// By disk, op, first sector and order of arrival; each with the time of that.
+    /// Merged extents by disk, op, first sector and order of arrival; each with its time of
+    /// arrival.
     merged: BTreeMap<(DeviceId, Op, u64, u64), (Share, Nanos)>,
     arrivals: u64,
-    /// What has been emitted for open requests.
+    /// The shares that have been emitted for open requests.
     emitted: FxHashMap<Slot, Arc<[Share]>>,
 }
 
 impl Shares {
-    /// The pieces of a request must come in order.
+    /// The extents of a request must come in order.
     pub fn divide(&mut self, slot: Slot, extent: Extent) {
         self.divided.entry(slot).or_default().push(extent);
     }
@@ -63,7 +64,7 @@ impl Shares {
         self.emitted.remove(&slot);
     }
 
-    /// Emits a request's shares, unless they say no more than it does. True if it did.
+    /// Emits a request's shares, unless they add nothing to the request itself. True if it did.
     pub fn emit(&mut self, request: &Request, shares: Vec<Share>, out: &mut Emitter) -> bool {
         if shares.iter().all(|&share| request.given_to(share) == *request) {
             return false;
@@ -81,7 +82,7 @@ impl Shares {
         own.chain(merged).chain(self.emitted.values().flat_map(|shares| shares.iter().copied()))
     }
 
-    /// The pieces that a request started with.
+    /// The extents that a request started with.
     pub fn take(&mut self, request: &Request) -> Vec<Extent> {
         self.divided.remove(&request.slot).unwrap_or_else(|| vec![Extent::of(request)])
     }
@@ -94,7 +95,7 @@ impl Shares {
         }
     }
 
-    /// Those of a request that started as `request`, and has grown to `sectors`.
+    /// The shares of a request that started as `request`, and has grown to `sectors`.
     pub fn gather(&mut self, disk: DeviceId, request: &Request, sectors: Range<u64>) -> Vec<Share> {
         let own = Extent::of(request);
         let mut extents = self.take(request);
@@ -115,7 +116,8 @@ impl Shares {
         shares
     }
 
-    /// Of those that start at one sector the latest is taken, since any stale one is older.
+    /// Moves the merged extents within `gap` to `extents`. Of several at one sector the latest is
+    /// taken, since any stale one is older.
     fn fill(&mut self, disk: DeviceId, op: Op, mut gap: Range<u64>, extents: &mut Vec<Extent>) {
         while !gap.is_empty() {
             let mut inside = self.merged.range((disk, op, gap.start, 0)..(disk, op, gap.end, 0));
@@ -135,13 +137,13 @@ impl Shares {
         !self.merged.is_empty()
     }
 
-    /// Drops the merged pieces for whose disk and time of arrival `keep` is false.
+    /// Drops the merged extents for whose disk and time of arrival `keep` is false.
     pub fn retain_merged(&mut self, keep: impl Fn(DeviceId, Nanos) -> bool) {
         self.merged.retain(|&(disk, ..), &mut (_, since)| keep(disk, since));
     }
 }
 
-/// One share for the pieces that differ only in where they lie.
+/// Adds up the extents that differ only in their sectors.
 pub fn to_shares(extents: &[Extent]) -> Vec<Share> {
     let mut shares: Vec<Share> = Vec::new();
     for &Extent { share, .. } in extents {

@@ -8,9 +8,10 @@ const NEAR: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StackSigns {
-    /// For a sleep that the kernel does not flag as I/O wait.
+    /// The reason, for a sleep that the kernel does not flag as I/O wait.
     pub reason: Option<Reason>,
-    /// That of the innermost function which has one, and what that calls it.
+    /// The cause of the innermost function that has one, and the name of its lock, limit or
+    /// filesystem.
     pub cause: Option<(Cause, &'static str)>,
     pub function: Option<Name>,
 }

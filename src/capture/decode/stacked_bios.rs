@@ -1,8 +1,9 @@
-//! The way of a request's owner down a stack.
+//! Follows a request's owner down a stack of devices.
 //!
-//! When a device passes a bio on, the kernel tells its old and its new sector. The old one finds
-//! the bio above; whatever then starts within the new extent below carries that bio out, whichever
-//! thread submits it. Some drivers tell nothing, and then the stack in sysfs decides.
+//! When a device passes a bio down, the kernel reports its old and its new sector. The old sector
+//! finds the bio above. Whatever then starts within the new range below carries that bio out,
+//! whichever thread submits it. Some drivers report nothing, and then the stacking in sysfs
+//! decides.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -13,22 +14,22 @@ use super::disks::Disks;
 use crate::capture::wire::{self, remap_record};
 use crate::model::{DeviceId, Op, Request, Slot};
 
-/// Extents can overlap, so this many of the nearest are tried.
+/// Ranges can overlap, so this many of the nearest are tried.
 const NEAREST: usize = 8;
-/// Stands for a bio that is no longer open, because it was sent on itself.
+/// Stands for a bio that is no longer open, because it was passed down itself and not cloned.
 const SENT_ON: Slot = Slot(u32::MAX);
 
-/// A disk, the first sector of an extent on it, and the bio that the extent belongs to.
+/// A disk, the first sector of a range on it, and the bio that the range belongs to.
 type Key = (DeviceId, u64, Slot);
 
 #[derive(Default)]
 pub struct StackedBios {
     /// The open bios.
     upper: BioRanges,
-    /// What they have passed down.
+    /// The ranges that the open bios have passed down.
     lower: BioRanges,
     passed: FxHashMap<Slot, Vec<Key>>,
-    /// What was sent on before the last tidying.
+    /// The ranges of `SENT_ON` bios from before the last call of `tidy`.
     stale: Vec<Key>,
     /// How many bios each thread has open on each device.
     submitted: FxHashMap<(DeviceId, u32), u32>,
@@ -41,13 +42,13 @@ struct BioRanges(BTreeMap<Key, BioRange>);
 struct BioRange {
     bytes: u32,
     bio: Request,
-    /// Where it starts on the bio's own device.
+    /// Where the range starts on the bio's own device.
     above: u64,
 }
 
 impl BioRanges {
-    /// The bio whose extent holds a sector, and that sector on the bio's device. An empty one, a
-    /// flush, matches only another.
+    /// The bio whose range contains a sector, and that sector on the bio's device. An empty bio,
+    /// which is a flush, matches only another empty one.
     fn holding(&self, disk: DeviceId, sector: u64, bytes: u32, op: Op) -> Option<(Request, u64)> {
         let mut nearest =
             self.0.range((disk, 0, Slot(0))..=(disk, sector, Slot(u32::MAX))).rev().take(NEAREST);
@@ -102,7 +103,7 @@ impl StackedBios {
         self.upper.0.is_empty()
     }
 
-    /// An open bio goes to a device below: `itself`, or as a clone of it or of a piece of it.
+    /// Notes that an open bio goes to a device below: `itself`, or as a clone of all or part of it.
     pub fn pass_down(&mut self, record: &remap_record, itself: bool, disks: &Disks) -> Option<()> {
         let upper = disks.with_number(wire::number(record.from_dev))?;
         let below = disks.known_device(record.disk)?;
@@ -119,7 +120,8 @@ impl StackedBios {
         Some(())
     }
 
-    /// Nothing tells when a bio that was sent on ends, but it arrives below at once.
+    /// Drops the ranges of older `SENT_ON` bios. No record says when such a bio ends, but it
+    /// arrives below at once.
     pub fn tidy(&mut self) {
         let recent = self.passed.remove(&SENT_ON).unwrap_or_default();
         let kept = FxHashSet::from_iter(&recent);

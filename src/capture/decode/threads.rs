@@ -14,10 +14,10 @@ use crate::model::{
     Event, FileId, Hold, IdMap, Name, Nanos, Origin, Process, Request, Site, Thread, ThreadId,
 };
 
-/// Exited threads that are remembered: those that dirtied pages, and the others.
+/// How many exited threads are remembered: those that dirtied pages, and the others.
 const DEPARTED_DIRTIERS: usize = 8192;
 const DEPARTED_OTHERS: usize = 2048;
-/// So many threads may be between their exit and their last wake-up of another.
+/// How many threads can be between their exit and their last wake-up of another thread.
 const DYING: usize = 128;
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Threads {
     departed: [VecDeque<ThreadId>; 2],
     /// The latest to have exited, with their tids.
     dying: VecDeque<(u32, ThreadId)>,
-    /// No new request will name these.
+    /// Threads that no new request will name.
     pub retired: Vec<ThreadId>,
     last_id: u32,
     own_pid: u32,
@@ -40,15 +40,16 @@ pub struct Threads {
 pub struct KnownThread {
     pub id: ThreadId,
     pub thread: Arc<Thread>,
-    /// Its process, unless it is a kernel thread. Every request asks, and `thread` lies elsewhere.
+    /// Its process, unless it is a kernel thread. This copy saves every request a load through
+    /// `thread`.
     pub program: Option<Process>,
     born: Nanos,
     tgid: u32,
     /// A main thread that was defined along with another, and has not been seen itself.
     inferred: bool,
-    /// The context or cgroup that it last said it works for.
+    /// The context or cgroup in its latest `works_for_record`.
     pub works_for: u64,
-    /// Those of its latest sleep, and what was made of them.
+    /// The facts of its latest sleep, and the site that they gave.
     pub facts: wait_facts,
     pub site: Site,
     pub in_call: InCall,
@@ -67,16 +68,16 @@ pub struct InCall {
     pub stack: Option<Box<stack_record>>,
     /// Its latest request, since it last woke, was for swap.
     pub swapping: bool,
-    /// The requests that it sleeps for, if a throttle may be holding them.
+    /// The requests that it sleeps for, if a throttle may have them queued.
     pub throttled: Option<Awaited>,
     pub reclaiming: bool,
     /// The quota that has just stopped it, and the run queue in which it is listed.
     pub stopped: Option<Hold>,
     pub queue: u64,
-    /// It sleeps within a call that is followed; and when it last woke from such a sleep.
+    /// Whether it sleeps within a traced call; and when it last woke from such a sleep.
     pub asleep_in_call: bool,
     pub woke_in_call: Nanos,
-    /// It has slept for something that is no storage, as `open` does for a named pipe.
+    /// It has slept for something other than storage, as `open` does for a named pipe.
     pub idled: bool,
 }
 
@@ -112,11 +113,11 @@ impl Threads {
         self.by_tid.get_mut(&tid)
     }
 
-    /// One that lives, or has just exited. A thread lets go of its files, and wakes whoever waits
-    /// for it, after its exit is recorded.
+    /// A thread that is alive, or has just exited. A thread closes its files, and wakes whoever
+    /// waits for it, after its exit is recorded.
     #[inline]
     pub fn recent(&self, tid: u32) -> Option<ThreadId> {
-        let dying = || self.dying.iter().rfind(|it| it.0 == tid).map(|it| it.1);
+        let dying = || self.dying.iter().rfind(|&&(exited, _)| exited == tid).map(|&(_, id)| id);
         self.get(tid).map(|known| known.id).or_else(dying)
     }
 
@@ -135,7 +136,7 @@ impl Threads {
             kernel: record.kernel != 0,
             own: process.pid == Some(self.own_pid),
         };
-        // With its main thread known too, a process has exited when all its known threads have.
+        // Define the main thread too, so that a process has exited once all its known threads have.
         let lives =
             !self.knows_processes || self.processes.get(record.tgid, process.born).is_some();
         if lives
@@ -153,7 +154,7 @@ impl Threads {
     fn define(&mut self, tid: u32, tgid: u32, born: Nanos, mut thread: Thread, out: &mut Emitter) {
         if let Some(known) = self.by_tid.get_mut(&tid).filter(|known| known.born == born) {
             known.inferred = false;
-            // A thread that is exiting has lost its ids, but is still who it was.
+            // An exiting thread has lost its ids, so it keeps those that it had.
             let Thread { id, tid, process, .. } = *known.thread;
             thread =
                 Thread { id, tid, process, ancestors: known.thread.ancestors.clone(), ..thread };
@@ -284,7 +285,7 @@ impl Threads {
         self.dirtiers.get(&id).copied()
     }
 
-    /// Holds it for the call or fault that it was taken in.
+    /// Keeps a stack for the call or fault that it was taken in.
     pub fn keep_stack(&mut self, record: Box<stack_record>) {
         if let Some(known) = self.get_mut(record.header.tid) {
             known.in_call.stack = Some(record);
@@ -308,7 +309,7 @@ impl Threads {
         }
     }
 
-    /// Ends what a survey that `began` then should have listed, and did not.
+    /// Ends the threads and processes that are older than a survey, and that it did not list.
     pub fn keep_only(&mut self, began: Nanos, listed: &[task_record], out: &mut Emitter) {
         let living = listed.iter().filter(|task| task.process_alive != 0);
         let tgids: FxHashSet<_> = living.map(|task| (task.tgid, task.process_born)).collect();

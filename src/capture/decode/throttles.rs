@@ -1,5 +1,5 @@
-//! Divides the sleep of a thread whose cgroup is throttled: it is held by the limit, except while
-//! the device has a request that it waits for.
+//! Divides the sleep of a thread whose cgroup is throttled. The time is the limit's, except while
+//! the device has a request that the thread waits for.
 
 use rustc_hash::FxHashMap;
 
@@ -12,7 +12,7 @@ use crate::model::{Event, FileId, Hold, ThreadId};
 pub enum Awaited {
     Own(ThreadId),
     Context(u64),
-    /// Requests for the page cache do not say who asked, once a throttle has held them.
+    /// A request for the page cache does not say who asked, once a throttle has queued it.
     File(FileId),
 }
 
@@ -61,7 +61,7 @@ impl Throttles {
         }
     }
 
-    /// A request has begun or ended.
+    /// Counts a request that has begun, with a `change` of 1, or ended, with -1.
     #[inline(always)]
     pub fn count(&mut self, open: &InFlight, change: isize, out: &mut Emitter) {
         if !self.0.is_empty() {

@@ -1,52 +1,20 @@
-//! Keeps counts exact for what the decoder can neither follow nor time, by summing it.
+//! Sums the requests that the decoder can neither follow nor time, so that counts stay exact.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::disks::Disks;
 use super::emitter::Emitter;
+use super::spans::Spans;
 use crate::capture::wire::{complete_flag, complete_record, errno, start_record, to_op};
-use crate::model::{DeviceId, Event, Loss, MILLISECOND, Nanos, Op, SECOND, Sums, is_failure};
-
-/// The ends of the run and of its intervals, which no sum may cross.
-#[derive(Clone, Copy)]
-pub struct Spans {
-    pub interval: Nanos,
-    pub end: Nanos,
-    /// No span is longer.
-    pub step: Nanos,
-}
+use crate::model::{DeviceId, Event, Loss, Nanos, Op, Sums, is_failure};
 
 #[derive(Clone, Copy, Default)]
 pub struct RequestCounts {
     pub count: u64,
     pub bytes: u64,
     pub errors: u64,
-}
-
-impl Default for Spans {
-    fn default() -> Self {
-        Self::new(SECOND, Nanos::MAX, false)
-    }
-}
-
-impl Spans {
-    /// A replay may cut finer than its run did, but a `light` run has no recording.
-    pub fn new(interval: Nanos, end: Nanos, light: bool) -> Self {
-        Self { interval, end, step: if light { SECOND } else { 100 * MILLISECOND } }
-    }
-
-    /// The span that holds an offset. `span_end` in bpf/request_totals.h agrees.
-    pub fn around(self, at: Nanos) -> Range<Nanos> {
-        if at >= self.end {
-            return self.end..Nanos::MAX;
-        }
-        let [short, long] = [self.step, self.interval]
-            .map(|step: Nanos| at - at % step..(at - at % step).saturating_add(step));
-        short.start.max(long.start)..short.end.min(long.end).min(self.end)
-    }
 }
 
 pub struct UntimedTotals {
@@ -63,7 +31,8 @@ impl UntimedTotals {
         Self { spans, sums: FxHashMap::default(), since: 0, due: Nanos::MAX }
     }
 
-    /// This and the next count a record as its program would have, had the ring been full.
+    /// This method and the next count a record as the BPF program would have if the ring had been
+    /// full.
     pub fn completed(&mut self, record: &complete_record, disks: &mut Disks, out: &mut Emitter) {
         if !record.has(complete_flag::COMPLETE_EMPTY) {
             let count = u64::from(record.has(complete_flag::COMPLETE_FINAL));
@@ -91,7 +60,7 @@ impl UntimedTotals {
         }
     }
 
-    /// For what is in its disk's count already.
+    /// Adds requests that are already in their disk's count.
     pub fn add_counted(&mut self, device: DeviceId, op: Op, more: RequestCounts, now: Nanos) {
         if more.count == 0 && more.bytes == 0 {
             return;
@@ -110,7 +79,7 @@ impl UntimedTotals {
         for ((device, op), RequestCounts { count, bytes, errors }) in self.sums.drain() {
             let sums = Sums { untimed: count, bytes, errors, ..Sums::new(device, op, self.since) };
             out.emit(Event::Sums(Arc::new(sums)));
-            lose_detail(count, out);
+            emit_lost_detail(count, out);
         }
     }
 }
@@ -129,7 +98,7 @@ pub fn count(
     device
 }
 
-pub fn lose_detail(count: u64, out: &mut Emitter) {
+pub fn emit_lost_detail(count: u64, out: &mut Emitter) {
     if count > 0 {
         out.emit(Event::Lost { loss: Loss::RequestDetail, count });
     }

@@ -19,7 +19,7 @@ use crate::model::{
 
 #[derive(Default)]
 pub struct WaitClassifier {
-    /// By the place that the programs give to a stack's key.
+    /// Indexed as the programs index their table: by key modulo `KNOWN_FRAMES`.
     stacks: FxHashMap<u32, (u32, StackSigns)>,
     pub notes: NoteCache,
     reclaims: Reclaims,
@@ -29,7 +29,7 @@ pub struct WaitClassifier {
 pub struct Diagnosis {
     pub reason: Option<Reason>,
     pub site: Site,
-    /// What holds it whenever the device has none of its requests.
+    /// The throttle that the thread waits for whenever the device has none of its requests.
     pub throttle: Option<Hold>,
 }
 
@@ -115,7 +115,7 @@ impl WaitClassifier {
         Site { cause: Some(Cause::Stopped), note, holder, ..Site::default() }
     }
 
-    /// For a plain sleep.
+    /// Adds what an interruptible sleep waits for.
     #[inline(never)]
     fn add_evidence(
         &mut self,
@@ -133,10 +133,10 @@ impl WaitClassifier {
         ];
         let address = names.addresses.get(facts.device).cloned();
         site.evidence = Evidence {
-            awaits: kinds.into_iter().find(|&(mark, _)| facts.shows(mark)).map(|(_, kind)| kind),
-            is_handling_request: facts.shows(awaits_mark::AWAITS_WITH_OPEN_REQUEST),
-            is_sole: facts.shows(awaits_mark::AWAITS_NOTHING_ELSE),
-            is_again: facts.shows(awaits_mark::AWAITS_AGAIN),
+            awaits: kinds.into_iter().find(|&(mark, _)| facts.awaits(mark)).map(|(_, kind)| kind),
+            is_handling_request: facts.awaits(awaits_mark::AWAITS_WITH_OPEN_REQUEST),
+            is_sole: facts.awaits(awaits_mark::AWAITS_NOTHING_ELSE),
+            is_again: facts.awaits(awaits_mark::AWAITS_AGAIN),
             is_local: address.as_ref().is_some_and(|address| address.is_local),
         };
         site.holder = names.threads.get(facts.party).map(|known| known.id);
@@ -168,8 +168,11 @@ impl WaitClassifier {
         let (waiter, own) = (waiter.as_deref(), waiter.as_ref().and_then(|it| it.cgroup.clone()));
         let party = |mark| facts.has(mark).then(|| names.pseudo_owners.path(facts.party));
         let (throttled, full) = (party(wait_mark::MARK_THROTTLED), party(wait_mark::MARK_AT_LIMIT));
-        let name =
-            stack.cause.filter(|it| it.0 == cause).map(|it| it.1).filter(|it| !it.is_empty());
+        let name = stack
+            .cause
+            .filter(|&(by_stack, _)| by_stack == cause)
+            .map(|(_, name)| name)
+            .filter(|name| !name.is_empty());
         let marked = |mark| facts.has(mark).then_some(facts.device);
         let others = [wait_mark::MARK_FROZEN, wait_mark::MARK_SUSPENDED, wait_mark::MARK_REMOTE];
         let is_throttled_disk = !others.into_iter().any(|mark| facts.has(mark));
@@ -214,7 +217,7 @@ impl WaitClassifier {
         }
     }
 
-    /// A hold by the limit of the cgroup with this id, or by none if that is 0.
+    /// Describes reclaim or a quota. `cgroup` is the id of the cgroup whose limit caused it, or 0.
     pub fn hold(
         &mut self,
         kind: hold_kind,
@@ -250,7 +253,7 @@ fn cause_of(
     let (has, by_stack) = (|mark| sleep.facts.has(mark), stack.cause.map(|(cause, _)| cause));
     let Some(reason) = reason else {
         let locks = matches!(call, Some(CallKind::Flock | CallKind::Fcntl));
-        // NFS waits interruptibly only between its requests, for the lock to be given up.
+        // NFS waits interruptibly only between its requests, for the lock to be released.
         let by_stack = by_stack.filter(|_| !locks || stack.cause != Some((Cause::RemoteFs, "nfs")));
         return by_stack.or(locks.then_some(Cause::Lock));
     };
@@ -272,7 +275,7 @@ fn cause_of(
     signs.chain(by_stack).chain([reason.cause()]).min()
 }
 
-/// The kind of lock, where the facts tell.
+/// The kind of lock, if the facts show it.
 fn lock_of(facts: &wait_facts, call: Option<CallKind>, how: sleep_kind) -> Option<&'static str> {
     match call.filter(|_| how == sleep_kind::SLEEP_MAYBE_FILE) {
         Some(CallKind::Flock) => Some("flock"),

@@ -13,7 +13,7 @@ use super::cgroups;
 use super::mount_table::{self, MountTable};
 use crate::model::{self, Name, Volume};
 
-/// The cgroups of those that run.
+/// The cgroups of the running containers.
 pub fn running() -> Vec<Name> {
     let is_container = |path: &String| model::cgroups::of_container(path) == Some(path);
     cgroups::all().into_iter().filter(is_container).map(Name::from).collect()
@@ -23,15 +23,15 @@ fn host_mounts() -> MountTable {
     MountTable::read(&mount_table::path_of(1)).unwrap_or_default()
 }
 
-/// The name of each of these containers, by its cgroup. Most take root or `CAP_DAC_READ_SEARCH`.
+/// The name of each of these containers, by its cgroup. Most need root or `CAP_DAC_READ_SEARCH`.
 pub fn names(containers: &[Name]) -> Vec<Option<Name>> {
     let home = |uid: u32| Some(nix::unistd::User::from_uid(uid.into()).ok()??.dir);
     let mut files = names::Files::new(Path::new("/"), host_mounts().overlays(), &home);
     containers.iter().map(|cgroup| files.name(cgroup).map(Name::from)).collect()
 }
 
-/// The volumes of each; `None` where none are found, as when the process that was asked has yet to
-/// enter the container.
+/// The volumes of each container; `None` where none are found, as when the process that was
+/// examined has yet to enter the container.
 pub fn volumes(containers: &[Name]) -> Vec<Option<Vec<Volume>>> {
     let host = host_mounts();
     let of = |cgroup: &Name| {

@@ -49,7 +49,7 @@ struct Bundle {
     annotations: Annotations,
 }
 
-/// As containerd calls them, and as CRI-O does.
+/// Each field has containerd's name, and CRI-O's as an alias.
 #[derive(Deserialize)]
 struct Annotations {
     #[serde(rename = "io.kubernetes.cri.sandbox-namespace", alias = "io.kubernetes.pod.namespace")]
@@ -74,7 +74,7 @@ pub struct Files<'a> {
 }
 
 impl<'a> Files<'a> {
-    /// `overlays` are the host's mount points of that type, which give away a store that was moved.
+    /// `overlays` are the host's overlay mount points, which reveal a store that was moved.
     pub fn new<'p>(
         root: &'a Path,
         overlays: impl Iterator<Item = &'p Path>,
@@ -124,7 +124,8 @@ impl<'a> Files<'a> {
         self.podman[&store].iter().find(|container| container.id == id)?.names.first().cloned()
     }
 
-    /// The kubelet has a link named `POD_NAMESPACE_CONTAINER-ID.log` for each. None is followed.
+    /// The kubelet has a link named `POD_NAMESPACE_CONTAINER-ID.log` for each container. Only the
+    /// links' names are read.
     fn in_logs(&mut self, id: &str) -> Option<String> {
         let logs = self.logs.get_or_insert_with(|| {
             let entries = fs::read_dir(self.root.join("var/log/containers")).into_iter().flatten();
@@ -152,8 +153,8 @@ impl<'a> Files<'a> {
         in_pod([namespace, pod, container])
     }
 
-    /// A user could put anything in the place of a file of theirs: a pipe, a device, or a link to
-    /// another's file.
+    /// Reads only a regular file that belongs to `owner`. A user could replace a file of theirs
+    /// with anything: a pipe, a device, or a link to another's file.
     fn read<T: DeserializeOwned>(&self, path: &Path, owner: Option<u32>) -> Option<T> {
         let path = self.root.join(path.strip_prefix("/").ok()?);
         let is_fit = |it: fs::Metadata| it.is_file() && owner.is_none_or(|uid| it.uid() == uid);
@@ -169,7 +170,8 @@ fn in_pod(names: [&str; 3]) -> Option<String> {
     names.into_iter().all(is_plain).then(|| names.join("/"))
 }
 
-/// Every runtime keeps its names within this. It lets none pass for an option or a path.
+/// Every runtime's names pass this test, and no name that passes can be taken for an option or a
+/// path.
 fn is_plain(name: &str) -> bool {
     name.len() <= LONGEST_NAME
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())

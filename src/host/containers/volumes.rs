@@ -6,7 +6,7 @@ use crate::host::mount_table::{MountTable, path_through};
 use crate::model::Volume;
 
 const MOST: usize = 64;
-/// What is mounted there holds no data.
+/// Mounts under these folders are kernel interfaces, and store no data.
 const INTERFACES: [&str; 3] = ["/proc", "/sys", "/dev"];
 
 pub fn between(host: &MountTable, container: &MountTable) -> Vec<Volume> {

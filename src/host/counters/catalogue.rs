@@ -52,7 +52,7 @@ impl Processor {
 pub enum EventSpec {
     /// Described in the unit's `events` folder.
     Named(&'static str),
-    /// Terms, and what one count stands for.
+    /// The event's terms, and what one count stands for.
     Raw(String, f64),
     /// Terms that add a queue's length at every tick of a clock, and terms that count those ticks.
     /// Together they give the nanoseconds that entries spent in the queue.
@@ -72,9 +72,9 @@ pub struct CounterSpec {
     pub unit: &'static str,
     /// It can follow threads, where other counters see only the whole machine.
     pub follows_threads: bool,
-    /// The first one that the machine has the units and named events for is used.
+    /// The first set whose units and named events the machine has is used.
     pub event_sets: Vec<EventSet>,
-    /// The reason to give when it has them for none.
+    /// The reason to give when the machine has none of the sets.
     pub missing: &'static str,
 }
 
@@ -158,7 +158,7 @@ fn memory(processor: Processor) -> Vec<CounterSpec> {
     vec![direction(MEMORY_READ, read, [1, 0xcf]), direction(MEMORY_WRITE, write, [2, 0xf0])]
 }
 
-/// The time that loads spent past the last cache, and how many they were.
+/// The time that loads spent beyond the last-level cache, and the number of those loads.
 fn latency(processor: Processor) -> [CounterSpec; 2] {
     let intel = |filter: &str, clock| {
         let queue = EventSpec::Occupancy { queue: format!("event=0x36,{filter}"), clock };

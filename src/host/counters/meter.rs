@@ -14,7 +14,7 @@ use super::plan::PlannedEvent;
 use super::pmu::Encoding;
 use crate::model::{MILLISECOND, Nanos};
 
-/// An event that gets no turn on the hardware for this long is not going to.
+/// An event that gets no turn on the hardware for this long is taken to be unavailable.
 const STARVED: Nanos = 100 * MILLISECOND;
 
 /// One event on one CPU, or in one thread and all that it starts.
@@ -72,7 +72,7 @@ fn refusal(source: &PlannedEvent, error: &io::Error) -> anyhow::Error {
 }
 
 impl Meter {
-    /// What it gained since it was last read.
+    /// The increase since the last read.
     pub fn read(&mut self) -> Result<Gain> {
         let clock = self.clock.as_mut().map(PerfEvent::read);
         let (event, _) = self.event.read()?;
@@ -85,7 +85,8 @@ impl Meter {
     }
 }
 
-/// Counters that take turns, since a thread is on one kind of core at a time. Most have just one.
+/// One event, as a counter for each kind of core. A thread is on one kind at a time, so they take
+/// turns. Most events have one counter.
 struct PerfEvent {
     counters: Vec<Counter>,
     last: RawCounts,
@@ -104,7 +105,8 @@ impl PerfEvent {
             let mut builder =
                 Builder::new(Raw::new(config[0]).config1(config[1]).config2(config[2]));
             builder.attrs_mut().type_ = kind;
-            // Shared units refuse any exclusion, and the kernel's work for a thread belongs in its count.
+            // Uncore units refuse any exclusion, and the kernel's work for a thread belongs in its
+            // count.
             builder.include_kernel().include_hv().enabled(true);
             match scope {
                 Scope::Cpu(cpu) => builder.any_pid().one_cpu(cpu as usize),

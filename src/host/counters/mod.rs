@@ -24,7 +24,7 @@ use crate::model::{Name, Reading};
 
 pub struct Counters {
     counters: Vec<Counter>,
-    /// The limit on open files as it was, which commands started later should inherit.
+    /// The original limit on open files, which commands started later should inherit.
     file_limit: Rlimit,
 }
 
@@ -78,7 +78,7 @@ impl Drop for Counters {
 }
 
 impl Counter {
-    /// One for each socket, where it is counted by socket.
+    /// Opens one counter or, if it is counted by socket, one for each socket.
     fn open(topology: &PmuTopology, wanted: &CounterSpec, pids: &[u32]) -> Vec<Self> {
         let counter = |scope, meters: Result<Vec<Meter>>| Self {
             name: wanted.name.into(),

@@ -1,4 +1,4 @@
-//! Works out what to open for a counter, from sysfs alone.
+//! Works out which events to open for a counter, from sysfs alone.
 //!
 //! A counter is planned whole or not at all: a sum over some of the units would be too low.
 
@@ -26,7 +26,7 @@ pub struct PlannedEvent {
     pub scale: f64,
     /// For an occupancy, the clock whose ticks it counts in.
     pub clock: Option<Encoding>,
-    /// Where to open it to cover the machine.
+    /// The CPUs to open it on, to cover the machine.
     pub cpus: Vec<u32>,
 }
 
@@ -50,7 +50,7 @@ impl PmuTopology {
             .collect()
     }
 
-    /// The units of a recipe, if there are some and each has the named events.
+    /// The units of an event set, if there are some and each has the named events.
     fn units(&self, event_set: &EventSet) -> Option<Vec<&Pmu>> {
         let in_family = |pmu: &&Pmu| event_set.families.iter().any(|family| pmu.is(family));
         let units: Vec<&Pmu> = self.pmus.iter().filter(in_family).collect();

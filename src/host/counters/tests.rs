@@ -253,7 +253,7 @@ fn the_msr_unit_counts_what_the_time_stamp_counter_does() {
 
 #[test]
 fn a_queue_that_always_holds_one_entry_is_occupied_for_the_whole_span() {
-    // The CPU clock, held against itself, gains one at every tick.
+    // The CPU clock, measured against itself, gains one at every tick.
     let always_one = EventSpec::Occupancy { queue: "config=0".into(), clock: "config=0" };
     let (occupied, [least, most]) = count_on_cpus(&["software"], always_one);
     assert!((least..most).contains(&occupied), "{occupied} for {least}..{most}");

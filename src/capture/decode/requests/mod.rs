@@ -5,7 +5,7 @@
 //! | What happens to it | How it counts |
 //! |---|---|
 //! | Merged | Once. Each byte keeps its own owner. |
-//! | Split | Each piece counts. |
+//! | Split | Each part counts. |
 //! | Completed in parts | Once, with all its bytes |
 //! | Needs a cache flush | As one write, which includes the wait for the flush, and one flush |
 //! | Is only a flush | As a write of no bytes, and one flush |
@@ -42,9 +42,9 @@ use crate::model::{
 };
 pub use untraced::PresenceCheck;
 
-/// A request is checked at this age, which is before it can count as stuck.
+/// A request's presence is checked at this age, which is before it can count as stuck.
 const CHECK_AGE: Nanos = 600 * MILLISECOND;
-/// A merged bio that no request has taken by this age was in one whose issue went unseen.
+/// If no request has taken a merged bio by this age, its request's issue was missed.
 const MERGED_AGE: Nanos = 600 * SECOND;
 
 pub struct RequestDecoder {
@@ -55,11 +55,11 @@ pub struct RequestDecoder {
     pub contexts: AsyncContexts,
     pub throttles: Throttles,
     pub untimed: UntimedTotals,
-    /// One has begun since [`Self::is_quiet`] was last asked.
+    /// A request has begun since [`Self::is_quiet`] was last called.
     any_began: bool,
 }
 
-/// What every record of a request says of it.
+/// The fields that every record of a request has.
 #[derive(Clone, Copy)]
 struct RequestFields {
     address: u64,
@@ -83,7 +83,7 @@ macro_rules! fields {
 use fields;
 
 impl RequestFields {
-    /// Whether an open request is of its kind, and starts within its extent.
+    /// Whether an open request has the same operation, and starts within these sectors.
     fn covers(&self, open: &InFlight) -> bool {
         let Request { op, sector, bytes, .. } = open.request;
         op == self.op && bytes > 0 && sector.wrapping_sub(self.sector) < u64::from(self.bytes / 512)
@@ -131,7 +131,8 @@ impl RequestDecoder {
     pub fn issue(&mut self, record: &request_record, names: &mut Names, out: &mut Emitter) {
         let fields = fields!(record, to_op(record.op));
         let mut slot = self.find(fields, record.first_bio);
-        // Its last life ended unseen. This one has no start, or one under its bio's address.
+        // The last request at this address ended unseen. The new one has no start record, or one
+        // under its bio's address.
         if let Some(stale) = slot.filter(|&slot| self.open.get(slot).stage == Stage::OnDevice) {
             self.end_unseen(stale, &mut names.disks, out);
             slot = self.find(fields, record.first_bio);
@@ -204,13 +205,13 @@ impl RequestDecoder {
         self.share_bio(slot, out);
     }
 
-    /// Pieces that were split off a bio complete too, but were never started.
+    /// Parts that were split off a bio complete too, but have no start and are ignored.
     #[inline(never)]
     pub fn bio_complete(&mut self, record: &bio_complete_record, out: &mut Emitter) {
         self.end_bio(record.address, Timing::Whole, wire::errno(record.status), out);
     }
 
-    /// If the bio itself is sent on, rather than a clone of it, its end will not be reported.
+    /// If the bio itself is passed down, rather than a clone, its end will not be reported.
     #[inline(never)]
     pub fn remap(&mut self, record: &remap_record, disks: &Disks, out: &mut Emitter) {
         let itself = self.open_bio(record.address).is_some();
@@ -227,7 +228,8 @@ impl RequestDecoder {
         self.throttles.sleep(sleeper, awaited, self.open.iter_mut().map(|open| &*open), out);
     }
 
-    /// At a gap. A request will be counted when it completes, but a bio must be counted now.
+    /// Drops all open requests at a gap. A request will be counted when it completes, but a bio
+    /// must be counted now.
     pub fn abandon(&mut self, out: &mut Emitter) {
         self.attribution.reset_for_gap();
         self.contexts.reset_for_gap();
@@ -243,7 +245,8 @@ impl RequestDecoder {
     }
 
     pub fn tidy(&mut self, out: &mut Emitter) {
-        // Merged discards need not be adjacent, so some absorbed requests never find their new home.
+        // Merged discards need not be adjacent, so some are never matched to the request that
+        // absorbed them.
         let now = out.now;
         self.end_merges(None, |open| now - open.since > CHECK_AGE, out);
         self.untimed.emit(out);
@@ -258,12 +261,12 @@ impl RequestDecoder {
         }
     }
 
-    /// All that the open requests are charged to.
+    /// Every share of every open request.
     pub fn shares(&mut self) -> impl Iterator<Item = Share> {
         self.open.iter_mut().map(|open| open.request.whole()).chain(self.attribution.shares.all())
     }
 
-    /// The disk field of each open request.
+    /// The disk key of each open request.
     pub fn disks(&mut self) -> impl Iterator<Item = u32> {
         self.open.iter_mut().map(|open| open.disk_key)
     }
@@ -398,7 +401,7 @@ impl RequestDecoder {
         Some(slot)
     }
 
-    /// A request's extent is final when it first leaves the queue.
+    /// Emits a request's shares. Its sectors are final when it first leaves the queue.
     #[inline(always)]
     fn share_request(&mut self, slot: Slot, fields: RequestFields, out: &mut Emitter) {
         let open = self.open.get(slot);
@@ -412,7 +415,7 @@ impl RequestDecoder {
         }
     }
 
-    /// A bio keeps its pieces, for the requests below it.
+    /// Emits a bio's shares. The bio keeps its extents, for the requests below it.
     fn share_bio(&mut self, slot: Slot, out: &mut Emitter) {
         let open = self.open.get(slot);
         if open.source == SeenAs::Bio && open.divided {
@@ -472,8 +475,8 @@ impl RequestDecoder {
         self.end(slot, errno, out);
     }
 
-    /// It counts, with unknown latency, unless it may have been merged into another or counted
-    /// already.
+    /// Ends a request whose completion was missed. It counts, with unknown latency, unless it may
+    /// have been merged into another or counted already.
     #[cold]
     fn end_unseen(&mut self, slot: Slot, disks: &mut Disks, out: &mut Emitter) {
         let open = self.open.get(slot);
@@ -483,7 +486,7 @@ impl RequestDecoder {
             self.remove(slot, out);
             return out.emit(Event::Merged { slot, into: None });
         }
-        // What was issued last is what was left to do.
+        // The last issue was for all the bytes that remained.
         let rest = if open.stage == Stage::OnDevice { open.request.bytes } else { 0 };
         (open.timing, open.done_bytes) = (Timing::Unknown, open.done_bytes.saturating_add(rest));
         disks.count(open.disk_key, open.request.op, 1, rest.into());

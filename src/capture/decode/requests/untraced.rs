@@ -1,5 +1,5 @@
-//! Requests that are not followed from their start to their end: those that a survey finds, those
-//! of which only the completion is told, and those that the programs have summed.
+//! Requests that are not traced from their start to their end: those that a survey finds, those
+//! with only a completion record, and those that the programs have summed.
 
 use std::sync::Arc;
 
@@ -20,11 +20,11 @@ pub struct PresenceCheck {
     pub address: u64,
     pub since: Nanos,
     pub on_device: bool,
-    /// A bio cannot be looked at safely; only its disk can.
+    /// For a bio, its disk. A bio cannot be examined safely, but its disk can.
     pub bio_disk: Option<String>,
 }
 
-/// What the kernel keeps of a request's past: two age fields, and its cgroup's id.
+/// What the kernel itself records about a request: two age fields, and its cgroup's id.
 #[derive(Clone, Copy)]
 struct AgesAndCgroup {
     age: u32,
@@ -33,8 +33,8 @@ struct AgesAndCgroup {
 }
 
 impl RequestDecoder {
-    /// A survey found a request on its device.
-    pub fn restate(&mut self, found: &found_request, names: &mut Names, out: &mut Emitter) {
+    /// Opens a request that a survey found on its device.
+    pub fn found_by_survey(&mut self, found: &found_request, names: &mut Names, out: &mut Emitter) {
         let found_request { age, device_age, cgroup, .. } = *found;
         let (fields, ages) =
             (fields!(found, to_op(found.op)), AgesAndCgroup { age, device_age, cgroup });
@@ -45,7 +45,8 @@ impl RequestDecoder {
         }
     }
 
-    /// With `--light`: a request that a census no longer finds has been summed, or is queued again.
+    /// With `--light`: ends the requests that the latest survey did not find. They have been
+    /// summed, or are queued again.
     pub fn keep_only(&mut self, found: Vec<u64>, disks: &mut Disks, out: &mut Emitter) {
         let found = FxHashSet::from_iter(found);
         let gone = self.open.iter_mut().filter(|open| !found.contains(&open.address));
@@ -101,7 +102,7 @@ impl RequestDecoder {
         }
         let lacks_detail = sums.by_thread.is_none() && !self.light;
         out.emit(Event::Sums(Arc::new(sums)));
-        untimed::lose_detail(if lacks_detail { count } else { 0 }, out);
+        untimed::emit_lost_detail(if lacks_detail { count } else { 0 }, out);
     }
 
     pub fn presence_checks(&mut self, all: bool, now: Nanos, disks: &Disks) -> Vec<PresenceCheck> {
@@ -122,7 +123,7 @@ impl RequestDecoder {
         self.open.iter_mut().filter(is_due).filter_map(check).collect()
     }
 
-    /// A check found that a request is no longer in the stage that it entered `since` then.
+    /// Ends a request that a check no longer found in the stage that it entered at `since`.
     pub fn absent(&mut self, address: u64, since: Nanos, disks: &mut Disks, out: &mut Emitter) {
         if let Some(slot) =
             self.open.find(address).filter(|&slot| self.open.get(slot).since == since)
@@ -141,7 +142,8 @@ impl RequestDecoder {
     ) -> Option<Slot> {
         let mut open = self.unowned(fields, source, &mut names.disks, out)?;
         if self.light {
-            // A sum has no sector, by which the partition of an NVMe path is found.
+            // Use the device that sums use. They have no sector to find an NVMe path's partition
+            // by.
             open.request.device = names.disks.resolve(fields.disk, None, out)?.device;
         }
         open.request.owner = self.pseudo_owner(ages.cgroup, names, out);
@@ -153,7 +155,8 @@ impl RequestDecoder {
             (_, None) => Timing::Total,
             _ => Timing::Whole,
         };
-        // As in the sums, all of its time then counts towards the depth.
+        // With no time of issue, all of the request's time counts towards the depth, as in the
+        // sums.
         let unstamped = age.filter(|_| self.light && (fields.bytes > 0 || fields.op == Op::Flush));
         let (age, device) = (age.unwrap_or(0), device.or(unstamped).unwrap_or(0));
         open.request.prior = Prior { age, device, retries: 0 };
@@ -162,8 +165,8 @@ impl RequestDecoder {
         Some(open.request.slot)
     }
 
-    /// The root also has the requests of cgroups without an I/O controller, so it owns none where
-    /// other requests go by their threads.
+    /// The pseudo-owner for a cgroup. The root cgroup also gets the requests of cgroups without an
+    /// I/O controller, so it is an owner only with `--light`, where no request has a thread.
     fn pseudo_owner(&self, cgroup: u32, names: &mut Names, out: &mut Emitter) -> Option<ThreadId> {
         let Names { pseudo_owners, threads, .. } = names;
         pseudo_owners.path(cgroup).filter(|path| self.light || &**path != "/")?;

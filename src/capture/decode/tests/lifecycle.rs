@@ -49,7 +49,7 @@ fn a_request_keeps_its_owner_when_a_bio_is_merged_in_front() {
 }
 
 #[test]
-fn each_piece_of_a_split_counts() {
+fn each_part_of_a_split_counts() {
     on_sda(|script| {
         let (head, tail) = (write(1, 8, 4096), write(2, 16, 512));
         script.start(head, ANN).start(tail, ANN).issue(head).issue(tail);

@@ -1,4 +1,4 @@
-//! With `--light`, where all comes as notices.
+//! With `--light`, where everything comes as notices.
 
 use super::script::*;
 use crate::capture::decode::Settings;

@@ -104,7 +104,7 @@ pub struct Io {
     pub op: u8,
     pub sector: u64,
     pub bytes: u32,
-    /// The kernel's, in steps. `None` where it keeps none.
+    /// The kernel's age of it, in steps. `None` where the kernel has no timestamp.
     pub age: Option<u32>,
 }
 
@@ -210,7 +210,7 @@ impl Script {
         self.put(Record::Complete(complete_record { bytes, age, flags, status, ..record }))
     }
 
-    /// A plain life, in three steps.
+    /// Starts, issues and completes a request, in three steps.
     pub fn serve(&mut self, io: Io, tid: u32) -> &mut Self {
         self.start(io, tid).issue(io).complete(io, FINAL, 0)
     }
@@ -300,7 +300,7 @@ impl Script {
         lines
     }
 
-    /// The requests and bytes that would be held against a disk's line in diskstats.
+    /// The requests and bytes that would be compared with a disk's line in diskstats.
     pub fn counted(&self, disk: &str) -> (u64, u64) {
         let ops = self.decoder.counted()[disk];
         ops.iter().fold((0, 0), |sums, (_, it)| (sums.0 + it.requests, sums.1 + it.bytes))

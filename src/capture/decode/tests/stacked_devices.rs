@@ -66,7 +66,7 @@ fn stripes_of_interleaved_bios_each_find_their_owner() {
         script.remap(ann, 0, first).remap(bob, 16, third);
         script.remap(ann, 8, Io { disk: 2 << 8, ..second });
         script.serve(third, WORKER).serve(second, WORKER).serve(first, WORKER);
-        // The piece that was split off ends too.
+        // The part that was split off ends too.
         script.bio_complete(second).bio_complete(ann).bio_complete(bob);
         let expected = [
             "sda Read 58+4096, for bob, via md0, took 2, device 1",

@@ -12,7 +12,7 @@ fn outcome(how: sleep_kind, marks: &[wait_mark], stack: &str) -> Option<(Option<
     let script = &mut Script::new(false, &[]);
     let frame = |name: &str| Frame { function: Some(name.into()), ..Frame::default() };
     script.notice(Notice::Frames(1, stack.split(' ').map(frame).collect()));
-    let marks = marks.iter().map(|it| it.0 as u16).sum();
+    let marks = marks.iter().map(|mark| mark.0 as u16).sum();
     let facts = wait_facts { frames: 1, marks, ..Default::default() };
     script.put(Record::Wait(wait_record { tid: ANN, facts, ..Default::default() }));
     script.put(Record::Switch(switch_record {
