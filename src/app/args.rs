@@ -1,4 +1,4 @@
-//! The options that several commands share, and the reading of their values.
+//! The options that several commands share, and the parsers of their values.
 
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
@@ -16,16 +16,17 @@ pub const DEFAULT_SLOW: Nanos = 100 * MILLISECOND;
 pub const DEFAULT_INTERVAL: Nanos = SECOND;
 const SHORTEST_INTERVAL: Nanos = 10 * MILLISECOND;
 const SMALLEST_SIZE: u64 = 64 << 10;
-/// Ten years: sums of times cannot overflow below it.
+/// Ten years. Sums of durations up to this cannot overflow.
 const LONGEST_DURATION: Nanos = 3650 * 86_400 * SECOND;
 /// The kernel cuts thread names to this many bytes.
 const COMM_BYTES: usize = 15;
 
-/// What to count, and how to judge it.
+/// The filters, the slow threshold and the interval.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "What to count")]
 pub struct Selection {
-    /// Mark requests, waits and calls that take at least this long; 0 marks all [default: 100ms]
+    /// Report each request, wait or call that takes at least this long; 0 reports all [default:
+    /// 100ms]
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
     pub slow: Option<Nanos>,
 
@@ -37,11 +38,11 @@ pub struct Selection {
     #[arg(short, long, value_delimiter = ',', value_parser = pids)]
     pub pid: Vec<Vec<u32>>,
 
-    /// With --pid, their descendants too
+    /// With --pid, include their descendants
     #[arg(long, requires = "pid")]
     pub children: bool,
 
-    /// Only this device: sda, /dev/sda1, a link to one, or a path on a filesystem
+    /// Only this device: sda, /dev/sda1, a symlink to a device, or any path on its filesystem
     #[arg(short, long, value_name = "DEV", value_delimiter = ',', value_parser = word)]
     pub device: Vec<String>,
 
@@ -59,7 +60,8 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// The filter, with `devices` standing for the names that `--device` was resolved to.
+    /// The filter for these options. `devices` are the kernel names that `--device` was resolved
+    /// to.
     pub fn filter(&self, devices: Vec<String>) -> Filter {
         Filter {
             pids: self.pid.concat(),
@@ -84,7 +86,7 @@ pub struct Probes {
     #[arg(long)]
     pub calls: bool,
 
-    /// As --calls, with kernel and user call stacks
+    /// Like --calls, with kernel and user call stacks
     #[arg(long)]
     pub stacks: bool,
 
@@ -92,11 +94,13 @@ pub struct Probes {
     #[arg(long)]
     pub why: bool,
 
-    /// Follow every request and wait singly, however many there are; each of the above implies it
+    /// Trace every request and wait, instead of summing short ones under load; each option above
+    /// implies this
     #[arg(long)]
     pub exact: bool,
 
-    /// Sum from this many switches and requests on a CPU in 100 ms; for tests on slow machines
+    /// Start summing at this many switches and requests on a CPU in 100 ms; for tests on slow
+    /// machines
     #[arg(long, hide = true, value_name = "EVENTS")]
     pub budget: Option<u32>,
 
@@ -104,12 +108,13 @@ pub struct Probes {
     #[arg(long)]
     pub counters: bool,
 
-    /// Sum requests in the kernel: latency, slow requests and cgroups, but no threads, files or waits
+    /// Only sum requests in the kernel: shows latency, slow requests and cgroups, but no threads,
+    /// files or waits
     #[arg(long, help_heading = "Less detail, at less cost")]
     pub light: bool,
 }
 
-/// Everything that shapes a live run.
+/// The options of every live run.
 #[derive(Args, Clone, Debug, Default)]
 pub struct LiveArgs {
     #[command(flatten)]
@@ -125,7 +130,7 @@ pub struct LiveArgs {
     #[command(flatten)]
     pub history: super::history::HistoryOptions,
 
-    /// Start this command, watch it and its descendants, and end with its status
+    /// Run this command, watch it and its descendants, and exit with its status
     #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments, help_heading = None)]
     pub command: Vec<OsString>,
 }
@@ -153,7 +158,8 @@ pub enum StreamFormat {
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Output")]
 pub struct Destination {
-    /// The format; prometheus prints one snapshot and exits [default: text, whatever the file's ending]
+    /// The format; prometheus prints one snapshot and exits [default: text, whatever the file's
+    /// extension]
     #[arg(long, value_enum, ignore_case = true)]
     pub format: Option<StreamFormat>,
 
@@ -161,7 +167,7 @@ pub struct Destination {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
-    /// Let --output or --textfile replace a recording
+    /// Let --output or --textfile overwrite a recording
     #[arg(long)]
     pub force: bool,
 
@@ -170,7 +176,7 @@ pub struct Destination {
     pub quiet: bool,
 }
 
-/// Turns each decimal comma into a point. One that could as well group thousands is refused.
+/// Turns each decimal comma into a point. A comma that could be a thousands separator is an error.
 pub fn decimal_points(text: &str) -> Result<String, String> {
     let runs = text.split_inclusive(|c: char| !(c.is_ascii_digit() || ",.:".contains(c)));
     let convert = |run: &str| {
@@ -188,8 +194,8 @@ pub fn decimal_points(text: &str) -> Result<String, String> {
     runs.map(convert).collect()
 }
 
-/// Makes one argument of the ids in `--pid 12 13`. The parser could take several, but would then
-/// take the recording in `report --pid 12 night.iow` for one too.
+/// Joins the ids in `--pid 12 13` into one argument. clap could accept several values, but would
+/// then also take the recording in `report --pid 12 night.iow` for a pid.
 pub fn join_pids(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let is_id = |text: &str| text.parse::<u32>().is_ok() && !Path::new(text).is_file();
     let (mut arguments, mut joined) = (arguments.into_iter().peekable(), Vec::new());
@@ -258,7 +264,7 @@ fn interval(text: &str) -> Result<Nanos, String> {
         .ok_or("it must be at least 10ms".into())
 }
 
-/// Takes white space between ids too, which is what `pidof` and `pgrep` print.
+/// Also accepts white space between ids, as `pidof` and `pgrep` print them.
 fn pids(text: &str) -> Result<Vec<u32>, String> {
     let pids: Option<Vec<u32>> =
         text.split_whitespace().map(|pid| pid.parse().ok().filter(|&pid| pid > 0)).collect();
@@ -280,8 +286,8 @@ fn comm(text: &str) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&name.as_bytes()[..name.len().min(COMM_BYTES)]).into_owned())
 }
 
-/// Takes the path as /proc/PID/cgroup gives it, or as a folder of the cgroup filesystem. What may
-/// be a name stays without a leading slash.
+/// Accepts a path as /proc/PID/cgroup gives it, or a folder of the cgroup filesystem. A value that
+/// could be the name of a unit or container gets no leading slash.
 fn cgroup(text: &str) -> Result<String, String> {
     let text = PathBuf::from(word(text)?);
     let path =

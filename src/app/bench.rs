@@ -13,12 +13,12 @@ use crate::capture::simulation::{SPAN, Simulation, Size};
 use crate::model::{Features, Report, Run, SECOND};
 use crate::recording::synthetic;
 
-/// The time that each machine is simulated for.
+/// Each machine is simulated for this many spans.
 const SPANS: u64 = 3 * SECOND / SPAN;
 
 struct Cost {
     percent_of_core: f64,
-    /// The peak of this process so far, so smaller machines are measured first.
+    /// This process's peak memory so far. It never falls, so smaller machines are measured first.
     peak_mib: f64,
 }
 

@@ -12,11 +12,11 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::signals::interrupted;
 
-/// How long a command has to end by itself when the run ends first.
+/// The time between SIGTERM and SIGKILL, for a command that is still running when the run ends.
 const GRACE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(5);
 
-/// The user and group that called sudo, if that is how iowatch came to be root.
+/// The user and group that called sudo, if iowatch is running as root through sudo.
 pub fn sudo_caller() -> Option<(u32, u32)> {
     let id = |name| env::var(name).ok()?.parse().ok();
     id("SUDO_UID").zip(id("SUDO_GID")).filter(|_| rustix::process::geteuid().is_root())
@@ -51,15 +51,15 @@ pub fn spawn(mut command: Command) -> Result<Child> {
         .with_context(|| format!("cannot start '{}'", command.get_program().to_string_lossy()))
 }
 
-/// A command that only `--duration` or a signal cuts short. However else the run ends, even by a
-/// panic, it is waited for.
+/// A started command. Only `--duration` or a signal stops it early. If the run ends in any other
+/// way, even by a panic, iowatch waits for the command.
 pub struct Spawned {
     child: Child,
     deadline: Option<Instant>,
 }
 
 impl Spawned {
-    /// It may run for `time_left`.
+    /// The command may run for `time_left`.
     pub fn new(child: Child, time_left: Duration) -> Self {
         Self { child, deadline: Instant::now().checked_add(time_left) }
     }
@@ -72,14 +72,15 @@ impl Spawned {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    /// Ends it now. Returns its status, unless it was `--duration` that ended it.
+    /// Ends the command now. Returns its status, or `None` if `--duration` is what ended it.
     pub fn stop(&mut self) -> Result<Option<ExitStatus>> {
         let by_itself = !self.is_running();
-        // A signal ends the command too, and then its status is the run's.
+        // A signal to iowatch ends the command too, and iowatch then exits with the command's
+        // status.
         Ok(Some(stop(&mut self.child)?).filter(|_| by_itself || interrupted()))
     }
 
-    /// As [`Self::stop`], once it has ended, its time is up, or a signal has come.
+    /// Waits until the command ends, its time is up or a signal arrives, then calls [`Self::stop`].
     pub fn wait(&mut self) -> Result<Option<ExitStatus>> {
         let has_time = |deadline: Option<Instant>| deadline.is_none_or(|at| Instant::now() < at);
         while self.is_running() && has_time(self.deadline) && !interrupted() {
@@ -110,7 +111,8 @@ fn stop(child: &mut Child) -> Result<ExitStatus> {
     Ok(child.wait()?)
 }
 
-/// How a run ends. iowatch's own trouble comes before the command's status, which is then named.
+/// The exit status of a run. An error of iowatch's own takes precedence over the command's status,
+/// and its message then includes that status.
 pub fn conclude(outcome: Result<()>, status: Option<ExitStatus>) -> Result<ExitCode> {
     match (outcome, status) {
         (Ok(()), _) => Ok(status.map_or(ExitCode::SUCCESS, exit_code)),

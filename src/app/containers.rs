@@ -1,6 +1,6 @@
 //! Keeps the names and the volumes of containers up to date.
 //!
-//! They are read by another thread, since the runtimes keep them on disks that may be stalling.
+//! Another thread reads them, since the runtimes store them on disks that may be stalled.
 
 mod cgroup_argument;
 pub mod privileged_reader;
@@ -17,14 +17,14 @@ use rustc_hash::FxHashMap;
 use crate::host;
 use crate::model::{Container, Event, MILLISECOND, Name, Nanos, SECOND, Services, Volume, cgroups};
 
-/// A new container's name is waited for this long, so that its first marker has it.
+/// How long to wait for a new container's name, so that its first marker has the name.
 const NAME_TIMEOUT: Duration = Duration::from_millis(5);
-/// Those of the containers that `--cgroup` may mean are waited for this long.
+/// How long to wait at the start for the containers' names, if `--cgroup` may be one of them.
 const NAME_TIMEOUT_AT_START: Duration = Duration::from_secs(10);
-/// A container is read again after the first of these, and then after twice as long each time. Its
-/// name can come late, and can change.
+/// The shortest and longest time between two readings of a container; the time doubles after each
+/// reading. Containers are read again because a name can appear late, or change.
 const PERIODS: (Nanos, Nanos) = (125 * MILLISECOND, 32 * SECOND);
-/// The most containers that are kept up to date, and the most ended ones that keep their names.
+/// The limit on running containers that are polled, and on ended ones whose names are kept.
 const MOST_CONTAINERS: usize = 4096;
 
 struct ContainerReading {
@@ -40,11 +40,11 @@ struct Schedule {
 }
 
 pub struct ContainerPoller {
-    /// What has been passed on, or will be with `untold`.
+    /// The containers that have been emitted as events, or are waiting in `unsent`.
     pub services: Services,
     unsent: Vec<Arc<Container>>,
     running: FxHashMap<Name, Schedule>,
-    /// The latest last.
+    /// In the order in which they ended.
     ended: IndexSet<Name>,
     questions: Sender<Vec<Name>>,
     answers: Receiver<Vec<ContainerReading>>,
@@ -68,7 +68,7 @@ fn read(containers: Vec<Name>) -> Vec<ContainerReading> {
 }
 
 impl ContainerPoller {
-    /// It begins with those that run now.
+    /// Starts the reader thread, which first reads the containers that are running now.
     pub fn start() -> Self {
         let ((questions, asked), (answer, answers)) = (channel(), channel());
         thread::spawn(move || {
@@ -83,7 +83,7 @@ impl ContainerPoller {
         Self { services, unsent, running, ended, questions, answers, is_asking: true }
     }
 
-    /// The filter's value for an argument of `--cgroup`, and the cgroups that it selects now.
+    /// Returns the filter value for an argument of `--cgroup`, and the cgroups that it selects now.
     pub fn resolve(&mut self, argument: &str) -> Result<(String, Vec<String>)> {
         if !argument.starts_with('/') {
             self.take_answers(0, NAME_TIMEOUT_AT_START);
@@ -97,7 +97,7 @@ impl ContainerPoller {
         resolved
     }
 
-    /// Call it before `event` is passed on.
+    /// Looks for a new container in `event`. Call this before `event` is passed on.
     #[inline]
     pub fn see(&mut self, at: Nanos, event: &Event, emit: &mut impl FnMut(Nanos, &Event)) {
         let cgroup = match event {
@@ -118,7 +118,7 @@ impl ContainerPoller {
         }
     }
 
-    /// Passes on what has changed, and asks about the containers that are due.
+    /// Emits the changes, and asks the reader about the containers that are due.
     pub fn refresh(&mut self, now: Nanos, emit: &mut impl FnMut(Nanos, &Event)) {
         self.take_answers(now, Duration::ZERO);
         self.emit_changes(now, emit);
@@ -151,18 +151,20 @@ impl ContainerPoller {
         now: Nanos,
         ContainerReading { cgroup, name, volumes, exists }: ContainerReading,
     ) {
-        // One that is being removed has neither files nor processes, and keeps what it had.
+        // A container that is being removed has no files or processes left, so keep its last
+        // values.
         let known = self.services.container(&cgroup).map(|known| Container::clone(known));
         let known = known.unwrap_or(Container { cgroup: cgroup.clone(), ..Container::default() });
         let (name, volumes) =
             (name.or(known.name.clone()), volumes.unwrap_or(known.volumes.clone()));
         let container = Container { cgroup: cgroup.clone(), name, volumes };
 
-        // One that ran before iowatch did has settled, unless it lacks a name.
+        // A container that predates the run is read rarely, unless it has no name yet.
         let period = if container.name.is_some() { PERIODS.1 } else { PERIODS.0 };
         let period = self.running.get(&cgroup).map_or(period, |schedule| schedule.period);
         if exists || container.name.is_none() && period < PERIODS.1 {
-            // Those with one period fall due together, and share the reading of a list.
+            // Containers with the same period fall due together, so one reading of a list serves
+            // all.
             let due = (now / period + 1) * period;
             self.ended.shift_remove(&cgroup);
             self.running.insert(cgroup, Schedule { period: PERIODS.1.min(2 * period), due });

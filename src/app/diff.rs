@@ -19,7 +19,8 @@ use crate::model::diff::Course;
 use crate::model::{MILLISECOND, Nanos, Report, Run, SECOND, Snapshot};
 use crate::output;
 
-/// The page draws the longer run in so many steps, with enough requests in each for a steady line.
+/// The fewest and most steps in the page's chart of the longer run. Within that range, each step
+/// gets enough requests for a steady line.
 const STEPS: (u64, u64) = (12, 80);
 const REQUESTS_A_STEP: u64 = 20;
 
@@ -32,15 +33,16 @@ enum Format {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A recording or a history's folder, or a range of one: night.iow@5s..7s, /var/lib/iowatch@03:00..04:00
+    /// A recording or a history folder, with an optional time range: night.iow@5s..7s,
+    /// /var/lib/iowatch@03:00..04:00
     #[arg(value_hint = ValueHint::AnyPath)]
     before: PathBuf,
 
-    /// The one to compare with it
+    /// The recording, folder or range to compare with BEFORE
     #[arg(value_hint = ValueHint::AnyPath)]
     after: PathBuf,
 
-    /// The format [default: by the ending of --output, or else text]
+    /// The format [default: from the extension of --output, or else text]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
     format: Option<Format>,
 
@@ -48,7 +50,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     output: Option<PathBuf>,
 
-    /// Let --output replace another recording
+    /// Let --output overwrite a recording
     #[arg(long, help_heading = "Output")]
     force: bool,
 
@@ -59,12 +61,12 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
 
-    /// Drop the filters that the recordings were made with, and compare the whole machine
+    /// Ignore the filters that the recordings were made with, and compare the whole machine
     #[arg(long, help_heading = "What to count")]
     all: bool,
 }
 
-/// The file and the range in `FILE@FROM..TO`. A file that has such a name is taken whole.
+/// Splits `FILE@FROM..TO` into a file and a range, unless a file has that whole name.
 fn split(given: &Path, all: bool) -> Result<(&Path, RangeArgs)> {
     let whole = RangeArgs { all, ..RangeArgs::default() };
     let Some((file, range)) = given.to_str().and_then(|it| it.rsplit_once('@')) else {
@@ -87,7 +89,7 @@ fn split(given: &Path, all: bool) -> Result<(&Path, RangeArgs)> {
 fn open(given: &Path, (file, part): (&Path, RangeArgs), selection: &Selection) -> Result<Replay> {
     let opened =
         Replay::open(file, selection, part).map_err(|error| match error.is::<UsageError>() {
-            // It speaks of the options by which `report` takes a range.
+            // The message names `--from` and `--to`, which only `report` has.
             true => {
                 let why =
                     error.to_string().replace("--to", "its end").replace("--from", "its start");
@@ -101,7 +103,7 @@ fn open(given: &Path, (file, part): (&Path, RangeArgs), selection: &Selection) -
 }
 
 fn summarise(mut replay: Replay, progress: bool) -> Result<(Run, Arc<Snapshot>)> {
-    // No interval is shown, so there need be only one.
+    // No interval is shown, so one long interval is enough.
     replay.run.interval = replay.end.max(SECOND);
     let (run, mut summary) = (replay.run.clone(), Arc::default());
     let warnings = replay.play(progress, |played| {
@@ -114,7 +116,8 @@ fn summarise(mut replay: Replay, progress: bool) -> Result<(Run, Arc<Snapshot>)>
     Ok((run, summary))
 }
 
-/// A second reading, so that the page's intervals cannot change the verdict.
+/// The series for the page's charts. It takes a second replay, so that the charts' intervals cannot
+/// change the verdict.
 fn course(mut replay: Replay, step: Nanos, progress: bool) -> Result<Course> {
     let (from, mut course) = (replay.run.from, Course::new());
     replay.run.interval = step.next_multiple_of(replay.min_interval);

@@ -1,7 +1,7 @@
 //! `iowatch doctor`: tries each feature, and says what works, what does not, why, and what to do.
 //!
-//! "ok" is said of a BPF feature only after its programs have been loaded and attached. What could
-//! not be tried is shown as that, never as working or broken.
+//! A BPF feature is "ok" only if its programs were loaded and attached. A feature that could not be
+//! tried is "untried", never working or broken.
 
 use std::fs;
 use std::io::Write;
@@ -33,7 +33,7 @@ enum CheckStatus {
     Untried,
 }
 
-/// A verdict, with what the feature gives or else the cause and the remedy.
+/// A status, with what the feature gives if it works, or else the cause and the remedy.
 type CheckResult = (CheckStatus, String);
 
 fn outcome(verdict: CheckStatus, detail: &str) -> CheckResult {
@@ -108,7 +108,7 @@ fn try_capture(checks: &mut Vec<(String, CheckResult)>) -> bool {
     missing.is_ok()
 }
 
-/// Its option, or its name as words.
+/// The label of a feature's row: its option, or else its name in words.
 fn subject(feature: Feature) -> String {
     let (initial, rest) = feature.name().split_at(1);
     match !matches!(feature, Feature::Sched | Feature::Calls | Feature::Stacks) {
@@ -215,7 +215,7 @@ fn disks() -> CheckResult {
 /// One outcome for the figures that can be counted, and one for each reason why others cannot.
 fn try_counters() -> Vec<CheckResult> {
     let mut readings = counters::probe();
-    // Nothing may have happened in so short a time, and that would leave the ratios without a value.
+    // A counter may be zero after so short a probe, which would leave the ratios without a value.
     readings.iter_mut().for_each(|reading| reading.value = reading.value.and(Some(1.0)));
     let mut groups: Vec<(_, Vec<&str>)> = Vec::new();
     for figure in counter_figures(&readings, SECOND) {

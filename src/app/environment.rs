@@ -10,8 +10,8 @@ use clap::{Arg, ArgAction, Command};
 
 use super::say;
 
-/// Arguments and subcommands that cannot go together. Where one side is on the command line, the
-/// other side's variable gives way.
+/// Arguments and subcommands that conflict. If one side is on the command line, the other side's
+/// variable is ignored.
 const EXCLUSIVE: [(&str, &[&str]); 2] = [
     ("light", &["why", "exact", "stacks", "calls", "sched", "pid", "comm", "command", "record"]),
     (
@@ -55,7 +55,7 @@ fn set_for(command: &Command) -> impl Iterator<Item = (&Arg, &str)> {
 }
 
 impl Variables {
-    /// Returns `root` set up to read the variables that `arguments` leave room for.
+    /// Returns `root`, set up to read each variable that `arguments` do not override.
     pub fn apply(root: Command, arguments: &[OsString]) -> (Command, Self) {
         // Only a request for help or for the version fails here.
         let Ok(matches) = root.clone().ignore_errors(true).try_get_matches_from(arguments) else {
@@ -89,7 +89,7 @@ impl Variables {
         if is_switch(&arg) { arg.value_parser(BoolishValueParser::new()) } else { arg }
     }
 
-    /// Names the variables behind the options that `message` speaks of, if there are any.
+    /// Says which variables set the options that `message` mentions, if any did.
     pub fn sources_of(&self, message: &str) -> Option<String> {
         let words = || message.split(|c: char| !(c.is_alphanumeric() || c == '-'));
         let is_named = |long: &&String| words().any(|word| word.strip_prefix("--") == Some(long));
@@ -102,8 +102,8 @@ impl Variables {
 /// Warns of each variable for an option that only other commands take.
 fn warn_of_unused(root: &Command, command: &Command) {
     let takes = |command: &Command, long| command.get_arguments().any(|it| it.get_long() == long);
-    // One such as `doctor` has no options to mistake them for.
-    // `history` is run beside the service, in a container that has all of the service's variables.
+    // A command without options, such as `doctor`, gives no reason to expect an effect. `history`
+    // is often run in the service's container, which has all of the service's variables.
     if command.get_arguments().all(|arg| arg.get_long().is_none())
         || command.get_name() == "history"
     {

@@ -1,7 +1,7 @@
-//! `--textfile` and `--listen`: metrics that are kept up to date while a run lasts.
+//! `--textfile` and `--listen`: metrics that are kept up to date during a run.
 //!
-//! An interval that an output misses would leave the counters wrong for good. So the output here
-//! only adds to the totals in memory, and other threads deal with disks and clients.
+//! A dropped interval would leave the counters wrong for ever. So this output must never block: it
+//! only updates totals in memory, and other threads deal with disks and clients.
 
 #[cfg(feature = "bench")]
 pub mod bench;
@@ -30,11 +30,11 @@ const DEFAULT_LINGER: Nanos = 120 * SECOND;
 #[command(next_help_heading = "Prometheus")]
 #[group(id = "export")]
 pub struct Args {
-    /// Replace this file with the metrics every interval, for node_exporter
+    /// Write the metrics to this file every interval, for node_exporter's textfile collector
     #[arg(long, value_name = "FILE")]
     pub textfile: Option<PathBuf>,
 
-    /// Serve /metrics and /healthz here; a bare port means loopback
+    /// Serve /metrics and /healthz at this address; a port alone means 127.0.0.1
     #[arg(long, value_name = "ADDR", value_parser = server::address)]
     pub listen: Option<SocketAddr>,
 

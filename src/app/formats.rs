@@ -1,4 +1,4 @@
-//! Opens a destination in one of the formats that are written as reports arrive.
+//! Opens standard output or a file, and the writer for a streaming format on it.
 
 use std::env;
 use std::fs::File;
@@ -15,8 +15,8 @@ use crate::output::json::Json;
 use crate::output::prometheus::Prometheus;
 use crate::output::text::Text;
 
-/// Standard output, for no path or for `-`, and whether it may be coloured. A file is emptied, so
-/// [`output_files::protect_recording`] comes first.
+/// Opens the file, or standard output for no path or `-`. Also returns whether to use colour. The
+/// file is truncated, so call [`output_files::protect_recording`] first.
 pub fn destination(path: Option<&Path>) -> Result<(Box<dyn Write + Send>, bool)> {
     open_with(path, |path| output_files::open_private(path, true))
 }
@@ -42,7 +42,7 @@ pub fn name(path: Option<&Path>) -> String {
 
 pub fn open(format: StreamFormat, path: Option<&Path>) -> Result<Box<dyn Output>> {
     let (out, colour) = match format {
-        // Metrics name no files, and their reader is another user.
+        // Not a private file: metrics contain no paths, and another user must read them.
         StreamFormat::Prometheus => open_with(path, |path| File::create(path))?,
         _ => destination(path)?,
     };

@@ -1,4 +1,4 @@
-//! What `--light` cannot do. Each is refused, since it would pass for a quiet machine.
+//! Refuses what `--light` cannot do. Otherwise the empty result would look like a quiet machine.
 
 use anyhow::{Result, bail, ensure};
 
@@ -27,8 +27,8 @@ pub fn check_options(LiveArgs { selection, probes, command, .. }: &LiveArgs) -> 
     Ok(())
 }
 
-/// `selected` are the cgroups that the filter stands for. Also warns of disks that the kernel does
-/// not time.
+/// Checks the selected devices, and the cgroups in `selected`. Also warns of disks that the kernel
+/// does not time.
 pub fn check_machine(filter: &Filter, selected: &[String]) -> Result<()> {
     let mut disks = Vec::new();
     for name in &filter.devices {

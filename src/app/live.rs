@@ -27,9 +27,9 @@ use crate::model::{
 
 /// The longest that a request's events wait in a ring.
 const TICK: Nanos = 100 * MILLISECOND;
-/// The longest sleep while there are no requests.
+/// The collector's longest sleep while there are no requests.
 const IDLE_SLEEP: Nanos = SECOND;
-/// A command's end is looked for this often.
+/// How often to check whether the command has ended.
 const COMMAND_TICK: Nanos = 20 * MILLISECOND;
 /// The kernel's iowait counts in steps of 10 ms, so it is read no more often than this.
 const SHORTEST_READING: Nanos = 95 * MILLISECOND;
@@ -55,14 +55,14 @@ pub struct Live {
     containers: ContainerPoller,
     recorder: Option<HistoryRecorder>,
     lost: PerLoss,
-    /// Why capture has stopped.
+    /// Why capture stopped early, if it did.
     failure: Option<anyhow::Error>,
 }
 
-/// What is left of a run after its last report.
+/// What remains to be waited for after a run's last report.
 #[must_use]
 pub struct FinishedRun {
-    /// The command's status, if it has one for the run.
+    /// The command's exit status, if iowatch should exit with it.
     status: Result<Option<ExitStatus>>,
     /// The command, if it has outlived capture.
     running: Option<Spawned>,
@@ -72,14 +72,14 @@ pub struct FinishedRun {
 }
 
 impl FinishedRun {
-    /// Waits for a command that has outlived capture. Returns the command's status, unless
-    /// `--duration` ended it, or else why capture failed.
+    /// Waits for a command that has outlived capture. Returns an error if capture failed. Otherwise
+    /// returns the command's status, unless `--duration` ended the command.
     pub fn wait(self) -> Result<Option<ExitStatus>> {
         let (status, captured) = self.split();
         captured.map(|()| status)
     }
 
-    /// As [`Self::wait`], for a run whose outputs had this `outcome`.
+    /// Like [`Self::wait`], but returns iowatch's exit status. `outcome` is that of the outputs.
     pub fn exit_code(self, outcome: Result<()>) -> Result<ExitCode> {
         let (status, captured) = self.split();
         command::conclude(outcome.and(captured), status)
@@ -103,7 +103,7 @@ struct HostReadings {
 }
 
 impl HostReadings {
-    /// They are read at `now`, and stand in the stream at `at`.
+    /// Takes the readings at `now`, and emits them with the time `at`.
     fn emit(&mut self, at: Nanos, now: Nanos, emit: &mut impl FnMut(Nanos, &Event)) {
         let span = now.saturating_sub(self.at);
         if span >= SHORTEST_READING {
@@ -128,12 +128,12 @@ pub struct AttachedRun {
     readings: HostReadings,
     containers: ContainerPoller,
     history: Option<OpenedHistory>,
-    /// A history's incidents are told on standard error too.
+    /// Whether a history's incidents are also logged to standard error.
     logs_incidents: bool,
 }
 
 impl AttachedRun {
-    /// For a run that has the whole screen.
+    /// For a full-screen run, where log lines would garble the screen.
     pub fn without_incident_log(self) -> Self {
         Self { logs_incidents: false, ..self }
     }
@@ -195,7 +195,8 @@ impl Live {
         self.analysis.add(extra);
     }
 
-    /// The first half of starting, which finds what is wrong with the machine or the filters.
+    /// The first half of starting: attaches the programs, and fails if the machine or a filter is
+    /// unsuitable.
     pub fn attach(args: &LiveArgs, for_command: bool) -> Result<AttachedRun> {
         light_checks::check_options(args)?;
         let selection = &args.selection;
@@ -228,7 +229,7 @@ impl Live {
         })?;
         let missing = capture.missing().clone();
         check_filter(&filter, for_command, &missing)?;
-        // A sweep attaches once for each step.
+        // Warn only once, since a sweep attaches again for each step.
         static WARNED: Once = Once::new();
         WARNED.call_once(|| missing.line().into_iter().for_each(say));
         let started_unix_ns = wall_clock_at_zero(&capture);
@@ -274,7 +275,8 @@ impl Live {
         self.child.as_ref().map(Spawned::id)
     }
 
-    /// Whether its time is up, what it watches has ended, a signal has come, or it has failed.
+    /// Whether the run's time is up, its processes have ended, a signal has arrived, or it has
+    /// failed.
     pub fn is_done(&mut self) -> bool {
         let ended = match &mut self.child {
             Some(child) => !child.is_running(),
@@ -289,7 +291,7 @@ impl Live {
         ended || self.reached >= self.end || interrupted() || self.failure.is_some()
     }
 
-    /// Gives up the run, but not its command.
+    /// Stops capture. The command keeps running.
     pub fn fail(&mut self, error: anyhow::Error) {
         if self.child.as_mut().is_some_and(Spawned::is_running) {
             say(format_args!("{error:#}; the command goes on, unwatched"));
@@ -302,8 +304,8 @@ impl Live {
         self.lost[loss] += count;
     }
 
-    /// Lets steps last up to [`IDLE_SLEEP`] on an idle machine, unless a process's end or a slow call
-    /// might then be reported late.
+    /// Lets a step sleep for up to [`IDLE_SLEEP`] on an idle machine, unless the end of a process
+    /// or a slow call could then be reported late.
     pub fn allow_idle_sleep(&mut self, allow: bool) {
         self.may_idle_sleep = allow && self.run.filter.pids.is_empty() && !self.run.features.calls;
     }
@@ -337,7 +339,8 @@ impl Live {
         }
         self.follow_wall_clock();
         let now = self.capture.now();
-        // When intervals have piled up, the rings come first; analysis cuts them all the same.
+        // If the collector is more than an interval behind, drain the rings up to now. Analysis
+        // still cuts the intervals at the right times.
         let until = if now >= stop + interval { now.min(self.end) } else { now.min(stop) };
         let mut emit = |at: Nanos, event: &Event| {
             tap(at, event);
@@ -369,7 +372,8 @@ impl Live {
         Ok(())
     }
 
-    /// A step is put down to the time before the events that have not been reported yet.
+    /// Notes a step of the wall clock. The step is dated before every event that has not been
+    /// reported yet.
     fn follow_wall_clock(&self) {
         let ahead_ns = wall_clock_at_zero(&self.capture) - self.run.started_unix_ns;
         if ahead_ns.abs_diff(self.run.clock_steps.ahead_ns(Nanos::MAX)) >= SMALLEST_CLOCK_STEP {
@@ -408,18 +412,19 @@ impl Live {
     }
 }
 
-/// The wall-clock time of offset zero, by the wall clock as it is set now.
+/// The wall-clock time of offset zero, according to the wall clock's present setting.
 fn wall_clock_at_zero(capture: &Capture) -> i64 {
     loop {
         let (before, wall, after) = (capture.now(), jiff::Timestamp::now(), capture.now());
-        // Being preempted between the readings would pass for a step.
+        // Preemption between the readings would look like a step of the clock.
         if after - before < SMALLEST_CLOCK_STEP / 10 {
             return wall.as_nanosecond() as i64 - after as i64;
         }
     }
 }
 
-/// A filter that cannot be applied would select nothing, which would pass for a quiet machine.
+/// Refuses a filter that needs a missing feature. It would select nothing, and look like a quiet
+/// machine.
 fn check_filter(filter: &Filter, for_command: bool, missing: &Missing) -> Result<()> {
     let by_pid = !filter.pids.is_empty();
     let blocks = Vec::from_iter(filter.devices.iter().map(|name| devices::Block::new(name)));

@@ -72,28 +72,28 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show the live machine, a recording or a history full-screen
+    /// Show the live machine, a recording or a history in a full-screen view
     Top(top::Args),
-    /// List the incidents that the service, or any run with --history, has kept
+    /// List the incidents stored by the service, or by any run with --history
     History(history::list::Args),
-    /// Try each feature, and say what works here and how to get the rest
+    /// Check which features work on this machine, and say how to get the rest
     Doctor(doctor::Args),
     /// Stage a small incident on a disk in memory, and show the verdict on it
     Demo,
-    /// Keep every event in a file, or the last minute in memory for when a stall comes
+    /// Record every event to a file, or with --keep only the time around each stall
     Record(record::Args),
-    /// Report on a recording or a history, or a part of one, in any format; needs no privileges
+    /// Turn a recording or a history into text, HTML or another format; needs no privileges
     Report(report::Args),
     /// Compare two recordings, or two parts of one: same, slower or faster, and why
     Diff(diff::Args),
-    /// Find the thread count at which a command does best, and what limits it
+    /// Find the thread count at which a command runs fastest, and what limits it
     Sweep(sweep::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
     #[command(hide = true)]
     Manual(man_pages::Args),
-    /// Answer the iowatch that started it with containers' names
+    /// Read containers' names for the iowatch that started this process
     #[command(hide = true)]
     ReadNames,
     /// Be one of the programs of `iowatch demo`
@@ -113,7 +113,7 @@ enum Command {
     Bench,
 }
 
-/// An error in how iowatch was called, which ends it with status 2.
+/// An error in the command line. iowatch exits with status 2.
 #[derive(Debug)]
 pub struct UsageError(pub String);
 

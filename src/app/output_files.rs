@@ -1,4 +1,5 @@
-//! Output files: they replace no recording, their names promise nothing else, and they are private.
+//! Creates and checks output files: they are private, they never overwrite a recording unasked, and
+//! a misleading extension gets a warning.
 
 use std::fs::{self, File};
 use std::io;
@@ -25,7 +26,7 @@ pub enum FileFormat {
 }
 
 impl FileFormat {
-    /// The one that the ending of `path` stands for.
+    /// The format that the extension of `path` stands for.
     pub fn of(path: &Path) -> Option<Self> {
         Some(match path.extension()?.to_str()?.to_lowercase().as_str() {
             "json" | "jsonl" | "ndjson" => Self::Json,
@@ -38,7 +39,7 @@ impl FileFormat {
         })
     }
 
-    /// As `--format` takes it.
+    /// The name that `--format` accepts.
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
@@ -64,11 +65,11 @@ pub fn create_private(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// As [`create_private`], but a file that exists keeps its owner, its mode and, unless `truncate`,
+/// Like [`create_private`], but an existing file keeps its owner, its mode and, unless `truncate`,
 /// its contents.
 pub fn open_private(path: &Path, truncate: bool) -> io::Result<File> {
     match create_private(path) {
-        // It may be a link to a file that is still to be created.
+        // The path may be a symlink to a file that does not exist yet.
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             File::options().write(true).create(true).truncate(truncate).mode(0o600).open(path)
         }
@@ -76,7 +77,8 @@ pub fn open_private(path: &Path, truncate: bool) -> io::Result<File> {
     }
 }
 
-/// Refuses a `path` that leads to a recording or a history's database, unless `force`. `option` is what named it.
+/// Fails if `path` leads to a recording or a history's database, unless `force`. `option` is the
+/// option that gave the path, for the message.
 pub fn protect_recording(option: &str, path: &Path, force: bool) -> Result<()> {
     if force {
         return Ok(());
@@ -97,7 +99,7 @@ pub fn protect_recording(option: &str, path: &Path, force: bool) -> Result<()> {
     Ok(())
 }
 
-/// The warning for a file that has a recording's ending, and is not going to be one.
+/// The warning for an output that ends in `.iow` but will not be a recording.
 pub fn warning_for_iow_ending(path: &Path) -> Option<String> {
     path.extension().filter(|ending| ending.eq_ignore_ascii_case("iow")).map(|_| {
         format!(
@@ -108,7 +110,7 @@ pub fn warning_for_iow_ending(path: &Path) -> Option<String> {
     })
 }
 
-/// Warns of a recording that is named as a report would be.
+/// Warns if a recording is given the extension of a report format.
 pub fn check_name_of_recording(path: &Path) {
     if let Some(format) = FileFormat::of(path).map(FileFormat::name) {
         say(format_args!(

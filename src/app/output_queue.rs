@@ -1,6 +1,6 @@
-//! Gives each output a thread and a bounded queue, so that one that blocks stops neither capture
-//! nor the others. What a full queue cannot take is dropped and counted; the summary never is.
-//! An output that fails stops only itself.
+//! Gives each output a thread and a bounded queue, so that a blocked output stops neither capture
+//! nor the other outputs. Reports that do not fit are dropped and counted, but the summary is never
+//! dropped. An output that fails stops only itself.
 
 use std::io;
 use std::sync::Arc;
@@ -14,27 +14,28 @@ use super::{is_closed_pipe, say};
 use crate::model::Report;
 use crate::output::Output;
 
-/// The weight that may wait for one output. A marker weighs 1, which is about 300 bytes.
+/// The limit on the total weight of queued reports. A marker weighs 1, and takes about 300 bytes.
 const QUEUE_WEIGHT: usize = 50_000;
 
-/// An output, and what to call it if it fails.
+/// An output, and its name for error messages.
 pub type NamedOutput = (String, Box<dyn Output>);
 
 pub struct OutputQueues {
     queues: Vec<OutputQueue>,
-    /// Whether the run would go on without an output.
+    /// Whether the run continues after an output fails.
     goes_on: Arc<AtomicBool>,
 }
 
 struct OutputQueue {
     sender: Sender<Vec<Report>>,
-    /// The weights of the markers, and of the intervals and findings, in the queue. Neither crowds the other out.
+    /// The queued weight of markers, and of intervals and findings. Each has its own limit, so that
+    /// neither crowds the other out.
     waiting: Arc<[AtomicUsize; 2]>,
     takes_markers: bool,
     writer: JoinHandle<Result<()>>,
 }
 
-/// Which limit a report counts against, and its weight.
+/// Returns the index in `waiting` that a report counts against, and the report's weight.
 fn load(report: &Report) -> (usize, usize) {
     match report {
         Report::Start(_) | Report::Summary(_) => (1, 0),
@@ -49,8 +50,8 @@ fn load(report: &Report) -> (usize, usize) {
 }
 
 impl OutputQueues {
-    /// `goes_on` is for a run that has more to do than to feed one output. Then a failure is told
-    /// when it happens, as well as at the end.
+    /// With `goes_on`, the run continues after an output fails. The failure is then logged when it
+    /// happens, as well as at the end.
     pub fn new(outputs: Vec<NamedOutput>, goes_on: bool) -> Self {
         let goes_on = Arc::new(AtomicBool::new(goes_on));
         let start = |(name, output): NamedOutput| {
@@ -75,7 +76,8 @@ impl OutputQueues {
     pub fn send(&self, mut reports: Vec<Report>) -> u64 {
         let mut dropped = 0;
         for (index, queue) in self.queues.iter().enumerate() {
-            // Its queue would fill, and the other outputs would tell of losses that are not theirs.
+            // Skip a failed output. Its queue would fill, and the other outputs would report those
+            // losses.
             if queue.writer.is_finished() {
                 continue;
             }
@@ -94,7 +96,7 @@ impl OutputQueues {
                 queue.waiting[limit].fetch_add(if kept { weight } else { 0 }, Ordering::Relaxed);
                 kept
             });
-            // A writer that has failed says why in `finish`.
+            // If the writer has failed, `finish_with` returns its error.
             if !batch.is_empty() {
                 let _ = queue.sender.send(batch);
             }
@@ -102,14 +104,14 @@ impl OutputQueues {
         dropped
     }
 
-    /// Whether the output that the run was for has failed, or its reader has gone.
+    /// Whether the run should end because its output has failed or the pipe's reader has gone.
     pub fn is_closed(&self) -> bool {
         !self.goes_on.load(Ordering::Relaxed)
             && self.queues.iter().any(|queue| queue.writer.is_finished())
     }
 
-    /// Sends the last reports, whatever their weight, and waits until all are written. That a
-    /// reader has gone is no error.
+    /// Sends the last reports, ignoring the limits, and waits until all are written. A closed pipe
+    /// is not an error.
     pub fn finish_with(self, reports: &[Report]) -> Result<()> {
         self.goes_on.store(false, Ordering::Relaxed);
         let close = |queue: OutputQueue| {

@@ -1,6 +1,6 @@
 //! `iowatch record`: a live run whose events also go to a file, or to the flight recorder.
 //!
-//! This thread only encodes and compresses. Disks are left to other threads.
+//! The collector thread only encodes and compresses. Other threads write to disk.
 
 mod flight;
 mod flight_files;
@@ -29,15 +29,16 @@ use reserved_file::ReservedFile;
 #[group(id = "record")]
 #[command(mut_arg("light", |refused| refused.hide(true)))]
 pub struct Args {
-    /// The recording. With --keep, a folder, or a name to which the time is added
+    /// The recording's file. With --keep: a folder, or a file name to which each file's time is
+    /// added
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     output: PathBuf,
 
-    /// Replace FILE if it exists, and let --textfile replace a recording
+    /// Overwrite FILE if it exists, and let --textfile overwrite a recording
     #[arg(long, help_heading = "Output")]
     force: bool,
 
-    /// Also print markers and intervals, in this format [default: only the summary, as text]
+    /// Also print slow events and intervals, in this format [default: only the summary, as text]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
     format: Option<StreamFormat>,
 
@@ -45,7 +46,7 @@ pub struct Args {
     #[arg(short, long, help_heading = "Output")]
     quiet: bool,
 
-    /// Hold at most this much while the disk is stalled, or for --keep
+    /// Buffer at most this much in memory, while the disk is stalled or for --keep
     #[arg(long, value_name = "SIZE", value_parser = size, default_value = "64MiB", help_heading = "Output")]
     max_memory: u64,
 
@@ -63,7 +64,7 @@ pub struct Args {
 struct FullRecorder {
     batcher: Batcher,
     writer: BackgroundWriter,
-    /// Events dropped that the analysis has not been told of, and all that were dropped.
+    /// Dropped events: those that analysis has not counted as lost yet, and all of them.
     unreported_drops: u64,
     dropped: u64,
     error: Option<io::Error>,
@@ -71,7 +72,7 @@ struct FullRecorder {
 
 impl FullRecorder {
     fn event(&mut self, at: Nanos, event: &Event) {
-        // A reader works these out from what is missing, and would count them twice.
+        // A reader derives these losses from the missing batches, and would count them twice.
         let own_loss = matches!(event, Event::Lost { loss: Loss::Recording, .. });
         if !own_loss && self.batcher.push(at, event) {
             self.finish_batch();
@@ -80,7 +81,8 @@ impl FullRecorder {
 
     fn finish_batch(&mut self) {
         match self.batcher.finish_batch() {
-            // After a failure, it would count as a stall.
+            // After a write error, send nothing: the dropped batches would be reported as a stalled
+            // disk.
             Ok(Some(batch)) if self.writer.failure().is_none() => {
                 let dropped = self.writer.send(batch);
                 self.unreported_drops += dropped;
@@ -104,7 +106,8 @@ impl FullRecorder {
         }
         let written =
             self.writer.finish(|| say(format_args!("waiting for the disk to take {shown}")));
-        // As text, or a pipe that has closed would pass for the quiet end of standard output.
+        // Turned into text, or `main` would take a closed pipe for the harmless end of standard
+        // output.
         written.and(self.error.map_or(Ok(()), Err)).map_err(|error| {
             anyhow!("cannot write {shown}: {error}; what was written before can still be read")
         })?;
@@ -142,8 +145,8 @@ impl Recorder {
         }
     }
 
-    /// Records `live` to its end, and returns what [`Live::finish`] does. With `goes_on`, the run
-    /// outlasts a failure of the recording at `path`.
+    /// Records `live` to its end, and returns the result of [`Live::finish`]. With `goes_on`, the
+    /// run continues if writing to `path` fails.
     fn follow(
         &mut self,
         mut live: Live,
@@ -172,7 +175,7 @@ impl Recorder {
                 live.lose(Loss::Recording, std::mem::take(&mut full.unreported_drops));
             }
         }
-        // The analysis cannot be told of a later loss, so there must be none.
+        // Analysis could not count a loss after this point, so nothing more may be dropped.
         if let Self::Full(full) = self {
             full.writer.lift_limit();
         }
@@ -181,7 +184,7 @@ impl Recorder {
         (reports, finished)
     }
 
-    /// Returns the length of a whole run's recording.
+    /// Returns the length of the recording, or `None` for the flight recorder.
     fn finish(self, path: &Path) -> Result<Option<Nanos>> {
         match self {
             Self::Full(full) => full.finish(path).map(Some),
@@ -190,7 +193,7 @@ impl Recorder {
     }
 }
 
-/// Passes on the summary, and the start that it needs.
+/// Passes on only the summary, and the `Start` report that the summary needs.
 struct SummaryOnly(Box<dyn Output>);
 
 impl Output for SummaryOnly {
@@ -279,7 +282,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let goes_on =
         !argv.is_empty() || !args.export.is_empty() || args.live.history.history.is_some();
     let (last_reports, finished) = recorder.follow(live, &queues, &path, goes_on);
-    // Side by side, so that a stalled disk cannot hold up the summary, nor a pager the file.
+    // In parallel, so that a stalled disk cannot delay the summary, and a pager cannot delay the
+    // file.
     let (recorded, printed) = thread::scope(|scope| {
         let printer = scope.spawn(|| queues.finish_with(&last_reports));
         (recorder.finish(&path), printer.join().unwrap_or_else(|panic| resume_unwind(panic)))

@@ -1,6 +1,6 @@
-//! Plays a recording through the analysis, for `report`, `top` and `diff`. A folder is played likewise.
+//! Plays a recording or a folder through the analysis, for `report`, `top` and `diff`.
 //!
-//! What is not asked for anew is as it was recorded, so a plain replay repeats the live run.
+//! An option that is not given keeps its recorded value, so a plain replay repeats the live run.
 
 mod player;
 mod unmatched_filters;
@@ -34,21 +34,21 @@ pub struct Replay {
     pub extra: Option<Extra>,
     /// Where the part that is played ends.
     pub end: Nanos,
-    /// Those that are known before it is played.
+    /// The warnings that are known before playing.
     pub warnings: Vec<String>,
-    /// No interval can be shorter than this, and each is a whole number of them.
+    /// Every interval must be a multiple of this.
     pub min_interval: Nanos,
     path: PathBuf,
     source: ReplaySource,
 }
 
 enum ReplaySource {
-    /// With the verdicts of the history that it is in.
+    /// One recording, and the stored verdicts if it is part of a history.
     Recording(Box<(EventStream, UnmatchedFilters)>, Option<Verdicts>),
     Folder(Box<CombinedReplay>),
 }
 
-/// Opens a replay again, with the same offsets.
+/// What is needed to reopen a replay, with the same offsets.
 pub struct Bookmark {
     path: PathBuf,
     selection: Selection,
@@ -103,7 +103,7 @@ impl Replay {
         let trailing = recording.trailing_data();
         let ResolvedRange { from, to, warnings } =
             timeline.locate(part, &path.display().to_string()).map_err(|error| match trailing {
-                // The range may be in what follows.
+                // The range may be in the data that follows the first recording.
                 Some(trailing) if !error.is::<UsageError>() => anyhow!("{error}; {trailing}"),
                 _ => error,
             })?;
@@ -149,7 +149,7 @@ impl Replay {
         })
     }
 
-    /// `selection` and `part` are what it was opened with.
+    /// `selection` and `part` must be those that the replay was opened with.
     pub fn bookmark(&self, selection: &Selection, part: RangeArgs) -> Bookmark {
         let origin = matches!(self.source, ReplaySource::Folder(_))
             .then_some(self.run.started_unix_ns as Nanos);
@@ -162,7 +162,7 @@ impl Replay {
         }
     }
 
-    /// Gives no warning of a filter that matches nothing.
+    /// Turns off the warning about a filter that matches nothing.
     pub fn forget_unmatched(&mut self) {
         if let ReplaySource::Recording(reader, _) = &mut self.source {
             reader.1 = UnmatchedFilters::default();
@@ -203,7 +203,8 @@ pub fn filter(selection: &Selection) -> Result<Filter> {
     Ok(selection.filter(selection.device.iter().map(|name| device(name)).collect::<Result<_>>()?))
 }
 
-/// The recording may come from another machine, so this one's /dev and mounts say nothing.
+/// Parses `--device`. The recording may be from another machine, so /dev and the mounts are not
+/// consulted.
 fn device(text: &str) -> Result<String> {
     let name = text.strip_prefix("/dev/mapper/").or(text.strip_prefix("/dev/")).unwrap_or(text);
     ensure!(
@@ -271,7 +272,7 @@ mod tests {
         let (dozer, mut naps) = (crate::model::ThreadId(99), 0);
         workload.generate(|at, event| {
             events.push((at, event.clone()));
-            // It sleeps for long, and wakes on another CPU each time.
+            // This thread sleeps for a long time, and wakes on another CPU each time.
             if at >= naps * 15 * SECOND {
                 naps += 1;
                 events.push((at, Event::OnCpu { thread: dozer, cpu: naps as u32 % 2 }));

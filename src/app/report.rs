@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(value_hint = ValueHint::AnyPath)]
     recording: PathBuf,
 
-    /// The format [default: by the ending of --output, or else text]
+    /// The format [default: from the extension of --output, or else text]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
     format: Option<FileFormat>,
 
@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     output: Option<PathBuf>,
 
-    /// Let --output replace another recording
+    /// Let --output overwrite a recording
     #[arg(long, help_heading = "Output")]
     force: bool,
 
@@ -71,7 +71,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .drain(..)
         .chain(path.and_then(output_files::warning_for_iow_ending))
         .for_each(say);
-    // Lines that scroll past are progress enough, and a bar would garble them.
+    // No bar if the report goes to the terminal: it would garble the lines, which show progress
+    // anyway.
     let progress = !args.quiet && !to_terminal;
     let out = || formats::destination(path).map(|(out, _)| out);
     let warnings = match format {

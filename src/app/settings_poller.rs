@@ -1,7 +1,7 @@
-//! Keeps up to date the settings that a remedy may change: those of every cgroup that has been seen,
-//! and those of the threads that compete for a CPU.
+//! Polls the settings that a remedy may change: those of every cgroup that has been seen, and those
+//! of threads that compete for a CPU.
 //!
-//! They are read by another thread, since a process that stalls can block whoever asks about it.
+//! Another thread reads them, since reading about a stalled process can block.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -14,21 +14,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::host::resource_controls;
 use crate::model::{CgroupSettings, CpuState, Event, MILLISECOND, Name, Nanos, SECOND, ThreadId};
 
-/// In each such period, so many cgroups are read again in turn, and so many threads are read.
+/// The limits below, on cgroups that are read again and on threads that are read, apply to each
+/// period.
 const PERIOD: Nanos = SECOND;
 const CGROUPS_PER_PERIOD: usize = 8;
 const THREADS_PER_PERIOD: usize = 32;
-/// A thread that has run for this long when another gets its CPU may have kept that one waiting.
+/// A thread that has run this long when it is switched out may have kept the next thread waiting.
 const LONG_RUN: Nanos = MILLISECOND / 2;
-/// A launcher moves a thread in one hierarchy after another, and sets its policy. So what is read
-/// this soon after a thread has started or moved is read again this much later.
+/// A launcher moves a thread in one cgroup hierarchy after another, and then sets its policy. So a
+/// thread that was read this soon after it started or moved is read again after this delay.
 const REREAD_DELAY: Nanos = 200 * MILLISECOND;
-/// The questions that may be unanswered.
+/// The most queries that can wait for the reader.
 const BACKLOG: usize = 4096;
 
 enum SettingsQuery {
     Cgroup(Name),
-    /// Its pid and its tid.
+    /// A pid and a tid.
     Thread(u32, u32),
     NextCgroups,
 }
@@ -36,14 +37,13 @@ enum SettingsQuery {
 pub struct SettingsPoller {
     questions: SyncSender<SettingsQuery>,
     answers: Receiver<Event>,
-    /// The cgroups that the reader has been told of.
+    /// The cgroups that the reader has been asked about.
     cgroups: FxHashSet<Name>,
-    /// With `--sched`: the pid and the tid of each thread that is a program's, and when it started,
-    /// moved or was renamed.
+    /// With `--sched`: each user thread's pid and tid, and when it started, moved or was renamed.
     ids: Option<FxHashMap<ThreadId, (u32, u32, Nanos)>>,
-    /// For each CPU that is not idle, the thread that got it last, and when.
+    /// For each busy CPU, the thread that is running on it, and since when.
     running: Vec<Option<(ThreadId, Nanos)>>,
-    /// Those that have been asked about in this period, and when.
+    /// The threads that have been asked about in this period, and when.
     asked: Vec<(ThreadId, Nanos)>,
     next_period: Nanos,
 }
@@ -119,7 +119,7 @@ impl SettingsPoller {
         }
     }
 
-    /// Passes on what has been read, and asks for what is due.
+    /// Emits what the reader has found, and asks it for what is due.
     pub fn refresh(&mut self, now: Nanos, emit: &mut impl FnMut(Nanos, &Event)) {
         for event in self.answers.try_iter() {
             if let Event::Settings(settings) = &event
@@ -140,7 +140,7 @@ impl SettingsPoller {
 #[derive(Default)]
 struct SettingsReader {
     known: FxHashMap<Name, Arc<CgroupSettings>>,
-    /// The one that was read longest ago comes first.
+    /// The cgroups to read again. The one that was read longest ago comes first.
     rotation: VecDeque<Name>,
 }
 

@@ -1,4 +1,5 @@
-//! SIGINT, SIGTERM and SIGHUP end runs. A third one ends the process, however it is stuck.
+//! SIGINT, SIGTERM or SIGHUP ends the run. The third such signal ends the process, even if it is
+//! stuck.
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -20,8 +21,8 @@ pub fn catch_signals() {
     });
 }
 
-/// Makes a write past `ulimit -f` fail like any other, where SIGXFSZ would end the process. A
-/// command would inherit the signal's being ignored, but not a handler.
+/// Makes a write past `ulimit -f` fail with an error, instead of ending the process by SIGXFSZ.
+/// This uses a handler because a started command would inherit `SIG_IGN`.
 fn survive_file_limit() {
     extern "C" fn nothing(_: libc::c_int) {}
     // SAFETY: a handler that does nothing is safe at any point.
@@ -45,7 +46,7 @@ pub fn interrupted() -> bool {
     SIGNALS.load(Ordering::Relaxed) > 0
 }
 
-/// Readable for good once [`interrupted`].
+/// A descriptor for `poll`, which becomes readable and stays so once [`interrupted`] is true.
 pub fn interrupt_fd() -> Option<BorrowedFd<'static>> {
     INTERRUPT_PIPE.get().map(AsFd::as_fd)
 }

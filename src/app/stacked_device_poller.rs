@@ -1,6 +1,6 @@
 //! Keeps the types and states of stacked devices up to date.
 //!
-//! They are read by another thread, since a pool that stalls can block whoever asks about it.
+//! Another thread reads them, since asking about a stalled thin pool can block.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use crate::host::raid_and_dm;
 use crate::model::{DeviceId, Event, Name, Nanos, Stacking};
 
-/// How often a pool is asked whether it is full.
+/// How often to check whether a thin pool is full.
 const PERIOD: Duration = Duration::from_secs(1);
 
-/// A device to read, or to forget.
+/// A device and its name to read it, or a device and `None` to forget it.
 type DeviceQuery = (DeviceId, Option<Name>);
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! `iowatch sweep`: runs a command at several thread counts, and says which is best and why.
 //!
-//! Whatever ends a sweep, the runs that were finished are reported.
+//! However a sweep ends, the runs that finished are reported.
 
 mod args;
 mod descendants;
@@ -70,7 +70,7 @@ fn sweep(
     Ok(())
 }
 
-/// It draws only on a terminal.
+/// The spinner draws only on a terminal.
 fn spinner(args: &Args, message: String) -> ProgressBar {
     if args.quiet || args.show_output {
         return ProgressBar::hidden();

@@ -1,5 +1,5 @@
-//! The value of `--from` or `--to`: an offset, a time in any form that iowatch prints, or one that is
-//! reckoned from now.
+//! Parses the value of `--from` or `--to`: an offset, a time in any form that iowatch prints, or a
+//! time relative to now.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
@@ -12,7 +12,8 @@ use crate::model::Nanos;
 pub enum TimeArgument {
     /// From the start of the run.
     Offset(Nanos),
-    /// `19:49:22` can be read as an offset too, and only the recording tells which is meant.
+    /// `19:49:22` is also a valid offset. Which is meant depends on the time that the recording
+    /// covers.
     TimeOfDay {
         time: Time,
         utc: bool,
@@ -54,7 +55,7 @@ impl TimeArgument {
         match (offset, text.parse(), text.parse()) {
             (Ok(offset), ..) => Ok(Self::Offset(offset)),
             (_, Ok(exact), _) => Ok(Self::Exact(exact)),
-            // Eight digits would pass for a date.
+            // Without the hyphen, any number of eight digits would parse as a date.
             (_, _, Ok(local)) if text.contains('-') => Ok(Self::Local(local)),
             (Err(why), ..) if text.starts_with('-') => {
                 Err(format!("{why}; for a time back, write it as in \"1h ago\""))
@@ -69,7 +70,7 @@ impl TimeArgument {
     }
 }
 
-/// The day that a word in capitals stands for. A weekday is the latest, today included.
+/// The date that an upper-case word means. A weekday means the latest such day, which can be today.
 fn day(word: &str, today: Date) -> Option<Date> {
     let is_called = |day: &Date| {
         ["%a", "%A"].iter().any(|form| day.strftime(form).to_string().to_uppercase() == word)

@@ -1,4 +1,4 @@
-//! `--from`, `--to` and `--all`, and where in a recording the first two fall.
+//! `--from`, `--to` and `--all`, and the conversion of the first two into offsets in a recording.
 
 #[cfg(test)]
 mod tests;
@@ -16,9 +16,9 @@ use crate::output::clock::Time;
 /// Nanoseconds from the start of the run, and negative before it.
 type Offset = i128;
 
-/// Times are printed cut to the second, so the recording's first may seem this much before it.
+/// Printed times are truncated to seconds, so a copied time can be this much before the recording.
 const ROUNDING: Offset = SECOND as Offset - 1;
-/// A time of day this close to the recording may well be meant as one.
+/// A time of day this close to the recording is probably meant as a time, not as an offset.
 const NEAR: Offset = 3600 * SECOND as Offset;
 
 /// Which part of a recording to look at.
@@ -33,7 +33,7 @@ pub struct RangeArgs {
     #[arg(long, value_name = "TIME", value_parser = TimeArgument::parse, allow_hyphen_values = true)]
     pub to: Option<TimeArgument>,
 
-    /// Drop the filters that the recording was made with, and show the whole machine
+    /// Ignore the filters that the recording was made with, and show the whole machine
     #[arg(long)]
     pub all: bool,
 }
@@ -54,7 +54,7 @@ pub struct ResolvedRange {
 }
 
 impl RecordedSpan {
-    /// Where `part` lies. `name` is that of the recording.
+    /// Converts `part` into offsets. `name` is the recording's name, for messages.
     pub fn locate(&self, part: RangeArgs, name: &str) -> Result<ResolvedRange> {
         let by_clock = [part.from, part.to]
             .into_iter()
@@ -83,8 +83,8 @@ impl RecordedSpan {
         Ok(ResolvedRange { from: from.map_or(self.run.from, within), to: to.map(within), warnings })
     }
 
-    /// Where `moment` falls, if possible later than `after`, and what is doubtful about that.
-    /// `by_clock` says that one end of the range is a time within the recording.
+    /// Returns the offset of `moment`, later than `after` if possible, and a warning if it is
+    /// ambiguous. `by_clock` says that one end of the range is a clock time within the recording.
     fn place(
         &self,
         moment: TimeArgument,
@@ -124,7 +124,7 @@ impl RecordedSpan {
         }
         let again = times.get(1).filter(|&&again| self.distance(again) == 0);
         let doubt = if let Some(&next) = again {
-            // Where the clock was set back, only an offset tells the two apart.
+            // If the clock was set back, only an offset can name the second occurrence.
             let next = match self.run.unix_ns(next) == self.run.unix_ns(time) {
                 true => format!("{:.3}s", next as f64 / 1e9),
                 false => Time::new(self.run.unix_ns(next)).to_string(),
@@ -140,8 +140,8 @@ impl RecordedSpan {
         Ok((time, doubt.map(|doubt| format!("is taken as {}, and {doubt}", self.show(time)))))
     }
 
-    /// When the clock showed `moment`, in order, from the day before the recording to the day after.
-    /// A time that a step passed over stands for that step.
+    /// Each offset at which the wall clock showed `moment`, in order, from the day before the
+    /// recording to the day after. A time that the clock jumped over gives the offset of the jump.
     fn times(&self, moment: TimeArgument) -> Vec<Offset> {
         let (mut times, mut skipped, mut began) = (Vec::new(), Vec::new(), Offset::MIN);
         let steps = self.run.clock_steps.all();
@@ -159,7 +159,8 @@ impl RecordedSpan {
         if is_shown || skipped.is_empty() { times } else { skipped }
     }
 
-    /// The same by a clock that was never set, and showed `started_unix_ns` at offset zero.
+    /// Like [`Self::times`], for a clock that was never set and showed `started_unix_ns` at offset
+    /// zero.
     fn times_from(&self, started_unix_ns: Offset, moment: TimeArgument) -> Vec<Offset> {
         let times = match moment {
             TimeArgument::Offset(_) => Vec::new(),
@@ -197,7 +198,7 @@ impl RecordedSpan {
     }
 }
 
-/// When the clocks of `zone` show `time`: twice if they are put back, never if they skip it.
+/// When the clocks of `zone` show `time`: twice if they are put back, and never if they skip it.
 fn showing(zone: &TimeZone, time: DateTime) -> Vec<Timestamp> {
     let ambiguous = || zone.to_ambiguous_timestamp(time);
     let mut found =

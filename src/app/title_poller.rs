@@ -1,7 +1,7 @@
 //! Keeps the titles of the watched processes up to date.
 //!
-//! They are read by another thread, since a process that stalls can block whoever reads its memory.
-//! Only processes that a filter selects are read.
+//! Another thread reads them, since reading a stalled process's memory can block. Only processes
+//! that a filter selects are read.
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -14,15 +14,16 @@ use crate::analysis::ThreadFilter;
 use crate::host::process_titles;
 use crate::model::{Event, Filter, MILLISECOND, Name, Nanos, SECOND, Services, ThreadId};
 
-/// A new process's title is waited for this long, so that its first marker has it.
+/// How long to wait for a new process's title, so that its first marker has the title.
 const TITLE_TIMEOUT: Duration = Duration::from_millis(5);
-/// It is read again after the first of these, and then after twice as long each time.
+/// The shortest and longest time between two readings of a title; the time doubles after each
+/// reading.
 const PERIODS: (Nanos, Nanos) = (50 * MILLISECOND, SECOND);
 const READS_AT_ONCE: usize = 64;
 
 pub struct TitlePoller {
     filter: ThreadFilter,
-    /// By their main threads.
+    /// Keyed by the id of the main thread.
     processes: FxHashMap<ThreadId, WatchedProcess>,
     due: BTreeSet<(Nanos, ThreadId)>,
     requests: Sender<(ThreadId, u32)>,
@@ -57,7 +58,7 @@ impl TitlePoller {
         })
     }
 
-    /// Call it after `event` has been passed on.
+    /// Looks for a new or ended process in `event`. Call this after `event` has been passed on.
     #[inline]
     pub fn see(
         &mut self,
@@ -73,7 +74,7 @@ impl TitlePoller {
                 let Some(pid) = main.tid.filter(|_| is_selected) else {
                     return drop(self.processes.remove(&main.id));
                 };
-                // It may have become another program.
+                // Start afresh, since a known process may have called exec.
                 let new = WatchedProcess { pid, period: PERIODS.0, title: None };
                 match self.processes.insert(main.id, new) {
                     None => _ = self.due.insert((at, main.id)),
@@ -93,12 +94,12 @@ impl TitlePoller {
         }
     }
 
-    /// Passes on the titles that have changed, and asks for those that are due.
+    /// Emits the titles that have changed, and asks the reader for those that are due.
     pub fn refresh(&mut self, now: Nanos, emit: &mut impl FnMut(Nanos, &Event)) {
         while let Ok(answer) = self.answers.try_recv() {
             self.take(now, answer, emit);
         }
-        // Even while the reader is blocked, those that have gone are forgotten.
+        // Forget ended processes even while the reader is blocked.
         if self.due.len() > 2 * self.processes.len() + READS_AT_ONCE {
             self.due.retain(|(_, id)| self.processes.contains_key(id));
         }
@@ -128,7 +129,7 @@ impl TitlePoller {
     ) {
         self.unanswered -= 1;
         let Some(watched) = self.processes.get_mut(&id) else { return };
-        // A process that is exiting has none, and keeps the last.
+        // An exiting process has no title, so keep the last one.
         if let Some(title) = title.filter(|&title| Some(title) != watched.title.as_deref()) {
             watched.title = Some(title.into());
             emit(at, &Event::Title(id, watched.title.clone()));

@@ -54,13 +54,13 @@ pub fn run(Args { mut live, destination, export }: Args) -> Result<ExitCode> {
         live.lose(Loss::Output, dropped);
     }
     let (reports, finished) = live.finish(&mut |_, _| {});
-    // What the command printed may have buried it.
+    // Repeat the warning, since the command's output may have buried it.
     misnamed.iter().filter(|_| has_command).for_each(say);
     finished.exit_code(queues.finish_with(&reports))
 }
 
-/// The warning for a file whose ending promises what it will not hold. Scripts rely on its being
-/// text all the same.
+/// The warning for a file whose extension names another format. The output stays text, since
+/// scripts rely on that.
 fn misnamed(path: &Path, format: Option<StreamFormat>) -> Option<String> {
     let Some(promised) = output_files::FileFormat::of(path).filter(|_| format.is_none()) else {
         return output_files::warning_for_iow_ending(path);

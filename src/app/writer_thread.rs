@@ -1,4 +1,5 @@
-//! A thread that deals with a disk for the collector, which only ever wakes it.
+//! A thread that writes to disk for the collector. The collector only wakes it, and so never
+//! blocks.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
@@ -8,23 +9,23 @@ use anyhow::{Result, anyhow};
 
 use super::say;
 
-/// After this long, the user is told what the end of a run waits for.
+/// After this long, the end of a run prints what it is waiting for.
 const NOTICE_DELAY: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(1);
 
 pub trait WriteJob: Send + 'static {
-    /// Writes what has come since the last time, and what has failed before.
+    /// Writes what is new since the last call, and retries what failed before.
     fn work(&mut self) -> Result<()>;
 
-    /// Comes after the last [`WriteJob::work`].
+    /// Called after the last [`WriteJob::work`].
     fn finish(self) -> Result<()>;
 }
 
 pub struct WriterThread {
-    /// `None` once the last work has been asked for.
+    /// `None` once the thread has been asked to finish.
     wake_up: Option<SyncSender<()>>,
     outcome: Receiver<Result<()>>,
-    /// What it writes, for messages.
+    /// What the thread writes, for messages.
     subject: String,
 }
 
@@ -37,12 +38,12 @@ impl WriterThread {
         Ok(Self { wake_up: Some(wake_up), outcome, subject })
     }
 
-    /// Never waits. One alarm that is pending does for all.
+    /// Never blocks. If a wake-up is already pending, that one is enough.
     pub fn wake(&self) {
         self.wake_up.iter().for_each(|wake_up| _ = wake_up.try_send(()));
     }
 
-    /// Asks for the last work, and does not wait for it.
+    /// Asks the thread to do its last work and finish, without waiting for it.
     pub fn close(&mut self) {
         self.wake_up = None;
     }
@@ -59,7 +60,7 @@ impl WriterThread {
     }
 }
 
-/// A failure is told when it begins, and again when it is over.
+/// The thread's loop. Logs only the first failure, and the recovery.
 fn run(mut job: impl WriteJob, wake_ups: &Receiver<()>, subject: &str) -> Result<()> {
     let mut failed_at = None;
     loop {

@@ -1,4 +1,4 @@
-//! Opens the SQLite files of a history, and reads what a damaged one still has.
+//! Opens the SQLite files of a history, and reads what is left of a damaged one.
 
 use std::fmt;
 use std::io;
@@ -10,13 +10,13 @@ use rustix::fs::{Access, AtFlags, CWD};
 
 use super::folder_layout;
 
-/// The format of every database in the folder.
+/// The format version of every database in the folder.
 const VERSION: u32 = 1;
-/// "iowh"
+/// SQLite's `application_id`: "iowh" in ASCII.
 const APPLICATION: u32 = 0x696f_7768;
 const PAGE_BYTES: u64 = 4096;
 
-/// A file that only a later release can read.
+/// The error for a file that only a later release can read.
 #[derive(Debug)]
 pub struct NewerFormat(u32);
 
@@ -37,12 +37,14 @@ fn has_code(error: &anyhow::Error, codes: &[ErrorCode]) -> bool {
     code.is_some_and(|code| codes.contains(&code))
 }
 
-/// Whether writing can go on only in a new file. A table that is missing gives SQLite's general code.
+/// Whether the file is damaged, so that writing needs a new one. A missing table gives SQLite's
+/// generic code.
 pub fn is_damage(error: &anyhow::Error) -> bool {
     has_code(error, &[ErrorCode::DatabaseCorrupt, ErrorCode::NotADatabase, ErrorCode::Unknown])
 }
 
-/// Whether a disk is full or failing, which may pass. With no inode left, SQLite cannot open its log.
+/// Whether the error means a full or failing disk, which may recover. `CannotOpen` is what SQLite
+/// gives when no inode is left for its log.
 pub fn is_transient(error: &anyhow::Error) -> bool {
     let errno = error.downcast_ref().and_then(io::Error::raw_os_error);
     errno.is_some_and(|errno| [libc::ENOSPC, libc::EDQUOT, libc::EIO].contains(&errno))
@@ -57,24 +59,25 @@ pub fn is_transient(error: &anyhow::Error) -> bool {
         )
 }
 
-/// Whether a file is closed to this user, which says nothing of what it holds.
+/// Whether this user may not open the file. That is no sign of damage.
 pub fn is_permission_denied(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::PermissionDenied)
 }
 
-/// Whether a reader would have to create a database's log, and may not.
+/// Whether a reader would have to create the database's write-ahead log, and is not allowed to.
 pub fn needs_writing(error: &anyhow::Error) -> bool {
     has_code(error, &[ErrorCode::CannotOpen, ErrorCode::ReadOnly])
 }
 
 fn open(path: &Path, flags: OpenFlags) -> Result<(Connection, u32)> {
-    // SQLite's own message would not say why. Closing a descriptor would drop its locks on the file.
+    // Check access first, since SQLite's message would not give the reason. Opening and closing the
+    // file instead would drop SQLite's locks on it.
     let may_write = flags != OpenFlags::SQLITE_OPEN_READ_ONLY;
     let access = if may_write { Access::WRITE_OK } else { Access::READ_OK };
     rustix::fs::accessat(CWD, path, access, AtFlags::EACCESS).map_err(io::Error::from)?;
     let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NOFOLLOW)?;
     connection.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA trusted_schema = OFF")?;
-    // Only with this does SQLite read what is left of a file that was cut short.
+    // Without this pragma, SQLite refuses to read what is left of a truncated file.
     connection.pragma_update(None, "writable_schema", !may_write)?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         version @ ..=VERSION => Ok((connection, version)),
@@ -92,7 +95,8 @@ pub fn open_to_read(path: &Path) -> Result<Option<Connection>> {
 pub struct WritableDatabase(pub Connection);
 
 impl WritableDatabase {
-    /// `create` makes the tables of a new one. Its log is kept to about `log_bytes`.
+    /// `create` makes the tables of a new database. The write-ahead log is kept to about
+    /// `log_bytes`.
     pub fn open(
         path: &Path,
         log_bytes: u64,
@@ -124,7 +128,7 @@ impl WritableDatabase {
         Ok(u64::from(pages) * PAGE_BYTES)
     }
 
-    /// Gives the room of deleted rows back to the filesystem.
+    /// Returns the space of deleted rows to the filesystem.
     pub fn shrink(&self) -> Result<()> {
         self.0
             .prepare("PRAGMA incremental_vacuum")?
@@ -133,16 +137,17 @@ impl WritableDatabase {
         Ok(self.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
 
-    /// Leaves one plain file, which can be read where nothing may be written. While a reader has it
-    /// open that fails, and the log stays beside it, which does as well.
+    /// Leaves one plain file, which can be read from read-only storage. That fails while a reader
+    /// has the file open. The log then stays beside the file, which is just as readable.
     pub fn close(self) {
         let _ = self.0.busy_timeout(std::time::Duration::ZERO);
         let _ = self.0.execute_batch("PRAGMA journal_mode = DELETE");
     }
 }
 
-/// The rows of a query that ends in an `ORDER BY`, and whether those are all. Where a page is
-/// damaged it also reads from the other end. `read` gives `None` for a row that is damaged.
+/// Returns the readable rows of a query that ends in `ORDER BY`, and whether those are all the
+/// rows. After a damaged page, it also reads from the other end. `read` returns `None` for a
+/// damaged row.
 pub fn salvage<T>(
     connection: &Connection,
     query: &str,
@@ -161,7 +166,7 @@ pub fn salvage<T>(
     };
     let (mut rows, mut last) = (Vec::new(), Vec::new());
     if scan("ASC", &mut rows).is_err() {
-        // If this one gets through, it has the first rows too.
+        // If the descending scan succeeds, it has the first rows too.
         if scan("DESC", &mut last).is_ok() {
             rows.clear();
         }

@@ -1,4 +1,4 @@
-//! The names of a history's files, and the folder's lock.
+//! The names of the files in a history's folder, and the folder's lock.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
@@ -15,24 +15,24 @@ use crate::model::Nanos;
 use crate::recording::STAMP;
 
 pub const INCIDENTS: &str = "incidents.sqlite";
-/// What SQLite keeps beside a database.
+/// The suffixes of the files that SQLite keeps beside a database.
 const COMPANIONS: [&str; 3] = ["-wal", "-shm", "-journal"];
-/// A reader holds the lock for an instant, to learn whether there is a writer.
+/// Locking is retried, since a reader briefly holds the lock to learn whether there is a writer.
 const LOCK_TRIES: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FileKind {
     Incidents,
-    /// A database of incidents that was damaged, and is only read now.
+    /// A database of incidents that was damaged and renamed. It is still read, but not written.
     SetAside,
     Totals,
-    /// With the id of the incident that it was begun for.
+    /// With the id of the incident that began it.
     Recording(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HistoryFile {
-    /// The time in its name.
+    /// The time in the file's name.
     pub time: Nanos,
     pub kind: FileKind,
     pub name: String,
@@ -90,7 +90,7 @@ pub fn list(folder: &Path) -> io::Result<Vec<HistoryFile>> {
     Ok(entries)
 }
 
-/// The endings that make the names of all the parts of a file.
+/// The suffixes of all the files that make up an entry, including the empty suffix.
 fn parts(kind: FileKind) -> impl Iterator<Item = &'static str> {
     COMPANIONS.into_iter().filter(move |_| !matches!(kind, FileKind::Recording(_))).chain([""])
 }
@@ -146,7 +146,7 @@ pub fn claim(folder: &Path) -> Result<File> {
         parse(stem).is_none() && name != "lost+found"
     };
     let mode = lock.metadata()?.permissions().mode();
-    // A folder that has other uses keeps its mode. The history's files are private all the same.
+    // A folder that holds other files keeps its mode. The history's own files are private anyway.
     if fs::read_dir(folder)?.flatten().any(is_foreign) {
         ensure!(
             mode & 0o022 == 0,

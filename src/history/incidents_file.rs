@@ -1,4 +1,4 @@
-//! The database of incidents, which also says what each recording spans and is worth.
+//! The database of incidents. It also stores each recording's time span and harm.
 
 use std::path::Path;
 
@@ -8,21 +8,21 @@ use rusqlite::{Connection, Row};
 use super::database::{self, WritableDatabase, integer, salvage};
 use crate::model::{Finding, Nanos};
 
-/// `complete_since` is the time from which no incident has been dropped. Those with an id below
-/// `first_open_id` are of earlier runs, so nothing watches them any more.
+/// No incident since `complete_since` has been dropped. Incidents with an id below `first_open_id`
+/// belong to earlier runs, so they cannot still be open.
 const TABLES: &str = "
     CREATE TABLE state (last_id INTEGER, first_open_id INTEGER, complete_since INTEGER);
     CREATE TABLE incidents (id INTEGER PRIMARY KEY, from_ns INTEGER, to_ns INTEGER, harm_ns INTEGER,
         checksum INTEGER, finding TEXT);
     CREATE TABLE recordings (name TEXT PRIMARY KEY, from_ns INTEGER, to_ns INTEGER, harm_ns INTEGER);";
-/// When verdicts have to go, one in this many does at a time.
+/// When verdicts must be dropped for space, 1/8 of them go at a time.
 const DROP_DIVISOR: u32 = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RecordingRow {
     pub name: String,
     pub span: (Nanos, Nanos),
-    /// That of its worst incident.
+    /// The harm of the worst incident in the recording.
     pub harm: Nanos,
 }
 
@@ -48,7 +48,7 @@ pub fn state(connection: &Connection) -> rusqlite::Result<IncidentsState> {
     })
 }
 
-/// Those that overlap a span, and whether none of them is damaged.
+/// The findings that overlap a span, and whether all of them could be read.
 pub fn findings(connection: &Connection, (from, to): (Nanos, Nanos)) -> (Vec<Finding>, bool) {
     let query =
         "SELECT checksum, finding FROM incidents WHERE to_ns >= ? AND from_ns < ? ORDER BY id";
@@ -70,7 +70,8 @@ pub fn recordings(connection: &Connection) -> Vec<RecordingRow> {
 pub struct IncidentsFile(pub WritableDatabase);
 
 impl IncidentsFile {
-    /// A new one begins with `state`. An old one takes only its `first_open_id`.
+    /// A new database is initialised with `state`. An existing one takes only
+    /// `state.first_open_id`.
     pub fn open(path: &Path, log_bytes: u64, state: IncidentsState) -> Result<Self> {
         let [last_id, first_open_id, since] =
             [state.last_id, state.first_open_id, state.complete_since].map(integer);
@@ -83,7 +84,7 @@ impl IncidentsFile {
         Ok(Self(file))
     }
 
-    /// Each finding comes with its harm. All replace what was stored of them.
+    /// Stores each finding with its harm, and each recording. They replace any earlier versions.
     pub fn save<'a>(
         &mut self,
         findings: impl Iterator<Item = (Finding, Nanos)>,
@@ -100,7 +101,7 @@ impl IncidentsFile {
                 [finding.id, finding.from_ns, finding.to_ns, harm].map(integer);
             let row = (id, from, to, harm, crc32fast::hash(json.as_bytes()), json);
             transaction.execute("REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?)", row)?;
-            // It can grow after the recording of its start has ended.
+            // An incident's harm can grow after the recording of its start has ended.
             let raise = "UPDATE recordings SET harm_ns = ?2 WHERE ?1 BETWEEN from_ns AND to_ns AND harm_ns < ?2";
             transaction.execute(raise, (from, harm))?;
             transaction.execute("UPDATE state SET last_id = ?1 WHERE last_id < ?1", [id])?;
@@ -133,7 +134,7 @@ impl IncidentsFile {
         ))
     }
 
-    /// Returns whether the query selected any.
+    /// Deletes the incidents that the query `ids` selects. Returns whether there were any.
     fn drop_all(&mut self, ids: &str) -> Result<bool> {
         let latest = format!("SELECT max(to_ns) FROM incidents WHERE id IN ({ids})");
         let Some(latest) = self.0.0.query_row(&latest, (), |row| row.get::<_, Option<i64>>(0))?
@@ -146,7 +147,7 @@ impl IncidentsFile {
     }
 }
 
-/// The highest id that a database has given, as far as it can be read.
+/// The highest incident id that a database has assigned, as far as the file can be read.
 pub fn last_id(path: &Path) -> Result<u64> {
     let Some(connection) = database::open_to_read(path)? else { return Ok(0) };
     let of_rows = || {

@@ -1,5 +1,6 @@
-//! The folder of `--history`: incidents with their verdicts, recordings around those, and totals for
-//! all the time between. docs/history.md describes its files. Times here are since the Unix epoch.
+//! The folder of `--history`: incidents with their verdicts, recordings of those incidents, and
+//! totals for all the time between. docs/history.md describes the files. Times here are since the
+//! Unix epoch.
 
 mod database;
 mod folder_layout;

@@ -1,5 +1,5 @@
-//! Reads a history, while it is written or from a copy. A damaged file gives a warning, and whatever
-//! can still be read of it.
+//! Reads a history, whether a run is writing it or it is a copy. A damaged file gives a warning,
+//! and whatever can still be read of it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,12 +17,12 @@ pub struct HistoryReader {
     entries: Vec<HistoryFile>,
     /// The name, the run and the span of each file of totals, in order.
     totals: Vec<(String, Run, (Nanos, Nanos))>,
-    /// For the caller to take, and tell the user.
+    /// For the caller to take and print.
     pub warnings: Vec<String>,
 }
 
 pub struct StoredIncidents {
-    /// In the order of their starts, withdrawn ones too.
+    /// Sorted by start, including withdrawn incidents.
     pub all: Vec<Incident>,
     pub recordings: Vec<RecordingRow>,
     /// No incident since this time is missing. `None` if the database is damaged or gone.
@@ -30,7 +30,7 @@ pub struct StoredIncidents {
     pub last_id: u64,
 }
 
-/// The slices of one file that lie in some span.
+/// The time spans of the slices that one file of totals has in some range.
 pub struct SliceIndex {
     name: String,
     pub run: Run,
@@ -59,7 +59,7 @@ impl HistoryReader {
         folder_layout::has_writer(&self.folder)
     }
 
-    /// The spans for which it has totals, in the order of their starts.
+    /// The spans that have totals, sorted by start.
     pub fn watched(&self) -> Vec<(Nanos, Nanos)> {
         self.totals.iter().map(|(.., span)| *span).collect()
     }
@@ -75,7 +75,8 @@ impl HistoryReader {
         }
     }
 
-    /// Turns the damage of one file into a warning. The writer may have just deleted the file.
+    /// Turns damage to one file into a warning. A missing file is ignored, since the writer may
+    /// have just deleted it.
     fn tolerate<T>(&mut self, name: &str, opened: Result<Option<T>>) -> Result<Option<T>> {
         match opened {
             Err(_) if !self.folder.join(name).exists() => Ok(None),
@@ -93,12 +94,12 @@ impl HistoryReader {
         }
     }
 
-    /// Those that overlap `span`.
+    /// The incidents that overlap `span`.
     pub fn incidents(&mut self, span: (Nanos, Nanos)) -> Result<StoredIncidents> {
         let (mut all, mut recordings, mut complete_since) = (BTreeMap::new(), Vec::new(), None);
         let mut last_id = 0;
         let has_writer = self.is_being_written();
-        // The one in use is last, so its rows stand.
+        // The current database is read last, so its rows replace those of damaged ones.
         for HistoryFile { kind, name, .. } in
             self.of_kinds(&[FileKind::SetAside, FileKind::Incidents])
         {
@@ -123,7 +124,7 @@ impl HistoryReader {
             }
             recordings.extend(incidents_file::recordings(&connection));
         }
-        // A writer creates it before any totals.
+        // A writer creates the database of incidents before any totals, so it should exist.
         if complete_since.is_none() && !self.totals.is_empty() {
             self.warn(folder_layout::INCIDENTS, "it is missing or incomplete");
         }
@@ -141,7 +142,7 @@ impl HistoryReader {
         self.tolerate(name, opened)
     }
 
-    /// Where there are totals in `span`, in order.
+    /// An index for each file that has totals in `span`, in order.
     pub fn slice_indexes(&mut self, span: (Nanos, Nanos)) -> Result<Vec<SliceIndex>> {
         let needed = self.totals.iter().filter(|(.., (from, to))| *from < span.1 && *to > span.0);
         let mut slice_indexes = Vec::new();
@@ -160,7 +161,7 @@ impl HistoryReader {
         Ok(slice_indexes)
     }
 
-    /// Those of a stretch whose middles are in `span`.
+    /// The slices in the file of `index` whose midpoints are in `span`.
     pub fn slices(&mut self, index: &SliceIndex, span: (Nanos, Nanos)) -> Result<Vec<DatedSlice>> {
         let Some(reader) = self.open_totals(&index.name)? else { return Ok(Vec::new()) };
         let (mut slices, is_complete) = reader.slices(span);

@@ -1,7 +1,8 @@
-//! Finds the incidents that recur, and whether they keep an hour of the day or a period.
+//! Finds the incidents that recur, and whether they come at the same time of day or at a fixed
+//! period.
 //!
-//! Two incidents are alike if they have one kind, one victim and one culprit, by name. Each is
-//! compared only with those before it, so what is said of it stays true.
+//! Two incidents are alike if they have the same kind, victim name and culprit name. Each is
+//! compared only with earlier ones, so its description never changes later.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -10,24 +11,25 @@ use jiff::tz::TimeZone;
 
 use crate::model::{Incident, Nanos, Recurrence, SECOND};
 
-/// The latest occurrences that a pattern is looked for in.
+/// A pattern is looked for in this many of the latest occurrences.
 const RECENT: usize = 64;
 /// A job that starts at a fixed hour does its harm within this many seconds of the same time each day.
 const SAME_HOUR: i32 = 20 * 60;
-/// Gaps are equal if they differ by less than one part in this many.
+/// Two gaps between incidents count as equal if they differ by less than 1/20.
 const GAP_TOLERANCE_DIVISOR: Nanos = 20;
-/// One run of a job can cause several incidents, with up to one of these pauses between them.
+/// One run of a job can cause a burst of incidents. Each of these is tried as the longest pause in
+/// a burst.
 const PAUSES: [Nanos; 3] = [0, 60 * SECOND, 600 * SECOND];
 const DAY: Nanos = 86_400 * SECOND;
 
 struct Occurrence {
     span: (Nanos, Nanos),
-    /// By the local clock: the number of its day, and the second of that.
+    /// In local time: the number of the day, and the second within that day.
     day: i64,
     second: i32,
 }
 
-/// `incidents` are in the order of their starts.
+/// `incidents` must be sorted by start.
 pub fn find_recurrences(incidents: &mut [Incident], zone: &TimeZone) {
     let mut groups = HashMap::<_, Vec<Occurrence>>::new();
     for Incident { finding, recurs, .. } in incidents.iter_mut().filter(|it| !it.finding.withdrawn)
@@ -45,14 +47,15 @@ pub fn find_recurrences(incidents: &mut [Incident], zone: &TimeZone) {
             count: alike.len() as u64,
             days: daily.map(|(days, _)| days),
             at: daily.map(|(_, second)| format!("{:02}:{:02}", second / 3600, second / 60 % 60)),
-            // A day more or less an hour is still "each night".
+            // A period of about a day is left out, since "each night" already says that.
             period_ns: period_ns.filter(|&ns| daily.is_none() || ns > DAY * 3 / 2),
         });
     }
 }
 
-/// On how many days one came at the time of day of the last, and the second at which they mostly do.
-/// What comes at all hours keeps none, so most must have come at that time.
+/// Returns on how many days an incident came at about the time of day of the latest one, and the
+/// median time of day in seconds. Most occurrences must be at that time, since something that
+/// happens at all hours has no daily pattern.
 fn same_hour(recent: &[Occurrence]) -> Option<(u64, i32)> {
     let last = recent.last()?;
     let apart = |it: &Occurrence| (it.second - last.second + 43_200).rem_euclid(86_400) - 43_200;
@@ -68,7 +71,7 @@ fn same_hour(recent: &[Occurrence]) -> Option<(u64, i32)> {
     (firsts.len() > 1 && 2 * near.len() > recent.len()).then_some((firsts.len() as u64, usual))
 }
 
-/// The gap between the starts of bursts, if three in four of the gaps are equal, the last one too.
+/// The period between the starts of bursts, if 3/4 of the gaps, including the latest, are equal.
 fn period(recent: &[Occurrence], pause: Nanos) -> Option<Nanos> {
     let bursts = recent.chunk_by(|one, next| next.span.0 < one.span.1.saturating_add(pause));
     let starts = Vec::from_iter(bursts.map(|burst| burst[0].span.0));

@@ -1,5 +1,6 @@
-//! Keeps a history within its age and its size. For room, recordings go first, the least harmful before
-//! the others; then totals, the oldest first; and verdicts last, again the least harmful first.
+//! Keeps a history within its limits of age and size. To make room, it deletes recordings first,
+//! starting with the least harmful; then totals, starting with the oldest; and verdicts last, again
+//! starting with the least harmful.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -23,7 +24,8 @@ impl RetentionLimits {
     /// The two databases that are open, with their logs, need most of this.
     pub const SMALLEST_SIZE: u64 = 512 << 10;
 
-    /// The parts below are never deleted while they are being written, and leave room for each other.
+    /// The limit on one recording. A file is never deleted while it is being written, so this limit
+    /// and those below must leave room for each other.
     pub fn recording_bytes(self) -> u64 {
         self.size / 4
     }
@@ -40,7 +42,8 @@ impl RetentionLimits {
         self.size / 3
     }
 
-    /// A file of totals goes whole, so that is also by how much it can outlive the age.
+    /// The longest time in one file of totals. A file is deleted as a whole, so totals can outlive
+    /// the age limit by this much.
     pub(super) fn totals_span(self) -> Nanos {
         (self.age / 8).min(DAY)
     }
@@ -57,7 +60,7 @@ pub struct Pruning<'a> {
 }
 
 impl Pruning<'_> {
-    /// Returns the size that the history then has.
+    /// Returns the history's size after pruning.
     pub fn prune(&self, incidents: &mut IncidentsFile) -> Result<u64> {
         let (folder, oldest) = (self.folder, self.now.saturating_sub(self.limits.age));
         incidents.drop_before(oldest)?;
@@ -86,7 +89,7 @@ impl Pruning<'_> {
         }
         candidates.sort();
 
-        // With some to spare, so that the folder need not be listed again at once.
+        // Leave some spare room, so that the folder need not be listed again at once.
         let room = (self.limits.size - self.limits.size / 32).saturating_sub(self.incoming);
         let mut gone = Vec::from_iter(rows.into_keys().filter(|name| !self.in_use.contains(name)));
         for (is_recent, _, HistoryFile { kind, name, .. }, bytes) in candidates {

@@ -1,5 +1,5 @@
-//! Makes a long history out of a short one, for scripts/bench. The short one's totals are repeated
-//! without a break, and its worst incident comes again with its recording at even times.
+//! Makes a long history out of a short one, for scripts/bench. The short history's totals are
+//! repeated without a break. Its worst incident is repeated at regular times, with its recording.
 
 use std::path::Path;
 
@@ -14,8 +14,9 @@ use crate::recording::synthetic;
 const MINUTE: Nanos = 60 * SECOND;
 const DAY: Nanos = 1440 * MINUTE;
 
-/// The long one ends at midnight before `now`. Its first day is written slice by slice, as a live run
-/// would write it. Later days begin with whole minutes, which is what the slices would be merged into.
+/// The long history ends at the midnight before `now`. Its first day is written slice by slice, as
+/// a live run would write it. Later days are mostly written as whole minutes, into which the slices
+/// would be merged anyway.
 pub fn repeat(
     short: &Path,
     long: &Path,

@@ -1,4 +1,5 @@
-//! Writes a history. What a full or failing disk does not take stays pending, to be tried again.
+//! Writes a history. What cannot be written to a full or failing disk stays pending, and is
+//! retried.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
@@ -14,13 +15,14 @@ use super::retention::{Pruning, RetentionLimits};
 use super::totals_file::{self, DatedSlice, TotalsWriter};
 use crate::model::{Finding, Nanos, Run, SECOND};
 
-/// What may wait in memory. Past this the least harmful incidents go, and slices are merged.
+/// Limits on what waits in memory. Past them, the least harmful incidents are dropped and slices
+/// are merged.
 const MOST_INCIDENTS: usize = 4096;
 const MOST_SLICES: usize = 256;
 /// The most that a commit adds to the folder, besides its rows.
 const COMMIT_BYTES: u64 = 24 << 10;
 const FINDING_BYTES: u64 = 4 << 10;
-/// What has grown too old is looked for at least this often.
+/// The folder is checked for expired data at least this often.
 const PRUNE_EVERY: Nanos = 600 * SECOND;
 
 /// What is still to be stored.
@@ -30,7 +32,7 @@ pub struct PendingWrites {
     findings: BTreeMap<u64, (Finding, Nanos)>,
     slices: Vec<DatedSlice>,
     recordings: BTreeMap<String, RecordingRow>,
-    /// When the latest incident that found no room here ended.
+    /// The end time of the latest incident that was dropped for lack of memory.
     dropped_until: Nanos,
 }
 
@@ -60,7 +62,7 @@ impl PendingWrites {
         self.recordings.insert(row.name.clone(), row);
     }
 
-    /// Adds what came after this was taken to be stored.
+    /// Adds what arrived while this was being stored.
     pub fn extend(&mut self, later: Self) {
         later.findings.into_values().for_each(|(finding, harm)| self.add_finding(finding, harm));
         later.slices.into_iter().for_each(|dated| self.add_slice(dated));
@@ -76,36 +78,38 @@ fn follows(end: Nanos, start: Nanos) -> bool {
 pub struct Store {
     folder: PathBuf,
     limits: RetentionLimits,
-    /// The folder's lock, and what a new database of incidents begins with.
+    /// The folder's lock, and the initial state for a new database of incidents.
     claim: Option<(File, IncidentsState)>,
     incidents: Option<IncidentsFile>,
     totals: Option<TotalsWriter>,
-    /// The most that the folder can take now, and when it was last measured.
+    /// An upper bound on the folder's size, and when the folder was last measured.
     used: u64,
     pruned_at: Option<Nanos>,
     started: Nanos,
-    /// For the caller to take, and tell the user.
+    /// For the caller to take and print.
     pub warnings: Vec<String>,
 }
 
 impl Store {
-    /// It touches no file yet.
+    /// Touches no file yet.
     pub fn new(folder: &Path, limits: RetentionLimits, now: Nanos) -> Self {
         let (claim, incidents, totals, used, pruned_at, warnings) = Default::default();
         let folder = folder.to_owned();
         Self { folder, limits, claim, incidents, totals, used, pruned_at, started: now, warnings }
     }
 
-    /// Whether an error may pass by itself, as when a disk is full.
+    /// Whether an error may clear by itself, as when a disk is full.
     pub fn is_transient(error: &anyhow::Error) -> bool {
         database::is_transient(error)
     }
 
-    /// Takes the folder, unless it has it already. Returns the id of the last incident before this run.
+    /// Locks the folder, unless this store already has. Returns the id of the last incident before
+    /// this run.
     pub fn claim(&mut self) -> Result<u64> {
         if let Some((lock, state)) = &mut self.claim {
             let identity = |file: Metadata| (file.dev(), file.ino());
-            // It has been moved away or deleted. Ids go on as they were.
+            // The folder has been moved or deleted, so create it again. Ids continue where they
+            // were.
             if self.folder.metadata().map(identity).ok() != Some(identity(lock.metadata()?)) {
                 (self.incidents, self.totals, self.pruned_at) = Default::default();
                 *lock = folder_layout::claim(&self.folder)?;
@@ -113,7 +117,7 @@ impl Store {
             return Ok(state.first_open_id - 1);
         }
         let lock = folder_layout::claim(&self.folder)?;
-        // SQLite is told to follow no link, so none may be left in the path.
+        // SQLite is told to follow no symlink, so the path must contain none.
         self.folder = self.folder.canonicalize()?;
         let mut last_id = 0;
         for entry in folder_layout::list(&self.folder)? {
@@ -149,7 +153,7 @@ impl Store {
         let path = self.folder.join(folder_layout::INCIDENTS);
         let mut attempt = |this: &mut Self| {
             let state = this.claim.as_ref().map(|(_, state)| *state).unwrap_or_default();
-            // A file that was deleted under it would take writes that nobody can read.
+            // Reopen if the file was deleted, since nobody could read further writes to it.
             let mut file = match this.incidents.take().filter(|_| path.exists()) {
                 Some(file) => file,
                 None => IncidentsFile::open(&path, this.limits.log_bytes(), state)?,
@@ -191,7 +195,8 @@ impl Store {
         Ok(())
     }
 
-    /// Takes from `pending` what it has stored. `shift` is added to the ids of findings.
+    /// Stores what is in `pending`, and removes whatever it has stored. `id_offset` is added to
+    /// findings' ids.
     pub fn save(
         &mut self,
         run: &Run,

@@ -48,7 +48,7 @@ fn sum(slices: impl IntoIterator<Item = TotalsSlice>) -> Snapshot {
     total.snapshot(&synthetic::run(), &mut ReportIds::default())
 }
 
-/// As they would be read back.
+/// The slice as it would be read back from a file.
 fn stored(mut slice: TotalsSlice) -> TotalsSlice {
     slice.trim(totals_file::ROWS);
     serde_json::from_str(&serde_json::to_string(&slice).unwrap()).unwrap()
@@ -127,7 +127,7 @@ impl TestHistory {
         self.save(pending, from + slices * 4 * SECOND);
     }
 
-    /// With a recording of that size, unless it is zero.
+    /// Stores an incident, with a recording of `bytes` unless that is zero.
     fn incident(&mut self, id: u64, at: Nanos, harm: Nanos, bytes: u64) {
         let (mut pending, span) = (PendingWrites::default(), (at, at + harm));
         let (from_ns, to_ns, evidence) = (span.0, span.1, "x".repeat(1000));
@@ -324,7 +324,7 @@ fn a_folder_with_other_uses_keeps_its_mode_and_one_that_all_can_write_is_refused
     assert_eq!([0o755, 0o777].map(claim), [Some(0o755), None]);
 }
 
-/// What is said of the last of the incidents that began so many seconds after `START`.
+/// The recurrence of the last of some incidents, which start at these seconds after `START`.
 fn recurs(starts: &[u64], zone: &TimeZone) -> (u64, Option<String>, Option<u64>) {
     let at = |&start: &u64| {
         let from_ns = START + start * SECOND;

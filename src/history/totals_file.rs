@@ -1,4 +1,4 @@
-//! The files of totals. Each holds an unbroken stretch of one run, for a day at most, and can be read
+//! The files of totals. Each holds an unbroken part of one run, at most a day long, and can be read
 //! alone.
 
 use std::io::Write;
@@ -16,12 +16,12 @@ use crate::recording::header;
 const TABLES: &str = "
     CREATE TABLE run (header TEXT, light INTEGER);
     CREATE TABLE slices (from_ns INTEGER PRIMARY KEY, to_ns INTEGER, totals BLOB);";
-/// A stored slice names this many processes and files, and has as many rows again for the rest.
+/// A stored slice names this many processes and files, and has as many rows again for merged ones.
 pub const ROWS: usize = 32;
 const MINUTE: Nanos = 60 * SECOND;
 /// Slices that are older than this are merged into minutes.
 const FINE_FOR: Nanos = 60 * MINUTE;
-/// The most that a slice may take once it is expanded.
+/// The largest size of a slice after decompression.
 const MOST_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,7 +39,8 @@ impl DatedSlice {
         self.from.midpoint(self.to())
     }
 
-    /// Adds `next` if that follows at once, and within the same `length` of the wall clock.
+    /// Adds `next` if it follows without a gap, within the same `length`-long period of the wall
+    /// clock.
     pub fn absorb(&mut self, next: &Self, length: Nanos) -> bool {
         let joins = self.to() == next.from && self.middle() / length == next.middle() / length;
         if joins {
@@ -75,7 +76,7 @@ pub struct TotalsWriter {
 
 impl TotalsWriter {
     pub fn create(folder: &Path, run: &Run, from: Nanos, log_bytes: u64) -> Result<Self> {
-        // A clock that was set back can come upon a name again.
+        // After the clock is set back, the name may already be taken.
         let mut names = (from..).step_by(1_000_000).map(super::folder_layout::totals_name);
         let name = names.find(|name| !folder.join(name).exists()).context("no name is free")?;
         let header = String::from_utf8(header::write(run, 0)?)?;
@@ -86,14 +87,14 @@ impl TotalsWriter {
                 .map(drop)?)
         });
         let file = file.inspect_err(|_| {
-            // It would stay behind, empty.
+            // Remove the empty file.
             let _ =
                 super::folder_layout::remove(folder, super::folder_layout::FileKind::Totals, &name);
         })?;
         Ok(Self { file, name, span: (from, from), merged_until: 0 })
     }
 
-    /// Returns how many bytes those take.
+    /// Returns the bytes that the slices take when stored.
     pub fn append(&mut self, slices: &mut [DatedSlice]) -> Result<u64> {
         let end = slices.last().map_or(self.span.1, DatedSlice::to);
         let transaction = self.file.0.transaction()?;
@@ -117,7 +118,7 @@ fn insert(connection: &Connection, slices: &mut [DatedSlice]) -> Result<u64> {
     })
 }
 
-/// Merges into minutes the slices whose middles are in a span.
+/// Merges the slices whose midpoints are in a span into slices of one minute.
 fn merge(connection: &Connection, (from, to): (Nanos, Nanos)) -> Result<u64> {
     const WHICH: &str = "FROM slices WHERE from_ns BETWEEN ?1 - 60e9 AND ?2
         AND from_ns + (to_ns - from_ns) / 2 BETWEEN ?1 AND ?2 - 1";
@@ -144,7 +145,7 @@ impl TotalsReader {
         Ok(Some(Self { connection, run }))
     }
 
-    /// From the start of its first slice to the end of its last. They follow each other without a hole.
+    /// From the start of the file's first slice to the end of its last. A file has no holes.
     pub fn span(&self) -> Result<Option<(Nanos, Nanos)>> {
         let time =
             |query| self.connection.query_row(query, (), |row| row.get::<_, i64>(0)).optional();
@@ -164,13 +165,13 @@ impl TotalsReader {
         }
     }
 
-    /// The spans of the slices that overlap `span`, and whether those are all.
+    /// The spans of the slices that overlap `span`, and whether all of them could be read.
     pub fn spans(&self, span: (Nanos, Nanos)) -> (Vec<(Nanos, Nanos)>, bool) {
         let time = |row: &Row, column| row.get::<_, i64>(column).ok()?.try_into().ok();
         self.overlapping("from_ns, to_ns", span, |row| time(row, 0).zip(time(row, 1)))
     }
 
-    /// The same for the slices themselves.
+    /// Like [`Self::spans`], but returns the slices themselves.
     pub fn slices(&self, span: (Nanos, Nanos)) -> (Vec<DatedSlice>, bool) {
         self.overlapping("totals", span, DatedSlice::unpack)
     }

@@ -16,7 +16,7 @@ impl Time {
         Self(Timestamp::from_nanosecond(unix_ns).unwrap_or_default())
     }
 
-    /// As the clock on the wall shows it in `zone`, in a `strftime` format.
+    /// The local time in `zone`, in a `strftime` format.
     pub fn local(self, zone: &TimeZone, format: &str) -> String {
         zone.to_datetime(self.0).strftime(format).to_string()
     }

@@ -85,7 +85,7 @@ struct CsvRow {
     migrations: Option<u64>,
     gap_ns: Option<Nanos>,
     lost: Option<u64>,
-    /// Of a loss, or of time.
+    /// The cause of a loss, or of time spent.
     cause: Option<&'static str>,
     finding: Option<FindingKind>,
     name: Option<CsvText>,
@@ -174,7 +174,7 @@ impl CsvRow {
                 Figure::IoWait => &mut self.io_wait_ns,
                 Figure::Cpu => &mut self.cpu_ns,
                 Figure::RunQueue => &mut self.runqueue_ns,
-                // `bytes` holds both.
+                // `bytes` holds the sum of these two.
                 Figure::Read | Figure::Written => continue,
             };
             *cell = (figure.row().of)(activity);
@@ -224,7 +224,7 @@ impl Csv {
         }
     }
 
-    /// A row for each cause that has time, with the names of the row that it is of.
+    /// Writes a row for each cause that has any time. The identifying columns are copied from `of`.
     fn causes(&mut self, r#type: &'static str, of: &CsvRow, causes: &Causes) -> io::Result<()> {
         let CsvRow { span, time, offset_ns, duration_ns, pid, tid, comm, cgroup, service, .. } =
             of.clone();

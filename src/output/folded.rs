@@ -12,10 +12,10 @@ use rustc_hash::FxHashMap;
 use super::Output;
 use crate::model::{Frame, Nanos, OTHER, Reason, Report, SlowCall, Snapshot, ThreadId, units};
 
-/// The waits of further stacks stay with their threads, without frames.
+/// A limit on memory. Past it, the wait in a new stack is shown under its thread, without frames.
 const MOST_STACK_BYTES: usize = 64 << 20;
 
-/// The wait in each stack, which is a `;` before each frame.
+/// The key is the stack's frames, each preceded by `;`.
 type WaitByStack = BTreeMap<String, Nanos>;
 
 pub struct Folded {
@@ -82,7 +82,7 @@ impl Folded {
                 let stacks = row.who.thread.and_then(|id| self.calls.remove(&(id, reason)));
                 let mut left = wait;
                 for (frames, wait) in stacks.into_iter().flatten().chain([(String::new(), wait)]) {
-                    // A call that began before the range has waited longer than the range counts.
+                    // A call that began before the range has more wait than the summary counts.
                     let wait = wait.min(left);
                     left -= wait;
                     *lines.entry(format!("{root}{frames};[{reason}]")).or_default() += wait;

@@ -15,14 +15,14 @@ use crate::model::units::{duration, shell_word};
 use crate::model::{FindingKind, Incident, Nanos, Recurrence, SECOND};
 
 const DAY: Nanos = 86_400 * SECOND;
-/// The longest of the times without watching that are listed.
+/// At most this many unwatched periods are listed, the longest ones.
 const UNWATCHED: usize = 5;
 
 /// Times are since the Unix epoch.
 pub struct Listing {
     pub incidents: Vec<Incident>,
     pub span: (Nanos, Nanos),
-    /// The first time that the history has, if that is after the start of the span.
+    /// When the history begins, if that is after the start of the span.
     pub begins: Option<Nanos>,
     pub unwatched: Vec<(Nanos, Nanos)>,
     /// Some incidents before this time are no longer stored.
@@ -96,14 +96,14 @@ pub fn text(out: &mut dyn Write, listing: &Listing, colour: bool) -> io::Result<
             .into_iter()
             .zip(widths)
             .fold(Line::default(), |line, (cell, width)| line + cell.left(width));
-        // A line is never cut, since its end is the answer.
+        // Never truncate the line, since its end holds the reason.
         page.command(0, start + why);
     }
     notes(&mut page, listing);
     print(out, &page, colour)
 }
 
-/// What the list does not cover.
+/// Adds notes on what the list does not cover.
 fn notes(page: &mut Page, listing: &Listing) {
     let between = |(from, to)| format!("from {} to {}", listing.when(from), listing.when(to));
     let mut notes = Vec::new();

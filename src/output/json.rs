@@ -128,7 +128,7 @@ impl Json {
         self.out.write_all(b"\n")
     }
 
-    /// For what began before the run, `time` is exact and the offset is zero.
+    /// For something that began before the run, `time` is exact and the offset is zero.
     fn marker(&mut self, r#type: &'static str, at: i64, marker: impl Serialize) -> io::Result<()> {
         self.line(r#type, at.into(), JsonMarker { offset_ns: at.max(0), marker })
     }
@@ -149,7 +149,7 @@ impl Json {
     }
 }
 
-/// Puts null in place of the zeros and empty tables that stand for what the run does not know.
+/// Replaces with null the zeros and empty tables of figures that this run cannot measure.
 fn blank_unknown(value: &mut Value, run: &Run) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| blank_unknown(item, run)),

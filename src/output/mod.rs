@@ -24,7 +24,7 @@ use crate::model::Report;
 pub trait Output: Send {
     fn write(&mut self, report: &Report) -> io::Result<()>;
 
-    /// Whether it has any use for slow and stuck markers.
+    /// Whether the output uses markers: the reports of single slow events.
     fn takes_markers(&self) -> bool {
         true
     }

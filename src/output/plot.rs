@@ -1,7 +1,8 @@
 //! A chart as SVG, whose scale starts at zero.
 //!
-//! Heights are in pixels and widths in percent, so that its labels keep their size at any width.
-//! A place across it is a share, from 0 to 1. Text must have been escaped, and `ink` names a colour.
+//! Heights are in pixels and widths in percent, so that labels keep their size at any width. A
+//! horizontal position is a fraction from 0 to 1. Text must already be escaped, and `ink` names a
+//! CSS colour variable.
 
 use super::page::swatch;
 
@@ -12,7 +13,7 @@ const HEIGHT: f64 = BOTTOM + 42.0;
 pub struct Plot {
     /// The value at the upper edge.
     ceiling: f64,
-    /// What goes under the grid, and the rest.
+    /// The SVG that is drawn behind the grid; `shapes` has the rest.
     ground: String,
     shapes: String,
     legend: String,
@@ -59,7 +60,7 @@ impl Plot {
         self.legend += &format!("<span>{}{name}</span>", swatch(ink));
     }
 
-    /// Each end is a place and a value.
+    /// Each end is a horizontal position and a value.
     pub fn segment(&mut self, ink: &str, class: &str, from: (f64, f64), to: (f64, f64)) {
         let (x1, y1, x2, y2) = (across(from.0), self.y(from.1), across(to.0), self.y(to.1));
         self.shapes += &format!(
@@ -90,7 +91,7 @@ impl Plot {
         }
     }
 
-    /// `axis` says what runs across it.
+    /// `axis` is the label of the horizontal axis.
     pub fn finish(self, title: &str, axis: &str) -> String {
         let (Self { ground, shapes, legend, .. }, y) = (self, HEIGHT - 4.0);
         format!(
@@ -99,7 +100,7 @@ impl Plot {
     }
 }
 
-/// To 1, 2 or 5 times a power of ten.
+/// Rounds up to 1, 2 or 5 times a power of ten.
 pub fn round_up(value: f64) -> f64 {
     let power = 10f64.powf(value.log10().floor());
     power * [1.0, 2.0, 5.0].into_iter().find(|digit| digit * power >= value).unwrap_or(10.0)

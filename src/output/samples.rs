@@ -8,7 +8,7 @@ use crate::model::*;
 
 pub const MS: Nanos = MILLISECOND;
 pub const SLOW: Nanos = 30 * MS;
-/// A name that tries a terminal, a spreadsheet and the count of columns.
+/// A name with a formula, control codes and wide characters, to test escaping and column widths.
 pub const HOSTILE: &str = "=1+1,\"\x1b[2J\n\u{202e}数据库❤\u{fe0f}";
 
 /// What the output made by `open` writes for `reports`, which follow a `Start`.

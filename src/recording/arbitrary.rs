@@ -1,4 +1,4 @@
-//! Strategies for property tests: any event at all, in any order, with ids that often meet.
+//! Strategies for property tests: any event at all, in any order, with ids that often collide.
 
 use std::sync::Arc;
 

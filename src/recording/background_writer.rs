@@ -15,7 +15,7 @@ use super::batch::Batch;
 use super::mcap_file::McapWriter;
 use crate::model::Run;
 
-/// How iowatch's own writes show up in its tables.
+/// The name under which these writes appear in iowatch's own tables.
 pub const THREAD_NAME: &str = "iowatch-record";
 const NOTICE_DELAY: Duration = Duration::from_secs(2);
 const CRASHED: &str = "its writer crashed";
@@ -53,7 +53,8 @@ impl BackgroundWriter {
 
     /// Never waits. Returns how many events were dropped.
     pub fn send(&mut self, mut batch: Batch) -> u64 {
-        // After a drop, wait for half of the room: one long gap is of more use than many short ones.
+        // After a drop, wait until the buffer is half empty: one long gap is better than many short
+        // ones.
         let limit = if self.dropping { self.limit / 2 } else { self.limit };
         if self.waiting_bytes.load(Relaxed) as u64 > limit {
             self.dropping = true;
@@ -66,13 +67,13 @@ impl BackgroundWriter {
         0
     }
 
-    /// From now on nothing is dropped. A file's last batch must not be, since only a later
-    /// batch tells a reader of a loss.
+    /// From now on nothing is dropped. A file's last batch must never be, since a reader learns of
+    /// a loss only from a later batch.
     pub fn lift_limit(&mut self) {
         self.limit = u64::MAX;
     }
 
-    /// Why nothing more is written, if that is so.
+    /// Why the writer has stopped, if it has.
     pub fn failure(&self) -> Option<&str> {
         let crashed = self.writer.is_finished().then_some(CRASHED);
         self.failure.get().map(String::as_str).or(crashed)

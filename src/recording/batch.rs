@@ -25,7 +25,8 @@ use crate::model::{ClockStep, ClockSteps, Event, MILLISECOND, Nanos, Run};
 /// last event may lie further from its start.
 pub const BATCH_SPAN: Nanos = 500 * MILLISECOND;
 const BATCH_EVENTS: usize = 1 << 15;
-/// Events for each one restated, so that restating stays a small part of the file.
+/// A batch or checkpoint is made only after this many events for each event of its state section,
+/// so that state stays a small part of the file.
 const EVENTS_PER_STATE_EVENT: usize = 100;
 const CHECKPOINT_EVENTS: u64 = 2000;
 
@@ -35,22 +36,23 @@ const HEAD_WORDS: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct BatchHeader {
-    /// The run's `started_unix_ns`, which tells its batches from any other's.
+    /// The run's `started_unix_ns`, which distinguishes its batches from those of other runs.
     pub run: i64,
     /// How many events of the run came before.
     pub first: u64,
     pub count: u64,
-    /// The time of the event before its first, for which its restatement holds.
+    /// The time of the last event before this batch. The state section describes this moment.
     pub start: Nanos,
     /// The time of its last event.
     pub end: Nanos,
     /// The `first` of the latest checkpoint, which may be this batch.
     pub checkpoint: u64,
-    /// The batches before it were dropped because the disk had stalled.
+    /// The batches before this one were dropped because the disk had stalled.
     pub after_stall: bool,
-    /// It is the empty batch that closes a file.
+    /// This is the empty batch that closes a file.
     pub last: bool,
-    /// The one that holds at `end`. It is stored beside the batch, in a message of its own.
+    /// The latest step of the wall clock before `end`. It is stored in a separate message beside
+    /// the batch.
     pub clock_step: Option<ClockStep>,
 }
 
@@ -68,7 +70,7 @@ impl BatchHeader {
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub head: BatchHeader,
-    /// The restatement and the events, each a compressed section.
+    /// The two compressed sections: the state at `start`, and the batch's own events.
     pub state: Vec<u8>,
     pub events: Vec<u8>,
 }
@@ -81,7 +83,7 @@ impl Batch {
         Self { head, ..Self::default() }
     }
 
-    /// What it takes in memory, and at most in a file.
+    /// The batch's size in memory, which is also an upper bound on its size in a file.
     pub fn size(&self) -> usize {
         // A checkpoint comes with a copy of the header.
         let framing = if self.head.is_checkpoint() { 2048 } else { 256 };
@@ -144,7 +146,7 @@ impl Batcher {
         self.head.end
     }
 
-    /// Returns whether the batch is now due to be sealed.
+    /// Returns whether it is time to call [`Self::finish_batch`].
     #[inline]
     pub fn push(&mut self, at: Nanos, event: &Event) -> bool {
         self.head.end = self.head.end.max(at);
@@ -166,7 +168,8 @@ impl Batcher {
         self.encoder.compress(&mut batch.events)?;
         let mut state = SectionEncoder::new(self.head.start);
         for event in self.checkpointer.end().iter().chain(&self.open) {
-            // Only past a quarter of a million. A reader ignores ids that it was not told.
+            // This takes over a quarter of a million items. A reader ignores ids without a
+            // definition.
             if state.is_full() {
                 break;
             }

@@ -1,7 +1,8 @@
-//! Restates the stream for a reader that enters in the middle.
+//! Builds the state section of each batch, so that a reader can start in the middle of a recording.
 //!
-//! Such a reader needs what is open at that point, which the tracker knows, and definitions. Those
-//! are restated either all at once, for a checkpoint, or only as far as one batch uses them.
+//! Such a reader needs the requests and waits that are open at that point, which the tracker knows,
+//! and the definitions of devices, threads, files and so on. A checkpoint repeats every definition.
+//! Any other batch repeats only the definitions that it uses.
 
 use std::hash::Hash;
 use std::mem::discriminant;
@@ -15,10 +16,10 @@ use crate::track::Tracker;
 
 struct Definition {
     event: Event,
-    /// What has been said of it since, the latest of each kind: a device's stacking and removal,
-    /// and a thread's site, title and exit.
+    /// Later events that amend the definition, the latest of each kind: a device's stacking and
+    /// removal, and a thread's site, title and exit.
     later: Vec<Event>,
-    /// The latest batch that can be read without restating it once more.
+    /// The latest batch that already contains this definition.
     batch: u64,
 }
 
@@ -34,7 +35,7 @@ pub struct Checkpointer {
     /// The settings of each cgroup that is still there.
     cgroups: FxHashMap<Name, Definition>,
     batch: u64,
-    /// The definitions that the current batch uses but does not hold, as they were at its start.
+    /// The earlier definitions that the current batch uses, as they were at its start.
     used: Vec<Event>,
 }
 
@@ -121,7 +122,8 @@ impl Checkpointer {
                 device.disk.iter().chain(&device.below).for_each(|&id| self.use_device(id));
             }
             Event::File(ref file) => file.device.into_iter().for_each(|id| self.use_device(id)),
-            // A reader that lacks its earlier definition would lack what was said of that.
+            // Repeat the thread's earlier definition too, or a reader would lack its site and
+            // title.
             Event::Thread(ref thread) => {
                 self.use_thread(thread.id);
                 thread.cgroup.iter().for_each(|cgroup| self.use_container(cgroup));
@@ -204,7 +206,7 @@ impl Checkpointer {
         }
     }
 
-    /// The one that a cgroup lies in, if any.
+    /// Uses the container that a cgroup is in, if any.
     fn use_container(&mut self, cgroup: &str) {
         let definition = cgroups::of_container(cgroup).and_then(|it| self.containers.get_mut(it));
         if let Some(first) = first_use(definition, self.batch) {
@@ -224,7 +226,7 @@ impl Checkpointer {
         }
     }
 
-    /// And those above it.
+    /// Uses the settings of a cgroup and of its ancestors.
     fn use_cgroup(&mut self, path: &str) {
         for end in path.match_indices('/').map(|(at, _)| at).chain([path.len()]) {
             self.used.extend(
@@ -260,9 +262,10 @@ fn amend(definition: Option<&mut Definition>, event: &Event) {
     }
 }
 
-/// Takes a checkpoint's made-up switches out of `restated`, for when they would be counted.
+/// Removes a checkpoint's made-up context switches from `state`, for when they would be counted as
+/// real.
 pub fn remove_switches(state: &mut Vec<(Nanos, Event)>) {
-    // They come before any thread is said to be running.
+    // The made-up switches come before the events that say which threads are running.
     let mut made_up = state
         .iter()
         .rposition(|(_, event)| matches!(event, Event::OffCpu { .. }))

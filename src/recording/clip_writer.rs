@@ -1,5 +1,6 @@
-//! Writes clips to their files. Each write ends with a footer, which the next one replaces, so a file
-//! is a whole recording at any time. What the disk refuses stays in the queue for the next try.
+//! Writes clips to their files. Each write ends with a footer, which the next write replaces, so a
+//! file is a complete recording at all times. After a failed write, the batches stay queued for the
+//! next try.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,13 +16,13 @@ use crate::model::{Nanos, Run, SECOND};
 
 /// A growing file is synced once it has gained this much of the run.
 const SYNC_EVERY: Nanos = 3 * SECOND;
-/// A hidden name is a dot, the file's own, and this.
+/// A file's hidden name is a dot, its final name, and this suffix.
 pub const HIDDEN_ENDING: &str = ".part";
 
-/// What one try has done for a clip.
+/// The result of one attempt to write a clip.
 pub struct ClipProgress {
     pub clip: Clip,
-    /// Whether the file has got its name just now.
+    /// Whether the file has just been given its final name.
     pub outcome: io::Result<bool>,
 }
 
@@ -46,8 +47,8 @@ impl ClipWriter {
         Self { run, queue, create, files: BTreeMap::new() }
     }
 
-    /// The queue as it is now. It may change much while a disk is stalled, so whatever prepares for
-    /// [`Self::write`] must go by the same copy.
+    /// A copy of the queue. The queue can change a lot while a disk is stalled, so the caller must
+    /// make room for, and [`Self::write`], the same copy.
     pub fn backlog(&self) -> ClipQueue {
         self.queue.lock().clone()
     }
@@ -71,7 +72,7 @@ impl ClipWriter {
         let Some(file) = self.files.get_mut(&number) else { return Ok(false) };
         if let Err(error) = file.append(clip) {
             if is_new {
-                // It holds no event, and the next try begins anew.
+                // The file holds no event yet, so the next try starts afresh.
                 let _ = fs::remove_file(&file.path);
                 self.files.remove(&number);
             }
@@ -92,7 +93,7 @@ impl ClipWriter {
 impl ClipFile {
     fn create(run: &Run, clip: &Clip, create: fn(&Path) -> io::Result<File>) -> io::Result<Self> {
         let first = clip.waiting.first().map(|batch| batch.head).unwrap_or_default();
-        // It keeps the run's times, and so begins later than zero.
+        // A clip keeps the run's offsets, and so begins later than zero.
         let writer =
             McapWriter::new(Vec::new(), &Run { from: first.start, ..run.clone() }, first.first)?;
         let mut name = OsString::from(".");
@@ -110,7 +111,7 @@ impl ClipFile {
         let batches = writer.take_bytes();
         let bytes = [&batches[..], &writer.clone().finish()?].concat();
         if let Err(error) = self.file.write_all_at(&bytes, self.length) {
-            // The old footer fits where it was. Failing that, the file reads as unfinished.
+            // Restore the old footer. If that fails too, the file reads as unfinished.
             let footer = self.writer.clone().finish()?;
             let _ = self.file.set_len(self.length + footer.len() as u64);
             let _ = self.file.write_all_at(&footer, self.length);
@@ -120,7 +121,7 @@ impl ClipFile {
         Ok(())
     }
 
-    /// Returns whether the file has got its name.
+    /// Returns whether the file has just been given its final name.
     fn sync(&mut self, clip: &Clip) -> io::Result<bool> {
         let is_named = clip.is_due && self.synced.is_none();
         let is_behind = self.synced.is_some_and(|synced| clip.span.1 >= synced + SYNC_EVERY);

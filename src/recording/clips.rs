@@ -1,7 +1,7 @@
 //! Clips: recordings of a part of a run, for the flight recorder and the history.
 //!
-//! The collector begins one from its window, and adds each batch until it ends the clip. Batches wait
-//! in memory, within a limit, for another thread's [`super::ClipWriter`].
+//! The collector begins a clip with recent batches, and adds each new batch until it ends the clip.
+//! Batches wait in memory, within a limit, for a [`super::ClipWriter`] on another thread.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,18 +15,18 @@ use crate::model::{Event, Loss, Nanos, Run};
 #[derive(Clone, Default)]
 pub struct Clip {
     pub path: PathBuf,
-    /// What it was begun for, in words.
+    /// What triggered the clip, in words.
     pub cause: String,
-    /// While the disk takes nothing, clips of less harm give way to it.
+    /// While the disk is stalled and memory is full, clips with less harm are dropped first.
     pub harm: Nanos,
-    /// Until this is set, its file has a hidden name.
+    /// Until this is set, the file has a hidden name.
     pub is_due: bool,
     pub is_ended: bool,
     /// From the start of its first batch to the end of its last, and their size.
     pub span: (Nanos, Nanos),
     pub bytes: u64,
     pub(super) waiting: Vec<Arc<Batch>>,
-    /// The latest batch found no room.
+    /// The latest batch was dropped for lack of memory.
     is_dropping: bool,
 }
 
@@ -53,7 +53,7 @@ impl Clip {
 #[derive(Clone, Default)]
 pub struct ClipQueue {
     pub clips: BTreeMap<u64, Clip>,
-    /// How many gave way before they were written.
+    /// How many clips were dropped before they could be written.
     pub dropped: u64,
 }
 
@@ -61,7 +61,7 @@ pub struct ClipQueue {
 pub struct SharedQueue(Arc<Mutex<ClipQueue>>);
 
 impl SharedQueue {
-    /// It is never held across I/O.
+    /// The lock is never held across I/O.
     pub fn lock(&self) -> MutexGuard<'_, ClipQueue> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -72,7 +72,8 @@ impl ClipQueue {
         self.clips.values().map(Clip::waiting_bytes).sum()
     }
 
-    /// Drops ended clips of at most this `harm`, the least first, until what waits is within `limit`.
+    /// Drops ended clips of at most this `harm`, the least harmful first, until at most `limit`
+    /// bytes are waiting. Returns whether that was enough.
     fn make_room(&mut self, harm: Nanos, limit: u64) -> bool {
         while self.waiting_bytes() > limit {
             let ended = self.clips.iter().filter(|(_, clip)| clip.is_ended && clip.harm <= harm);
@@ -90,7 +91,7 @@ pub struct Clipper {
     pub queue: SharedQueue,
     memory: u64,
     last_number: u64,
-    /// The time of the last event before the latest step, and of the step before.
+    /// The times of the last two calls of [`Self::end_step`], the earlier first.
     steps: [Nanos; 2],
     /// The writer has something new to do.
     has_news: bool,
@@ -98,7 +99,7 @@ pub struct Clipper {
 }
 
 impl Clipper {
-    /// `memory` bounds the window, and likewise what waits for the disk.
+    /// `memory` limits the recent batches, and separately the batches that wait for the disk.
     pub fn new(run: &Run, memory: u64) -> Self {
         let (queue, last_number, steps, has_news, error) = Default::default();
         let (batcher, window) = (Batcher::new(run), RecentBatches::new(memory));
@@ -112,7 +113,7 @@ impl Clipper {
 
     #[inline]
     pub fn event(&mut self, at: Nanos, event: &Event) {
-        // Those are another recording's losses.
+        // These losses are those of a full recording made by the same run, not the clips'.
         let is_foreign = matches!(event, Event::Lost { loss: Loss::Recording, .. });
         if !is_foreign && self.batcher.push(at, event) {
             self.finish_batch();
@@ -137,13 +138,14 @@ impl Clipper {
         self.window.push(batch);
     }
 
-    /// Begins a clip at `from`, or as early as `room` bytes allow. It always has the events that
-    /// have led to the latest reports. Returns its number.
+    /// Begins a clip at `from`, or as early as `room` bytes allow. The clip always includes the
+    /// events behind the latest reports. Returns the clip's number.
     pub fn begin(&mut self, mut clip: Clip, from: Nanos, room: u64) -> u64 {
         self.finish_batch();
         self.window.since(from, self.steps[0], room).into_iter().for_each(|batch| clip.add(batch));
         let mut queue = self.queue.lock();
-        // Its harm is still to be seen, so it may pass the limit until a later one begins.
+        // The new clip's harm is not known yet, so it may exceed the limit until a later clip
+        // begins.
         if !queue.make_room(clip.harm, self.memory) {
             queue.make_room(Nanos::MAX, 2 * self.memory);
         }
@@ -152,20 +154,21 @@ impl Clipper {
         self.last_number
     }
 
-    /// Looks at a clip, or changes it.
+    /// Calls `look` on a clip, if the clip is still queued.
     pub fn with<T>(&self, number: u64, look: impl FnOnce(&mut Clip) -> T) -> Option<T> {
         self.queue.lock().clips.get_mut(&number).map(look)
     }
 
-    /// Gives a clip's file its name, with every event so far; and with `ends`, no later one.
+    /// Asks for the clip's file to get its final name, with every event so far. With `ends`, also
+    /// ends the clip.
     pub fn publish(&mut self, number: u64, ends: bool) {
         self.finish_batch();
         self.with(number, |clip| (clip.is_due, clip.is_ended) = (true, ends));
         self.has_news = true;
     }
 
-    /// Call it when a step's reports have been seen to. The window then keeps `span` of the run.
-    /// Returns whether the writer has something new to do.
+    /// Call it after handling the reports of one step of the run. Keeps the last `span` of recent
+    /// batches. Returns whether the writer has new work.
     pub fn end_step(&mut self, span: Nanos) -> bool {
         self.steps = [self.steps[1], self.now()];
         self.window.trim(self.now().saturating_sub(span));

@@ -14,9 +14,10 @@ use std::io::{self, Write};
 use zstd::stream::raw::CParameter;
 use zstd::zstd_safe::CCtx;
 
-/// What a section may expand to. A larger claim is refused before anything is allocated.
+/// The largest size of a decompressed section. A larger claim is refused before anything is
+/// allocated.
 pub const MAX_SECTION_BYTES: usize = 32 << 20;
-/// A shorter plane does not repay an entropy table of its own.
+/// A shorter plane is not worth its own zstd block and entropy table.
 const OWN_BLOCK_BYTES: usize = 200;
 const PLANES_PER_COLUMN: usize = 3;
 const PLANES: usize = (Column::Rest as usize + 1) * PLANES_PER_COLUMN;
@@ -129,14 +130,14 @@ impl ColumnWriter {
         }
     }
 
-    /// The size of [`Column::Rest`] and the tail, to which alone a single event can add much.
+    /// The size of [`Column::Rest`] and the tail. Only these can grow by much with a single event.
     pub fn rest_bytes(&self) -> usize {
         self.planes[PLANES - PLANES_PER_COLUMN..].iter().chain([&self.tail]).map(Vec::len).sum()
     }
 
     /// Appends one zstd frame to `out`: the length of each plane, then the planes.
     pub fn compress(&self, out: &mut Vec<u8>) -> io::Result<()> {
-        // Setting one up for each section would be a good part of what an idle recorder costs.
+        // Creating a context for each section would be a large part of an idle recorder's cost.
         thread_local!(static CONTEXT: RefCell<CCtx<'static>> = RefCell::new(CCtx::create()));
         CONTEXT.with_borrow_mut(|context| self.compress_with(context, out))
     }
@@ -149,7 +150,7 @@ impl ColumnWriter {
         let mut frame = zstd::Encoder::with_context(out, context);
         frame.set_parameter(CParameter::CompressionLevel(1))?;
         frame.set_pledged_src_size(Some(size as u64))?;
-        // In noisy planes, short matches are chance, and cost more than the bytes they replace.
+        // In noisy planes, short matches are accidental, and cost more than the bytes they replace.
         frame.set_parameter(CParameter::MinMatch(7))?;
         frame.write_all(&lengths)?;
         for plane in self.planes.iter().chain([&self.tail]) {
@@ -188,7 +189,8 @@ impl<'a> ColumnReader<'a> {
         Ok(Self { planes, tail: rest })
     }
 
-    /// The fields of the next event with this tag. Those before it belong to unknown events.
+    /// The fields of the next event with this tag. Fields before them belong to unknown events, and
+    /// are skipped.
     pub fn get_from_tail(&mut self, tag: u8, most: usize) -> Parsed<Vec<u64>> {
         let mut next = || prost::encoding::decode_varint(&mut self.tail).map_err(|_| Malformed);
         loop {

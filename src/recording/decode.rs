@@ -29,7 +29,7 @@ struct NumberedRequest {
 struct SectionDecoder<'a> {
     input: FieldReader<'a>,
     now: Nanos,
-    /// Request number n is at n - 1, and so it is for templates.
+    /// Request number n is at index n - 1. The same holds for the templates.
     requests: Vec<NumberedRequest>,
     last_issued: u64,
     last_ended: u64,
@@ -161,7 +161,8 @@ impl SectionDecoder<'_> {
                 let fields = self.input.columns.get_from_tail(tag, MAX_ITEMS - self.input.items)?;
                 self.input.items += fields.len();
                 *self.totals_since = Some(below(MAX_TIME, *fields.first().ok_or(Malformed)?)?);
-                // Events are numbered, so it needs one, which changes nothing.
+                // Every stored event must yield an event, to keep the numbering. This one has no
+                // effect.
                 Event::Lost { loss: Loss::RequestDetail, count: 0 }
             }
             tag::CPU_OFFLINE => Event::Cpu { cpu: self.cpu()?, state: CpuState::Offline },
@@ -198,7 +199,7 @@ impl SectionDecoder<'_> {
         self.input.columns.get(column)
     }
 
-    /// `None` where the prediction held.
+    /// The stored value, or `None` if the encoder's prediction was right.
     #[inline(always)]
     fn unexpected(&mut self, column: Column) -> Parsed<Option<u64>> {
         Ok(self.get(column)?.checked_sub(1))

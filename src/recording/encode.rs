@@ -38,7 +38,7 @@ pub struct SectionEncoder {
     call_templates: FxHashMap<CallTemplate, u64>,
     /// The thread that the next scheduler event most likely names.
     thread: Option<ThreadId>,
-    /// Room for those of an event in the tail.
+    /// A reused buffer for the fields of a skippable event.
     fields: Vec<u64>,
 }
 
@@ -47,7 +47,7 @@ impl SectionEncoder {
         Self { now: start, ..Self::default() }
     }
 
-    /// As [`Self::new`], but it keeps its memory, which the system would have to clear again.
+    /// Like [`Self::new`], but reuses the buffers, since the kernel would have to zero new pages.
     pub fn restart(&mut self, start: Nanos) {
         let mut columns = std::mem::take(&mut self.output.columns);
         columns.clear();
@@ -59,7 +59,7 @@ impl SectionEncoder {
         self.events
     }
 
-    /// Whether it has used half of what a reader accepts. One more event fits in the other half.
+    /// Whether the section has reached half of a reader's limits. Any one further event still fits.
     pub fn is_full(&self) -> bool {
         self.events.max(self.output.items) >= MAX_ITEMS / 2
             || self.output.columns.rest_bytes() >= MAX_SECTION_BYTES / 2
@@ -220,8 +220,8 @@ impl SectionEncoder {
         }
     }
 
-    /// Names the request in `slot` by its step from `last`. One that was queued before the
-    /// section began gets its number here.
+    /// Writes a reference to the request in `slot`, as the difference from number `last`. A request
+    /// that was queued before the section began gets its number here.
     fn refer(&mut self, column: Column, last: u64, slot: Slot) -> &mut NumberedRequest {
         let output = &mut self.output;
         let new = self.numbered + 1;
@@ -277,7 +277,7 @@ impl SectionEncoder {
     }
 }
 
-/// As earlier recorders wrote sums: their start, if they knew it, and then the totals.
+/// Writes sums as earlier recorders did: their start, if it was known, and then the totals.
 #[cfg(test)]
 impl SectionEncoder {
     pub fn push_earlier_totals(&mut self, since: Option<Nanos>, [count, bytes, errors]: [u64; 3]) {

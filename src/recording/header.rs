@@ -31,7 +31,8 @@ struct StoredHeader {
     why: bool,
     #[serde(default)]
     sums: bool,
-    /// Pairs of a feature and the reason. The first recorders had every feature or did not start.
+    /// Pairs of a missing feature and the reason. The earliest recorders did not start if any was
+    /// missing.
     #[serde(default)]
     missing: Vec<(String, String)>,
     slow_ns: Nanos,
@@ -44,9 +45,9 @@ struct StoredHeader {
     ops: Vec<String>,
     origins: Vec<String>,
     reasons: Vec<String>,
-    /// Those of losses.
+    /// The causes of losses.
     causes: Vec<String>,
-    /// The first recorders knew none beyond the reasons.
+    /// The causes of waits. The earliest recorders knew only those that are also `reasons`.
     #[serde(default)]
     wait_causes: Vec<String>,
     call_kinds: Vec<String>,
@@ -73,12 +74,12 @@ fn names<K: Kind>(kinds: &[K]) -> Vec<String> {
     kinds.iter().map(|kind| kind.name().to_owned()).collect()
 }
 
-/// A name that only a later version knows stands for `unknown`.
+/// A name from a later version is read as `unknown`.
 fn kinds<K: Kind>(names: &[String], unknown: K) -> Vec<K> {
     names.iter().map(|name| K::from_name(name).unwrap_or(unknown)).collect()
 }
 
-/// An unknown operation could be counted in no group.
+/// An unknown operation is an error, since there is no "other" operation to count it under.
 fn ops(names: &[String]) -> Result<Vec<Op>> {
     let op = |name: &String| {
         Op::from_name(name).with_context(|| {
@@ -161,7 +162,8 @@ pub fn read(json: &[u8]) -> Result<Header> {
         |(name, reason): (String, _)| Some(Absence { feature: Feature::from_name(&name)?, reason });
     let features = Features { sched, calls, stacks, counters, why, sums, light: false };
     let mut missing = Missing(stored.missing.into_iter().filter_map(absence).collect());
-    // Every recorder has known the causes that are reasons, though the first listed none.
+    // Every recorder knew the causes that are also reasons, although the earliest did not list
+    // them.
     let is_known = |cause: Cause| {
         stored.wait_causes.contains(&cause.to_string())
             || Reason::ALL.iter().any(|it| it.cause() == cause)

@@ -48,12 +48,12 @@ const SCAN_BYTES: usize = 16 << 10;
 /// The magic, the head of the first record, and the profile with its length.
 pub const SIGNATURE_BYTES: usize = mcap::MAGIC.len() + RECORD_HEAD + 4 + PROFILE.len();
 
-/// Whether `start` is how a recording begins, of whatever version.
+/// Whether `start` is the beginning of a recording, of any version.
 pub fn is_signature(start: &[u8]) -> bool {
     start.len() >= SIGNATURE_BYTES && start.starts_with(mcap::MAGIC) && has_profile(start)
 }
 
-/// As far as `start` goes.
+/// Whether the MCAP profile is iowatch's, as far as `start` contains it.
 fn has_profile(start: &[u8]) -> bool {
     let expected = [&(PROFILE.len() as u32).to_le_bytes(), PROFILE.as_bytes()].concat();
     let profile = start.iter().skip(mcap::MAGIC.len() + RECORD_HEAD);
@@ -71,7 +71,8 @@ pub struct Chunk {
 
 pub struct Chunks {
     file: File,
-    /// How much is read: at most what there was when it was opened, since it may still be growing.
+    /// How much of the file is read: at most its size when it was opened, since it may still be
+    /// growing.
     pub length: u64,
 }
 
@@ -90,7 +91,7 @@ impl Chunks {
         Ok(chunks)
     }
 
-    /// Fewer bytes at the end of the file.
+    /// Returns fewer bytes at the end of the file.
     fn read(&self, offset: u64, bytes: usize) -> io::Result<Vec<u8>> {
         let mut buffer = vec![0; self.length.saturating_sub(offset).min(bytes as u64) as usize];
         self.file.read_exact_at(&mut buffer, offset)?;
@@ -116,7 +117,8 @@ impl Chunks {
                 if crc32fast::hash(&records) == checksum {
                     return Ok(Some(Chunk { offset, end, ..contents(&records) }));
                 }
-                // Damaged chunks do not overlap. Forged ones would make the search quadratic.
+                // Damaged chunks never overlap, but forged ones can, and would make the search
+                // quadratic.
                 wasted += size;
                 if wasted > offset - began + 2 * MAX_CHUNK_BYTES {
                     return Err(io::Error::other("its chunks claim impossible sizes"));

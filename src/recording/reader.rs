@@ -13,8 +13,8 @@ use super::header::{self, Header};
 use super::mcap_file::{Chunks, SIGNATURE_BYTES, TrailingData, is_signature};
 use crate::model::{Event, Nanos, Reason, Run, SECOND};
 
-/// Reading starts this long before the oldest thing that is open at the start of a range, so that
-/// its depth, waits and culprits come out as they do from the whole file.
+/// Reading starts this long before the oldest request or wait that is open at the start of a range,
+/// so that depth, waits and culprits come out as they do from the whole file.
 const LEAD_IN: Nanos = SECOND;
 const LONGEST_LEAD_IN: Nanos = 60 * SECOND;
 
@@ -25,7 +25,7 @@ pub struct Recording {
     trailing_data: Option<TrailingData>,
 }
 
-/// A batch, and the bytes of the file that it takes.
+/// A batch, and the range of bytes that it occupies in the file.
 pub(super) struct LocatedBatch {
     pub batch: Batch,
     pub offset: u64,
@@ -33,7 +33,7 @@ pub(super) struct LocatedBatch {
 }
 
 impl Recording {
-    /// Whether `path` leads to a recording, whole or not. Only a regular file is opened.
+    /// Whether `path` leads to a recording, complete or not. Only a regular file is opened.
     pub fn is_at(path: &Path) -> io::Result<bool> {
         let mut start = [0; SIGNATURE_BYTES];
         if !fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() >= start.len() as u64)
@@ -46,7 +46,7 @@ impl Recording {
 
     /// Opens the first recording in the file.
     pub fn open(path: &Path) -> Result<Self> {
-        // Asked first, since opening a pipe waits for a writer.
+        // Checked before opening, since opening a pipe waits for a writer.
         let kind = fs::metadata(path)?.file_type();
         ensure!(kind.is_file(), "it is not a regular file; save the recording to one first");
         let chunks = Chunks::open(File::open(path)?)?;
@@ -62,7 +62,8 @@ impl Recording {
         };
         let mut recording = Self { chunks, end: header.run.from, header, trailing_data: None };
         let mut last = recording.last()?;
-        // Files of one run, such as the flight recorder's, can be told apart only by their footers.
+        // Concatenated files of one run, such as the flight recorder's, differ only in their
+        // footers.
         while let Some(closing) = last.as_ref().filter(|last| last.batch.head.last)
             && let Some(offset) = recording.chunks.later_start(closing.end)?
         {
@@ -75,7 +76,8 @@ impl Recording {
         Ok(recording)
     }
 
-    /// Each batch tells of the latest step, so the batch before a step tells of the step before.
+    /// Each batch stores only the latest clock step, so walk backwards from one step to the one
+    /// before.
     fn find_clock_steps(&self, mut last: Option<LocatedBatch>) -> io::Result<()> {
         let mut steps = Vec::new();
         while let Some(LocatedBatch { batch, offset, .. }) = last
@@ -100,7 +102,7 @@ impl Recording {
         Ok(last)
     }
 
-    /// Leaves out what is not part of a recording whose last batch ends at `offset`.
+    /// Ignores any data that follows the recording whose last batch ends at `offset`.
     pub(super) fn end_at(&mut self, offset: u64) -> io::Result<()> {
         if let Some(trailing_data) = self.chunks.data_after(offset)? {
             self.leave_out(trailing_data);
@@ -112,7 +114,7 @@ impl Recording {
         (self.chunks.length, self.trailing_data) = (trailing_data.offset(), Some(trailing_data));
     }
 
-    /// What else the file holds.
+    /// What the file holds after this recording.
     pub fn trailing_data(&self) -> Option<TrailingData> {
         self.trailing_data
     }
@@ -161,7 +163,8 @@ impl Recording {
         Ok(last)
     }
 
-    /// The batch to enter at, for figures from `from` on. `None` is the start of the file.
+    /// The batch at which to start reading, for correct figures from `from` on. `None` is the start
+    /// of the file.
     pub(super) fn entry(&self, from: Nanos) -> io::Result<Option<LocatedBatch>> {
         if from <= self.run().from + LEAD_IN {
             return Ok(None);
@@ -182,7 +185,7 @@ impl Recording {
     /// When the oldest request, call or wait that is open at the start of `batch` began.
     fn oldest_open(&self, batch: &Batch) -> Nanos {
         let mut state = Vec::new();
-        // If it is malformed, reading the batch will say so.
+        // If the state is malformed, reading the batch later reports that.
         let _ = decode(&batch.state, batch.head.start, &self.header.kinds, &mut None, &mut state);
         let began = state.iter().filter_map(|(at, event)| match *event {
             Event::Queued(request) => Some(at.saturating_sub(request.prior.age)),

@@ -122,7 +122,7 @@ pub struct RequestTemplate {
     pub via: Option<DeviceId>,
 }
 
-/// The same for calls.
+/// What many calls have in common. It is stored once a section.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CallTemplate {
     pub thread: ThreadId,
@@ -142,7 +142,7 @@ pub struct SectorRange {
 }
 
 impl SectorRange {
-    /// Where a sequential workload goes on.
+    /// The sector at which a sequential workload continues.
     pub fn end(self) -> u64 {
         self.sector.wrapping_add(u64::from(self.bytes >> 9))
     }

@@ -18,10 +18,10 @@ use crate::model::{
     WaitSum, WakeKind, role_in,
 };
 
-/// A time within one span of sums has at most so many.
+/// A duration within one span of sums fits in this many bits.
 pub const SPAN_BITS: u32 = 30;
 
-/// Each is stored as its place in its list.
+/// A value is stored as its index in these lists.
 const AWAITS: [Option<Awaits>; 5] =
     [None, Some(Awaits::Mutex), Some(Awaits::Reader), Some(Awaits::Client), Some(Awaits::Answer)];
 const WAKE_KINDS: [WakeKind; 3] = [WakeKind::Plain, WakeKind::Broadcast, WakeKind::NoAnswer];
@@ -60,7 +60,7 @@ fn put_counts(fields: &mut Vec<u64>, counts: &[(Nanos, u64)]) {
     fields.extend(counts.iter().flat_map(|&(time, count)| [time, count]));
 }
 
-/// Adds an event's fields, and returns its tag; `None` if it is not one of these.
+/// Appends an event's fields, and returns its tag. Returns `None` if the event is not skippable.
 pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
     let mut put = |tag, numbers: &[u64]| {
         fields.extend(numbers);
@@ -137,7 +137,7 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
                 file(it.subject),
                 thread(it.holder),
                 it.object.into(),
-                // The first recorders kept a guess here, from the futex's value.
+                // Unused. The earliest recorders stored a guess here, made from the futex's value.
                 0,
                 place(&AWAITS, it.evidence.awaits),
                 bits([
@@ -263,7 +263,7 @@ impl Fields<'_> {
         Ok(Some(text.into()))
     }
 
-    /// Small enough for very many to be added up.
+    /// Reads a number of at most 2^`bits`, so that very many can be added up without overflow.
     fn amount(&mut self, bits: u32) -> Parsed<u64> {
         let amount = self.number::<u64>()?;
         require(amount <= 1 << bits).map(|()| amount)
@@ -273,7 +273,7 @@ impl Fields<'_> {
         self.number().map(ThreadId)
     }
 
-    /// A field that earlier recorders did not write, and that then has its default.
+    /// Reads a field that earlier recorders did not write. If it is absent, returns the default.
     fn added<T: Default>(&mut self, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         if self.0.is_empty() { Ok(T::default()) } else { read(self) }
     }
@@ -437,7 +437,7 @@ pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
             let volumes = volumes.collect::<Parsed<_>>()?;
             Event::Container(Arc::new(Container { cgroup, name, volumes }))
         }
-        // The first recorders kept free text.
+        // The earliest recorders stored the title as free text.
         tag::TITLE => {
             Event::Title(it.thread()?, it.text()?.and_then(|text| role_in(&text)).map(Name::from))
         }

@@ -1,7 +1,7 @@
-//! Turns a range of a recording back into a stream that keeps the model's rules.
+//! Turns a range of a recording back into a valid stream of events.
 //!
-//! Where batches are missing, for whatever reason, the stream has a gap, the exact number of
-//! events lost, and a restatement. It always ends with a clock event.
+//! Where batches are missing, for whatever reason, the stream has a gap, the exact number of events
+//! lost, and then the next batch's state. The stream always ends with a clock event.
 
 use std::fmt;
 use std::io;
@@ -18,7 +18,7 @@ use crate::model::{Event, Loss, Nanos, SECOND, StackId, units};
 
 /// How far past the end of a range to look for the stacks of its calls.
 const STACK_DELAY: Nanos = 10 * SECOND;
-/// A file that is damaged all over gets one line for all the places past this many.
+/// Places with missing events past this many share one warning.
 const MOST_FAULTS: usize = 8;
 
 /// Something that the user should know about the file.
@@ -68,7 +68,7 @@ pub struct EventStream {
     expected: u64,
     now: Nanos,
     entered: bool,
-    /// The consumer has every definition, so that batches need not restate any.
+    /// The consumer has every definition, so the batches' state sections can be skipped.
     knows_all: bool,
     /// No event of the run was left out.
     whole: bool,
@@ -76,7 +76,7 @@ pub struct EventStream {
     /// Stacks that calls in the range still wait for.
     awaited: FxHashSet<StackId>,
     done: bool,
-    /// It has met an event of a later version.
+    /// An event of a later format version has been seen.
     newer: bool,
     faults: Vec<ReadWarning>,
     /// See [`decode`].
@@ -115,7 +115,8 @@ impl EventStream {
         &self.faults
     }
 
-    /// What else the file holds. An unfinished file of the same run is found only by reading up to it.
+    /// What the file holds after this recording. An unfinished recording of the same run is found
+    /// only by reading up to it.
     pub fn trailing_data(&self) -> Option<TrailingData> {
         self.recording.trailing_data()
     }
@@ -180,13 +181,13 @@ impl EventStream {
             state.retain(|(_, event)| !is_unknown(event));
         }
         decode(&batch.events, head.start, kinds, &mut self.totals_since, events)?;
-        // Or a few forged bytes could stand for days, and so for millions of intervals.
+        // Otherwise a few forged bytes could stand for days, and so for millions of intervals.
         require(events.iter().nth_back(1).is_none_or(|&(at, _)| at - head.start < BATCH_SPAN))?;
         let end = events.last().map_or(head.start, |&(at, _)| at);
         require(events.len() as u64 == head.count && end == head.end)
     }
 
-    /// Puts before `events` whatever it takes to follow on from the stream so far.
+    /// Puts before `events` what is needed to continue the stream: any gap and loss, and state.
     fn join(
         &mut self,
         head: &BatchHeader,

@@ -60,7 +60,7 @@ pub fn record(
     save(&file, run, 0, batches.into_iter().flatten())
 }
 
-/// Copies a recording, as if it had been made so much `later`.
+/// Copies a recording, as if it had been made `later` nanoseconds later.
 #[cfg(feature = "bench")]
 pub fn copy(from: &std::path::Path, to: &std::path::Path, later: i64) -> anyhow::Result<()> {
     let (recording, mut offset, mut batches) = (super::Recording::open(from)?, 0, Vec::new());

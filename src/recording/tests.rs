@@ -153,7 +153,7 @@ proptest! {
         prop_assert_eq!(lost(&read), missing + lost(&events[missing as usize..].to_vec()));
     }
 
-    /// Past the checksum, as a forged file would be.
+    /// Edits the data behind a valid checksum, as a forged file would.
     #[test]
     fn forged_sections_keep_the_limits(events in arbitrary::stream(), edits in any::<[(usize, u8); 24]>()) {
         let mut encoder = SectionEncoder::new(0);

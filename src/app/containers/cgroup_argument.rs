@@ -1,4 +1,4 @@
-//! Works out what a live run's `--cgroup` stands for.
+//! Resolves a live run's `--cgroup` argument: a path, a unit or a container.
 
 use std::collections::BTreeSet;
 
@@ -10,8 +10,8 @@ use crate::output::text::words::list;
 
 const MOST_LISTED: usize = 20;
 
-/// The filter's value for an argument, and the cgroups that it selects now. A container stays
-/// selected by its name, so that the filter follows it when it is made anew.
+/// Returns the filter value for an argument, and the cgroups that it selects now. A container is
+/// selected by name, so that the filter still matches after the container is recreated.
 pub fn resolve(argument: &str, services: &Services) -> Result<(String, Vec<String>)> {
     let is_path = argument.starts_with('/');
     if is_path && host::cgroups::exists(argument) {
@@ -20,7 +20,8 @@ pub fn resolve(argument: &str, services: &Services) -> Result<(String, Vec<Strin
     among(argument, &host::cgroups::all(), services)
 }
 
-/// Where no hierarchy can be seen, `all` is empty, and any argument passes as it is.
+/// `all` lists every cgroup. It is empty if no hierarchy is visible, and then any argument is
+/// accepted.
 fn among(argument: &str, all: &[String], services: &Services) -> Result<(String, Vec<String>)> {
     let containers = || all.iter().filter(|path| cgroups::of_container(path) == Some(path));
     let is_named =
@@ -31,7 +32,7 @@ fn among(argument: &str, all: &[String], services: &Services) -> Result<(String,
     if paths.contains(&&end) {
         paths = vec![&end];
     }
-    // Without systemd, a container's cgroup has its id for a name.
+    // Without systemd, a container's cgroup is named after the container's id.
     paths.retain(|path| !named.contains(path));
     match (&paths[..], &named[..]) {
         _ if all.is_empty() => Ok((argument.into(), named)),

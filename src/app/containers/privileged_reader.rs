@@ -1,8 +1,10 @@
-//! Keeps the right to read any file away from the process that serves the network.
+//! A child process that reads containers' names, so that the process that serves the network cannot
+//! read arbitrary files.
 //!
-//! The runtimes' files are for root alone, so the unit grants `CAP_DAC_READ_SEARCH`. iowatch hands
-//! that to a child, and gives it up. The child has no other capability. It takes a line with
-//! containers' cgroups, and answers with a line that has only their names.
+//! Only root can read the runtimes' files, so the systemd unit grants `CAP_DAC_READ_SEARCH`.
+//! iowatch starts the child with that capability, and then drops it. The child has no other
+//! capability. It reads a line with containers' cgroups, and answers with a line that has only
+//! their names.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Command, ExitCode, Stdio};
@@ -44,7 +46,7 @@ fn keep_only(kept: CapabilitySet) -> Result<()> {
     narrowed.context("cannot give up capabilities")
 }
 
-/// The child's whole life, which ends with its parent's.
+/// The child's main loop, which ends when the parent exits.
 pub fn serve() -> Result<ExitCode> {
     keep_only(READ_ANY_FILE)?;
     for line in io::stdin().lines() {
@@ -55,7 +57,7 @@ pub fn serve() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// As [`containers::names`], through the child if there is one.
+/// Like [`containers::names`], but asks the child if there is one.
 pub fn names(cgroups: &[Name]) -> Vec<Option<Name>> {
     let mut helper = HELPER.lock().expect("no panic while it is held");
     match helper.as_mut().map(|child| ask(child, cgroups)) {

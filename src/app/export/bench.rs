@@ -10,8 +10,8 @@ use super::server::MetricsServer;
 use crate::model::Report;
 use crate::output::prometheus::sample;
 
-/// Runs until it is killed. Its body never stays cached for long, so that a scraper who pauses
-/// pays for the encoding each time, as Prometheus does.
+/// Runs until it is killed. The cached body is dropped every 20 ms, so a scraper that pauses
+/// between requests pays for the encoding each time, as Prometheus does.
 pub fn run() -> Result<ExitCode> {
     let server = MetricsServer::open(([127, 0, 0, 1], 0).into(), sample::at_the_bound())?;
     loop {

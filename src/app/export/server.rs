@@ -1,7 +1,7 @@
-//! The HTTP server behind `--listen`: one thread, whatever the clients do.
+//! The HTTP server for `--listen`. It uses one thread, whatever the clients do.
 //!
-//! Connections are limited in number, in age and in the size of their request, and each serves
-//! one request. A body is encoded at most once an interval, and shared by all who ask for it.
+//! Connections are limited in number, age and request size, and each serves one request. The
+//! metrics are encoded at most once an interval, and all clients share the result.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -26,7 +26,8 @@ use crate::app::say;
 use crate::model::Report;
 use crate::output::prometheus::{Metrics, MetricsEncoding};
 
-/// One more closes the oldest, so that idle clients cannot lock a scraper out.
+/// A connection beyond this limit closes the oldest, so that idle clients cannot lock a scraper
+/// out.
 const CONNECTIONS: usize = 16;
 const CONNECTION_LIFE: Duration = Duration::from_secs(30);
 const REQUEST_BYTES: usize = 16 * 1024;
@@ -61,7 +62,7 @@ pub struct MetricsServer {
 
 #[derive(Default)]
 struct Published {
-    /// By encoding.
+    /// The cached response for each encoding.
     bodies: [Option<Bytes>; 2],
     interval: Duration,
     /// `None` until the run starts.
@@ -109,7 +110,7 @@ impl MetricsServer {
         let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
         loop {
             let Ok((stream, _)) = listener.accept().await else {
-                // Most likely out of descriptors, which only time can cure.
+                // Probably out of file descriptors, so wait for some to be closed.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
@@ -120,7 +121,7 @@ impl MetricsServer {
                 oldest.abort();
             }
             open.push_back(tokio::spawn(self.clone().serve_connection(stream)));
-            // A burst of connections must not push this one out before it has been heard.
+            // Let this connection be served before a burst of new ones can push it out.
             tokio::task::yield_now().await;
         }
     }
@@ -133,7 +134,7 @@ impl MetricsServer {
             .half_close(true)
             .max_buf_size(REQUEST_BYTES)
             .serve_connection(TokioIo::new(stream), service);
-        // A client's failure is its own affair, and logging it would let clients fill the log.
+        // Clients' errors are not logged, since clients could then fill the log.
         let _ = tokio::time::timeout(CONNECTION_LIFE, connection).await;
     }
 
@@ -172,7 +173,7 @@ impl MetricsServer {
     }
 }
 
-/// Protobuf where the client likes it at least as much as anything else, and otherwise text.
+/// Chooses protobuf if the client ranks it at least as high as any other type, and otherwise text.
 fn negotiate(headers: &HeaderMap) -> MetricsEncoding {
     let (mut protobuf, mut rest) = (0.0, 0.0);
     let values = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());

@@ -1,7 +1,7 @@
-//! Keeps a file of metrics fresh, from a thread of its own, since its disk may be the one that hangs.
+//! `--textfile`: rewrites a file of metrics from its own thread, since the file's disk may hang.
 //!
-//! A reader sees the old file or the new one, each whole. A failed write leaves the old one, and
-//! is tried again at the next interval.
+//! The file is replaced atomically. A failed write leaves the old file, and is tried again at the
+//! next interval.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -22,13 +22,14 @@ const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Textfile {
     path: PathBuf,
-    /// Holds one request at most: a write that comes late takes the newest totals anyway.
+    /// Holds at most one wake-up, since a late write takes the newest totals anyway.
     wake: SyncSender<()>,
     outcome: Receiver<io::Result<()>>,
 }
 
 impl Textfile {
-    /// Proves that the folder takes a file, but leaves the old one until the run has started.
+    /// Checks that a file can be created in the folder. The old file stays until the run has
+    /// started.
     pub fn open(path: &Path, metrics: Metrics) -> Result<Self> {
         let shown = path.display();
         let found = fs::symlink_metadata(path).map(|found| found.file_type());
@@ -71,7 +72,7 @@ impl Textfile {
     }
 }
 
-/// Says when writing starts to fail and when it works again, not at every interval between.
+/// Writes the file at each wake-up. Logs only the first failure, and the recovery.
 fn keep_fresh(path: &Path, metrics: &Metrics, woken: &Receiver<()>) -> io::Result<()> {
     let mut last = Ok(());
     for () in woken {

@@ -1,4 +1,5 @@
-//! A report on a range that no one recording holds: what it is made of, and its playing.
+//! Replays a range that no single recording holds, by combining totals, recordings and stored
+//! verdicts.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,17 +18,19 @@ use crate::history::{HistoryReader, ReportIds, SliceIndex};
 use crate::model::{Features, Filter, Nanos, Report, Run, SECOND, units};
 use crate::output::clock::Time;
 
-/// Without `--interval`, a range is cut into at most so many intervals, of one of these lengths.
+/// Without `--interval`, a range is cut into at most this many intervals, of one of the `LENGTHS`
+/// in seconds.
 const INTERVALS: u64 = 120;
 const LENGTHS: [u64; 10] = [1, 4, 20, 60, 300, 900, 3600, 21_600, 86_400, 604_800];
-/// A slice counts for a range if more than one part in this many lies within it. At a whole
-/// minute it must be half a second too, since slices end that close to one.
+/// A slice belongs to a range if the overlap is more than 1/50 of the shorter of the two. If the
+/// range ends at a whole minute, the overlap must also exceed half a second, since slices end that
+/// close to a minute.
 const OVERLAP_DIVISOR: Nanos = 50;
 
 pub struct CombinedReplay {
     pub run: Run,
     pub end: Nanos,
-    /// The length of its longest slice. No interval can be shorter.
+    /// The length of the longest slice.
     pub min_interval: Nanos,
     pub warnings: Vec<String>,
     span: Span,
@@ -36,13 +39,14 @@ pub struct CombinedReplay {
     excerpts: Vec<Excerpt>,
     verdicts: Verdicts,
     selection: Selection,
-    /// What was asked for, without the filters that the run had.
+    /// The filters that were asked for now, without those of the recorded run.
     filter: Filter,
     all: bool,
 }
 
 impl CombinedReplay {
-    /// Offsets count from `origin` if that is given, and otherwise from the earliest time that it tells of.
+    /// Offsets count from `origin` if it is given, and otherwise from the earliest time in the
+    /// report.
     pub(super) fn plan(
         mut folder: Folder,
         asked: Span,
@@ -167,8 +171,8 @@ impl CombinedReplay {
     }
 }
 
-/// The latest of the `runs` that give figures, or else any of the folder's, with the features that
-/// slices keep.
+/// The run that describes the report: the latest of `runs`, or else any run in the folder. It has
+/// only the features whose figures are stored in slices.
 fn common_run(runs: &[Run], folder: &Folder) -> Result<Run> {
     let latest =
         runs.last().cloned().or(folder.history.as_ref().and_then(HistoryReader::latest_run));
@@ -188,7 +192,7 @@ fn round_interval((from, to): Span, min_interval: Nanos) -> Nanos {
     lengths.find(fits).unwrap_or((to - from) / INTERVALS)
 }
 
-/// The span with its ends moved to those of slices, and the length of the longest slice.
+/// Returns the span, rounded to the boundaries of slices, and the length of the longest slice.
 fn round_to_slices(slice_indexes: &[SliceIndex], asked: Span) -> (Span, Nanos) {
     let mut span = asked;
     let slices = || slice_indexes.iter().flat_map(|index| index.spans.iter().copied());
@@ -208,7 +212,7 @@ fn round_to_slices(slice_indexes: &[SliceIndex], asked: Span) -> (Span, Nanos) {
     ((span.0, span.1.max(span.0)), slices().map(|(from, to)| to - from).max().unwrap_or(SECOND))
 }
 
-/// What was asked for that totals cannot give.
+/// Warnings about options that totals cannot honour, and about runs with different settings.
 fn limits_of_totals(
     selection: &Selection,
     filter: &Filter,

@@ -1,4 +1,4 @@
-//! The time that a folder covers, and where in that `--from` and `--to` fall. Times are since the
+//! The time that a folder covers, and where `--from` and `--to` fall in it. Times are since the
 //! Unix epoch.
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +13,7 @@ use crate::output::clock::Time;
 
 pub type Span = (Nanos, Nanos);
 
-/// A shorter time between two stretches comes from reading the clock.
+/// A shorter hole between two spans is only jitter in reading the clock.
 pub const LEAST_HOLE: Nanos = SECOND / 10;
 const DAY: Nanos = 86_400 * SECOND;
 const LONGEST_RANGE: Nanos = 3650 * DAY;
@@ -21,7 +21,7 @@ const LONGEST_RANGE: Nanos = 3650 * DAY;
 #[derive(Clone, Copy)]
 pub struct FolderExtent {
     pub span: Span,
-    /// More is on its way, so the time after the span is not unwatched.
+    /// A run is still writing the folder, so the time after `span` does not count as unwatched.
     pub is_growing: bool,
 }
 
@@ -31,13 +31,13 @@ impl FolderExtent {
         Some(Self { span, is_growing })
     }
 
-    /// That of a history which has only just begun.
+    /// The extent of a history that has only just started.
     pub fn at(time: Nanos) -> Self {
         Self { span: (time, time), is_growing: true }
     }
 
-    /// The range, and what is doubtful about it. It may reach beyond the folder, but not into the
-    /// future.
+    /// Returns the range, and warnings where the user may have meant something else. The range can
+    /// reach beyond the folder's data, but not into the future.
     pub fn locate(
         self,
         from: Option<TimeArgument>,
@@ -47,7 +47,7 @@ impl FolderExtent {
         let (first, last) = self.span;
         let start = from.map(|from| self.place(from, None, zone)).transpose()?;
         let end = to.map(|to| self.place(to, start, zone)).transpose()?;
-        // A time of day that has not come yet can only be today's.
+        // If the latest such time of day precedes the folder's data, the user means the next one.
         let is_early = start.is_none() && end.is_some_and(|end| end <= first);
         let end = if is_early {
             to.map(|to| self.place(to, Some(first), zone)).transpose()?
@@ -93,7 +93,8 @@ impl FolderExtent {
         Ok(((start, end), doubts))
     }
 
-    /// A time of day is the first that comes `after` some time, or else the latest that the folder has.
+    /// The time that `moment` means. A time of day means its first occurrence after `after`, or
+    /// without `after` its latest occurrence in the folder.
     fn place(self, moment: TimeArgument, after: Option<Nanos>, zone: &TimeZone) -> Result<Nanos> {
         let nanos = |time: Timestamp| time.as_nanosecond().clamp(0, i64::MAX.into()) as Nanos;
         let out_of_range = || UsageError("that time is out of range".into());
@@ -123,7 +124,7 @@ impl FolderExtent {
     }
 }
 
-/// The parts of `span` that none of `covered` has. Those are in the order of their starts.
+/// The parts of a span that are in none of `covered`, which must be sorted by start.
 pub fn holes(covered: &[Span], (mut reached, end): Span) -> Vec<Span> {
     let mut holes = Vec::new();
     for &(from, to) in covered.iter().chain(&[(end, end)]) {

@@ -1,5 +1,5 @@
-//! Adds slices up into the intervals of a report, with the markers and findings of each before it.
-//! A time without slices is one interval, which says that nothing was watching.
+//! Adds slices up into the intervals of a report. Each interval is preceded by its markers and
+//! findings. A time without slices becomes one interval that is marked as unwatched.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,21 +12,21 @@ use crate::analysis::Extra;
 use crate::history::{DatedSlice, ReportIds, TotalsSlice};
 use crate::model::{Finding, Nanos, Report, Run, Snapshot, Unwatched};
 
-/// The processes and files that an interval, and the summary, have rows for at least.
+/// How many processes and files keep their own rows: in an interval, and in the summary.
 const ROWS: (usize, usize) = (256, 1024);
 
 pub struct Intervals<'a> {
     run: Arc<Run>,
     extra: Option<Extra>,
     ids: ReportIds,
-    /// In the order of their times.
+    /// Sorted by time.
     markers: VecDeque<Report>,
     findings: &'a [Finding],
     take: &'a mut dyn FnMut(Report) -> Result<()>,
-    /// The interval that is being filled, which begins where the last one `reached`.
+    /// The interval that is being filled. It begins at `reached`, where the previous one ended.
     open: TotalsSlice,
     reached: Nanos,
-    /// Its number, among the intervals since the start.
+    /// The number of that interval, counted from the start of the report.
     position: u64,
     total: TotalsSlice,
     unwatched: Vec<Unwatched>,
@@ -66,7 +66,8 @@ impl<'a> Intervals<'a> {
         let from = from.saturating_sub(self.run.started_unix_ns as Nanos);
         let number = |at: Nanos| at.saturating_sub(self.run.from) / self.run.interval;
         let end = self.reached + self.open.duration;
-        // By their middles, as the page places them. A run's first slice is shorter than the rest.
+        // Slices are placed by their midpoints, as on the HTML page, since a run's first slice is
+        // short.
         let position = number(from + slice.duration / 2);
         if std::mem::replace(&mut self.position, position) != position || from > end + LEAST_HOLE {
             self.end_interval()?;

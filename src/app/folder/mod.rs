@@ -1,8 +1,9 @@
-//! Reads a range of a history's folder, or of a flight recorder's, as if it were one recording.
+//! Reads a range of a history's or flight recorder's folder as if it were one recording.
 //!
-//! A range that one recording holds is that recording's replay. Any other is pieced together: figures
-//! from the totals, or from recordings where there are none; markers from the recordings; and verdicts
-//! as they were stored. Times are since the Unix epoch, until they become offsets from `origin`.
+//! If one recording holds the whole range, that recording is replayed. Otherwise several sources
+//! are combined: figures come from the totals, or from recordings where there are no totals;
+//! markers come from the recordings; and verdicts are used as they were stored. Times are since the
+//! Unix epoch, until they are turned into offsets from `origin`.
 
 mod combined;
 mod extent;
@@ -48,7 +49,7 @@ pub fn history(folder: &Path) -> Result<Option<HistoryReader>> {
 #[derive(Clone, Copy)]
 pub enum FolderRange {
     Asked(RangeArgs),
-    /// A part of an earlier reading, whose offsets stay as they were.
+    /// A part of a range that was read before. Offsets count from the same `origin` as then.
     Again {
         origin: Nanos,
         span: Span,
@@ -57,7 +58,7 @@ pub enum FolderRange {
 }
 
 pub enum FolderReplay {
-    /// With the history's verdicts, if the folder is one.
+    /// One recording, and the stored verdicts if the folder is a history.
     Recording(Box<Replay>, Option<Verdicts>),
     Combined(Box<CombinedReplay>),
 }
@@ -123,7 +124,7 @@ pub fn open(path: &Path, selection: &Selection, range: FolderRange) -> Result<Fo
     let is_complete =
         |it: &&RecordingFile| it.span.0 <= span.0 && span.1 <= it.span.1 && span.0 < span.1;
     let whole = folder.recordings.iter().find(is_complete).map(|whole| Excerpt::of(whole, span));
-    // If that one is damaged or cut short, the totals still answer.
+    // If that recording is damaged or cut short, fall back on the totals.
     let is_intact =
         |replay: &Replay| replay.end - replay.run.from + extent::LEAST_HOLE >= span.1 - span.0;
     let Some(mut replay) = whole.and_then(|it| it.open(selection, part.all).ok()).filter(is_intact)

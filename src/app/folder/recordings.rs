@@ -20,9 +20,9 @@ use crate::model::{Event, Finding, Nanos, Report, Run, SECOND, Severity};
 use crate::output::text::words::counted;
 use crate::recording::Recording;
 
-/// Where there are totals, recordings are read only for their markers, and only so much of them.
+/// Where totals exist, recordings are read only for their markers, and only up to this many bytes.
 const MARKER_BYTES: u64 = 16 << 20;
-/// The markers that are taken from one recording.
+/// The most markers that are taken from one recording.
 const MOST_MARKERS: usize = 20_000;
 
 pub struct RecordingFile {
@@ -32,7 +32,7 @@ pub struct RecordingFile {
     bytes: u64,
 }
 
-/// In the order of their starts. Those that `rows` describes are not opened.
+/// The folder's recordings, sorted by start. Those that `rows` describes need not be opened.
 pub fn find(
     folder: &Path,
     rows: Vec<RecordingRow>,
@@ -50,7 +50,7 @@ pub fn find(
         };
         if let Some(RecordingRow { span, harm, .. }) = rows.remove(&name) {
             found.push(RecordingFile { path, span, harm, bytes });
-        // Closing a database's file would drop SQLite's locks on it.
+        // Never open a database here: closing the file would drop SQLite's locks on it.
         } else if name.ends_with(".iow")
             || !name.contains(".sqlite") && Recording::is_at(&path).unwrap_or(false)
         {
@@ -79,7 +79,7 @@ pub struct Excerpt {
     /// `None` for the recording's own start or end.
     from: Option<Nanos>,
     to: Option<Nanos>,
-    /// No totals cover it.
+    /// No totals cover this time, so the figures come from the recording.
     pub gives_figures: bool,
 }
 
@@ -160,7 +160,7 @@ impl Excerpt {
         progress: bool,
     ) -> Result<ExcerptContents> {
         let mut replay = self.open(selection, all)?;
-        // Another recording may have what a filter selects.
+        // No warning about unmatched filters, since another recording may match them.
         replay.forget_unmatched();
         (replay.extra, replay.run.interval) = match self.gives_figures {
             true => (Some(Extra::Items), SECOND),

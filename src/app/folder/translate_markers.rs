@@ -1,5 +1,5 @@
-//! Moves the markers of one recording into a report on its folder, which has other offsets, and
-//! one stand-in for each process's threads.
+//! Translates one recording's markers for a report on its folder. That report has other time
+//! offsets, and one thread id for all the threads of a process.
 
 use std::sync::Arc;
 
@@ -88,7 +88,7 @@ impl MarkerTranslator {
     }
 }
 
-/// When a live run would have told of a marker or a finding.
+/// When a live run would have reported a marker or a finding.
 pub fn reported_at(report: &Report) -> Nanos {
     match report {
         Report::Slow(slow) => slow.latency_ns.saturating_add_signed(slow.request.queued),

@@ -1,5 +1,7 @@
-//! The findings of a report on a folder. Those that a history has stored stand, since the live run knew
-//! more than a recording of a few seconds can. A replay adds their examples, and what was never stored.
+//! The findings of a report on a folder.
+//!
+//! Stored findings take precedence, since the live run knew more than a recording of a few seconds
+//! can. A replay adds their example stalls, and any incidents that were never stored.
 
 use std::cmp::Reverse;
 
@@ -12,21 +14,22 @@ use crate::model::{Filter, Finding, FindingKind, Nanos, Run, Severity, Snapshot}
 use crate::output::text::words::counted;
 
 const MOST_FINDINGS: usize = 64;
-/// Programs that wait for I/O for one part in this many of the time may be bound by it.
+/// Programs that wait for I/O for more than 1/5 of the time may be I/O-bound.
 const IO_BOUND_DIVISOR: Nanos = 5;
 
 #[derive(Default)]
 pub struct Verdicts {
     /// Their times are since the Unix epoch.
     incidents: Vec<Finding>,
-    /// The folder is a history, which has given out the ids.
+    /// The folder is a history, so its incidents already have ids.
     is_history: bool,
-    /// It may have had others, or has some that the filters leave out.
+    /// The history may have dropped incidents of this time. `left_out` counts those that the
+    /// filters hide.
     may_be_incomplete: bool,
     left_out: u64,
 }
 
-/// Whether two findings with times from one origin tell of the same incident.
+/// Whether two findings, with times from the same origin, describe the same incident.
 fn are_same(one: &Finding, other: &Finding) -> bool {
     let has_victim = one.victims().any(|it| other.victims().any(|known| known.comm == it.comm));
     one.from_ns <= other.to_ns
@@ -62,8 +65,8 @@ impl Verdicts {
         self.incidents.iter().map(|it| it.from_ns).min().unwrap_or(Nanos::MAX)
     }
 
-    /// Takes the incidents that a replay has found, at offsets from `origin`. One that is not stored
-    /// counts only where the replay is all that there is.
+    /// Adds the incidents that a replay found, at offsets from `origin`. An incident that is not
+    /// stored is added only if the replay is the only source, or the history may be incomplete.
     pub fn add_replayed(&mut self, replayed: Vec<Finding>, origin: Nanos, is_only_source: bool) {
         for finding in replayed.iter().map(|it| moved(it, origin.into())) {
             let id = if self.is_history { 0 } else { self.incidents.len() as u64 + 1 };
@@ -81,7 +84,7 @@ impl Verdicts {
         }
     }
 
-    /// The worst first.
+    /// The incidents, with times as offsets from `origin`, the worst first.
     pub fn at_offsets(&self, origin: Nanos, slow: Nanos) -> Vec<Finding> {
         let mut all =
             Vec::from_iter(self.incidents.iter().map(|it| moved(it, -i128::from(origin))));
@@ -89,7 +92,8 @@ impl Verdicts {
         all
     }
 
-    /// The id under which the history has a finding of one recording's replay, or else 0.
+    /// The history's id for a finding from one recording's replay, or 0 if the finding is not
+    /// stored.
     pub fn id_of(&self, finding: &Finding, run: &Run) -> u64 {
         let finding = moved(finding, run.unix_ns(finding.from_ns) - i128::from(finding.from_ns));
         self.incidents
@@ -98,7 +102,7 @@ impl Verdicts {
             .map_or(0, |stored| stored.id)
     }
 
-    /// Adds to the findings of one recording's replay those that only the live run could find.
+    /// Adds to the findings of one recording's replay the stored incidents that the replay missed.
     pub fn complete(&self, findings: &mut Vec<Finding>, run: &Run) {
         findings.iter_mut().for_each(|finding| finding.id = self.id_of(finding, run));
         let origin = (run.unix_ns(run.from) - i128::from(run.from)).max(0) as Nanos;
@@ -113,7 +117,7 @@ impl Verdicts {
         }
     }
 
-    /// `findings` are those of [`Self::at_offsets`].
+    /// The summary's findings. `findings` must come from [`Self::at_offsets`].
     pub fn summarise(
         &self,
         mut findings: Vec<Finding>,

@@ -1,5 +1,6 @@
-//! One line on standard error when an incident opens, and one when it closes. Under systemd those
-//! go to the journal. A third follows only if later evidence changes much of what the second said.
+//! Logs one line to standard error when an incident opens, and one when it closes. Under systemd
+//! the lines go to the journal. A third line follows only if later evidence changes the result a
+//! lot.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,16 +13,17 @@ use crate::app::say;
 use crate::model::{Finding, FindingKind, Nanos, Report, units};
 use crate::output::Output;
 
-/// The latest incidents whose lines are remembered. Older ones are settled.
+/// Only this many of the latest incidents are remembered. Older ones are no longer revised.
 const REMEMBERED_INCIDENTS: usize = 1024;
-/// A time is corrected if it changes by more than one part in this many.
+/// A logged duration is corrected if it changes by more than 1/4.
 const REVISION_DIVISOR: Nanos = 4;
 
 pub struct IncidentLog {
     shared: Arc<WriterInbox>,
     /// The command that shows the history.
     command: String,
-    /// By id: the time held, and the reason unless it was withdrawn.
+    /// What was last logged, by incident id: the time held up, and the reason unless it was
+    /// withdrawn.
     logged: BTreeMap<u64, (Nanos, Option<String>)>,
 }
 

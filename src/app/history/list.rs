@@ -33,7 +33,7 @@ enum Format {
 #[command(mut_arg("pid", |pid| pid.help("Only incidents that held up these processes")))]
 #[command(mut_arg("device", |device| device.help("Only incidents that were put down to these devices")))]
 pub struct Args {
-    /// The folder that --history named [default: IOWATCH_HISTORY, or else /var/lib/iowatch]
+    /// The folder given to --history [default: IOWATCH_HISTORY, or else /var/lib/iowatch]
     #[arg(value_hint = ValueHint::DirPath)]
     folder: Option<PathBuf>,
 
@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = TimeArgument::parse, allow_hyphen_values = true)]
     to: Option<TimeArgument>,
 
-    /// The format; json has one finding a line
+    /// The format; json prints one incident on each line
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
 
@@ -85,13 +85,15 @@ pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<Exi
         FolderExtent::of(spans, history.is_being_written()).unwrap_or(FolderExtent::at(now()));
     let (span, mut warnings) = extent.locate(from, to, &zone)?;
     let watched_span = match history.is_being_written() {
-        // Its latest totals are still on their way.
+        // The latest totals are not written yet, so that time is not unwatched.
         true => (span.0, span.1.min(watched.last().map_or(0, |last| last.1))),
-        // A service that has died must not pass for a quiet one.
+        // Report the time since the last run as unwatched, or a dead service would look like a
+        // quiet machine.
         false if to.is_none() && now() > span.1 + SECOND => (span.0, now()),
         false => span,
     };
-    // Verdicts outlast totals, so the time before the first of those may have been watched.
+    // Verdicts are kept longer than totals, so the time before the first totals may have been
+    // watched.
     let first = watched.first().map_or(extent.span.1, |first| first.0);
 
     match id {

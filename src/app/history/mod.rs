@@ -22,15 +22,16 @@ const DEFAULT_AGE: Nanos = 30 * 86_400 * SECOND;
 #[command(next_help_heading = "History")]
 #[group(id = "keeping")]
 pub struct HistoryOptions {
-    /// Keep incidents, recordings around them, and totals for all the time between in this folder
+    /// Keep a history in this folder: incidents, recordings of them, and totals for the time
+    /// between
     #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
     pub history: Option<PathBuf>,
 
-    /// Keep that folder within this size [default: 1GiB]
+    /// Keep the history within this size [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = history_size, requires = "history")]
     history_size: Option<u64>,
 
-    /// Delete from it what is older than this [default: 30d]
+    /// Delete history that is older than this [default: 30d]
     #[arg(long, value_name = "DURATION", value_parser = history_age, allow_hyphen_values = true, requires = "history")]
     history_age: Option<Nanos>,
 }
@@ -48,7 +49,7 @@ fn history_size(text: &str) -> Result<u64, String> {
     Some(size(text)?).filter(|&bytes| bytes >= RetentionLimits::SMALLEST_SIZE).ok_or_else(too_small)
 }
 
-/// Months that were taken for minutes would delete the whole history.
+/// Refuses months: `3M` would be read as three minutes, and delete nearly the whole history.
 fn history_age(text: &str) -> Result<Nanos, String> {
     if text.trim().ends_with('M') || text.to_lowercase().contains("mo") {
         return Err("write months as days, such as 90d, and minutes as min".into());

@@ -1,4 +1,4 @@
-//! The collector's part of keeping a history. It touches no file, and never waits.
+//! The collector thread's part of keeping a history. It touches no file, and never blocks.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -19,13 +19,14 @@ const LEAD_IN: Nanos = 5 * SECOND;
 /// Analysis can find an incident up to twenty seconds after it began.
 const WINDOW: Nanos = 25 * SECOND + LEAD_IN;
 const MEMORY: u64 = 16 << 20;
-/// While the folder is written for a recording alone, that happens this often.
+/// How often the writer is woken when only a growing recording needs writing.
 const WRITE_PERIOD: Nanos = 2 * SECOND;
 
 /// A recording that has not ended.
 struct OpenRecording {
     number: u64,
-    /// The incident that it was begun for, and all that keep it open, each with its start.
+    /// The incident that began the recording, and the id and start of each incident that keeps it
+    /// open.
     first: u64,
     incidents: BTreeMap<u64, Nanos>,
 }
@@ -39,14 +40,14 @@ pub struct HistoryRecorder {
     open: Option<OpenRecording>,
     shared: Arc<WriterInbox>,
     writer: WriterThread,
-    /// The writer has something to do; and when it was last woken.
+    /// Whether the writer has new work, and when it was last woken.
     has_news: bool,
     woken: Nanos,
     log: OutputQueues,
 }
 
 impl HistoryRecorder {
-    /// With `tells`, incidents are also told on standard error.
+    /// With `logs_incidents`, incidents are also logged to standard error.
     pub fn start(opened: OpenedHistory, run: Arc<Run>, logs_incidents: bool) -> Result<Self> {
         let (folder, limits, shared) =
             (opened.folder.clone(), opened.limits, Arc::<WriterInbox>::default());
@@ -76,14 +77,14 @@ impl HistoryRecorder {
 
     #[inline]
     pub fn event(&mut self, at: Nanos, event: &Event) {
-        // `--light` finds no incident.
+        // `--light` finds no incidents, so it needs no recordings.
         if !self.run.features.light {
             self.clipper.event(at, event);
         }
     }
 
-    /// Takes the reports that the events since the last call have led to. Returns how many the
-    /// journal could not take.
+    /// Takes the reports that analysis has made since the last call. Returns how many the log
+    /// dropped.
     pub fn take(&mut self, reports: &[Report]) -> u64 {
         for report in reports {
             match report {
@@ -119,7 +120,7 @@ impl HistoryRecorder {
     }
 
     fn store(&mut self, finding: &Finding) {
-        // From its start on, so that a step of the clock cannot change its length.
+        // Computed from the start, so that a step of the wall clock cannot change the length.
         let from_ns = self.unix(finding.from_ns);
         let to_ns = from_ns + finding.to_ns.saturating_sub(finding.from_ns);
         let stored = Finding { from_ns, to_ns, example: None, ..finding.clone() };
@@ -127,7 +128,7 @@ impl HistoryRecorder {
         self.has_news = true;
     }
 
-    /// `has_turned` says that it has opened or closed just now.
+    /// Keeps a recording open for as long as the incident is.
     fn record(&mut self, finding: &Finding, opened_or_closed: bool) {
         let id = finding.id;
         if finding.open && opened_or_closed {
@@ -146,7 +147,7 @@ impl HistoryRecorder {
     fn begin_recording(&mut self, first: u64, from: Nanos) {
         let (from, id) =
             (from.saturating_sub(LEAD_IN), first + self.shared.id_offset.get().unwrap_or(&0));
-        // By the present time, since an incident can open twice.
+        // Named after the present time, since the same incident can open twice.
         let path = history::recording_path(&self.folder, id, self.unix(self.clipper.now()));
         let clip = Clip::new(path, String::new());
         let number = self.clipper.begin(clip, from, self.recording_bytes / 2);
@@ -154,8 +155,8 @@ impl HistoryRecorder {
         self.open = Some(OpenRecording { number, first, incidents: BTreeMap::new() });
     }
 
-    /// Ends the recording once its incidents have closed, or it is full. An incident that has filled
-    /// one gets no other, but those that came later go on in a new one.
+    /// Ends the recording once its incidents have closed, or it is full. The incident that began a
+    /// full recording gets no second one, but later incidents continue in a new recording.
     fn end_recording(&mut self) {
         let is_full = |number| self.clipper.with(number, |clip| clip.bytes >= self.recording_bytes);
         let is_over = |open: &mut OpenRecording| {
@@ -181,7 +182,7 @@ impl HistoryRecorder {
         self.writer.close();
     }
 
-    /// Waits until all is stored.
+    /// Waits until everything is stored.
     pub fn finish(self) -> Result<()> {
         let stored = self.writer.finish();
         self.log.finish_with(&[]).and(stored)?;

@@ -1,4 +1,4 @@
-//! The work of the thread that writes a history.
+//! Opens a history's folder for a run, and writes to it from the history's own thread.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
@@ -15,7 +15,7 @@ use crate::history::{PendingWrites, RecordingRow, RetentionLimits, Store};
 use crate::model::{Nanos, Run};
 use crate::recording::{Clip, ClipProgress, ClipWriter};
 
-/// How iowatch's own writes show up in its tables.
+/// The name under which these writes appear in iowatch's own tables.
 pub const THREAD_NAME: &str = "iowatch-history";
 /// A run waits this long for its history's disk, and then starts without it.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,7 +24,8 @@ const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct WriterInbox {
     pending: Mutex<PendingWrites>,
-    /// What makes a history's id of the run's. It is zero, unless the run started without its history.
+    /// Added to the run's incident ids to give the history's. It is zero, unless the run started
+    /// before the history could be opened.
     pub id_offset: OnceLock<u64>,
 }
 
@@ -34,7 +35,7 @@ impl WriterInbox {
     }
 }
 
-/// A history that has been taken for a run, or will be once its disk answers.
+/// A history that is locked for this run, or will be once its disk answers.
 pub struct OpenedHistory {
     pub(super) folder: PathBuf,
     pub(super) limits: RetentionLimits,
@@ -48,7 +49,7 @@ fn cannot_keep(folder: &Path) -> String {
 }
 
 impl OpenedHistory {
-    /// Fails on a folder that is taken or cannot be used, but not on a disk that is full or stalled.
+    /// Fails if the folder is in use or unusable, but not if its disk is full or stalled.
     pub fn open(options: &HistoryOptions) -> Result<Option<Self>> {
         let Some(folder) = options.history.clone() else { return Ok(None) };
         let ((send_outcome, outcomes), (send_store, store)) = (mpsc::channel(), mpsc::channel());
@@ -57,7 +58,8 @@ impl OpenedHistory {
         thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
             let claimed = opening.claim();
             let is_claimed = claimed.is_ok();
-            // Once the run has started, the writer meets any failure again, and tells of it.
+            // If the run has already started, nobody receives this. The writer then reports the
+            // failure.
             let _ = send_outcome.send(claimed.map(Some));
             if is_claimed {
                 let _ = send_outcome.send(opening.prepare(now()).map(|()| None));
@@ -117,15 +119,16 @@ impl HistoryWriter {
         let backlog = self.clips.backlog();
         let (incoming, open) =
             (backlog.waiting_bytes(), Vec::from_iter(backlog.clips.values().map(file_name)));
-        // Rows come before their files, so that no recording is ever taken for a worthless one.
+        // Rows are stored before their files, since pruning deletes a recording without a row
+        // first.
         for clip in backlog.clips.values() {
             let span = (unix(clip.span.0), unix(clip.span.1));
             pending.add_recording(RecordingRow { name: file_name(clip), span, harm: clip.harm });
         }
-        // Each step is tried, whatever became of the one before.
+        // Prune even if saving has failed.
         let saved = store.save(&self.run, pending, id_offset, now());
         let pruned = store.make_room(incoming, &open, now());
-        // On a disk that is nearly full, what room there is goes to verdicts and totals.
+        // On a nearly full disk, verdicts and totals get the space before recordings do.
         saved?;
         for ClipProgress { clip, outcome } in self.clips.write(backlog) {
             outcome.with_context(|| file_name(&clip))?;

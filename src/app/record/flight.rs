@@ -1,6 +1,7 @@
-//! The flight recorder: decides when a file begins, and when it ends. All times are those of events.
+//! The flight recorder: decides when a file begins, and when it ends. All times are event times.
 //!
-//! A marker or SIGUSR1 begins one. It gets its name `--after` that, and grows while an incident lasts.
+//! A marker or SIGUSR1 begins a file. The file gets its final name after `--after`, and keeps
+//! growing while an incident lasts.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,13 +20,13 @@ use crate::recording::{Clip, ClipWriter, Clipper, THREAD_NAME};
 const DEFAULT_AFTER: Nanos = 5 * SECOND;
 const DEFAULT_COOLDOWN: Nanos = 60 * SECOND;
 const DEFAULT_MAX_DISK: u64 = 1 << 30;
-/// Events reach the recorder a little late. This is long enough for those from before a signal.
+/// Events reach the recorder a little late. This delay lets those from before a signal arrive.
 const AFTER_SIGNAL: Nanos = SECOND / 2;
-/// Further signals put a file off by this much at most. Later ones are for the next file.
+/// Further signals delay a file by this much at most. Later signals start the next file.
 const SIGNAL_DELAY: Nanos = SECOND;
-/// Within this time, analysis has told of an incident that goes on.
+/// Analysis reports an ongoing incident within this time.
 const VERDICT_DELAY: Nanos = 3 * SECOND;
-/// A stall is worse than another if it is longer by one part in this many. Less is mere jitter.
+/// A stall counts as worse than another only if it is 1/4 longer. A smaller difference is jitter.
 const WORSE_DIVISOR: Nanos = 4;
 
 static SIGNALLED: AtomicBool = AtomicBool::new(false);
@@ -34,19 +35,21 @@ static SIGNALLED: AtomicBool = AtomicBool::new(false);
 #[command(next_help_heading = "Flight recorder")]
 #[group(id = "flight")]
 pub struct Args {
-    /// Keep this much in memory, and write a file only for a stall, a slow call, a slow or stuck request, or on SIGUSR1
+    /// Keep this much recent time in memory, and write a file only on a stall, a slow call, a slow
+    /// or stuck request, or SIGUSR1
     #[arg(long, value_name = "DURATION", value_parser = positive_duration, allow_hyphen_values = true)]
     pub keep: Option<Nanos>,
 
-    /// Go on this long after such a marker before writing, and then until its incident ends [default: 5s]
+    /// Write the file this long after its trigger, and extend it until the incident ends [default:
+    /// 5s]
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true, requires = "keep")]
     after: Option<Nanos>,
 
-    /// After writing a file, let only a worse stall start another for this long [default: 60s]
+    /// For this long after writing a file, start another only for a worse stall [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true, requires = "keep")]
     cooldown: Option<Nanos>,
 
-    /// Delete the oldest of these files to stay within this size [default: 1GiB]
+    /// Delete the oldest files to keep their total within this size [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = size, requires = "keep")]
     max_disk: Option<u64>,
 }
@@ -54,17 +57,18 @@ pub struct Args {
 /// A file that has not ended.
 struct OpenFile {
     number: u64,
-    /// When it gets its name, until it has; and the latest that a signal can make that.
+    /// When the file gets its final name, or `None` once it has it; and how far signals can delay
+    /// that.
     due: Option<Nanos>,
     latest_due: Nanos,
-    /// It lasts at least until then, and while any of these incidents does.
+    /// The file stays open at least until this time, and while any of `incidents` is open.
     until: Nanos,
     incidents: BTreeSet<u64>,
-    /// The processes whose stalls it is about.
+    /// The processes whose stalls the file is about.
     pids: BTreeSet<u32>,
 }
 
-/// What a marker says.
+/// The facts of a marker that decide whether it begins a file.
 struct Trigger<'a> {
     who: &'a Who,
     cause: String,
@@ -81,12 +85,13 @@ pub struct FlightRecorder {
     max_disk: u64,
     pub clipper: Clipper,
     open: Vec<OpenFile>,
-    /// The open incidents that have had a file. One that outlasts its file gets no other.
+    /// The open incidents that have had a file. An incident that outlasts its file gets no second
+    /// one.
     recorded: BTreeSet<u64>,
     cooldown_end: Nanos,
     /// The longest marker and the worst incident that a file has held since the cooldown began.
     worst: Worst,
-    /// A marker has started no file because of the cooldown.
+    /// Whether the cooldown has kept a marker from starting a file.
     has_skipped: bool,
     last_end: Nanos,
     writer: WriterThread,
@@ -98,7 +103,7 @@ struct Worst {
     incident: Nanos,
 }
 
-/// From now on SIGUSR1 asks for a file, where it would have ended the process.
+/// Makes SIGUSR1 ask for a file, instead of ending the process.
 pub fn catch_signal() {
     extern "C" fn note(_: libc::c_int) {
         SIGNALLED.store(true, Relaxed);
@@ -142,7 +147,7 @@ impl FlightRecorder {
         })
     }
 
-    /// Takes the reports that the events since the last call have led to.
+    /// Takes the reports that analysis has made since the last call.
     pub fn watch(&mut self, reports: &[Report]) {
         self.step(reports, SIGNALLED.swap(false, Relaxed));
     }
@@ -158,7 +163,7 @@ impl FlightRecorder {
         for report in reports {
             match report {
                 Report::Finding(finding) | Report::Revised(finding) => self.incident(now, finding),
-                // Otherwise, on a slow disk, writing one file would be the reason for the next.
+                // Ignore iowatch's own I/O, or on a slow disk each file would trigger the next.
                 _ => trigger(report)
                     .into_iter()
                     .filter(|it| !it.who.own)
@@ -231,7 +236,7 @@ impl FlightRecorder {
         let Some(open) = self.open.last_mut() else { return };
         let wanted =
             if goes_on { VERDICT_DELAY } else { 0 }.max(if is_worst { self.after } else { 0 });
-        // Markers that never cease must not hold a file open for ever.
+        // An endless series of markers must not keep a file open for ever.
         if is_worst || open.due.is_some() {
             open.until = open.until.max(now + wanted);
         }

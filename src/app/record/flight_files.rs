@@ -1,4 +1,5 @@
-//! The files of one flight recorder: their names, their room, and the thread's work of writing them.
+//! Names and writes the flight recorder's files, and deletes the oldest to stay within
+//! `--max-disk`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ use crate::recording::{Clip, ClipProgress, ClipWriter, HIDDEN_ENDING, STAMP};
 /// Room for a file's header and footer.
 pub const SLACK: u64 = 16 << 10;
 
-/// The output's name, with a time before the ending.
+/// The pattern of the files' names: the name given to `-o`, with a time before the extension.
 #[derive(Clone)]
 pub struct FlightFiles {
     folder: PathBuf,
@@ -26,7 +27,7 @@ pub struct FlightFiles {
 }
 
 impl FlightFiles {
-    /// Fails now, not at the first stall, where files cannot be created.
+    /// Fails at once if files cannot be created, instead of at the first stall.
     pub fn new(output: &Path) -> Result<Self> {
         let is_folder = output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
         let output = if is_folder { &output.join("iowatch.iow") } else { output };
@@ -44,8 +45,8 @@ impl FlightFiles {
         self.folder.join(format!("{}{}{}", self.prefix, time.strftime(STAMP), self.suffix))
     }
 
-    /// Deletes the oldest files, those of earlier runs too, until the rest fit in `room`. Those that
-    /// are `open` stay.
+    /// Deletes the oldest files, including those of earlier runs, until the rest fit in `room`
+    /// bytes. Files in `open` are kept.
     fn make_room(&self, room: u64, open: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let mut files = Vec::from_iter(fs::read_dir(&self.folder)?.flatten().filter_map(|entry| {
             let name = entry.file_name().into_string().ok()?;
@@ -80,7 +81,7 @@ pub struct FlightWriter {
     pub clips: ClipWriter,
     pub max_disk: u64,
     pub quiet: bool,
-    /// Those that the user has not been told of yet.
+    /// Deleted files that have not been logged yet.
     pub deleted: Vec<PathBuf>,
 }
 

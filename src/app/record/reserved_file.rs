@@ -1,5 +1,5 @@
-//! Creates the files of recordings: private, owned by whoever called sudo, and never in place of
-//! another file unless that was asked for.
+//! Creates a recording's file. It is private, is owned by whoever called sudo, and replaces another
+//! file only on request.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,8 +11,8 @@ use tempfile::NamedTempFile;
 
 use crate::app::output_files::{create_private, folder};
 
-/// A recording's file, which does not have its name yet. So a run that fails to start leaves
-/// nothing behind, and destroys nothing.
+/// A recording's file, under a temporary name until the run starts. So a run that fails to start
+/// leaves nothing behind, and destroys nothing.
 pub enum ReservedFile {
     New {
         file: NamedTempFile,
@@ -43,7 +43,7 @@ impl ReservedFile {
             _ => {}
         }
         match fs::symlink_metadata(path) {
-            // Root must not write through a link that someone else has laid, nor remove /dev/stdout.
+            // Root must neither write through another user's symlink, nor replace /dev/stdout.
             Ok(existing) if existing.is_symlink() => {
                 bail!("{shown} is a link; name the file itself")
             }
@@ -58,7 +58,7 @@ impl ReservedFile {
         Ok(Self::New { file, path: path.to_owned(), replace })
     }
 
-    /// Gives the file its name.
+    /// Gives the file its final name.
     pub fn take(self) -> Result<File> {
         match self {
             Self::Stream(stream) => Ok(stream),

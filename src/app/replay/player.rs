@@ -1,4 +1,4 @@
-//! Feeds a recording's events to the analysis, and passes on what comes of them.
+//! Feeds a recording's events to the analysis, and passes on the resulting reports.
 
 use std::panic::resume_unwind;
 use std::path::Path;
@@ -15,10 +15,10 @@ use crate::analysis::{Analysis, Extra};
 use crate::model::{Event, MILLISECOND, Nanos, Run, SECOND, units};
 use crate::recording::EventStream;
 
-/// A recorder that runs writes ten events a second, so longer silences come from a suspended
-/// one or from a forged file. Cutting them into more intervals than this is refused.
+/// A running recorder writes ten events a second, so a long silence means a suspended recorder or a
+/// forged file. Silences that add up to more intervals than this are refused.
 const MOST_SILENT_INTERVALS: u64 = 100_000;
-/// Work that is shorter shows no progress.
+/// The progress bar appears only after this long.
 const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 
 pub struct Player<F> {
@@ -67,7 +67,8 @@ impl<F: FnMut(Played<'_>) -> Result<()>> Player<F> {
             let (began, mut bar) = (Instant::now(), None);
             for events in filled {
                 self.play(&mut analysis, &events)?;
-                // It has no use for it after the last batch.
+                // Return the buffer for reuse. This fails after the last batch, when the reader has
+                // ended.
                 let _ = to_fill.send(events);
                 if progress && began.elapsed() > PROGRESS_DELAY {
                     bar.get_or_insert_with(|| progress_bar(length)).set_position(self.now - from);
@@ -118,7 +119,7 @@ impl<F: FnMut(Played<'_>) -> Result<()>> Player<F> {
     }
 }
 
-/// It clears itself when dropped.
+/// The bar clears itself when dropped.
 fn progress_bar(length: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("iowatch: reading {wide_bar} {percent}%, {eta} left");
     ProgressBar::new(length).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))

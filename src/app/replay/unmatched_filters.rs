@@ -11,9 +11,9 @@ const MOST_LISTED: usize = 20;
 #[derive(Default)]
 pub struct UnmatchedFilters {
     filter: Filter,
-    /// Some of the devices that there are.
+    /// Some of the recording's devices, to list in the warning.
     devices: BTreeSet<String>,
-    /// Some of the containers' names.
+    /// Some of the recording's containers, to list in the warning.
     containers: BTreeSet<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The options of `iowatch sweep`, and the reading of its list of counts.
+//! The options of `iowatch sweep`, and the parser of its list of counts.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -22,15 +22,15 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The counts to try: 1,2,4,8 or 1-8, or auto to search for the best
+    /// The thread counts to try: 1,2,4,8 or 1-8, or auto to search for the best
     #[arg(long, value_name = "COUNTS", value_parser = counts, allow_hyphen_values = true, required = true)]
     threads: Vec<Counts>,
 
-    /// Run each count this often, interleaved, and show the spread
+    /// Run each count this many times, interleaved, and show the spread
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=MOST_REPEATS))]
     pub repeat: u32,
 
-    /// Recommend only counts whose requests have a p99 latency within this
+    /// Recommend only counts whose p99 request latency is at most this
     #[arg(long, value_name = "DURATION", value_parser = positive_duration, allow_hyphen_values = true)]
     max_p99: Option<Nanos>,
 
@@ -38,15 +38,15 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = positive_duration, allow_hyphen_values = true)]
     pub duration: Option<Nanos>,
 
-    /// Run this with sh before each run, unmeasured
+    /// Run this shell script before each run; it is not measured
     #[arg(long, value_name = "SCRIPT", value_hint = ValueHint::CommandString)]
     pub prepare: Option<OsString>,
 
-    /// What stands for throughput
+    /// How to measure throughput
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     measure: MeasureChoice,
 
-    /// Only this device: sda, /dev/sda1, a link to one, or a path on a filesystem
+    /// Only this device: sda, /dev/sda1, a symlink to a device, or any path on its filesystem
     #[arg(short, long, value_name = "DEV", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
     pub device: Vec<String>,
 
@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(long)]
     pub counters: bool,
 
-    /// The format [default: by the ending of --output, or text]
+    /// The format [default: from the extension of --output, or else text]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
     pub format: Option<Format>,
 
@@ -62,7 +62,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     pub output: Option<PathBuf>,
 
-    /// Let --output replace a recording
+    /// Let --output overwrite a recording
     #[arg(long, help_heading = "Output")]
     pub force: bool,
 
@@ -70,11 +70,12 @@ pub struct Args {
     #[arg(short, long, help_heading = "Output")]
     pub quiet: bool,
 
-    /// Pass what the commands print to standard error
+    /// Show the command's own output, on standard error
     #[arg(long, help_heading = "Output")]
     pub show_output: bool,
 
-    /// The command to run. {} in it stands for the count, which is also in IOWATCH_THREADS
+    /// The command to run. Each {} is replaced by the thread count, which is also in
+    /// IOWATCH_THREADS
     #[arg(last = true, required = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }
@@ -96,11 +97,11 @@ enum MeasureChoice {
     Device,
     /// Bytes in read and write calls
     Calls,
-    /// Finished runs, for a fixed total of work
+    /// Runs finished, for a command whose total work is fixed
     Runs,
-    /// Finished threads, for fixed work in each
+    /// Threads finished, for a command whose work for each thread is fixed
     ThreadRuns,
-    /// CPU time, for a fixed running time
+    /// CPU time, for a command that runs for a fixed time
     Cpu,
 }
 

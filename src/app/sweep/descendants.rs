@@ -1,8 +1,8 @@
-//! Keeps track of every process that a step starts, so that none outlives it.
+//! Tracks every process that a sweep's step starts, so that none outlives the step.
 //!
 //! A process group is not enough, since workers such as fio's leave theirs. While a [`Descendants`]
-//! exists, iowatch adopts orphans, so that all of them stay among its descendants. A sweep has no
-//! other children but those it had before.
+//! exists, iowatch is a subreaper, so orphans remain its descendants. Every child that it did not
+//! have before the step belongs to the step.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -13,14 +13,14 @@ use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid,
 };
 
-/// From asking processes to end until making them.
+/// The time between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_millis(400);
-/// A process that a device holds cannot be ended at all.
+/// When to give up on a killed process. One that is blocked on a device cannot be ended at all.
 pub const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 pub const POLL: Duration = Duration::from_millis(10);
 
 pub struct Descendants {
-    /// Children that iowatch was started with.
+    /// The children that iowatch already had, which are left alone.
     inherited: Vec<i32>,
 }
 
@@ -54,14 +54,14 @@ impl Descendants {
         members
     }
 
-    /// Returns how many were still running.
+    /// Sends `signal` to every descendant. Returns how many were still running.
     pub fn signal(&self, signal: Signal) -> u32 {
         let running = self.members().into_iter().filter(|member| !member.ended);
         running.filter(|member| kill_process(member.pid, signal).is_ok()).count() as u32
     }
 
-    /// Ends and reaps all that are left, so the command's own status must have been taken. They
-    /// were asked to end at `asked`.
+    /// Kills and reaps the remaining processes, so collect the command's own status first. `asked`
+    /// is when they were sent SIGTERM.
     pub fn end(&self, asked: Instant) -> Result<()> {
         loop {
             let members = self.members();
@@ -73,10 +73,10 @@ impl Descendants {
             );
             for Descendant { pid, .. } in members {
                 if asked.elapsed() >= GRACE {
-                    // It may have ended since it was listed.
+                    // The process may have ended since it was listed.
                     let _ = kill_process(pid, Signal::KILL);
                 }
-                // This fails for one whose parent lives on; it will come to iowatch later.
+                // This fails while the process's parent is alive. iowatch inherits it later.
                 let _ = waitpid(Some(pid), WaitOptions::NOHANG);
             }
             std::thread::sleep(POLL);
@@ -102,8 +102,9 @@ fn by_parent() -> BTreeMap<i32, Vec<Descendant>> {
     children
 }
 
-/// The bytes in read and write calls of every process that iowatch has reaped, and of all that
-/// those reaped. The kernel adds them to iowatch's own, but not to those of any of its threads.
+/// The bytes in read and write calls of every process that iowatch has reaped, including their own
+/// reaped children. The kernel adds those to the process's total but to no thread's, so they are
+/// the difference between the two.
 pub fn reaped_call_bytes() -> Option<u64> {
     let bytes = |io: Io| io.rchar + io.wchar;
     let myself = Process::myself().ok()?;

@@ -1,7 +1,7 @@
-//! Sends a sweep's results where they were asked for, and its warnings to standard error.
+//! Writes a sweep's results to their destination, and its warnings to standard error.
 //!
-//! A file is opened before the first run, so that a bad path costs no time, but keeps what it
-//! holds until there is something to replace that with.
+//! A file is opened before the first run, so that a bad path fails at once. Its old contents stay
+//! until there is a result to replace them.
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Write};
@@ -84,7 +84,7 @@ impl SweepOutput {
     }
 }
 
-/// Warns of an ending that stands for a format that a sweep does not have.
+/// The format that the extension stands for. Warns if a sweep does not have that format.
 fn by_ending(path: &Path) -> Option<Format> {
     match output_files::FileFormat::of(path)? {
         output_files::FileFormat::Json => Some(Format::Json),

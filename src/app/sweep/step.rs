@@ -1,4 +1,4 @@
-//! Runs the command once, under the observer. However that ends, none of its processes is left.
+//! Runs the command once, and observes it. However the run ends, none of its processes is left.
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -24,7 +24,7 @@ use crate::app::signals::interrupted;
 use crate::model::sweep::Trial;
 use crate::model::{Feature, MILLISECOND, Nanos, Report, Run};
 
-/// How finely the idle start and end of a run are cut off.
+/// The precision with which the idle start and end of a run are trimmed.
 const INTERVAL: Nanos = 100 * MILLISECOND;
 const PLACEHOLDER: &[u8] = b"{}";
 /// How much of a failed command's standard error is quoted.
@@ -56,8 +56,8 @@ fn build(words: &[OsString], count: u32, args: &Args) -> Command {
     command
 }
 
-/// Runs `--prepare`. It keeps the terminal, so that sudo can ask for a password, and what it
-/// leaves running, such as a server, is let be.
+/// Runs `--prepare`. The script keeps the terminal, so that sudo can ask for a password. Anything
+/// that it leaves running, such as a server, is left alone.
 pub fn prepare(args: &Args, count: u32) -> Result<()> {
     let Some(script) = &args.prepare else { return Ok(()) };
     let descendants = Descendants::new();
@@ -79,7 +79,7 @@ pub fn prepare(args: &Args, count: u32) -> Result<()> {
 pub fn run(args: &Args, count: u32, round: u32) -> Result<(Arc<Run>, Trial)> {
     ensure!(!interrupted(), "interrupted");
     let mut command = build(&args.command, count, args);
-    // In a group of its own, the command gets no signal from the terminal, only iowatch's.
+    // In its own process group, the command gets signals only from iowatch, not from the terminal.
     command.process_group(0);
     let mut stderr_tail = None;
     if !args.show_output {
@@ -107,7 +107,7 @@ pub fn run(args: &Args, count: u32, round: u32) -> Result<(Arc<Run>, Trial)> {
 
 struct StepOutcome {
     run: Arc<Run>,
-    /// The last ones.
+    /// The reports from the end of the run.
     reports: Vec<Report>,
     observer: Observer,
     status: ExitStatus,
@@ -174,7 +174,8 @@ fn watch(
     Ok(StepOutcome { run, reports, observer, status, ending, bytes_before })
 }
 
-/// Gives the moment at which the process ends, which the observer's loop would notice only later.
+/// Starts a thread that returns the exact time at which the process ends. The observer's loop would
+/// notice the end later.
 fn exit_time(pid: u32) -> Result<JoinHandle<Instant>> {
     let pid = Pid::from_raw(pid as i32).expect("a child's id is positive");
     let process = pidfd_open(pid, PidfdFlags::empty()).context("cannot wait for the command")?;

@@ -32,7 +32,8 @@ impl CompactHistogram {
         self.counts.is_empty()
     }
 
-    /// How many took about each duration, with their true sum and maximum.
+    /// Adds `counts`, which are pairs of an approximate duration and a count. `sum` and `max` are
+    /// exact.
     pub fn record(&mut self, counts: impl Iterator<Item = (Nanos, u64)>, sum: Nanos, max: Nanos) {
         for (duration, count) in counts.filter(|&(_, count)| count > 0) {
             let bin = bin(duration).min(LAST_BIN);

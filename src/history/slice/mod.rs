@@ -1,6 +1,8 @@
-//! The coarse totals of a stretch of time. They can be added up, and are stored as this JSON.
+//! A slice: the coarse totals of a period of time. Slices can be added up, and are stored as the
+//! JSON of these structs, so their field names must not change.
 //!
-//! A process's threads are one owner, and past a limit the lightest owners and files are merged.
+//! All the threads of a process are one owner. Past a limit, the least active owners and files are
+//! merged.
 
 mod histogram;
 mod select;
@@ -54,7 +56,7 @@ struct DeviceTotals {
     depth: Nanos,
     max_depth: Option<u32>,
     busy: Nanos,
-    /// These two are as they were at the end.
+    /// These two are the values at the end of the slice.
     in_flight: u32,
     stuck: u32,
     ops: BTreeMap<Op, RequestTotals>,
@@ -74,18 +76,18 @@ struct RequestTotals {
     #[serde(skip_serializing_if = "is_default")]
     untimed: u64,
     latency: CompactHistogram,
-    /// Only devices have these. With `--light`, the second has only a sum.
+    /// Only devices have these two. With `--light`, `device` has only a sum.
     #[serde(skip_serializing_if = "is_default")]
     queue: CompactHistogram,
     #[serde(skip_serializing_if = "is_default")]
     device: CompactHistogram,
 }
 
-/// The default one has the requests whose owner is unknown.
+/// Whose requests and waits a row holds. The default value is for requests with an unknown owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 struct OwnerKey {
-    /// `None` where several were merged.
+    /// `None` if several processes were merged.
     process: Option<Process>,
     comm: Option<Name>,
     cgroup: Option<Name>,
@@ -129,7 +131,7 @@ struct ReplyTotals {
     slow: u64,
     parked: u64,
     one_way: u64,
-    /// As it was at the end.
+    /// The value at the end of the slice.
     waiting: u64,
     latency: CompactHistogram,
 }
@@ -138,7 +140,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Sums over many threads for a month can pass 64 bits, and then stay at the most that those hold.
+/// Saturates, since a month's sum over many threads can exceed 64 bits.
 fn grow(sum: &mut u64, more: u64) {
     *sum = sum.saturating_add(more);
 }
@@ -154,7 +156,7 @@ fn used<'a, K: Ord, V: Default + PartialEq + Copy + 'a>(
 }
 
 impl TotalsSlice {
-    /// `interval` must have its flows.
+    /// `interval` must include its `items`, which hold the flows.
     pub fn of(interval: &Snapshot) -> Self {
         let (duration, kernel) = (interval.duration_ns, interval.kernel_io_wait_percent);
         let key = |row: &Interference| (row.cgroup.clone(), row.culprit.clone(), row.resource);
@@ -203,7 +205,7 @@ impl TotalsSlice {
         slice
     }
 
-    /// Adds a later one.
+    /// Adds a later slice to this one.
     pub fn add(&mut self, later: &Self) {
         for (sum, more) in [
             (&mut self.duration, later.duration),
@@ -234,7 +236,8 @@ impl TotalsSlice {
         }
     }
 
-    /// For one that `--light` made, among others that know the waits.
+    /// Marks the slice as having no waits or depth: for a `--light` slice in a report that
+    /// otherwise has them.
     pub fn count_as_gap(&mut self) {
         self.gap = self.duration;
         self.devices.values_mut().for_each(|device| device.depth = 0);
@@ -300,7 +303,7 @@ impl AddAssign<&Self> for RequestTotals {
 }
 
 impl OwnerTotals {
-    /// All but its flows.
+    /// Everything except the flows, which the caller adds.
     fn of(ProcessRow { activity, service, replies, .. }: &ProcessRow) -> Self {
         Self {
             service: service.clone(),
@@ -319,7 +322,8 @@ impl OwnerTotals {
         }
     }
 
-    /// Being held up marks a victim, and time that its requests took marks a culprit.
+    /// How much the owner deserves its own row: time stalled marks a victim, and time in requests a
+    /// culprit.
     fn weight(&self) -> Nanos {
         let stalls = self.causes.iter().filter(|(cause, _)| cause.is_stall()).map(|(_, &ns)| ns);
         let requests = self.flows.values().map(|requests| requests.latency.sum);

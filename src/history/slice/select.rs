@@ -7,7 +7,7 @@ use crate::model::cgroups::is_selected;
 use crate::model::{Filter, Name, OTHER};
 
 impl TotalsSlice {
-    /// Returns false if it has owners that were merged too far to say whether `filter` selects them.
+    /// Returns false if merged owners make it impossible to tell whether `filter` selects them.
     pub fn select(&mut self, filter: &Filter) -> bool {
         let is_other = |name: &Option<Name>| name.as_deref() == Some(OTHER);
         let is_doubtful = |owner: &OwnerKey| {
@@ -34,7 +34,7 @@ impl TotalsSlice {
         });
         let lower = BTreeSet::from_iter(self.devices.values().flat_map(|device| &device.below));
         for totals in self.owners.values_mut() {
-            // They are kept for all requests together.
+            // Origins are not stored by device or operation, so they cannot be filtered.
             totals.origins.clear();
             for (mut route, requests) in std::mem::take(&mut totals.flows) {
                 if self.devices.get(&route.device).is_some_and(|it| it.ops.contains_key(&route.op))

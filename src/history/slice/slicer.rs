@@ -4,17 +4,19 @@ use super::TotalsSlice;
 use crate::history::DatedSlice;
 use crate::model::{Nanos, Run, SECOND, Snapshot};
 
-/// With the time to write it, a power cut then costs less than five seconds. It divides a minute.
+/// The length of a slice. Including the time to write one, a power cut loses less than five
+/// seconds. It divides a minute evenly.
 const LENGTH: Nanos = 4 * SECOND;
-/// Once the wall clock has been set by more than this, the slice so far would be out of place.
+/// A step of the wall clock that is larger than this ends the current slice, whose time would be
+/// wrong.
 const STEP: Nanos = SECOND / 10;
 
 #[derive(Default)]
 pub struct Slicer(Option<DatedSlice>);
 
 impl Slicer {
-    /// Returns the slices that are complete. They end as the wall clock passes a multiple of their
-    /// length, so that a round time falls between two.
+    /// Returns the slices that are complete. A slice ends when the wall clock passes a multiple of
+    /// `LENGTH`, so that a round time falls between two slices.
     pub fn add(
         &mut self,
         run: &Run,

@@ -15,15 +15,15 @@ use crate::model::{
     ThreadId, ThreadRow, Who, cgroups, latency_edge, percent, powers_of_two, ratio,
 };
 
-/// The ids that outputs know things by, the same in every snapshot of a report. One thread stands in
-/// for all those of a process.
+/// Assigns thread and device ids that stay the same in every snapshot of a report. All the threads
+/// of a process share one id.
 #[derive(Default)]
 pub struct ReportIds {
     threads: IndexSet<OwnerIdentity>,
     devices: IndexSet<Name>,
 }
 
-/// A process, or else the name and the cgroup that several were merged under.
+/// A process, or else the name and the cgroup under which several processes were merged.
 type OwnerIdentity = Result<Process, (Option<Name>, Option<Name>)>;
 
 impl OwnerKey {
@@ -57,7 +57,7 @@ impl ReportIds {
 }
 
 impl TotalsSlice {
-    /// Its span is left to the caller.
+    /// The caller must set the snapshot's offset.
     pub fn snapshot(&self, run: &Run, ids: &mut ReportIds) -> Snapshot {
         let mut causes = PerLoss::default();
         self.lost.iter().for_each(|(&loss, &count)| causes[loss] = count);
@@ -98,7 +98,8 @@ impl TotalsSlice {
                 snapshot.unowned += totals.activity(why).traffic;
                 continue;
             }
-            // A process that has changed its name or its cgroup goes by those under which it did most.
+            // A process that changed its name or cgroup is shown with those under which it was most
+            // active.
             let new = || ((owner, totals), OwnerTotals::default());
             let (named, sum) = processes.entry(owner.identity()).or_insert_with(new);
             if totals.weight() > named.1.weight() {
@@ -159,7 +160,7 @@ impl TotalsSlice {
         files
     }
 
-    /// What the page needs to filter requests.
+    /// The itemised requests that the HTML page needs for its filters.
     pub fn items(&self, slow: Nanos, ids: &mut ReportIds) -> Items {
         let mut items = Items::default();
         for (owner, totals) in &self.owners {
@@ -229,7 +230,7 @@ impl RequestTotals {
 }
 
 impl OwnerTotals {
-    /// Each request once, however many layers it passed through.
+    /// The flows at the top layer, so that a request through stacked devices counts once.
     fn top_flows(&self) -> impl Iterator<Item = (&FlowKey, &RequestTotals)> {
         self.flows.iter().filter(|(route, _)| !route.is_lower)
     }

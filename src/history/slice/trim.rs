@@ -1,4 +1,4 @@
-//! Keeps a slice small, by merging its lightest rows.
+//! Keeps a slice small, by merging its least active rows.
 
 use std::cmp::Reverse;
 
@@ -6,8 +6,8 @@ use super::{OwnerKey, TotalsSlice, grow};
 use crate::model::{Estimate, Interference, OTHER};
 
 impl TotalsSlice {
-    /// Merges rows where there are more than twice `rows`. No total changes. The lightest owners lose
-    /// their pids first, then their names, and then their cgroups.
+    /// Merges rows where there are more than twice `rows`. No total changes. The least active
+    /// owners lose their pids first, then their names, and then their cgroups.
     pub fn trim(&mut self, rows: usize) {
         let steps: [fn(OwnerKey) -> OwnerKey; 3] = [
             |owner| OwnerKey { process: None, ..owner },

@@ -37,7 +37,7 @@ pub struct Perfetto {
     uuids: u64,
     arrows: u64,
     groups: FxHashMap<TrackGroup, u64>,
-    /// When each lane's latest slice ends, and the lane.
+    /// For each lane of a track: the end of its latest slice, and its uuid.
     lanes: FxHashMap<Track, BTreeSet<(Nanos, u64)>>,
     counter_tracks: FxHashMap<Track, u64>,
     /// The counters that are not zero.
@@ -71,7 +71,8 @@ impl Perfetto {
         self.packet(TracePacket { track_descriptor: Some(track), ..TracePacket::default() })
     }
 
-    /// Describes the group the first time, and again when given a name for its process.
+    /// Returns the group's uuid. Writes its descriptor on first use, and again if `comm` names its
+    /// process.
     fn group(&mut self, group: &TrackGroup, comm: Option<&str>) -> io::Result<u64> {
         let uuid = *self.groups.entry(group.clone()).or_insert(self.uuids + 1);
         if uuid <= self.uuids && comm.is_none() {
@@ -100,7 +101,8 @@ impl Perfetto {
         Ok(uuid)
     }
 
-    /// Draws from `began`, for `length`. What began before the run is drawn from its start.
+    /// Writes a slice; `span` is its start and length. One that began before the run is drawn from
+    /// zero.
     fn slice(
         &mut self,
         track: Track,
@@ -111,7 +113,7 @@ impl Perfetto {
         self.slice_with_arrows(track, name, span, fields, (None, None))
     }
 
-    /// The same, with the ids of an arrow from it and of one to it.
+    /// Like [`Self::slice`], with the ids of an outgoing and an incoming arrow.
     fn slice_with_arrows(
         &mut self,
         track: Track,
@@ -122,7 +124,7 @@ impl Perfetto {
     ) -> io::Result<()> {
         let (start, end) = (began.max(0) as Nanos, length.saturating_add_signed(began));
         let lanes = self.lanes.entry(track.clone()).or_default();
-        // Slices arrive as they end, and then the tightest fit needs the fewest lanes.
+        // Slices arrive in order of their ends, so taking the tightest fit needs the fewest lanes.
         let free = lanes.range(..=(start, u64::MAX)).next_back().copied();
         let lane = match free.and_then(|free| lanes.take(&free)) {
             Some((_, lane)) => lane,
@@ -140,7 +142,8 @@ impl Perfetto {
             return self.event(start, proto::INSTANT, lane, event);
         }
         self.event(start, proto::SLICE_BEGIN, lane, event)?;
-        // An arrow cannot lead back in time, and what a thread waits for may begin after it did.
+        // The arrow points to the slice's end. An arrow cannot go back in time, and the awaited
+        // work may have begun after the wait did.
         let terminating_flow_ids = Vec::from_iter(to);
         self.event(
             end,
@@ -150,7 +153,8 @@ impl Perfetto {
         )
     }
 
-    /// Each link is a slice of its thread, with an arrow to the one that waited for it.
+    /// Each link of the chain is a slice of its thread, with an arrow to the thread that waited for
+    /// it.
     fn stall(&mut self, stall: &Stall) -> io::Result<()> {
         let (links, first_arrow) = (&stall.chain.links, self.arrows);
         self.arrows += links.len() as u64;
@@ -200,7 +204,7 @@ impl Perfetto {
         self.slice(track, name, (request.queued, length), fields)
     }
 
-    /// Writes the counters that change. One that is not among `values` has fallen to zero.
+    /// Writes the counters that have changed. A counter that is not in `values` has fallen to zero.
     fn set_counters(&mut self, at: Nanos, mut values: CounterValues) -> io::Result<()> {
         values.retain(|_, (value, _)| *value != 0.0);
         let before = std::mem::replace(&mut self.raised, values.clone());

@@ -1,7 +1,7 @@
 //! The running totals of block devices, by kernel name.
 //!
-//! A device that takes over a removed one's name continues its series. A request is counted for
-//! a disk or for its partition, never for both, so that sums over `device` hold.
+//! A device that takes over a removed device's name continues its series. A request is counted for
+//! a disk or for its partition, never for both, so that summing over `device` is correct.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -52,9 +52,9 @@ pub struct DeviceCounters {
     pub busy_ns: Nanos,
     pub in_flight: u32,
     pub stuck: u32,
-    /// Times and depths, each the highest from then on.
+    /// A sliding maximum: times and depths, in which each depth is the highest since its time.
     peaks: VecDeque<(Nanos, u32)>,
-    /// The latest device to bear the name, which alone says whether the name is still in use.
+    /// The latest device with this name. Only its removal makes the series expire.
     newest: Option<DeviceId>,
     removed: Option<Nanos>,
 }
@@ -91,7 +91,7 @@ impl DeviceCounters {
 #[derive(Debug, Default)]
 pub struct DeviceTable {
     named: BTreeMap<Name, DeviceCounters>,
-    /// Those past the limit.
+    /// The sum of the devices past the limit.
     other: Option<DeviceCounters>,
 }
 

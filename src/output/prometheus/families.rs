@@ -211,7 +211,7 @@ fn owners(page: &mut FamilyWriter, totals: &MetricValues, run: &Run) -> fmt::Res
     page.numbers(Gauge, "cgroup_info", "A cgroup's systemd unit, container and name.", info)
 }
 
-/// Many devices and most cgroups never flush or discard, and need not pay for those series.
+/// Many devices and most cgroups never flush or discard, so those series appear only once used.
 fn is_shown(op: Op, requests: u64) -> bool {
     requests > 0 || matches!(op, Op::Read | Op::Write)
 }

@@ -1,7 +1,7 @@
 //! A running latency histogram in both of Prometheus's forms: fixed buckets, and native ones.
 //!
-//! A bin of the analysis goes whole into the bucket that holds its upper end. So no request is
-//! counted as faster than it was, and one within 1% below a bound may be counted above it.
+//! Each bin from the analysis goes into the bucket that holds the bin's upper end. So no request is
+//! counted as faster than it was, and a request within 1% below a bound may be counted above it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,7 +21,8 @@ pub const BOUNDS: [f64; 21] = [
 
 /// Native bucket `i` ends at 2^(i / 2^SCHEMA) seconds, so each is 9% wider than the last.
 const SCHEMA: i32 = 3;
-/// Below a nanosecond. Being above zero is also what marks an empty histogram as native.
+/// Less than a nanosecond. It must be above zero, since that is how Prometheus recognises an empty
+/// native histogram.
 const ZERO_THRESHOLD: f64 = 1.0 / (1u64 << 30) as f64;
 
 pub fn seconds(nanos: Nanos) -> f64 {

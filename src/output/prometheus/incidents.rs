@@ -9,7 +9,7 @@ use super::series_limit::{LimitedSeries, SeriesValue};
 use crate::model::{Finding, FindingKind, Kind, Name, Nanos, OTHER, Per};
 
 pub const INCIDENT_LIMIT: usize = 128;
-/// The latest incidents of which it is remembered how much has been counted.
+/// For this many of the latest incidents, the time already counted is remembered.
 const REMEMBERED: usize = 4096;
 
 /// The label values `kind`, `victim` and `culprit`.
@@ -18,7 +18,7 @@ pub type IncidentKey = (&'static str, Name, Name);
 #[derive(Debug, Default)]
 pub struct HeldTime {
     pub seconds: f64,
-    /// How often it was told of, so that failures, which hold nobody up, get their series too.
+    /// How often the incident was reported. This gives weight to I/O errors, which hold nobody up.
     reports: u64,
 }
 
@@ -37,9 +37,9 @@ impl SeriesValue for HeldTime {
 
 #[derive(Debug, Default)]
 struct CountedIncident {
-    /// By the names of its victims.
+    /// The time counted so far, by victim.
     held: BTreeMap<Name, Nanos>,
-    /// Its series, while it lasts.
+    /// The incident's series, while it is open.
     open: Vec<IncidentKey>,
 }
 
@@ -49,7 +49,7 @@ pub struct IncidentCounters {
     pub held: LimitedSeries<IncidentKey, HeldTime>,
     /// By id.
     counted: BTreeMap<u64, CountedIncident>,
-    /// What has come since the last interval.
+    /// The increments since the last interval.
     gains: Vec<(IncidentKey, HeldTime)>,
 }
 
@@ -59,7 +59,8 @@ impl IncidentCounters {
         Self { count: Per::default(), held, counted: BTreeMap::new(), gains: Vec::new() }
     }
 
-    /// Takes an incident as it stands now. What later evidence takes back stays counted.
+    /// Adds the current state of an incident. Counters cannot fall, so a later revision subtracts
+    /// nothing.
     pub fn add(&mut self, finding: &Finding) {
         self.count[finding.kind] += u64::from(!self.counted.contains_key(&finding.id));
         let counted = self.counted.entry(finding.id).or_default();
@@ -80,14 +81,15 @@ impl IncidentCounters {
         }
     }
 
-    /// Call it at the end of each interval. Returns whether any incident was told in it.
+    /// Applies the increments. Call it at the end of each interval. Returns whether there were any.
     pub fn advance(&mut self, now: Nanos, duration: Nanos) -> bool {
         let has_gains = !self.gains.is_empty();
         self.held.add(now, duration, self.gains.drain(..));
         has_gains
     }
 
-    /// Whether each series has an incident that lasts. The shared one stands for those that have none.
+    /// Whether each series has an open incident. The shared series covers incidents without their
+    /// own.
     pub fn open(&self) -> impl Iterator<Item = (&IncidentKey, bool)> {
         let mut open = BTreeMap::from_iter(self.held.iter().map(|(key, _)| (key, false)));
         let shared = self.held.iter().last().map(|(key, _)| key);

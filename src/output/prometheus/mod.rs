@@ -50,17 +50,19 @@ impl MetricsEncoding {
 pub struct Metrics(Arc<Mutex<MetricValues>>);
 
 impl Metrics {
-    /// A series outlives its device by `linger`, and holds its place for at least that long.
+    /// A series outlives its device by `linger`. A series in a full table is kept for at least that
+    /// long.
     pub fn new(linger: Nanos) -> Self {
         Self(Arc::new(Mutex::new(MetricValues::new(linger))))
     }
 
-    /// Returns whether the report changed the metrics. The summary repeats the intervals.
+    /// Returns whether the report changed the metrics. The summary's figures only repeat the
+    /// intervals'.
     pub fn add(&self, report: &Report) -> bool {
         match report {
             Report::Start(run) => self.totals().start(run),
             Report::Interval(interval) => self.totals().add(interval),
-            // The next interval brings it into the metrics.
+            // The finding shows in the metrics after the next interval.
             Report::Finding(finding) | Report::Revised(finding) => {
                 self.totals().incidents.add(finding);
                 return false;

@@ -65,7 +65,7 @@ pub fn latencies() -> Vec<Nanos> {
         .collect()
 }
 
-/// Twice as many of everything as has series, with names that start with `prefix`.
+/// Twice as many of everything as the series limits allow, with names that start with `prefix`.
 pub fn crowd(prefix: &str) -> Snapshot {
     let names =
         |limit: usize| (0..2 * limit as u32).map(|n| (n, Name::from(format!("{prefix}{n}"))));
@@ -122,7 +122,7 @@ pub fn crowd(prefix: &str) -> Snapshot {
     }
 }
 
-/// An open one, in which `backup` has held up `victim` for so long.
+/// An open incident, in which `backup` has held up `victim` for `held_ns`.
 pub fn incident(id: u64, victim: &str, held_ns: Nanos) -> Finding {
     let (pid, comm, cgroup, service) = (None, victim.into(), None, None);
     Finding {

@@ -1,11 +1,13 @@
-//! A bounded table of running totals, for things that come and go: names, threads and cgroups.
+//! Limits the number of series for things that come and go: process names, threads and cgroups.
 //!
-//! - At most `limit` keys have series. What the others do is added to one shared row.
-//! - A key that loses its place takes its past with it. Moving that to the shared row would look
+//! - At most `limit` keys have their own series. The activity of all others is added to one shared
+//!   series.
+//! - When a key is evicted, its totals are not moved to the shared series, where they would look
 //!   like a burst of activity.
-//! - A place changes hands at most once in `linger`, which bounds the churn that Prometheus sees.
-//! - A key that returns within `linger` goes on from its old totals, so a scraper that missed
-//!   its absence sees no counter fall.
+//! - A key is not evicted until it has had its series for `linger`, which bounds the churn that
+//!   Prometheus sees.
+//! - A key that returns within `linger` continues from its old totals, so a scraper that missed its
+//!   absence sees no counter fall.
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
@@ -15,13 +17,14 @@ use crate::model::{Nanos, SECOND};
 
 /// An idle key keeps its series this long, since `rate()` misses a new series' first step.
 const IDLE: Nanos = 3600 * SECOND;
-/// The time constant with which past activity stops defending a place.
+/// The time constant of the moving average that decides which key to evict.
 const MEMORY_SECONDS: f64 = 60.0;
-/// How many times busier a newcomer must be to take a place, so that equals do not swap.
+/// A new key must be this many times busier than the key that it evicts, so that equals do not
+/// swap.
 const MARGIN: f64 = 2.0;
 
 pub trait SeriesValue: Default + for<'a> AddAssign<&'a Self> {
-    /// How much it matters that this has a series of its own. Zero: not at all.
+    /// How much this activity deserves a series of its own. Zero means not at all.
     fn weight(&self) -> f64;
 }
 
@@ -39,13 +42,13 @@ pub struct LimitedSeries<K, V> {
     limit: usize,
     linger: Nanos,
     entries: BTreeMap<K, SeriesEntry<V>>,
-    /// Totals of keys that lost their place, and when.
+    /// The totals of evicted or expired keys, and when they were removed.
     retired: BTreeMap<K, (V, Nanos)>,
     other: (K, V),
 }
 
 impl<K: Ord + Clone, V: SeriesValue> LimitedSeries<K, V> {
-    /// `other` is the key of the shared row.
+    /// `other` is the key of the shared series.
     pub fn new(limit: usize, linger: Nanos, other: K) -> Self {
         let other = (other, V::default());
         Self { limit, linger, entries: BTreeMap::new(), retired: BTreeMap::new(), other }
@@ -104,7 +107,7 @@ impl<K: Ord + Clone, V: SeriesValue> LimitedSeries<K, V> {
         }
     }
 
-    /// The places that have been held long enough to be taken, the least busy last.
+    /// The rates and keys of the series that are old enough to be evicted, the least busy last.
     fn replaceable(&self, now: Nanos) -> Vec<(f64, K)> {
         let old =
             self.entries.iter().filter(|(_, entry)| now.saturating_sub(entry.since) >= self.linger);

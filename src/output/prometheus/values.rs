@@ -44,7 +44,7 @@ impl AddAssign for OwnerRequestCounters {
     }
 }
 
-/// What a thread, or a group of them, asked for and waited for.
+/// The requests and waits of a thread, or of a group of threads.
 #[derive(Debug, Default)]
 pub struct OwnerCounters {
     pub ops: PerOp<OwnerRequestCounters>,
@@ -140,7 +140,7 @@ pub struct MetricValues {
     pub processes: LimitedSeries<Name, OwnerCounters>,
     pub threads: LimitedSeries<ThreadKey, OwnerCounters>,
     pub cgroups: LimitedSeries<CgroupKey, OwnerCounters>,
-    /// The names of those cgroups. They are no part of the key, since a name can change.
+    /// The service name of each cgroup. It is not part of the key, since a name can change.
     pub services: BTreeMap<Name, Name>,
     /// By the label values `cgroup`, `culprit` and `resource`.
     pub interference: LimitedSeries<(Name, Name, Resource), Seconds>,
@@ -189,7 +189,8 @@ impl MetricValues {
         self.run.as_ref().is_some_and(|run| !run.filter.pids.is_empty())
     }
 
-    /// Counts the incidents that were told after the last interval. Returns whether there were any.
+    /// Counts the incidents that were reported after the last interval. Returns whether there were
+    /// any.
     pub fn finish(&mut self) -> bool {
         self.incidents.advance(self.now, SECOND)
     }

@@ -12,7 +12,7 @@ pub struct Chart<'a> {
 }
 
 impl<'a> Chart<'a> {
-    /// As [`Plot::new`].
+    /// The other arguments are those of [`Plot::new`].
     pub fn new(
         verdict: &'a Verdict,
         largest: f64,

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::model::sweep::{Step, Sweep, Verdict};
 
 pub fn write(out: &mut dyn Write, Sweep { verdict, .. }: &Sweep) -> io::Result<()> {
-    // Through memory, since the csv crate hides the kind of an I/O error, such as a closed pipe.
+    // Buffered in memory, since the csv crate hides the kind of an I/O error, such as a closed
+    // pipe.
     let mut table = csv::Writer::from_writer(Vec::new());
     table.write_record(row(verdict, &verdict.steps[0]).iter().map(|(title, _)| title))?;
     for step in &verdict.steps {

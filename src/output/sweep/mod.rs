@@ -1,7 +1,7 @@
 //! The formats that a sweep is written in.
 //!
-//! Only JSON has a record for each run as it ends. The others wait for the whole sweep, since what
-//! stands for throughput is settled only then.
+//! Only JSON has a record for each run as it ends. The other formats wait for the whole sweep,
+//! since the measure of throughput is chosen only then.
 
 mod chart;
 pub mod csv;

@@ -9,7 +9,7 @@ use crate::output::text::line::{Line, Page, Tone};
 use crate::output::text::print;
 
 const WIDTH: usize = 80;
-/// More of these do not fit side by side.
+/// No more hardware columns than this fit side by side.
 const HARDWARE_COLUMNS: usize = 4;
 const BAR_COLUMNS: usize = 40;
 

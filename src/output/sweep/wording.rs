@@ -16,7 +16,7 @@ fn column(verdict: &Verdict, title: &str, cell: impl Fn(&Step) -> String) -> Tab
     TableColumn { title: title.to_uppercase(), cells: verdict.steps.iter().map(cell).collect() }
 }
 
-/// There was no request, or no wait, to measure.
+/// The cell for a figure with no request or wait to measure.
 const NONE: &str = "-";
 
 fn duration(nanos: Option<Nanos>) -> String {

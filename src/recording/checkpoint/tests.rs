@@ -14,7 +14,7 @@ use crate::recording::synthetic;
 
 const THREADS: u32 = 4;
 
-/// So few ids that events keep meeting, in any order, as they do when some are missed.
+/// The ids are so few that events keep colliding, in any order, as they do when some are missed.
 fn event() -> impl Strategy<Value = Event> {
     let (thread, slot) = (|| (0..THREADS).prop_map(ThreadId), || (0..3_u32).prop_map(Slot));
     let (cpu, bytes, flag) = (|| 0..2_u32, || select(&[512_u32, 4096][..]), any::<bool>);
@@ -47,8 +47,8 @@ fn event() -> impl Strategy<Value = Event> {
     ]
 }
 
-/// Without the figures that depend on what had ended before the checkpoint. A reader gets those
-/// right by entering earlier.
+/// Leaves out the figures that depend on what ended before the checkpoint. A reader gets those
+/// right by starting earlier.
 fn reports(
     run: &Run,
     with_stalls: bool,

@@ -45,7 +45,8 @@ impl Chunks {
     /// What follows the recording whose last intact chunk ends at `end`.
     pub fn data_after(&self, end: u64) -> io::Result<Option<TrailingData>> {
         let Some(mut offset) = self.find_magic(end)? else { return Ok(None) };
-        // The magic closes this recording, unless that was cut short and it opens the next.
+        // This magic ends the recording, unless the recording was cut short and the magic starts
+        // the next.
         if !self.begins_at(offset)? {
             offset += MAGIC_BYTES;
         }
@@ -56,8 +57,8 @@ impl Chunks {
             .then(|| TrailingData::Other { offset, bytes: self.length - offset }))
     }
 
-    /// Where the recording whose closing chunk ends at `end` begins, if that is not at the start of
-    /// the file. Its footer counts from there.
+    /// The start of the recording whose closing chunk ends at `end`, unless that is the start of
+    /// the file. It follows from the footer, whose offsets count from the recording's own start.
     pub fn later_start(&self, end: u64) -> io::Result<Option<u64>> {
         let Some(magic) = self.find_magic(end)? else { return Ok(None) };
         let field = self.read(magic.saturating_sub(FOOTER_FIELDS), 8)?;

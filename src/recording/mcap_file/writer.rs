@@ -13,7 +13,7 @@ use crate::recording::batch::{Batch, BatchHeader};
 use crate::recording::header;
 
 const LIBRARY: &str = concat!("iowatch ", env!("CARGO_PKG_VERSION"));
-/// MCAP's value for a checksum that was not worked out. Only chunks have one.
+/// MCAP's value for a checksum that was not computed. Only chunks have a real one.
 const NO_CHECKSUM: [u8; 4] = [0; 4];
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl<W: Write> McapWriter<W> {
     pub fn write(&mut self, batch: &Batch) -> io::Result<()> {
         self.latest = batch.head;
         let mut messages = Vec::new();
-        // Spare copies, so that damage to the first does not cost the whole file.
+        // Repeat the header, so that damage to the first copy does not lose the whole file.
         if batch.head.is_checkpoint() || batch.head.last {
             messages.push(self.message(RUN_CHANNEL, &self.header));
         }
