@@ -1,4 +1,4 @@
-"""Holds a trace against Perfetto's own schema and rules, and prints its contents as JSON lines."""
+"""Checks a trace against Perfetto's own schema and rules, and prints its contents as JSON lines."""
 
 import json
 import sys

@@ -21,7 +21,8 @@ pub fn check_options(LiveArgs { selection, probes, command, .. }: &LiveArgs) -> 
         (!selection.comm.is_empty(), "--comm", BY_CGROUP),
         (!command.is_empty(), "a command", BY_CGROUP),
     ];
-    if let Some((_, what, why)) = needs_more.into_iter().find(|it| it.0 && probes.light) {
+    if let Some((_, what, why)) = needs_more.into_iter().find(|&(given, ..)| given && probes.light)
+    {
         bail!(UsageError(format!("{what} cannot go with --light, which {why} leave out --light")));
     }
     Ok(())

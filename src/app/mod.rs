@@ -47,11 +47,11 @@ use environment::Variables;
 
 const EXAMPLES: &str = "\
 Examples:
-  iowatch --slow 30ms            mark every request that takes 30 ms or more
+  iowatch --slow 30ms            report every request that takes 30 ms or more
   iowatch --pid 1234 --calls     explain the slow calls of one process
   iowatch --why                  add each slow system call, and each thread's CPU time
   iowatch --light --listen 9477  export latency at the least cost
-  iowatch history --from today   list the incidents that the service has kept
+  iowatch history --from today   list the incidents that the service has stored
   iowatch -- cp -r src dst       watch a command from start to end
 
 Every option can also be set in the environment: --slow is IOWATCH_SLOW.";

@@ -185,8 +185,11 @@ impl Replay {
         };
         let numbered = |mut played: Played<'_>| {
             match (&mut played, &verdicts) {
-                (Played::Report(Report::Finding(it) | Report::Revised(it)), Some(stored)) => {
-                    it.id = stored.id_of(it, &run);
+                (
+                    Played::Report(Report::Finding(finding) | Report::Revised(finding)),
+                    Some(stored),
+                ) => {
+                    finding.id = stored.id_of(finding, &run);
                 }
                 (Played::Report(Report::Summary(summary)), Some(stored)) => {
                     stored.complete(&mut Arc::make_mut(summary).findings, &run);

@@ -23,7 +23,7 @@ const NEAR: Offset = 3600 * SECOND as Offset;
 
 /// Which part of a recording to look at.
 #[derive(clap::Args, Clone, Copy, Debug, Default)]
-#[command(next_help_heading = "Which part")]
+#[command(next_help_heading = "Time range")]
 pub struct RangeArgs {
     /// Begin at this time (19:49:22, "yesterday 03:00", "2h ago"), or this long into the run (5s)
     #[arg(long, value_name = "TIME", value_parser = TimeArgument::parse, allow_hyphen_values = true)]

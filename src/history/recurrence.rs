@@ -58,14 +58,21 @@ pub fn find_recurrences(incidents: &mut [Incident], zone: &TimeZone) {
 /// happens at all hours has no daily pattern.
 fn same_hour(recent: &[Occurrence]) -> Option<(u64, i32)> {
     let last = recent.last()?;
-    let apart = |it: &Occurrence| (it.second - last.second + 43_200).rem_euclid(86_400) - 43_200;
-    let near = Vec::from_iter(recent.iter().filter(|it| apart(it).abs() <= SAME_HOUR));
+    let apart = |occurrence: &Occurrence| {
+        (occurrence.second - last.second + 43_200).rem_euclid(86_400) - 43_200
+    };
+    let near =
+        Vec::from_iter(recent.iter().filter(|occurrence| apart(occurrence).abs() <= SAME_HOUR));
     let mut days = BTreeSet::new();
     // Around midnight, one night has two dates.
-    let is_first = |it: &&&Occurrence| {
-        days.insert((it.day * 86_400 + i64::from(it.second - apart(it))).div_euclid(86_400))
+    let is_first = |occurrence: &&&Occurrence| {
+        days.insert(
+            (occurrence.day * 86_400 + i64::from(occurrence.second - apart(occurrence)))
+                .div_euclid(86_400),
+        )
     };
-    let mut firsts = Vec::from_iter(near.iter().filter(is_first).map(|it| apart(it)));
+    let mut firsts =
+        Vec::from_iter(near.iter().filter(is_first).map(|occurrence| apart(occurrence)));
     firsts.sort_unstable();
     let usual = (last.second + firsts[(firsts.len() - 1) / 2]).rem_euclid(86_400);
     (firsts.len() > 1 && 2 * near.len() > recent.len()).then_some((firsts.len() as u64, usual))

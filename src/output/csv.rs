@@ -427,14 +427,14 @@ impl Csv {
                 .iter()
                 .try_for_each(|it| self.put(named("cgroup_replies").replies(it)))?;
         }
-        for it in &snapshot.interference {
+        for interference in &snapshot.interference {
             self.put(CsvRow {
-                cgroup: Some(CsvText::new(&it.cgroup)),
-                name: Some(CsvText::new(&it.culprit)),
-                service: cell(&it.service),
-                culprit_service: cell(&it.culprit_service),
-                cause: Some(it.resource.name()),
-                cause_ns: Some(it.ns),
+                cgroup: Some(CsvText::new(&interference.cgroup)),
+                name: Some(CsvText::new(&interference.culprit)),
+                service: cell(&interference.service),
+                culprit_service: cell(&interference.culprit_service),
+                cause: Some(interference.resource.name()),
+                cause_ns: Some(interference.ns),
                 ..row("interference")
             })?;
         }
@@ -558,7 +558,7 @@ mod tests {
     }
 
     #[test]
-    fn a_closed_pipe_is_told_from_other_errors() {
+    fn a_closed_pipe_is_distinguished_from_other_errors() {
         let (_, closed) = io::pipe().unwrap();
         let mut csv = Csv::new(Box::new(closed));
         let error = std::iter::repeat_with(|| csv.write(&start())).find_map(Result::err);

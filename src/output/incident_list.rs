@@ -210,14 +210,21 @@ pub fn csv(out: &mut dyn Write, listing: &Listing) -> io::Result<()> {
     const COLUMNS: &[u8] =
         b"id,time,end_time,held_ns,kind,certain,open,victim,culprit,recurs,text\n";
     let mut table = csv::WriterBuilder::new().has_headers(false).from_writer(COLUMNS.to_vec());
-    for Incident { finding: it, recurs, .. } in &listing.incidents {
-        let [time, end] = [it.from_ns, it.to_ns].map(|at| Time::new(at.into()));
+    for Incident { finding, recurs, .. } in &listing.incidents {
+        let [time, end] = [finding.from_ns, finding.to_ns].map(|at| Time::new(at.into()));
         let (victim, culprit, recurs) =
-            (it.victim_name(), it.culprit_name(), recurs.as_ref().map(recurrence));
-        let words = [Some(&*victim), culprit.as_deref(), recurs.as_deref(), Some(&it.text)];
+            (finding.victim_name(), finding.culprit_name(), recurs.as_ref().map(recurrence));
+        let words = [Some(&*victim), culprit.as_deref(), recurs.as_deref(), Some(&finding.text)];
         let words = words.map(|text| text.map(CsvText::new));
         table.serialize::<IncidentRow>((
-            it.id, time, end, it.held_ns, it.kind, it.certain, it.open, words,
+            finding.id,
+            time,
+            end,
+            finding.held_ns,
+            finding.kind,
+            finding.certain,
+            finding.open,
+            words,
         ))?;
     }
     out.write_all(&table.into_inner().map_err(|error| error.into_error())?)

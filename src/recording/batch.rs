@@ -1,15 +1,15 @@
 //! Cuts the stream into batches, the unit in which it is written, kept, dropped and lost.
 //!
-//! Every batch can be read alone: besides its events it restates what was open at its start and
-//! the definitions that it uses. A checkpoint restates the unused definitions too. Events are
+//! Every batch can be read alone: besides its events it holds what was open at its start and
+//! the definitions that it uses. A checkpoint holds the unused definitions too. Events are
 //! numbered through the run, so a reader knows exactly how many are missing between two batches.
 //!
-//! A stored batch begins with eight little-endian 64-bit words. `Head` describes the first six:
-//! `run`, `first`, `count`, `start`, `end` and `checkpoint`. The seventh holds the flags
+//! A stored batch begins with eight little-endian 64-bit words. `BatchHeader` describes the first
+//! six: `run`, `first`, `count`, `start`, `end` and `checkpoint`. The seventh holds the flags
 //! `AFTER_STALL` and `LAST`, and the eighth is the length of the state section. Times are
 //! nanoseconds from the start of the run.
 //!
-//! Two sections follow, both lists of events. The *state* section restates the definitions, and
+//! Two sections follow, both lists of events. The *state* section repeats the definitions, and
 //! then the CPUs, the open requests and the waiting or running threads as they were at `start`. If
 //! the run follows context switches, a checkpoint also has one switch for each thread, to say
 //! where the thread last ran. The *events* section holds the batch's own events.

@@ -96,13 +96,19 @@ impl Checkpointer {
             Event::Device(ref device) => define(&mut self.devices, device.id, event, batch),
             Event::Thread(ref thread) => define(&mut self.threads, thread.id, event, batch),
             Event::File(ref file) => define(&mut self.files, file.id, event, batch),
-            Event::Container(ref it) if it.is_blank() => drop(self.containers.remove(&it.cgroup)),
-            Event::Container(ref it) => {
-                define(&mut self.containers, it.cgroup.clone(), event, batch)
+            Event::Container(ref container) if container.is_blank() => {
+                drop(self.containers.remove(&container.cgroup))
+            }
+            Event::Container(ref container) => {
+                define(&mut self.containers, container.cgroup.clone(), event, batch)
             }
             Event::Note(id, _) => define(&mut self.notes, id.0 % NOTES, event, batch),
-            Event::Settings(ref it) if it.files.is_none() => drop(self.cgroups.remove(&it.path)),
-            Event::Settings(ref it) => define(&mut self.cgroups, it.path.clone(), event, batch),
+            Event::Settings(ref settings) if settings.files.is_none() => {
+                drop(self.cgroups.remove(&settings.path))
+            }
+            Event::Settings(ref settings) => {
+                define(&mut self.cgroups, settings.path.clone(), event, batch)
+            }
             Event::DeviceGone(id) | Event::Stacking(id, _) => {
                 amend(self.devices.get_mut(&id), event)
             }
@@ -129,7 +135,9 @@ impl Checkpointer {
                 thread.cgroup.iter().for_each(|cgroup| self.use_container(cgroup));
                 thread.cgroup.iter().for_each(|path| self.use_cgroup(path));
             }
-            Event::Scheduling(ref it) => it.cgroup.iter().for_each(|path| self.use_cgroup(path)),
+            Event::Scheduling(ref thread) => {
+                thread.cgroup.iter().for_each(|path| self.use_cgroup(path))
+            }
             Event::DeviceGone(device) | Event::Stacking(device, _) => self.use_device(device),
             Event::Queued(Request { device, via, owner, flusher, file, .. }) => {
                 via.into_iter().chain([device]).for_each(|id| self.use_device(id));

@@ -4,9 +4,9 @@
 //! Each plane then holds bytes of one distribution, which is what zstd's entropy coder needs.
 //!
 //! A section is one zstd frame, or is empty. It holds 69 little-endian 32-bit lengths, then the 69
-//! planes with those lengths, three for each [`Column`], and then the fields that `tail` stores.
-//! A difference that can be negative is zigzag-encoded. Text is a length, followed by its UTF-8 in
-//! the third plane.
+//! planes with those lengths, three for each [`Column`], and then the *tail*, which holds the
+//! fields of `skippable_events`. A difference that can be negative is zigzag-encoded. Text is a
+//! length, followed by its UTF-8 in the third plane.
 
 use std::cell::RefCell;
 use std::io::{self, Write};

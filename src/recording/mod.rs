@@ -5,11 +5,11 @@
 //!
 //! | Module | Defines |
 //! |---|---|
-//! | `container` | The MCAP file and its three channels |
+//! | `mcap_file` | The MCAP file and its three channels |
 //! | `header` | The JSON message that describes the run |
 //! | `batch` | A batch of events, which can be read alone |
 //! | `columns` | A batch's compressed sections, and what each of their columns holds |
-//! | `schema`, `encode`, `decode`, `tail` | The events' tags, and the order of their fields |
+//! | `schema`, `encode`, `decode`, `skippable_events` | The events' tags, and the order of their fields |
 //!
 //! # Extending the format
 //!
@@ -17,9 +17,9 @@
 //! what it does not know, so these changes need no new version:
 //!
 //! - A new JSON field, or a new name in any of the header's lists except `ops`.
-//! - A new event, with an unused tag below 64. It must be stored as `tail` describes, and must not
-//!   change how other events are encoded.
-//! - A new field at the end of an event that `tail` stores.
+//! - A new event, with an unused tag below 64. It must be stored as `skippable_events` describes,
+//!   and must not change how other events are encoded.
+//! - A new field at the end of a skippable event.
 
 #[cfg(test)]
 pub mod arbitrary;

@@ -74,9 +74,15 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
     match *event {
         Event::Shared { slot, ref shares } => {
             fields.push(slot.0.into());
-            fields.extend(shares.iter().flat_map(|it| {
-                let origin = it.origin.index() as u64;
-                [it.bytes.into(), origin, thread(it.owner), thread(it.flusher), file(it.file)]
+            fields.extend(shares.iter().flat_map(|share| {
+                let origin = share.origin.index() as u64;
+                [
+                    share.bytes.into(),
+                    origin,
+                    thread(share.owner),
+                    thread(share.flusher),
+                    file(share.file),
+                ]
             }));
             Some(tag::SHARED)
         }
@@ -126,25 +132,25 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
             put_text(fields, title);
             Some(tag::TITLE)
         }
-        Event::Site(id, it) => put(
+        Event::Site(id, site) => put(
             tag::SITE,
             &[
                 id.0.into(),
-                kind(it.call),
-                file(it.file),
-                kind(it.cause),
-                note(it.note),
-                file(it.subject),
-                thread(it.holder),
-                it.object.into(),
+                kind(site.call),
+                file(site.file),
+                kind(site.cause),
+                note(site.note),
+                file(site.subject),
+                thread(site.holder),
+                site.object.into(),
                 // Unused. The earliest recorders stored a guess here, made from the futex's value.
                 0,
-                place(&AWAITS, it.evidence.awaits),
+                place(&AWAITS, site.evidence.awaits),
                 bits([
-                    it.evidence.is_handling_request,
-                    it.evidence.is_sole,
-                    it.evidence.is_again,
-                    it.evidence.is_local,
+                    site.evidence.is_handling_request,
+                    site.evidence.is_sole,
+                    site.evidence.is_again,
+                    site.evidence.is_local,
                 ]),
             ],
         ),
@@ -241,9 +247,9 @@ pub fn write(event: &Event, fields: &mut Vec<u64>) -> Option<u8> {
 }
 
 /// What is left of an event's fields. A later version may add more, which stay unread.
-struct Fields<'a>(&'a [u64]);
+struct TailReader<'a>(&'a [u64]);
 
-impl Fields<'_> {
+impl TailReader<'_> {
     fn number<T: TryFrom<u64>>(&mut self) -> Parsed<T> {
         narrow(*self.0.split_off_first().ok_or(Malformed)?)
     }
@@ -310,15 +316,15 @@ impl Fields<'_> {
         let (bytes, errors, untimed) = (self.amount(52)?, self.amount(40)?, self.amount(40)?);
         let (sum, max, device_time) = (self.amount(52)?, self.amount(52)?, self.amount(52)?);
         let latency = Times { counts: self.latencies()?, sum, max };
-        let by_thread = self.added(|it| {
+        let by_thread = self.added(|reader| {
             Ok(Some(ThreadRequestSums {
-                length: it.amount(SPAN_BITS)?,
-                origin: listed(&kinds.origins, it.number()?)?,
-                file: it.optional()?.map(FileId),
-                via: it.optional()?.map(DeviceId),
-                queue: it.times()?,
-                device: it.times()?,
-                on_device: it.instants()?,
+                length: reader.amount(SPAN_BITS)?,
+                origin: listed(&kinds.origins, reader.number()?)?,
+                file: reader.optional()?.map(FileId),
+                via: reader.optional()?.map(DeviceId),
+                queue: reader.times()?,
+                device: reader.times()?,
+                on_device: reader.instants()?,
             }))
         })?;
         Ok(Sums {
@@ -336,9 +342,10 @@ impl Fields<'_> {
     }
 
     fn summed_thread(&mut self, kinds: &Kinds) -> Parsed<SummedThread> {
-        let wait = |it: &mut Self| {
-            let (reason, cause) = (it.kind(&kinds.reasons)?, listed(&kinds.causes, it.number()?)?);
-            Ok(WaitSum { reason, cause, count: it.number()?, time: it.amount(SPAN_BITS)? })
+        let wait = |reader: &mut Self| {
+            let (reason, cause) =
+                (reader.kind(&kinds.reasons)?, listed(&kinds.causes, reader.number()?)?);
+            Ok(WaitSum { reason, cause, count: reader.number()?, time: reader.amount(SPAN_BITS)? })
         };
         Ok(SummedThread {
             thread: self.thread()?,
@@ -375,120 +382,129 @@ fn time(time: Nanos) -> Parsed<Nanos> {
 
 /// The mirror of [`write`].
 pub fn read(tag: u8, fields: &[u64], kinds: &Kinds) -> Parsed<Event> {
-    let it = &mut Fields(fields);
+    let reader = &mut TailReader(fields);
     Ok(match tag {
         tag::SHARED => {
-            let slot = it.number().map(Slot)?;
+            let slot = reader.number().map(Slot)?;
             require(slot.0 < MAX_SLOTS)?;
             let share = |fields: &[u64; 5]| {
-                let it = &mut Fields(fields);
+                let reader = &mut TailReader(fields);
                 Ok(Share {
-                    bytes: it.number()?,
-                    origin: listed(&kinds.origins, it.number()?)?,
-                    owner: it.optional()?.map(ThreadId),
-                    flusher: it.optional()?.map(ThreadId),
-                    file: it.optional()?.map(FileId),
+                    bytes: reader.number()?,
+                    origin: listed(&kinds.origins, reader.number()?)?,
+                    owner: reader.optional()?.map(ThreadId),
+                    flusher: reader.optional()?.map(ThreadId),
+                    file: reader.optional()?.map(FileId),
                 })
             };
             Event::Shared {
                 slot,
-                shares: it.0.as_chunks().0.iter().map(share).collect::<Parsed<_>>()?,
+                shares: reader.0.as_chunks().0.iter().map(share).collect::<Parsed<_>>()?,
             }
         }
-        tag::WAIT_ENDED => Event::WaitEnded { thread: it.thread()? },
+        tag::WAIT_ENDED => Event::WaitEnded { thread: reader.thread()? },
         tag::NOTE => Event::Note(
-            NoteId(it.number()?),
+            NoteId(reader.number()?),
             Arc::new(Note {
-                device: it.optional()?.map(DeviceId),
-                function: it.text()?,
-                lock: it.text()?,
-                mount: it.text()?,
-                filesystem: it.text()?,
-                cgroup: it.text()?,
-                limit: it.text()?,
-                address: it.added(Fields::text)?,
-                signal: it.added(Fields::text)?,
+                device: reader.optional()?.map(DeviceId),
+                function: reader.text()?,
+                lock: reader.text()?,
+                mount: reader.text()?,
+                filesystem: reader.text()?,
+                cgroup: reader.text()?,
+                limit: reader.text()?,
+                address: reader.added(TailReader::text)?,
+                signal: reader.added(TailReader::text)?,
             }),
         ),
         tag::STACKING => {
-            let (id, [is_full]) = (DeviceId(it.number()?), it.flags()?);
-            Event::Stacking(id, Arc::new(Stacking { kind: it.text()?.ok_or(Malformed)?, is_full }))
+            let (id, [is_full]) = (DeviceId(reader.number()?), reader.flags()?);
+            Event::Stacking(
+                id,
+                Arc::new(Stacking { kind: reader.text()?.ok_or(Malformed)?, is_full }),
+            )
         }
         tag::SETTINGS => {
-            let (path, count) = (it.text()?.ok_or(Malformed)?, it.optional::<u32>()?);
-            let mut file = |_| it.text()?.zip(it.text()?).ok_or(Malformed);
+            let (path, count) = (reader.text()?.ok_or(Malformed)?, reader.optional::<u32>()?);
+            let mut file = |_| reader.text()?.zip(reader.text()?).ok_or(Malformed);
             let files = count.map(|count| (0..count).map(&mut file).collect()).transpose()?;
             Event::Settings(Arc::new(CgroupSettings { path, files }))
         }
         tag::SCHEDULING => Event::Scheduling(Arc::new(Scheduling {
-            pid: it.number()?,
-            tid: it.number()?,
-            policy: listed(Policy::ALL, it.number()?)?,
-            priority: it.number()?,
-            autogroup: it.optional()?.zip(Some(it.number::<u32>()?.cast_signed())),
-            cgroup: it.text()?,
+            pid: reader.number()?,
+            tid: reader.number()?,
+            policy: listed(Policy::ALL, reader.number()?)?,
+            priority: reader.number()?,
+            autogroup: reader.optional()?.zip(Some(reader.number::<u32>()?.cast_signed())),
+            cgroup: reader.text()?,
         })),
         tag::CONTAINER => {
-            let (cgroup, name) = (it.text()?.ok_or(Malformed)?, it.text()?);
-            let volumes = (0..it.number::<u32>()?).map(|_| {
-                let (on_host, inside) = it.text()?.zip(it.text()?).ok_or(Malformed)?;
+            let (cgroup, name) = (reader.text()?.ok_or(Malformed)?, reader.text()?);
+            let volumes = (0..reader.number::<u32>()?).map(|_| {
+                let (on_host, inside) = reader.text()?.zip(reader.text()?).ok_or(Malformed)?;
                 Ok(Volume { on_host, inside })
             });
             let volumes = volumes.collect::<Parsed<_>>()?;
             Event::Container(Arc::new(Container { cgroup, name, volumes }))
         }
         // The earliest recorders stored the title as free text.
-        tag::TITLE => {
-            Event::Title(it.thread()?, it.text()?.and_then(|text| role_in(&text)).map(Name::from))
-        }
+        tag::TITLE => Event::Title(
+            reader.thread()?,
+            reader.text()?.and_then(|text| role_in(&text)).map(Name::from),
+        ),
         tag::SITE => Event::Site(
-            it.thread()?,
+            reader.thread()?,
             Site {
-                call: it.kind(&kinds.calls)?,
-                file: it.optional()?.map(FileId),
-                cause: it.kind(&kinds.causes)?,
-                note: it.optional()?.map(NoteId),
-                subject: it.optional()?.map(FileId),
-                holder: it.optional()?.map(ThreadId),
-                object: it.number()?,
-                evidence: it.number::<u64>().and_then(|_| it.added(Fields::evidence))?,
+                call: reader.kind(&kinds.calls)?,
+                file: reader.optional()?.map(FileId),
+                cause: reader.kind(&kinds.causes)?,
+                note: reader.optional()?.map(NoteId),
+                subject: reader.optional()?.map(FileId),
+                holder: reader.optional()?.map(ThreadId),
+                object: reader.number()?,
+                evidence: reader
+                    .number::<u64>()
+                    .and_then(|_| reader.added(TailReader::evidence))?,
             },
         ),
         tag::LIGHT_SLEEP => Event::Sleep {
-            thread: it.thread()?,
+            thread: reader.thread()?,
             reason: None,
-            call: it.optional()?.map(time).transpose()?,
+            call: reader.optional()?.map(time).transpose()?,
         },
-        tag::SINCE => Event::Since(it.thread()?, it.optional()?.map(time).transpose()?),
+        tag::SINCE => Event::Since(reader.thread()?, reader.optional()?.map(time).transpose()?),
         tag::HELD => {
-            let (thread, cause) = (it.thread()?, it.kind(&kinds.causes)?);
-            let note = it.optional()?.map(NoteId);
+            let (thread, cause) = (reader.thread()?, reader.kind(&kinds.causes)?);
+            let note = reader.optional()?.map(NoteId);
             Event::Held(thread, cause.map(|cause| Hold { cause, note }))
         }
         tag::WOKEN => Event::Woken {
-            thread: it.thread()?,
-            by: it.thread()?,
-            how: *WAKE_KINDS.get(it.added(Fields::number::<usize>)?).unwrap_or(&WakeKind::Plain),
+            thread: reader.thread()?,
+            by: reader.thread()?,
+            how: *WAKE_KINDS
+                .get(reader.added(TailReader::number::<usize>)?)
+                .unwrap_or(&WakeKind::Plain),
         },
-        tag::REPLY => Event::Reply(it.reply()?),
-        tag::ONE_WAY => Event::OneWay(it.thread()?),
+        tag::REPLY => Event::Reply(reader.reply()?),
+        tag::ONE_WAY => Event::OneWay(reader.thread()?),
         tag::REPLY_SUMS => Event::ReplySums(Arc::new(ReplySums {
-            thread: it.thread()?,
-            time: it.amount(52)?,
-            max: it.amount(52)?,
-            latencies: it.latencies()?,
+            thread: reader.thread()?,
+            time: reader.amount(52)?,
+            max: reader.amount(52)?,
+            latencies: reader.latencies()?,
         })),
         tag::UNANSWERED => {
-            let open = (0..it.number::<u32>()?).map(|_| Ok((it.reply()?, it.number()?)));
+            let open =
+                (0..reader.number::<u32>()?).map(|_| Ok((reader.reply()?, reader.number()?)));
             Event::Unanswered(open.collect::<Parsed<_>>()?)
         }
-        tag::SUMS => Event::Sums(Arc::new(it.sums(kinds)?)),
-        tag::SUMMED_THREAD => Event::SummedThread(Arc::new(it.summed_thread(kinds)?)),
+        tag::SUMS => Event::Sums(Arc::new(reader.sums(kinds)?)),
+        tag::SUMMED_THREAD => Event::SummedThread(Arc::new(reader.summed_thread(kinds)?)),
         tag::SUMMED_CPU => {
-            let (cpu, length, idle) = (it.cpu()?, it.amount(SPAN_BITS)?, it.number()?);
+            let (cpu, length, idle) = (reader.cpu()?, reader.amount(SPAN_BITS)?, reader.number()?);
             require(idle <= length)?;
-            Event::SummedCpu { cpu, length, idle, instants: Arc::new(it.instants()?) }
+            Event::SummedCpu { cpu, length, idle, instants: Arc::new(reader.instants()?) }
         }
-        _ => Event::CallEnded(time(it.number()?)?),
+        _ => Event::CallEnded(time(reader.number()?)?),
     })
 }

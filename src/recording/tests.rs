@@ -302,7 +302,7 @@ fn a_range_gets_the_stacks_that_come_after_it() {
 }
 
 #[test]
-fn a_retried_request_is_restated_with_its_past() {
+fn a_retried_request_keeps_its_past_in_the_state_section() {
     let mut events = workload(1);
     events.truncate(
         events.iter().position(|(_, event)| matches!(event, Event::Queued(_))).unwrap() + 1,

@@ -1,5 +1,5 @@
-//! Each optional feature is broken on purpose. It alone goes, every output says so, and the core
-//! still counts.
+//! Breaks each optional feature on purpose. Only that feature must be lost, every output must say
+//! so, and requests must still be counted.
 
 use std::collections::BTreeSet;
 

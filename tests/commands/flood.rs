@@ -1,4 +1,4 @@
-//! More requests than the collector can take.
+//! More requests than the collector can process.
 
 use crate::common::*;
 

@@ -1,4 +1,4 @@
-//! `--history` on a real kernel, and the questions that are then asked of its folder.
+//! `--history` on a real kernel, and the commands that then read its folder.
 
 use std::fs;
 use std::ops::RangeInclusive;
@@ -93,7 +93,7 @@ fn two_runs_answer_as_one_with_the_time_between_them_unwatched() {
     let mut again = machine.watch("");
     machine.stall();
     wait_until("it is listed while it lasts", || incidents(folder).len() == 2);
-    let told = again.next("finding", |_| true);
+    let reported = again.next("finding", |_| true);
     wait_until("its totals can be read", || report(folder).op(name, "write")["count"] == 200);
     let copy = machine.scratch.file("copy");
     again.0.signal(Signal::STOP);
@@ -111,7 +111,7 @@ fn two_runs_answer_as_one_with_the_time_between_them_unwatched() {
         }
         assert!(held.contains(&one["held_ns"].float()), "{held:?} and {one}");
         assert!(
-            other["id"] == told["id"] && other["id"].int() > 1 && other["recurs"]["count"] == 2,
+            other["id"] == reported["id"] && other["id"].int() > 1 && other["recurs"]["count"] == 2,
             "{other}"
         );
         let recorded = report(one["recordings"][0].text());
@@ -215,7 +215,7 @@ fn a_stalled_disk_holds_up_no_run_and_gets_its_incident_afterwards() {
 }
 
 #[test]
-fn a_full_disk_is_told_of_once_and_gets_its_incident_afterwards() {
+fn a_full_disk_is_reported_once_and_gets_its_incident_afterwards() {
     let mount = Mount::at_scratch("-t tmpfs -o size=4m iowatch-small");
     let filler = mount.file("filler");
     let fill = || assert!(fs::write(&filler, vec![1; 4 << 20]).is_err());

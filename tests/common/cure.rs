@@ -1,4 +1,4 @@
-//! Holds a verdict's commands against the victim's own clock.
+//! Runs a verdict's commands, and checks their effect by the victim's own clock.
 
 use std::fmt::Debug;
 

@@ -1,4 +1,4 @@
-//! Stages incidents, and holds the verdict against what was staged.
+//! Stages incidents, and compares the verdict with what was staged.
 //!
 //! An incident is a function that sets up a [`Scene`], once `sick` and once as its healthy twin.
 //! Scenes play at the same time, each in its own cgroup, and one recording has them all.
@@ -268,14 +268,14 @@ impl Stage {
             let truth =
                 sick.truth.as_ref().map_or(sick.held_up() - twin.held_up(), |it| it(&sick.reports));
             let figure = if verdict["kind"] == "errors" { "count" } else { "lost_ns" };
-            let told = verdict[figure].float();
-            println!("  {:.2} times the truth: {}", told / truth, verdict["text"]);
+            let reported = verdict[figure].float();
+            println!("  {:.2} times the truth: {}", reported / truth, verdict["text"]);
             let span = verdict["to_ns"].int() - verdict["from_ns"].int();
             assert!(verdict["held_ns"].int() <= span.min(verdict["lost_ns"].int()), "{verdict:#}");
             if in_guest() {
-                assert!(told > 0.0 && told <= sum(&sick.reports, "life_ns"), "{told}");
+                assert!(reported > 0.0 && reported <= sum(&sick.reports, "life_ns"), "{reported}");
             } else {
-                assert_within("the time lost", told, truth, 20.0);
+                assert_within("the time lost", reported, truth, 20.0);
                 assert_eq!(stage.findings(&format!("{scope} --interval 10ms")), findings);
             }
 

@@ -1,4 +1,4 @@
-//! Holds a run that sums against one that follows everything singly, made at the same time.
+//! Compares a run that sums short events with a simultaneous run that traces every event.
 
 use serde_json::Value;
 

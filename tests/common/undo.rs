@@ -1,4 +1,4 @@
-//! Takes back what a test has changed, also after a panic.
+//! Reverts what a test has changed, even after a panic.
 
 /// Runs its action when it is dropped. The default has none.
 #[derive(Default)]

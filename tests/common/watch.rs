@@ -137,7 +137,7 @@ impl Run {
         row(&self.summary["processes"], "pid", pid.into())
     }
 
-    /// The stalls of the thread that made a `load` report, as they were told when they ended.
+    /// The stalls of the thread that made a `load` report, as they were reported when they ended.
     pub fn stalls(&self, report: &Value) -> Vec<&Value> {
         let is_its = |it: &&Value| it["tid"] == report["tid"] && it["ongoing"] == false;
         self.all("stall").into_iter().filter(is_its).collect()

@@ -1,4 +1,4 @@
-//! The causes that take a machine of one's own: freezing, memory and swap, and the I/O controllers.
+//! The causes of waiting that need a whole machine: freezing, memory, swap and the I/O controllers.
 
 use std::thread::sleep;
 use std::time::Instant;
@@ -34,7 +34,7 @@ fn the_printed_command_thaws_a_filesystem_whatever_its_name() {
 }
 
 #[test]
-fn a_wait_for_a_frozen_filesystem_or_a_suspended_device_is_told_while_it_lasts() {
+fn a_wait_for_a_frozen_filesystem_or_a_suspended_device_is_reported_while_it_lasts() {
     let disk = Null::new("nullb0", &[("memory_backed", 1)]);
     let fs = Mount::new(&format!("/dev/{}", disk.name), Fs::Ext4, "");
     let mapper = Mapper::new("paused", 16, &format!("linear /dev/{} 0", scratch_disk("virtio")));
@@ -59,7 +59,8 @@ fn a_wait_for_a_frozen_filesystem_or_a_suspended_device_is_told_while_it_lasts()
     let mut watch = Watch::start("--comm load");
     late.iter_mut().for_each(Load::open_gate);
     let free = free.finish().remove(0);
-    let told = Value::from_iter((0..4).map(|_| watch.next("stall", |it| it["ongoing"] == true)));
+    let reported =
+        Value::from_iter((0..4).map(|_| watch.next("stall", |it| it["ongoing"] == true)));
     let all_waiting = Instant::now();
     sleep(ms(500));
     let held_for = all_waiting.elapsed().as_nanos() as f64;
@@ -75,7 +76,7 @@ fn a_wait_for_a_frozen_filesystem_or_a_suspended_device_is_told_while_it_lasts()
         json!(["pread", format!("/dev/{}", mapper.name), null, mapper.name]),
     ];
     for (report, expected) in reports.iter().zip(expected) {
-        let stall = row(&told, "tid", report["tid"].int());
+        let stall = row(&reported, "tid", report["tid"].int());
         let link = &stall["chain"][0];
         assert_eq!(chain_of(stall), "load:frozen frozen", "{stall}");
         assert_eq!(json!([stall["call"], stall["file"], link["mount"], link["device"]]), expected);
@@ -86,7 +87,7 @@ fn a_wait_for_a_frozen_filesystem_or_a_suspended_device_is_told_while_it_lasts()
 }
 
 #[test]
-fn memory_swap_and_the_io_controllers_are_told_from_the_disk() {
+fn memory_swap_and_the_io_controllers_are_distinguished_from_the_disk() {
     let disk =
         Null::new("nullb0", &[("memory_backed", 1), ("irqmode", 2), ("completion_nsec", 4 * MS)]);
     let swap =

@@ -1,4 +1,4 @@
-//! A RAID array's own work has an origin and an owner, and can be a culprit.
+//! A RAID array's background work has an origin and an owner, and can be a culprit.
 
 use crate::common::*;
 use crate::devices::*;

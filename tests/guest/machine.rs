@@ -154,7 +154,7 @@ fn the_collector_dozes_without_requests_and_the_first_one_wakes_it() {
         sleeps() - before
     };
     // Awake, it would sleep ten times in each.
-    wait_until("it dozes through an interval", || finish_interval() <= 2);
+    wait_until("it sleeps through an interval", || finish_interval() <= 2);
     reader.open_gate();
     wait_until("it is awake through an interval", || finish_interval() >= 5);
     disk.faults().release();

@@ -12,22 +12,22 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-mod binding;
+mod binding_limit;
 mod causes;
 mod cgroups;
 mod clock;
-mod comings;
 mod container;
 mod devices;
 mod drivers;
 mod failures;
+mod hotplug;
 mod housekeeping;
 mod incidents;
 mod machine;
-mod mixes;
 mod nfs;
 mod pcie;
 mod preemption;
+mod random_workloads;
 mod remedies;
 mod short;
 mod stacked;

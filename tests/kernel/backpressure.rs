@@ -1,4 +1,4 @@
-//! A writer that a full pipe or socket blocks, and when that is trouble.
+//! A writer that is blocked by a full pipe or socket, and when that counts as a stall.
 
 use serde_json::{Value, json};
 

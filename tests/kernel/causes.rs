@@ -146,7 +146,7 @@ fn each_wait_has_its_cause_and_its_names_with_no_option() {
 }
 
 #[test]
-fn a_wait_from_before_the_start_is_told_while_it_lasts() {
+fn a_wait_from_before_the_start_is_reported_while_it_lasts() {
     let (disk, remote) = (Disk::parallel(64), Remote::new());
     let fs = disk.mount(Fs::Ext4);
     let file = fs.file("data");
@@ -168,21 +168,21 @@ fn a_wait_from_before_the_start_is_told_while_it_lasts() {
         wait_until("it waits", || stack().contains(function) || stack().contains("do_truncate"));
     }
     let mut watch = Watch::start("--why --comm holder,locker,cutter,reader");
-    let mut told = Vec::from_iter((0..4).map(|_| watch.next("stall", |_| true)));
+    let mut reported = Vec::from_iter((0..4).map(|_| watch.next("stall", |_| true)));
     disk.faults().clear();
     remote.faults.clear();
     holder.finish();
     waiters.into_iter().for_each(|waiter| drop(waiter.finish()));
     let run = watch.stop();
 
-    told.sort_by_key(|stall| stall["comm"].text().to_owned());
+    reported.sort_by_key(|stall| stall["comm"].text().to_owned());
     let expected = [
         ("cutter:lock holder:disk device", "truncate", &file),
         ("holder:disk device", "pwrite", &file),
         ("locker:lock holder:disk device", "flock", &file),
         ("reader:remote_fs remote", "pread", &remote.path),
     ];
-    for (stall, (chain, call, file)) in told.iter().zip(expected) {
+    for (stall, (chain, call, file)) in reported.iter().zip(expected) {
         let said = json!([
             chain_of(stall),
             stall["call"],
@@ -197,7 +197,7 @@ fn a_wait_from_before_the_start_is_told_while_it_lasts() {
 }
 
 #[test]
-fn a_quota_is_told_from_a_rival_and_all_time_is_accounted_for() {
+fn a_quota_is_distinguished_from_a_rival_and_all_time_is_accounted_for() {
     if in_guest() {
         std::fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu").unwrap();
     }

@@ -1,4 +1,4 @@
-//! `iowatch doctor` says of each setting what a real run then finds.
+//! What `iowatch doctor` says in each environment must match what a real run finds there.
 
 use std::process::Command;
 

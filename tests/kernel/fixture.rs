@@ -1,4 +1,4 @@
-//! The truths that other tests rely on, checked without iowatch.
+//! Checks the test disks and workloads that other tests rely on, without iowatch.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! `--calls` names the calls about files, with their paths, and times what they leave for later.
+//! `--calls` reports metadata calls with their paths, and times the work that they defer.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! A file has the path by which its user knows it, and a dead mount holds nobody up.
+//! A file is shown with the path that its user sees, and a dead mount does not block iowatch.
 
 use crate::bad_input::assert_refused;
 use crate::common::*;

@@ -8,7 +8,7 @@ const DEADLOCK: &str =
     "name one; lock; thread; name other; lock 2; tell go; lock; end; await go; gate; lock 2";
 
 #[test]
-fn a_mutex_is_told_while_it_is_held_and_a_deadlock_while_nothing_wakes() {
+fn a_mutex_is_reported_while_it_is_held_and_a_deadlock_while_nothing_wakes() {
     let cgroup = Cgroup::new();
     let start = |wrapper: &str, steps: &str| {
         let mut shell = command("sh -c");
@@ -29,8 +29,8 @@ fn a_mutex_is_told_while_it_is_held_and_a_deadlock_while_nothing_wakes() {
         start("", "gate; lock; thread; name waiter; lock; end; name sleeper; sleep 60000"),
         start("", "gate; listen 4; lock; thread; name follower; lock; end; name leader; accept"),
     ];
-    let told = (0..7).map(|_| watch.next("stall", |it| it["ongoing"] == true));
-    let mut chains = Vec::from_iter(told.map(|it| chain_of(&it)));
+    let reported = (0..7).map(|_| watch.next("stall", |it| it["ongoing"] == true));
+    let mut chains = Vec::from_iter(reported.map(|it| chain_of(&it)));
     let run = watch.stop();
 
     chains.sort();

@@ -1,4 +1,4 @@
-//! iowatch inside a container, with few privileges, beside itself, and killed.
+//! iowatch inside a container, with few privileges, beside a second iowatch, and when killed.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! Real servers and clients: what is no question and answer makes no stall, and what is does.
+//! Real servers and clients: only request-and-reply traffic is reported as a stall.
 
 use std::net::{TcpListener, TcpStream};
 

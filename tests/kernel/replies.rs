@@ -123,7 +123,7 @@ fn a_servers_calls_to_itself_count_only_if_it_has_no_other_client() {
 }
 
 #[test]
-fn a_request_that_stays_unanswered_is_told_while_it_lasts() {
+fn a_request_that_stays_unanswered_is_reported_while_it_lasts() {
     let cgroup = Cgroup::new();
     let mut watch = Watch::start(&format!("--why --cgroup {}", cgroup.path));
     // Whether the server has read the request, has not, or has not even accepted the connection.
@@ -147,17 +147,17 @@ fn a_request_that_stays_unanswered_is_told_while_it_lasts() {
         return assert!(!watch.stop().sees_replies());
     }
     watch.next("interval", |it| it["cgroups"][0]["replies"]["waiting"] == 3);
-    wait_until("all are told", || {
-        let told = watch.0.stdout.so_far();
-        told.matches("\"slow_reply\"").count() == 3
-            && told.matches("\"cause\":\"peer\"").count() >= 3
+    wait_until("all are reported", || {
+        let reported = watch.0.stdout.so_far();
+        reported.matches("\"slow_reply\"").count() == 3
+            && reported.matches("\"cause\":\"peer\"").count() >= 3
     });
     let run = watch.stop();
 
-    let told = |kind| {
+    let reported = |kind| {
         Value::from_iter(run.all(kind).into_iter().filter(|it| it["ongoing"] == true).cloned())
     };
-    let (replies, stalls) = (told("slow_reply"), told("stall"));
+    let (replies, stalls) = (reported("slow_reply"), reported("stall"));
     for ((server, client), (_, is_read)) in servers.iter().zip(&clients).zip(cases) {
         let reply = row(&replies, "pid", server.pid());
         assert_eq!(reply["unread_ns"] != reply["latency_ns"], is_read, "{reply}");

@@ -30,7 +30,8 @@ fn a_stopped_thread_names_who_stopped_it_and_its_time_is_its_own_clocks() {
         Process::spawn(command("sh -c").arg(format!("kill -STOP {}", signalled.pid()))).succeed();
     let debugger = Load::paused(&format!("name debugger; trace {}", traced.pid()), "");
     outer.set("cgroup.freeze", "1");
-    let told = Value::from_iter((0..4).map(|_| watch.next("stall", |it| it["ongoing"] == true)));
+    let reported =
+        Value::from_iter((0..4).map(|_| watch.next("stall", |it| it["ongoing"] == true)));
     sleep(ms(100));
     [early, signalled].iter().for_each(|load| load.0.signal(Signal::CONT));
     let debugger = debugger.finish().remove(0);
@@ -39,7 +40,7 @@ fn a_stopped_thread_names_who_stopped_it_and_its_time_is_its_own_clocks() {
     let run = watch.stop();
 
     let names = |report: &Value| {
-        let stall = row(&told, "tid", report["tid"].int());
+        let stall = row(&reported, "tid", report["tid"].int());
         assert_eq!(chain_of(stall), format!("{}:stopped stopped", report["name"].text()));
         let link = &stall["chain"][0];
         json!([link["signal"], link["sender"]["pid"], link["cgroup"]])
@@ -48,7 +49,7 @@ fn a_stopped_thread_names_who_stopped_it_and_its_time_is_its_own_clocks() {
     assert_eq!(names(&traced), json!([null, debugger["pid"], null]));
     assert_eq!(names(&frozen), json!([null, null, outer.path]));
     assert_eq!(names(&early)[1], Value::Null);
-    assert_eq!(row(&told, "tid", early["tid"].int())["began_earlier"], true);
+    assert_eq!(row(&reported, "tid", early["tid"].int())["began_earlier"], true);
     for report in [&signalled, &traced, &frozen] {
         assert_within("stopped", run.cause(report, "stopped"), report["longest_ns"].float(), 10.0);
     }

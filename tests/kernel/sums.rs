@@ -1,4 +1,5 @@
-//! Under load the kernel sums what is short. That changes no exact figure, and hides nothing long.
+//! Under load the kernel sums short events. That must change no exact figure, and hide no long
+//! event.
 
 use std::thread::sleep;
 

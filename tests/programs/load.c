@@ -30,7 +30,7 @@
  * fork; ...; end		do them in a child process
  * join				wait for those; the end of a thread does so too
  *
- * meetings.h, talks.h and chores.h have more.
+ * load_locks.h, load_sockets.h and load_files.h have more.
  *
  * Each thread ends by printing a line of JSON: pid, tid, name, gate, port, life_ns, cpu_ns and
  * runqueue_ns (the last two from its schedstat), switches, preemptions, slow, io_ns (the time in
@@ -262,9 +262,9 @@ static void transfer(struct worker *self, const struct step *step)
 	free(buffer);
 }
 
-#include "chores.h"
-#include "meetings.h"
-#include "talks.h"
+#include "load_files.h"
+#include "load_locks.h"
+#include "load_sockets.h"
 
 static void timed_io(struct worker *self, const struct step *step)
 {

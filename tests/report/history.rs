@@ -35,13 +35,13 @@ fn copy() -> Scratch {
 #[test]
 fn version_1_is_read_as_it_was_written_and_stays_as_it_is() {
     let list = ask(&format!("history {SAMPLE} --format json"));
-    let told = list.json().into_iter().map(|it| json!([it["kind"], it["time"], it["held_ns"]]));
+    let reported = list.json().into_iter().map(|it| json!([it["kind"], it["time"], it["held_ns"]]));
     let expected = json!([
         ["neighbour", "2027-01-02T15:44:51.513424Z", 3_138_943_541_u64],
         ["stopped", "2027-01-02T15:45:05.003721Z", 3_177_937_316_u64],
         ["neighbour", "2027-01-02T15:45:28.318439Z", 3_179_430_374_u64],
     ]);
-    assert_eq!((Value::from_iter(told), &*list.stderr), (expected, ""));
+    assert_eq!((Value::from_iter(reported), &*list.stderr), (expected, ""));
 
     let whole = Run::new(ask(&format!("report {SAMPLE} --format json")));
     assert_eq!((ids(whole.summary["findings"].list()), &*whole.stderr), (vec![3, 2, 1], ""));

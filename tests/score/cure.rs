@@ -15,14 +15,14 @@ use crate::plan::Plan;
 use crate::rig::Rig;
 use crate::troubles::Dose;
 
-/// Those of the verdict, as it stood at the end or else when it was first told.
+/// Those of the verdict, as it stood at the end or else when it was first reported.
 fn remedy(recording: &Path, rig: &Rig) -> Option<[Vec<String>; 2]> {
     let mut report = iowatch(&format!("report --format json -i 1h --cgroup {}", rig.service.path));
     let run = Run::new(Process::spawn(report.arg(recording)).succeed());
     let verdict = &run.summary["findings"][0];
-    let told = run.all("finding").into_iter().filter(|it| it["id"] == verdict["id"]);
+    let reported = run.all("finding").into_iter().filter(|it| it["id"] == verdict["id"]);
     let mut all =
-        [verdict].into_iter().chain(told).map(|it| [&it["commands"], &it["undo"]].map(lines));
+        [verdict].into_iter().chain(reported).map(|it| [&it["commands"], &it["undo"]].map(lines));
     all.find(|[commands, _]| !commands.is_empty())
 }
 

@@ -69,7 +69,7 @@ pub fn calm(plan: &Plan, built: &Path) -> Checked {
     let options = ["", "--why"].map(|why| format!("{why} --cgroup {}", rig.service.path));
     let watches = options.each_ref().map(|options| Watch::start(options));
     under_load(plan, rig, "true", || sleep(ms(700)));
-    // Long enough for a wait to be told while it lasts.
+    // Long enough for a wait to be reported while it lasts.
     sleep(ms(1300));
     rig.service.kill();
     let runs = watches.map(Watch::stop);

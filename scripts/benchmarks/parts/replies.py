@@ -107,11 +107,11 @@ def connections(bench: Bench) -> None:
                 peak = running.peak_bytes()
         summary = json.loads(running.text.splitlines()[-1])
         rows = (row["replies"] for row in summary["processes"] if row.get("replies"))
-        told = sum(row["waiting"] for row in rows) + summary["lost"].get("replies", 0)
-        return peak / MIB, told / (LISTENERS * BACKLOG) * 100
+        reported = sum(row["waiting"] for row in rows) + summary["lost"].get("replies", 0)
+        return peak / MIB, reported / (LISTENERS * BACKLOG) * 100
 
     runs = bench.interleave({"none": lambda: measure(0), "all": lambda: measure(LISTENERS)})
     bench.figure("with no connections", [peak for peak, _ in runs["none"]], "MiB")
     added = [full[0] - empty[0] for empty, full in zip(runs["none"], runs["all"], strict=True)]
     bench.figure("added by them", added, "MiB", at_most=16)
-    bench.figure("waiting, or counted as lost", [told for _, told in runs["all"]], "%", at_least=99)
+    bench.figure("waiting, or counted as lost", [reported for _, reported in runs["all"]], "%", at_least=99)

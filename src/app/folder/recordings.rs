@@ -91,26 +91,26 @@ pub fn choose(
     warnings: &mut Vec<String>,
 ) -> Vec<Excerpt> {
     let (mut reached, mut chosen, mut for_markers) = (span.0, Vec::new(), Vec::new());
-    for it in found {
-        let part = (it.span.0.max(reached), it.span.1.min(span.1));
+    for file in found {
+        let part = (file.span.0.max(reached), file.span.1.min(span.1));
         if part.0 >= part.1 {
             continue;
         }
         reached = part.1;
         match holes(watched, part) == [part] || watched.is_empty() {
-            true => chosen.push((part, Excerpt { gives_figures: true, ..Excerpt::of(it, part) })),
-            false => for_markers.push((it, part)),
+            true => chosen.push((part, Excerpt { gives_figures: true, ..Excerpt::of(file, part) })),
+            false => for_markers.push((file, part)),
         }
     }
-    for_markers.sort_by_key(|(it, _)| Reverse(it.harm));
+    for_markers.sort_by_key(|(file, _)| Reverse(file.harm));
     let (mut room, mut left_out) = (MARKER_BYTES as f64, 0);
-    for (it, (from, to)) in for_markers {
-        let rate = it.bytes as f64 / (it.span.1 - it.span.0) as f64;
+    for (file, (from, to)) in for_markers {
+        let rate = file.bytes as f64 / (file.span.1 - file.span.0) as f64;
         let length = (to - from).min((room / rate) as Nanos);
         room -= rate * length as f64;
         left_out += u64::from(length < to - from);
         if length >= SECOND.min(to - from) {
-            chosen.push(((from, to), Excerpt::of(it, (from, from + length))));
+            chosen.push(((from, to), Excerpt::of(file, (from, from + length))));
         }
     }
     if left_out > 0 {

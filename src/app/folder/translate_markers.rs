@@ -96,11 +96,11 @@ pub fn reported_at(report: &Report) -> Nanos {
         Report::Stall(stall) => stall.began + stall.latency_ns,
         Report::SlowCall(call) => call.latency_ns.saturating_add_signed(call.began),
         Report::SlowReply(reply) => reply.latency_ns.saturating_add_signed(reply.began),
-        Report::Finding(it) | Report::Revised(it) => {
-            if it.open {
-                it.from_ns
+        Report::Finding(finding) | Report::Revised(finding) => {
+            if finding.open {
+                finding.from_ns
             } else {
-                it.to_ns
+                finding.to_ns
             }
         }
         Report::Start(_) | Report::Interval(_) | Report::Summary(_) => 0,

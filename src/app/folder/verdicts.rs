@@ -111,8 +111,8 @@ impl Verdicts {
         if !missed.is_empty() {
             findings.retain(|finding| finding.severity != Severity::Normal);
             findings.splice(..0, missed);
-            findings.sort_by_key(|it| {
-                Reverse((it.severity == Severity::Incident).then(|| it.harm(run.slow)))
+            findings.sort_by_key(|finding| {
+                Reverse((finding.severity == Severity::Incident).then(|| finding.harm(run.slow)))
             });
         }
     }

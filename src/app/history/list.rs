@@ -31,7 +31,7 @@ enum Format {
 #[command(mut_arg("interval", |refused| refused.hide(true)), mut_arg("children", |refused| refused.hide(true)))]
 #[command(mut_arg("slow", |slow| slow.help("Only incidents that held their victim up for at least this long")))]
 #[command(mut_arg("pid", |pid| pid.help("Only incidents that held up these processes")))]
-#[command(mut_arg("device", |device| device.help("Only incidents that were put down to these devices")))]
+#[command(mut_arg("device", |device| device.help("Only incidents that were blamed on these devices")))]
 pub struct Args {
     /// The folder given to --history [default: IOWATCH_HISTORY, or else /var/lib/iowatch]
     #[arg(value_hint = ValueHint::DirPath)]
@@ -109,8 +109,8 @@ pub fn run(Args { folder, id, from, to, format, selection }: Args) -> Result<Exi
         }),
     }
     let in_range = all.len();
-    all.retain_mut(|it| {
-        it.finding.narrow(&filter) && it.finding.held_ns >= selection.slow.unwrap_or(0)
+    all.retain_mut(|incident| {
+        incident.finding.narrow(&filter) && incident.finding.held_ns >= selection.slow.unwrap_or(0)
     });
     recordings.retain(|row| folder.join(&row.name).exists());
     for Incident { finding, recordings: paths, .. } in &mut all {

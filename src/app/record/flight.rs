@@ -166,8 +166,8 @@ impl FlightRecorder {
                 // Ignore iowatch's own I/O, or on a slow disk each file would trigger the next.
                 _ => trigger(report)
                     .into_iter()
-                    .filter(|it| !it.who.own)
-                    .for_each(|it| self.marker(now, it)),
+                    .filter(|trigger| !trigger.who.own)
+                    .for_each(|trigger| self.marker(now, trigger)),
             }
         }
         for mut open in std::mem::take(&mut self.open) {
@@ -285,17 +285,27 @@ fn trigger(report: &Report) -> Option<Trigger<'_>> {
     let of = |who: &Who| units::task(who.comm.as_deref().unwrap_or_default(), who.tid);
     let on = |how, request: &RequestMarker| format!("a {how} {} on {}", request.op, request.device);
     let (who, cause, length, goes_on) = match report {
-        Report::Slow(it) => (&it.request.owner, on("slow", &it.request), it.latency_ns, false),
-        Report::Stuck(it) => (&it.request.owner, on("stuck", &it.request), it.age_ns, true),
-        Report::SlowCall(it) => {
-            (&it.caller, format!("a slow {} of {}", it.call, of(&it.caller)), it.latency_ns, false)
+        Report::Slow(slow) => {
+            (&slow.request.owner, on("slow", &slow.request), slow.latency_ns, false)
         }
-        Report::Stall(it) => {
-            (&it.who, format!("a stall of {}", of(&it.who)), it.latency_ns, it.ongoing)
+        Report::Stuck(stuck) => {
+            (&stuck.request.owner, on("stuck", &stuck.request), stuck.age_ns, true)
         }
-        Report::SlowReply(it) => {
-            (&it.who, format!("a slow reply of {}", of(&it.who)), it.latency_ns, it.ongoing)
+        Report::SlowCall(call) => (
+            &call.caller,
+            format!("a slow {} of {}", call.call, of(&call.caller)),
+            call.latency_ns,
+            false,
+        ),
+        Report::Stall(stall) => {
+            (&stall.who, format!("a stall of {}", of(&stall.who)), stall.latency_ns, stall.ongoing)
         }
+        Report::SlowReply(reply) => (
+            &reply.who,
+            format!("a slow reply of {}", of(&reply.who)),
+            reply.latency_ns,
+            reply.ongoing,
+        ),
         _ => return None,
     };
     Some(Trigger { who, cause, length, goes_on })

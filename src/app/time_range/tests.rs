@@ -53,7 +53,7 @@ fn times_and_offsets_select_their_moments() {
 }
 
 #[test]
-fn a_range_that_misses_the_recording_is_told_its_times() {
+fn a_range_that_misses_the_recording_gets_an_error_with_its_times() {
     let timeline = timeline("2026-12-25T19:49:20.4+01:00", 600);
     for (from, to) in [
         ("20:30:00", ""),

@@ -311,13 +311,13 @@ impl OwnerTotals {
             causes: used(activity.causes_ns.iter()),
             origins: used(activity.origins.iter()),
             flows: IndexMap::new(),
-            replies: replies.as_ref().map_or_else(ReplyTotals::default, |it| ReplyTotals {
-                count: it.count,
-                slow: it.slow,
-                parked: it.parked,
-                one_way: it.one_way,
-                waiting: it.waiting,
-                latency: CompactHistogram::of(it.latency_ns.as_ref()),
+            replies: replies.as_ref().map_or_else(ReplyTotals::default, |replies| ReplyTotals {
+                count: replies.count,
+                slow: replies.slow,
+                parked: replies.parked,
+                one_way: replies.one_way,
+                waiting: replies.waiting,
+                latency: CompactHistogram::of(replies.latency_ns.as_ref()),
             }),
         }
     }

@@ -230,8 +230,8 @@ impl MetricValues {
         self.services
             .extend(self.cgroups.iter().filter_map(|(key, _)| services.remove_entry(&key.0)));
 
-        let interference = interval.interference.iter().map(|it| {
-            ((label(&it.cgroup), label(&it.culprit), it.resource), Seconds(seconds(it.ns)))
+        let interference = interval.interference.iter().map(|row| {
+            ((label(&row.cgroup), label(&row.culprit), row.resource), Seconds(seconds(row.ns)))
         });
         self.interference.add(now, duration, interference);
 

@@ -80,7 +80,7 @@ fn reports(
 }
 
 #[test]
-fn a_batch_restates_the_containers_of_its_threads_and_a_checkpoint_all() {
+fn a_batch_repeats_the_containers_of_its_threads_and_a_checkpoint_all() {
     let container = |digit: &str, name: Option<&str>| {
         let (cgroup, name) = (format!("/docker/{}", digit.repeat(64)).into(), name.map(Name::from));
         Event::Container(Arc::new(Container { cgroup, name, volumes: Vec::new() }))

@@ -1,4 +1,4 @@
-//! Requests whose life is not the plain one, and disks that come, go or have partitions.
+//! Requests with an unusual life cycle, and disks that come, go or have partitions.
 
 use crate::common::*;
 

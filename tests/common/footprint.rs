@@ -1,4 +1,4 @@
-//! What a running iowatch holds in the kernel and in memory, as the kernel tells it.
+//! The kernel objects and memory that a running iowatch uses, according to the kernel.
 
 use std::collections::BTreeSet;
 use std::fs;

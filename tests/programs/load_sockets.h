@@ -11,7 +11,7 @@
  * say TEXT			send that, as the head of an HTTP message
  * hear				receive once
  * watch MS			wait that long in epoll, with the connection in its set
- * fill, drain BYTES		write to the pipe of meetings.h; read from it
+ * fill, drain BYTES		write to the pipe of load_locks.h; read from it
  */
 #include <net/if.h>
 #include <sys/epoll.h>

@@ -1,4 +1,4 @@
-//! Of the limits around a thread, the one that binds is named, and no other.
+//! Of the limits that apply to a thread, only the one that holds it back is named.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,5 @@
-//! The files that commands write: none takes a recording's place unasked, or belies its name silently.
+//! Output files: no command overwrites a recording unasked, and a misleading extension gets a
+//! warning.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};

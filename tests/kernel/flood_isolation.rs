@@ -1,4 +1,4 @@
-//! A flood of events or of names costs only itself: a wait, a marker and a new disk survive it.
+//! A flood of events or names must not lose an unrelated wait, marker or new disk.
 
 use std::thread::sleep;
 

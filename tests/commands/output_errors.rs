@@ -1,4 +1,4 @@
-//! When an output or capture fails, iowatch says so at once, and the rest goes on.
+//! When an output or capture fails, iowatch says so at once, and everything else continues.
 
 use std::fs;
 use std::process::Command;
