@@ -46,7 +46,8 @@ pub fn is_called(path: &str, service: Option<&str>, word: &str) -> bool {
 
 /// Whether a value of `--cgroup` selects a cgroup. One with no leading slash may also be a name.
 pub fn is_selected(path: &str, service: Option<&str>, value: &str) -> bool {
-    let rest = path.strip_prefix('/').and_then(|it| it.strip_prefix(value.trim_matches('/')));
+    let rest =
+        path.strip_prefix('/').and_then(|relative| relative.strip_prefix(value.trim_matches('/')));
     let is_under =
         rest.is_some_and(|rest| value == "/" || rest.is_empty() || rest.starts_with('/'));
     let is_unit = || unit(value) == Some(value) && path.split('/').any(|part| part == value);
@@ -60,7 +61,7 @@ pub fn service(path: &str) -> Option<&str> {
     let end =
         name.and_then(|name| path.rfind(name)).and_then(|at| Some(at + path[at..].find('/')?));
     let is_login = container(path).is_none()
-        && unit(path).is_some_and(|it| it.ends_with(".scope") && !it.starts_with("run-"))
+        && unit(path).is_some_and(|unit| unit.ends_with(".scope") && !unit.starts_with("run-"))
         && (path.starts_with("/user.slice") || path == "/init.scope");
     (path != "/" && !is_login).then(|| &path[..end.unwrap_or(path.len())])
 }

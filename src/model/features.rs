@@ -136,7 +136,7 @@ impl Missing {
     pub fn hides_files(&self) -> bool {
         [Feature::Files, Feature::PageCache, Feature::DirectFiles]
             .iter()
-            .any(|&it| self.contains(it))
+            .any(|&feature| self.contains(feature))
     }
 
     /// One line that names them all, if there are any.

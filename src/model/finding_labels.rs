@@ -30,8 +30,13 @@ impl Finding {
         let device = self.culprit.as_ref().and_then(|culprit| culprit.device.as_deref());
         let has_device = filter.devices.iter().any(|asked| Some(&**asked) == device);
         let has_op = self.requests.is_some_and(|requests| filter.ops.contains(&requests.op));
-        let selects = |it: &Victim| {
-            filter.selects(it.pid, Some(&it.comm), it.cgroup.as_deref(), it.service.as_deref())
+        let selects = |victim: &Victim| {
+            filter.selects(
+                victim.pid,
+                Some(&victim.comm),
+                victim.cgroup.as_deref(),
+                victim.service.as_deref(),
+            )
         };
         if let Some(first) = self.victim.as_mut().filter(|first| !selects(first))
             && let Some(other) = self.also.iter_mut().find(|other| selects(other))

@@ -29,7 +29,7 @@ impl InstantBitmap {
         let places = self.0.into_iter().zip((0..).step_by(64)).flat_map(places);
         places
             .map(move |place| first + place.wrapping_sub(first) % COUNT)
-            .filter(move |&it| it <= last)
+            .filter(move |&number| number <= last)
     }
 
     /// Those within these times, as the kernel would mark them.

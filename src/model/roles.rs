@@ -33,8 +33,10 @@ const ROLES: [&str; 23] = [
 pub fn role_in(title: &str) -> Option<&'static str> {
     let (program, rest) = title.split_once(": ")?;
     // PostgreSQL may put its cluster's name first: `postgres: 15/main: checkpointer`.
-    let rest =
-        rest.split_once(": ").filter(|(name, _)| !name.contains(' ')).map_or(rest, |it| it.1);
+    let rest = rest
+        .split_once(": ")
+        .filter(|(name, _)| !name.contains(' '))
+        .map_or(rest, |(_, role)| role);
     // A client's backend is `postgres: USER DATABASE HOST`, and a user can be named like a role.
     let is_host = |word: &str| word == "[local]" || word.ends_with(')');
     if program == "postgres" && !rest.starts_with("walsender ") && rest.split(' ').any(is_host) {

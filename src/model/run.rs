@@ -59,8 +59,9 @@ impl Run {
             "in_flight",
             "depth.max",
         ];
-        let has_no_files =
-            [Feature::Files, Feature::Origins].iter().any(|&it| self.missing.contains(it));
+        let has_no_files = [Feature::Files, Feature::Origins]
+            .iter()
+            .any(|&feature| self.missing.contains(feature));
         self.features.light && NEED_THREADS.contains(&field) || field == "files" && has_no_files
     }
 }

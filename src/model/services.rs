@@ -61,7 +61,8 @@ impl Services {
     fn pod(&self, cgroup: &str) -> Option<&str> {
         let parent = format!("{cgroup}/");
         let later = self.0.range::<str, _>((Bound::Included(&*parent), Bound::Unbounded));
-        let below = later.map_while(|(path, it)| Some((path.strip_prefix(&parent)?, it)));
+        let below =
+            later.map_while(|(path, container)| Some((path.strip_prefix(&parent)?, container)));
         let mut children = below.filter(|(rest, _)| !rest.contains('/'));
         children.find_map(|(_, container)| Some(container.name.as_ref()?.rsplit_once('/')?.0))
     }

@@ -110,7 +110,7 @@ impl Snapshot {
     }
 
     pub fn unwatched_ns(&self) -> Nanos {
-        self.unwatched.iter().map(|it| it.to_ns - it.from_ns).sum()
+        self.unwatched.iter().map(|range| range.to_ns - range.from_ns).sum()
     }
 
     /// `amount` for each second of the span that was watched.

@@ -42,7 +42,7 @@ impl<K: Copy + Eq, V: Zero> SparseMap<K, V> {
 
     #[inline(never)]
     fn among_rest(&mut self, key: K) -> &mut V {
-        let index = self.rest.iter().position(|it| it.0 == key).unwrap_or_else(|| {
+        let index = self.rest.iter().position(|&(known, _)| known == key).unwrap_or_else(|| {
             self.rest = self.rest.iter().copied().chain([(key, *V::ZERO)]).collect();
             self.rest.len() - 1
         });
@@ -62,7 +62,11 @@ impl<K: Copy + Eq, V: Zero> Index<K> for SparseMap<K, V> {
 
     #[inline]
     fn index(&self, key: K) -> &V {
-        self.first.iter().chain(&self.rest).find(|it| it.0 == key).map_or(V::ZERO, |it| &it.1)
+        self.first
+            .iter()
+            .chain(&self.rest)
+            .find(|&&(known, _)| known == key)
+            .map_or(V::ZERO, |(_, value)| &value)
     }
 }
 

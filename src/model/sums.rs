@@ -15,7 +15,7 @@ pub struct Times {
 impl Times {
     /// How many took this long or longer.
     pub fn at_least(&self, time: Nanos) -> u64 {
-        self.counts.iter().filter(|it| it.0 >= time).map(|it| it.1).sum()
+        self.counts.iter().filter(|&&(duration, _)| duration >= time).map(|&(_, count)| count).sum()
     }
 }
 

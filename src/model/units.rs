@@ -115,7 +115,7 @@ mod tests {
         let expected = ["0 ns", "999 ns", "1.00 µs", "999 µs", "1.00 ms", "30.0 ms", "16.7 min"];
         assert_eq!(durations.map(duration), expected);
         assert_eq!(
-            [119, 914, 43_200].map(|it| duration(it * 60_000_000_000)),
+            [119, 914, 43_200].map(|minutes| duration(minutes * 60_000_000_000)),
             ["119 min", "15.2 h", "30 d"]
         );
         assert_eq!([512.0, 1000.0, 4096.0].map(bytes), ["512 B", "0.98 KiB", "4.00 KiB"]);

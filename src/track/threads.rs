@@ -251,12 +251,13 @@ impl<T> ThreadTracker<T> {
 
     /// `since` tells when a thread began to wait.
     pub(super) fn restate(&self, events: &mut Vec<Event>, since: impl Fn(&T) -> Option<Nanos>) {
-        let is_active = |it: &Status| {
-            it.reason().is_some()
-                || it.hold.is_some()
-                || it.phase.is_some_and(|it| it != Phase::Asleep)
+        let is_active = |status: &Status| {
+            status.reason().is_some()
+                || status.hold.is_some()
+                || status.phase.is_some_and(|phase| phase != Phase::Asleep)
         };
-        let wanted = |it: &Tracked<T>| is_active(&it.status) || it.cause_of_wait().is_some();
+        let wanted =
+            |tracked: &Tracked<T>| is_active(&tracked.status) || tracked.cause_of_wait().is_some();
         for (thread, tracked) in self.sorted(wanted) {
             let status = tracked.status;
             events.extend(match (status.phase, status.cpu) {
@@ -277,11 +278,12 @@ impl<T> ThreadTracker<T> {
         let switch = |(thread, tracked): (ThreadId, &Tracked<T>)| {
             let Status { cpu, phase, wait, .. } = tracked.status;
             let on = cpu.map(|cpu| Event::OnCpu { thread, cpu });
-            let rests = phase == Some(Phase::Asleep) && wait.is_none_or(|it| it.reason.is_none());
+            let rests =
+                phase == Some(Phase::Asleep) && wait.is_none_or(|wait| wait.reason.is_none());
             let since = (rests && tracked.site.call.is_some() && tracked.site.cause.is_none())
                 .then_some(Event::Since(thread, None));
             on.into_iter().chain([Event::OffCpu { thread, runnable: false }]).chain(since)
         };
-        self.sorted(|it| it.status.phase.is_some()).into_iter().flat_map(switch).collect()
+        self.sorted(|tracked| tracked.status.phase.is_some()).into_iter().flat_map(switch).collect()
     }
 }

@@ -71,7 +71,7 @@ fn past_queue(
 ) -> Step {
     for _ in 0..MAX_HANDOFFS {
         let is_same_queue =
-            step.stretch.lock_id().is_some_and(|it| Some(it) == waiter.stretch.lock_id());
+            step.stretch.lock_id().is_some_and(|lock| Some(lock) == waiter.stretch.lock_id());
         if is_same_queue {
             step = head_of_queue(&step, measure).unwrap_or(step);
         }
@@ -109,8 +109,8 @@ fn next(
     let threads = &measure.threads;
     let is_open = threads
         .get(Some(step.thread))
-        .and_then(|it| it.timeline.present(to))
-        .is_some_and(|it| it.from <= from);
+        .and_then(|state| state.timeline.present(to))
+        .is_some_and(|present| present.from <= from);
     match cause {
         Cause::Thread | Cause::Lock | Cause::Other | Cause::RemoteFs => {}
         Cause::Backpressure | Cause::Peer | Cause::Journal => {}
@@ -137,26 +137,27 @@ fn next(
     // A stop is that of all its threads.
     let is_of_process = cause == Cause::Backpressure
         || matches!(facts.call, Some(CallKind::Flock | CallKind::Fcntl));
-    let is_stopped = other.timeline.present(to).is_some_and(|it| it.cause == Cause::Stopped);
+    let is_stopped =
+        other.timeline.present(to).is_some_and(|present| present.cause == Cause::Stopped);
     if is_open && is_of_process && !is_stopped && threads.processes.living(other.process) > 1 {
         return Err(None);
     }
     let mut causes = Causes::default();
     other.timeline.between(from, to).for_each(|(part, _)| causes[part.cause] += part.ns);
     let (held, is_program) = (causes.stalled(), !other.thread.kernel);
-    let unblocked = [Cause::Idle, Cause::Running].into_iter().max_by_key(|&it| causes[it]);
+    let unblocked = [Cause::Idle, Cause::Running].into_iter().max_by_key(|&cause| causes[cause]);
     let chosen = match cause {
         // A moment's wait does not explain a long one, whatever has become of the rest.
         Cause::Thread => causes.worst().filter(|_| is_notable(held, ns)),
         // That a commit waits for its own device is no news.
-        Cause::Journal => causes
-            .worst()
-            .filter(|&it| !it.is_on_device() && it != Cause::Other && is_most(causes[it], ns)),
+        Cause::Journal => causes.worst().filter(|&cause| {
+            !cause.is_on_device() && cause != Cause::Other && is_most(causes[cause], ns)
+        }),
         _ if is_most(held, ns) => causes.worst(),
         Cause::Lock | Cause::Idle | Cause::Backpressure | Cause::Peer
             if is_program && is_most(causes.total(), ns) =>
         {
-            unblocked.filter(|&it| causes[it] > held).or(causes.worst())
+            unblocked.filter(|&cause| causes[cause] > held).or(causes.worst())
         }
         _ => None,
     };
@@ -165,8 +166,9 @@ fn next(
 
 /// A thread's time with one cause.
 pub fn step_of(other: &ThreadAccount, (from, to): TimeRange, chosen: Cause) -> Option<Step> {
-    let parts =
-        || other.timeline.between(from, to).map(|(it, _)| it).filter(|it| it.cause == chosen);
+    let parts = || {
+        other.timeline.between(from, to).map(|(part, _)| part).filter(|part| part.cause == chosen)
+    };
     let longest = parts().max_by_key(|part| part.ns)?;
     // Those that led to another thread or disk must not be put down to this one's.
     let alike = parts().filter(|part| match chosen.is_on_device() {
@@ -187,7 +189,7 @@ fn root_of(stretch: &Stretch, measure: &Measure) -> Root {
     match stretch.cause {
         Cause::IoLimit | Cause::CpuLimit => Root::Limit,
         Cause::Swap | Cause::Memory | Cause::Dirty
-            if note.is_some_and(|it| it.cgroup.is_some()) =>
+            if note.is_some_and(|note| note.cgroup.is_some()) =>
         {
             Root::Limit
         }
@@ -229,7 +231,7 @@ pub fn device_of(stretch: &Stretch, measure: &Measure) -> Option<DeviceId> {
 /// writing to, and whether that is a guess.
 pub fn flushed_device(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)> {
     let Stretch { from, to, cause, facts, .. } = step.stretch;
-    let function = measure.note(facts.note.get(NoteId)).and_then(|it| it.function.as_deref());
+    let function = measure.note(facts.note.get(NoteId)).and_then(|note| note.function.as_deref());
     let awaits_flusher = facts.call.is_some_and(CallKind::awaits_writeback)
         || function == Some("wb_wait_for_completion");
     if cause != Cause::Other || !awaits_flusher && measure.run.knows(Cause::Lock) {
@@ -240,12 +242,17 @@ pub fn flushed_device(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)
         return Some((device, false));
     }
     let process = measure.threads.info(Some(step.thread))?.process;
-    let is_its = |owner| measure.threads.info(owner).is_some_and(|it| it.process == process);
+    let is_own =
+        |owner| measure.threads.info(owner).is_some_and(|thread| thread.process == process);
     let writing = |disk| {
-        let served = measure.disk_history.between(disk, (from, to)).into_iter().flat_map(|it| it.0);
-        let waited_for = served.filter(|it| facts.call.is_some() || is_its(it.owner));
-        let writes = waited_for.filter(|it| it.op != Op::Read);
-        (writes.map(|it| it.busy_time).sum::<Nanos>(), disk)
+        let served = measure
+            .disk_history
+            .between(disk, (from, to))
+            .into_iter()
+            .flat_map(|(requests, _)| requests);
+        let waited_for = served.filter(|request| facts.call.is_some() || is_own(request.owner));
+        let writes = waited_for.filter(|request| request.op != Op::Read);
+        (writes.map(|request| request.busy_time).sum::<Nanos>(), disk)
     };
     let (busy, disk) = measure.disk_history.disks().map(writing).max()?;
     (share(busy, to - from) >= 1.0 - NOTABLE).then_some((disk, facts.call != Some(CallKind::Sync)))
@@ -277,9 +284,10 @@ fn link(step: &Step, comparisons: &mut ComparisonCache, measure: &Measure) -> Li
     let (by, device) = (facts.by.get(ThreadId), device_of(&step.stretch, measure));
     let note = note_of(&step.stretch, measure);
     let program = threads.info(by).filter(|thread| !thread.kernel).and(threads.who(by));
-    let is_fuse = note.filesystem.as_ref().is_some_and(|it| it.starts_with("fuse"));
-    let asked = device.filter(|_| cause.is_on_device()).and_then(|it| disk_wait(step, it, measure));
-    let served = asked.map(|it| culprits::on_disk(&it, comparisons, measure));
+    let is_fuse = note.filesystem.as_ref().is_some_and(|kind| kind.starts_with("fuse"));
+    let asked =
+        device.filter(|_| cause.is_on_device()).and_then(|device| disk_wait(step, device, measure));
+    let served = asked.map(|wait| culprits::on_disk(&wait, comparisons, measure));
     let cpu = facts.place.get(|cpu| cpu).filter(|_| cause == Cause::CpuQueue);
     Link {
         who: threads.who(Some(step.thread)).unwrap_or_default(),
@@ -297,7 +305,7 @@ fn link(step: &Step, comparisons: &mut ComparisonCache, measure: &Measure) -> Li
         reader: program.clone().filter(|_| cause == Cause::Backpressure),
         peer: program.clone().filter(|_| cause == Cause::Peer),
         daemon: program.filter(|_| is_fuse),
-        served_ns: served.as_ref().map(|it| it.ns),
+        served_ns: served.as_ref().map(|disk_use| disk_use.ns),
         culprits: served.map(|served| served.culprits).unwrap_or_default(),
         rivals: cpu
             .map(|cpu| culprits::rivals(cpu, during, step.thread, measure))

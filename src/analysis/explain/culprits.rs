@@ -72,7 +72,7 @@ impl ComparisonCache {
             measure
                 .devices
                 .get(device)
-                .map(|it| device_view::heavy_processes(waiter.program, &it.load))
+                .map(|state| device_view::heavy_processes(waiter.program, &state.load))
         };
         let heavy = self
             .heavy
@@ -112,9 +112,10 @@ impl ComparisonCache {
                 .devices
                 .bottom(device)
                 .into_iter()
-                .filter_map(|it| DeviceView::new(it, &waiter, measure));
+                .filter_map(|disk| DeviceView::new(disk, &waiter, measure));
             let is_behind = is_mostly(true)
-                || !is_mostly(false) && views.any(|it| disk_causes::may_have_queued(&it, length));
+                || !is_mostly(false)
+                    && views.any(|view| disk_causes::may_have_queued(&view, length));
             self.made += 1;
             self.behind.insert((device, waiter.program), is_behind);
         }
@@ -163,8 +164,9 @@ pub fn on_disk(
             (disk_use.bytes, disk_use.ns) =
                 (disk_use.bytes + served.bytes, disk_use.ns + served.busy_time);
             let owner = process(served.owner);
-            let is_heavy_sibling =
-                owner.and_then(|it| it.pid).is_some_and(|it| heavy_siblings.contains(&it));
+            let is_heavy_sibling = owner
+                .and_then(|process| process.pid)
+                .is_some_and(|pid| heavy_siblings.contains(&pid));
             // It asked for the pages of its file, whoever dirtied them or reads them too.
             let is_own = served.program == waiter.program && !is_heavy_sibling
                 || file.is_some() && served.file == file && served.origin != Origin::Direct
@@ -193,16 +195,20 @@ pub fn on_disk(
 fn culprits(users: Users, measure: &Measure) -> Vec<Culprit> {
     let threads = &measure.threads;
     let mut users = Vec::from_iter(users);
-    users.retain(|(_, it)| it.time.total() + it.bytes.total() > 0);
-    users.sort_unstable_by_key(|(key, it)| (Reverse((it.time.total(), it.bytes.total())), *key));
+    users.retain(|(_, user)| user.time.total() + user.bytes.total() > 0);
+    users.sort_unstable_by_key(|(key, user)| {
+        (Reverse((user.time.total(), user.bytes.total())), *key)
+    });
     let mut programs = indexmap::IndexMap::<_, Vec<Culprit>, rustc_hash::FxBuildHasher>::default();
     for ((process, file), User { owner, bytes, origins, time }) in users {
         let state = threads.get(owner);
         let thread = state.map(|state| &state.thread);
-        programs.entry(thread.map(|it| (&it.cgroup, &it.process_comm))).or_default().push(
-            Culprit {
+        programs
+            .entry(thread.map(|thread| (&thread.cgroup, &thread.process_comm)))
+            .or_default()
+            .push(Culprit {
                 pid: process.and_then(|process| process.pid),
-                comm: thread.map(|it| it.process_comm.clone()),
+                comm: thread.map(|thread| thread.process_comm.clone()),
                 service: state.and_then(|state| state.service_name.clone()),
                 exited: state.is_some_and(|state| threads.processes.has_exited(state.process)),
                 file: measure.files.path(file),
@@ -211,16 +217,17 @@ fn culprits(users: Users, measure: &Measure) -> Vec<Culprit> {
                 bytes: bytes.total(),
                 device_ns: time.total(),
                 processes: 1,
-            },
-        );
+            });
     }
     let time = |entries: &[Culprit]| entries.iter().map(|entry| entry.device_ns).sum::<Nanos>();
     let mut programs = Vec::from_iter(programs.into_values());
     programs.sort_by_key(|entries| Reverse(time(entries)));
     let listed = |mut entries: Vec<Culprit>| {
         if entries.len() > MAX_LISTED_APART {
-            let processes = rustc_hash::FxHashSet::from_iter(entries.iter().map(|it| it.pid)).len();
-            let (bytes, device_ns) = (entries.iter().map(|it| it.bytes).sum(), time(&entries));
+            let processes =
+                rustc_hash::FxHashSet::from_iter(entries.iter().map(|entry| entry.pid)).len();
+            let (bytes, device_ns) =
+                (entries.iter().map(|entry| entry.bytes).sum(), time(&entries));
             entries = vec![Culprit { bytes, device_ns, processes, ..entries.swap_remove(0) }];
         }
         entries
@@ -252,8 +259,12 @@ impl OnCpu<'_> {
 pub fn on_cpu(cpu: u32, during: TimeRange, waiter: ThreadId, measure: &Measure) -> Vec<OnCpu<'_>> {
     let threads = &measure.threads;
     let (mut rivals, mut programs) = (FxHashMap::default(), FxHashMap::<_, Nanos>::default());
-    for (id, ns) in
-        threads.shared.slices(cpu, during).into_iter().filter(|&(id, ns)| id != waiter && ns > 0)
+    for (id, ns) in threads
+        .shared
+        .cpus
+        .slices(cpu, during)
+        .into_iter()
+        .filter(|&(id, ns)| id != waiter && ns > 0)
     {
         let Some(state) = threads.get(Some(id)) else { continue };
         rivals.entry(state.process).or_insert((&**state, 0)).1 += ns;

@@ -31,8 +31,9 @@ pub fn causes(device: DeviceId, waiter: &Waiter, measure: &Measure) -> DeviceCau
         let whole = measure.devices.whole(layer);
         layers.extend((!layers.contains(&whole)).then_some(whole));
     }
-    let mut views =
-        Vec::from_iter(layers.into_iter().filter_map(|it| DeviceView::new(it, waiter, measure)));
+    let mut views = Vec::from_iter(
+        layers.into_iter().filter_map(|layer| DeviceView::new(layer, waiter, measure)),
+    );
     // Of the disks under a volume, it may have used only some.
     views.retain(|view| {
         view.device == device || view.cells(view.all(), Role::Awaited).next().is_some()
@@ -43,7 +44,7 @@ pub fn causes(device: DeviceId, waiter: &Waiter, measure: &Measure) -> DeviceCau
     for view in &stack.views {
         // A layer passes on the delays of those below it.
         let below = TimeSet::from_iter(periods.iter().map(|period| period.during));
-        let is_new = |it: &CausePeriod| !below.has_most_of(it.during);
+        let is_new = |period: &CausePeriod| !below.has_most_of(period.during);
         periods.extend(
             disk_causes::periods(view).into_iter().chain(stack.slow_member(view)).filter(is_new),
         );
@@ -93,9 +94,10 @@ impl DeviceStack<'_> {
     /// The array that gives this disk the same work as others, and those others.
     fn array_of(&self, disk: DeviceId) -> Option<(DeviceId, Vec<&DeviceView<'_>>)> {
         let arrays =
-            self.views.iter().filter(|it| self.is_a(it.device, &["raid", "mirror", "striped"]));
-        let array =
-            arrays.map(|it| it.device).find(|&it| self.below(it).any(|it| it.device == disk))?;
+            self.views.iter().filter(|view| self.is_a(view.device, &["raid", "mirror", "striped"]));
+        let array = arrays
+            .map(|view| view.device)
+            .find(|&array| self.below(array).any(|member| member.device == disk))?;
         Some((array, self.below(array).filter(|view| view.device != disk).collect()))
     }
 
@@ -108,8 +110,11 @@ impl DeviceStack<'_> {
             cells.map(|cell| &cell.usage).sum()
         };
         let mean = |usage: &Usage| usage.latency / usage.count.max(1);
-        let Some(twin) =
-            twins.iter().map(|it| like(it, it.all())).filter(|it| it.count > 0).min_by_key(mean)
+        let Some(twin) = twins
+            .iter()
+            .map(|twin| like(twin, twin.all()))
+            .filter(|usage| usage.count > 0)
+            .min_by_key(mean)
         else {
             return Vec::new();
         };
@@ -162,7 +167,7 @@ impl DeviceStack<'_> {
         let views = self.views.iter().filter(|view| lower.contains(&view.device));
         let (own, below): (_, Usage) = (
             awaited(layer, during),
-            Vec::from_iter(views.map(|it| awaited(it, during))).iter().sum(),
+            Vec::from_iter(views.map(|view| awaited(view, during))).iter().sum(),
         );
         own.count >= rules::FEW
             && exceeds(below.count as f64, own.count as f64)
@@ -186,7 +191,7 @@ impl DeviceStack<'_> {
             return;
         }
         let is_well = |twin: &&DeviceView| {
-            !troubled.iter().any(|it| it.0 == twin.device && overlap(it.1, during) > 0)
+            !troubled.iter().any(|&(disk, when)| disk == twin.device && overlap(when, during) > 0)
         };
         let is_layer = devices.get(device).is_some_and(|state| !state.device.below.is_empty());
         if let Some(pool) = devices.full_pool(device, during) {

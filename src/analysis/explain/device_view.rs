@@ -147,7 +147,10 @@ pub struct DeviceView<'a> {
 impl<'a> DeviceView<'a> {
     pub fn new(device: DeviceId, waiter: &'a Waiter<'a>, measure: &'a Measure) -> Option<Self> {
         let load = &measure.devices.get(device)?.load;
-        let ended = load.windows.iter().map(|it| ((it.from, it.to.min(measure.now)), &it.sum));
+        let ended = load
+            .windows
+            .iter()
+            .map(|window| ((window.from, window.to.min(measure.now)), &window.sum));
         let windows = ended.chain([((measure.now, measure.now), &load.open)]).collect();
         let mut view = Self {
             device,
@@ -161,7 +164,7 @@ impl<'a> DeviceView<'a> {
         };
         let own = || view.cells(view.all(), Role::Awaited);
         let (has_own, writes) =
-            (own().next().is_some(), own().any(|it| it.key.class.op != Op::Read));
+            (own().next().is_some(), own().any(|cell| cell.key.class.op != Op::Read));
         (view.awaits_shared, view.has_own) = (waiter.syncs || writes || !has_own, has_own);
         view.is_slow = view.is_often_silent();
         // Whoever has dirtied as much since the run began is the likeliest to have dirtied the rest.
@@ -173,7 +176,11 @@ impl<'a> DeviceView<'a> {
         let cells = self.windows.iter().flat_map(|(_, load)| &load.cells);
         let is_pages =
             |cell: &&LoadCell| matches!(cell.key.class.origin, Origin::Writeback | Origin::Sync);
-        cells.filter(is_pages).filter(|it| it.key.program == program).map(|it| it.usage.bytes).sum()
+        cells
+            .filter(is_pages)
+            .filter(|cell| cell.key.program == program)
+            .map(|cell| cell.usage.bytes)
+            .sum()
     }
 
     fn is_often_silent(&self) -> bool {
@@ -260,7 +267,7 @@ impl<'a> DeviceView<'a> {
         let loads = || self.windows[range.clone()].iter().map(|&(_, load)| load);
         let cells = || loads().flat_map(|load| &load.cells);
         let sum = |op: Op| -> Usage {
-            cells().filter(|it| it.key.class.op == op).map(|it| &it.usage).sum()
+            cells().filter(|cell| cell.key.class.op == op).map(|cell| &cell.usage).sum()
         };
         let (flushing, [read, written]) =
             (sum(Op::Flush).busy_time, [Op::Read, Op::Write].map(|op| sum(op).bytes));
@@ -305,18 +312,20 @@ impl<'a> DeviceView<'a> {
     pub fn neighbour(&self, range: Range<usize>) -> Option<Neighbour> {
         let all = self.busy(range.clone());
         let foreign = Vec::from_iter(
-            self.busy_time(range.clone()).filter(|it| self.role(it.0) == Role::Foreign),
+            self.busy_time(range.clone()).filter(|&(cell, _)| self.role(cell) == Role::Foreign),
         );
         let programs =
             KeyedTotals::from_iter(foreign.iter().map(|&(cell, ns)| (cell.key.program, ns)))
                 .ranked();
         let &(program, busy_time) = programs.first()?;
-        let cells = |program| foreign.iter().copied().filter(move |it| it.0.key.program == program);
+        let cells =
+            |program| foreign.iter().copied().filter(move |&(cell, _)| cell.key.program == program);
         let pid = |cell: &LoadCell| cell.owner.as_ref().map(|owner| owner.process.pid);
         let pids = KeyedTotals::from_iter(cells(program).map(|(cell, ns)| (pid(cell), ns)));
         let files =
             KeyedTotals::from_iter(cells(program).map(|(cell, ns)| (cell.file.clone(), ns)));
-        let (top, next) = (pids.top()?, programs.get(1).filter(|it| is_notable(it.1, busy_time)));
+        let (top, next) =
+            (pids.top()?, programs.get(1).filter(|&&(_, time)| is_notable(time, busy_time)));
         // Of many files, none is to blame.
         let file = files.top_above(busy_time / 2).flatten();
         let folder = file.is_none().then(|| common_folder(&files)).flatten().map(|folder| {
@@ -343,8 +352,9 @@ impl<'a> DeviceView<'a> {
         &self,
         range: Range<usize>,
     ) -> Option<(Op, impl Iterator<Item = &'a LoadCell>)> {
-        let times =
-            self.cells(range.clone(), Role::Awaited).map(|it| (it.key.class.op, it.usage.latency));
+        let times = self
+            .cells(range.clone(), Role::Awaited)
+            .map(|cell| (cell.key.class.op, cell.usage.latency));
         let op = KeyedTotals::from_iter(times).top()?;
         Some((op, self.cells(range, Role::Awaited).filter(move |cell| cell.key.class.op == op)))
     }
@@ -355,7 +365,7 @@ impl<'a> DeviceView<'a> {
         let Usage { count, latency, .. } = cells.map(|cell| &cell.usage).sum();
         let like = self
             .cells(quickest, Role::Awaited)
-            .filter(|it| it.key.class.op == op && self.shows_device_speed(it));
+            .filter(|cell| cell.key.class.op == op && self.shows_device_speed(cell));
         let usual: Usage = like.map(|cell| &cell.usage).sum();
         let (mean_ns, usual_ns) =
             (latency.checked_div(count)?, usual.latency.checked_div(usual.count));
@@ -371,7 +381,10 @@ fn common_folder(files: &KeyedTotals<Option<Name>>) -> Option<Name> {
     });
     let enough = (files.sum(|_| true) / 4 * 3).max(1);
     let busiest = folders.ranked().into_iter().take_while(|&(_, time)| time >= enough);
-    busiest.map(|(folder, _)| folder).max_by_key(|folder| folder.len()).filter(|it| !it.is_empty())
+    busiest
+        .map(|(folder, _)| folder)
+        .max_by_key(|folder| folder.len())
+        .filter(|folder| !folder.is_empty())
 }
 
 /// The processes of a program that had the device far more than others of its name did, while those

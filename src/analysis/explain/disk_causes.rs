@@ -91,14 +91,15 @@ pub fn periods(view: &DeviceView) -> Vec<CausePeriod> {
     let usable = |range, role| view.cells(range, role).filter(|cell| view.shows_device_speed(cell));
     let overall = Baseline::of(usable(view.all(), Role::Awaited));
     let against_overall =
-        each(&|window| Sample::sum(usable(window, Role::Awaited).map(|it| overall.sample(it))));
+        each(&|window| Sample::sum(usable(window, Role::Awaited).map(|cell| overall.sample(cell))));
     let mut comparison =
         BaselineComparison::new(view, rules::quickest_stretch(&against_overall, 1));
     let samples = each(&|window| comparison.sample(window, Role::Awaited));
     let known = Sample::sum(samples[comparison.quickest.clone()].to_vec()).count;
     // A stretch begins when its first request did, and what others did from then on is not usual.
-    let from_start = |it: Range<usize>| {
-        view.covering(view.during(it.clone(), Role::Awaited)).start.min(it.start)..it.end
+    let from_start = |stretch: Range<usize>| {
+        view.covering(view.during(stretch.clone(), Role::Awaited)).start.min(stretch.start)
+            ..stretch.end
     };
     let late = Vec::from_iter(rules::late_stretches(&samples, known).into_iter().map(from_start));
     for stretch in &late {
@@ -108,7 +109,7 @@ pub fn periods(view: &DeviceView) -> Vec<CausePeriod> {
         if let Some(quickest) = pieces
             .into_iter()
             .max_by_key(count)
-            .filter(|it| count(it) > 0 && *it != comparison.quickest)
+            .filter(|piece| count(piece) > 0 && *piece != comparison.quickest)
         {
             comparison = BaselineComparison::new(view, quickest);
         }
@@ -138,7 +139,8 @@ pub fn periods(view: &DeviceView) -> Vec<CausePeriod> {
     periods.extend(crowded.filter_map(|range| behind_others(view, range.clone())));
     // A commit can be caught behind another's data once, beside a load that is otherwise harmless.
     for &during in view.waiter.long_syncs {
-        let period = behind_others(view, view.covering(during)).filter(|it| it.cause.is_incident);
+        let period =
+            behind_others(view, view.covering(during)).filter(|period| period.cause.is_incident);
         periods.extend(period.map(|period| CausePeriod { during, ..period }));
     }
     periods
@@ -184,16 +186,21 @@ impl<'a> BaselineComparison<'a> {
         let Usage { latency, count, queued, .. } = quickest.map(|cell| &cell.usage).sum();
         let usual = latency.saturating_sub(queued) / count.max(1);
         let all = load.silences.iter().chain(&load.open_silence);
-        let unusual = Vec::from_iter(all.filter(|it| rules::stands_out(it.to - it.from, usual)));
+        let unusual = Vec::from_iter(
+            all.filter(|silence| rules::stands_out(silence.to - silence.from, usual)),
+        );
         let mut periods = Vec::new();
         for row in
             unusual.chunk_by(|one, next| next.from.saturating_sub(one.to) < one.to - one.from)
         {
             let range = view.covering((row[0].to, row[row.len() - 1].to));
-            let ended: Usage = view.cells(range.clone(), Role::Awaited).map(|it| &it.usage).sum();
+            let ended: Usage =
+                view.cells(range.clone(), Role::Awaited).map(|cell| &cell.usage).sum();
             // Between pauses, many quick requests end. On a slow disk, each takes a whole silence.
-            let (silences, silent) =
-                (row.len() as u64, row.iter().map(|it| it.to - it.from).sum::<Nanos>());
+            let (silences, silent) = (
+                row.len() as u64,
+                row.iter().map(|silence| silence.to - silence.from).sum::<Nanos>(),
+            );
             let each = ended.latency.saturating_sub(ended.queued) / ended.count.max(1);
             let is_each =
                 silences > 2 && (ended.count <= FEW * silences || is_most(each, silent / silences));
@@ -217,11 +224,13 @@ impl<'a> BaselineComparison<'a> {
         let view = self.view;
         let both = [range.clone(), self.quickest.clone()];
         let rates = |role, figure: fn(&Usage) -> u64| {
-            both.clone().map(|it| figure(&view.usage(it.clone(), role)) as f64 / view.seconds(it))
+            both.clone().map(|windows| {
+                figure(&view.usage(windows.clone(), role)) as f64 / view.seconds(windows)
+            })
         };
         let rose =
             |role, figure| matches!(rates(role, figure), [now, usual] if exceeds(now, usual));
-        let asked_more = |role| rose(role, |it| it.count) || rose(role, |it| it.bytes);
+        let asked_more = |role| rose(role, |usage| usage.count) || rose(role, |usage| usage.bytes);
         let (own, foreign) =
             (view.usage(range.clone(), Role::Awaited), view.usage(range.clone(), Role::Foreign));
         // These requests would not usually have kept the device as busy.
@@ -250,8 +259,9 @@ impl<'a> BaselineComparison<'a> {
                 behind_others(view, range.clone()).filter(|period| period.cause.is_incident);
             let is_new = asked_more(Role::Foreign);
             if is_new && !was_slowed(&[Role::Foreign]) || by_load.is_some() && !gets_less_done {
-                let share =
-                    by_load.map_or(0.0, |it| it.share).max(1.0 - covered * (1.0 - late.excess()));
+                let share = by_load
+                    .map_or(0.0, |period| period.share)
+                    .max(1.0 - covered * (1.0 - late.excess()));
                 // A neighbour has held up nothing before its first request.
                 let came = view.during(range.clone(), Role::Foreign).0;
                 return Some(CausePeriod {
@@ -261,7 +271,7 @@ impl<'a> BaselineComparison<'a> {
                 });
             }
             if foreign.count >= FEW
-                && (is_new || rose(Role::Foreign, |it| it.latency) && !gets_less_done)
+                && (is_new || rose(Role::Foreign, |usage| usage.latency) && !gets_less_done)
             {
                 let cause =
                     DiskCause { neighbour, doubt: Some(Doubt::Neighbour), ..cause(Kind::Unknown) };
@@ -289,8 +299,9 @@ impl<'a> BaselineComparison<'a> {
         if view.waiter.is_async && is_quick && !is_confirmed {
             return None;
         }
-        let may_have_hit =
-            |it: AwaitedRequests| it.op == Op::Read && it.usual_ns.is_none_or(|ns| ns < CACHE_HIT);
+        let may_have_hit = |requests: AwaitedRequests| {
+            requests.op == Op::Read && requests.usual_ns.is_none_or(|ns| ns < CACHE_HIT)
+        };
         // The first window that is late, and the last, may be so only in part.
         let is_late = |&at: &usize| self.sample(at..at + 1, Role::Awaited).ratio() >= CONTRAST;
         let start = range.clone().find(is_late).map_or(range.end, |first| first + 1);
@@ -330,7 +341,10 @@ impl<'a> BaselineComparison<'a> {
     fn flat_rate(&self, range: Range<usize>) -> Option<f64> {
         let (view, quarter) = (self.view, range.len() / 4);
         let count = |part: Range<usize>| -> u64 {
-            [Role::Awaited, Role::Foreign].map(|it| view.usage(part.clone(), it).count).iter().sum()
+            [Role::Awaited, Role::Foreign]
+                .map(|role| view.usage(part.clone(), role).count)
+                .iter()
+                .sum()
         };
         let counts = [0, 1, 2, 3]
             .map(|at| count(range.start + at * quarter..range.start + (at + 1) * quarter));
@@ -348,8 +362,8 @@ fn crowded(view: &DeviceView, late: &[Range<usize>]) -> Vec<Range<usize>> {
     let (mut found, mut is_open) = (Vec::<Range<usize>>::new(), false);
     for at in view.covering(view.waiter.waited.span()).start..view.all().end {
         let (own, foreign) = view.own_and_foreign_time(at..at + 1);
-        let is_crowded =
-            (foreign > own || is_open && own == 0) && !late.iter().any(|it| it.contains(&at));
+        let is_crowded = (foreign > own || is_open && own == 0)
+            && !late.iter().any(|stretch| stretch.contains(&at));
         match found.last_mut().filter(|_| is_open && is_crowded) {
             Some(last) => last.end = at + 1,
             None => found.extend(is_crowded.then_some(at..at + 1)),
@@ -383,11 +397,11 @@ fn serves_serially(order: &CompletionOrder) -> Option<bool> {
 /// Whether requests end right after the others', where by chance they would end anywhere between two
 /// of those. `drift` is by how much the two kinds differ in length. One late completion upsets the
 /// steadiness of the spacing, but not this mean.
-fn follows_at_once(own: &CompletionOrder, others: &Usage, drift: Nanos) -> bool {
+fn completes_right_after(own: &CompletionOrder, others: &Usage, drift: Nanos) -> bool {
     let (after, between) =
         (own.busy_time / own.count.max(1), others.busy_time / others.count.max(1));
     own.count >= FEW
-        && [own, &others.order].iter().all(|it| !rules::is_notable(it.overtaken, it.count))
+        && [own, &others.order].iter().all(|order| !rules::is_notable(order.overtaken, order.count))
         && share(after, between) < NOTABLE / CONTRAST
         && exceeds(drift as f64, after as f64)
 }
@@ -407,11 +421,11 @@ fn uncontended_share(view: &DeviceView, range: Range<usize>) -> Option<f64> {
     let all: Usage = [ever, foreign].iter().sum();
     // Requests of one length can keep in step by themselves. Those of two lengths cannot.
     let [one, other] = [ever, foreign].map(|usage| usage.latency / usage.count.max(1));
-    let keeps_step = is_evenly_spaced(&ever.order)
+    let is_in_lockstep = is_evenly_spaced(&ever.order)
         && rules::is_notable(one.abs_diff(other), one.max(other))
-        || follows_at_once(&ever.order, &foreign, one.abs_diff(other));
+        || completes_right_after(&ever.order, &foreign, one.abs_diff(other));
     let order =
-        [serves_serially(&ever.order), serves_serially(&all.order), keeps_step.then_some(true)];
+        [serves_serially(&ever.order), serves_serially(&all.order), is_in_lockstep.then_some(true)];
     match ever.unloaded_count {
         FEW.. if sample.excess() < NOTABLE => Some(1.0),
         FEW.. if !exceeds(sample.time, sample.expected) => None,
@@ -443,8 +457,9 @@ fn behind_others(view: &DeviceView, range: Range<usize>) -> Option<CausePeriod> 
     {
         return None;
     }
-    let is_direct =
-        view.cells(range.clone(), Role::Awaited).all(|it| it.key.class.origin == Origin::Direct);
+    let is_direct = view
+        .cells(range.clone(), Role::Awaited)
+        .all(|cell| cell.key.class.origin == Origin::Direct);
     // A sync, a commit and a throttled writer also wait for data that is not their own.
     let covered = match waiter.syncs && neighbour.class.op == Op::Write {
         true if waiter.is_throttled => 0.0,
@@ -486,17 +501,22 @@ pub fn may_have_queued(view: &DeviceView, length: Nanos) -> bool {
 /// For the time that no spell has: the waiter's own requests, at their usual pace.
 pub fn own_work(view: &DeviceView) -> DiskCause {
     let range = view.covering(view.waiter.waited.span());
-    let main: Usage =
-        view.main_requests(range.clone()).into_iter().flat_map(|it| it.1).map(|it| &it.usage).sum();
+    let main: Usage = view
+        .main_requests(range.clone())
+        .into_iter()
+        .flat_map(|(_, cells)| cells)
+        .map(|cell| &cell.usage)
+        .sum();
     let alone = main.unloaded_latency.checked_div(main.unloaded_count);
     let busy_time = main.busy_time.checked_div(main.count).unwrap_or(0);
     // That leaves out the requests that took so long that the device fell silent. They count if they
     // are how it works.
     let (from, to) = view.waiter.waited.span();
-    let silences = view.load.silences.iter().filter(|it| it.to > from && it.from < to);
-    let lengths = Vec::from_iter(silences.map(|it| it.to - it.from));
-    let is_recurring =
-        lengths.len() as u64 >= FEW && lengths.iter().all(|&it| !rules::stands_out(it, busy_time));
+    let silences =
+        view.load.silences.iter().filter(|silence| silence.to > from && silence.from < to);
+    let lengths = Vec::from_iter(silences.map(|silence| silence.to - silence.from));
+    let is_recurring = lengths.len() as u64 >= FEW
+        && lengths.iter().all(|&length| !rules::stands_out(length, busy_time));
     let alone = alone.filter(|&alone| alone > busy_time || !is_recurring).unwrap_or(busy_time);
     let slowness = alone as f64 / rules::slowest_healthy(main.bytes / main.count.max(1)) as f64;
     let kind = if is_most(main.queued, main.latency) && (slowness < 1.0 || view.waiter.is_async) {

@@ -50,11 +50,11 @@ pub fn finding(problem: &Problem, measure: &Measure) -> Finding {
         victim: victim(impact, measure),
         also: problem.victims[1..]
             .iter()
-            .filter_map(|it| victim(it, measure))
+            .filter_map(|other| victim(other, measure))
             .take(MAX_OTHER_VICTIMS)
             .collect(),
         culprit: Some(blamed(problem, kind, path, disk, measure))
-            .filter(|it| *it != Blamed::default()),
+            .filter(|culprit| *culprit != Blamed::default()),
         replies: (worst_ns > 0).then_some(VictimReplies { count, slow, usual_ns, worst_ns }),
         requests: disk.and_then(|disk| disk.requests),
         lock: impact
@@ -63,13 +63,15 @@ pub fn finding(problem: &Problem, measure: &Measure) -> Finding {
             .top()
             .filter(|_| is_notable(impact.paths.sum(|path| path.lock.is_some()), impact.lost)),
         through: through
-            .filter(|_| is_notable(2 * impact.paths.sum(|it| !it.through.is_empty()), impact.lost))
-            .map(|it| it.0)
+            .filter(|_| {
+                is_notable(2 * impact.paths.sum(|path| !path.through.is_empty()), impact.lost)
+            })
+            .map(|(task, _)| task)
             .collect(),
         held_ns: impact.held,
         lost_ns: impact.lost,
         count: if kind == Kind::Errors {
-            problem.victims.iter().map(|it| it.count).sum()
+            problem.victims.iter().map(|victim| victim.count).sum()
         } else {
             impact.count.max(1)
         },
@@ -86,7 +88,7 @@ pub fn finding(problem: &Problem, measure: &Measure) -> Finding {
     let realtime = (kind == Kind::Cpu && facts.has_realtime_rival()).then_some(Detail::Realtime);
     let Remedy { text: remedy, commands, undo } = facts.remedy();
     let finding = Finding { detail: finding.detail.or(realtime), ..finding };
-    let (text, evidence, certain) = wording::say(problem, path, disk, &finding, measure);
+    let (text, evidence, certain) = wording::describe(problem, path, disk, &finding, measure);
     Finding { text, evidence, certain, remedy: Some(remedy), commands, undo, ..finding }
 }
 
@@ -99,12 +101,12 @@ fn kind(problem: &Problem, disk: Option<&DiskCause>) -> Kind {
     let is_quick = |disk: &DiskCause| {
         impact.replies.slow == 0
             && disk.slowness < 1.0
-            && disk.requests.is_none_or(|it| it.mean_ns < slowest_healthy(0))
+            && disk.requests.is_none_or(|requests| requests.mean_ns < slowest_healthy(0))
     };
     match disk {
         Some(disk)
             if (is_own_work(disk) || disk.kind == Kind::Neighbour)
-                && impact.mostly(|it| it.kind == Kind::Dirty) =>
+                && impact.mostly(|path| path.kind == Kind::Dirty) =>
         {
             Kind::Dirty
         }
@@ -145,7 +147,7 @@ fn blamed(
     let is_named = |note: &Note| note.mount.is_some() || note.cgroup.is_some();
     let note = impact
         .paths
-        .by(|it| Some(it.note.clone()).filter(is_named))
+        .by(|path| Some(path.note.clone()).filter(is_named))
         .top()
         .unwrap_or(path.note.clone());
     let percent = |share: f64| Some((share * 100.0) as u8);
@@ -155,7 +157,8 @@ fn blamed(
             return on_device;
         };
         let owner = neighbour.owner.as_ref();
-        let (program, kernels) = (owner.filter(|it| !it.kernel), owner.filter(|it| it.kernel));
+        let (program, kernels) =
+            (owner.filter(|thread| !thread.kernel), owner.filter(|thread| thread.kernel));
         let (cgroup, (folder, files)) =
             (program.and_then(|owner| owner.cgroup.clone()), neighbour.folder.clone().unzip());
         // The neighbour is as one spell saw it, and may have used more files in the others.
@@ -170,9 +173,9 @@ fn blamed(
             comm: match kernels {
                 Some(_) if neighbour.class.op == Op::Discard => Some(DISCARDS.into()),
                 // A worker of the kernel's does another's work.
-                _ => {
-                    owner.map(|it| it.process_comm.clone()).filter(|it| !it.starts_with("kworker/"))
-                }
+                _ => owner
+                    .map(|thread| thread.process_comm.clone())
+                    .filter(|comm| !comm.starts_with("kworker/")),
             },
             service: cgroup.as_deref().and_then(|cgroup| measure.service_name(cgroup)),
             path: path.map(|path| measure.threads.services.path_for(cgroup.as_deref(), &path)),
@@ -187,27 +190,27 @@ fn blamed(
     let party = problem.root.party;
     let is_alike = |other: &WaitPath| kind != Kind::Application || other.end == path.end;
     let culprits = impact.paths.by(|path| {
-        path.culprit
-            .clone()
-            .filter(|it| is_alike(path) && (kind != Kind::Cpu || party == 0 || it.service == party))
+        path.culprit.clone().filter(|task| {
+            is_alike(path) && (kind != Kind::Cpu || party == 0 || task.service == party)
+        })
     });
     let stranger = culprits
-        .by(|it| (it.service != impact.service.id).then(|| it.clone()))
+        .by(|task| (task.service != impact.service.id).then(|| task.clone()))
         .top_above(culprits.sum(|_| true) / 20);
     let culprit = stranger
         .or(culprits.top())
-        .filter(|_| kind != Kind::Cpu || impact.mostly(|it| it.culprit.is_some()));
+        .filter(|_| kind != Kind::Cpu || impact.mostly(|path| path.culprit.is_some()));
     let files = impact.paths.by(|path| path.subject.clone());
     let pool = problem.full_pool(measure).filter(|_| kind == Kind::Errors);
-    let its_cgroup = culprit.as_ref().and_then(|it| it.cgroup.clone());
-    let cgroup = note.cgroup.clone().or(its_cgroup.filter(|_| kind != Kind::Stopped));
+    let culprits_cgroup = culprit.as_ref().and_then(|task| task.cgroup.clone());
+    let cgroup = note.cgroup.clone().or(culprits_cgroup.filter(|_| kind != Kind::Stopped));
     let file = problem.root.file.clone().or(files.top_above(impact.paths.sum(|_| true) / 4));
     // That file is one that the victim waited for.
     let victims = impact.processes.top().and_then(|process| process.cgroup);
     Blamed {
-        pid: culprit.as_ref().and_then(|it| it.who.pid),
-        tid: culprit.as_ref().and_then(|it| it.who.tid),
-        comm: culprit.as_ref().map(|it| it.who.comm.clone()),
+        pid: culprit.as_ref().and_then(|task| task.who.pid),
+        tid: culprit.as_ref().and_then(|task| task.who.tid),
+        comm: culprit.as_ref().map(|task| task.who.comm.clone()),
         percent: percent(share(impact.culprit_cpu, impact.lost))
             .filter(|_| kind == Kind::Cpu && culprit.is_some()),
         service: cgroup.as_deref().and_then(|cgroup| measure.service_name(cgroup)),

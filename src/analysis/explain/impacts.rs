@@ -149,8 +149,8 @@ fn dense_stretches<'a>(
     let (held, run) = (covered_time(&parts), &measure.run);
     let second = SECOND.min(measure.now - run.from);
     parts.retain(|WaitPart { wait, during: (from, to), is_late, .. }| {
-        let around =
-            [(to.saturating_sub(SECOND), *to), (*from, from + SECOND)].map(|it| held.within(it));
+        let around = [(to.saturating_sub(SECOND), *to), (*from, from + SECOND)]
+            .map(|second| held.within(second));
         let is_dense =
             share(around[0].max(around[1]), second) >= if *is_late { SLIGHT } else { NOTABLE };
         is_dense || wait.longest >= run.slow || root.kind == Kind::Errors
@@ -177,7 +177,7 @@ fn add_up(
 ) -> Impact {
     // A follower's wait lies within its leader's.
     let leaders: TimeSet =
-        parts.iter().filter(|it| !it.wait.path.is_follower).map(|it| it.during).collect();
+        parts.iter().filter(|part| !part.wait.path.is_follower).map(|part| part.during).collect();
     let held = if leaders.total() > 0 { leaders } else { covered_time(parts) };
     let (during, usual_reply) =
         (held.span(), ReplyBaseline::of(service.id, measure).map(|usual| usual.mean));
@@ -186,7 +186,9 @@ fn add_up(
     // A reply comes a moment after the wait that delayed it.
     let meanwhile = during.0.max(range.0) / WINDOW * WINDOW..(during.1 + WINDOW).min(range.1);
     let windows = measure.reply_windows.get(&service.id).into_iter().flat_map(Windows::iter);
-    windows.filter(|it| meanwhile.contains(&it.from)).for_each(|it| impact.replies.absorb(it.sum));
+    windows
+        .filter(|window| meanwhile.contains(&window.from))
+        .for_each(|window| impact.replies.absorb(window.sum));
 
     let (mut disks, mut last) = (Vec::<(Nanos, Arc<DiskCause>)>::new(), None);
     for &WaitPart { wait, during: (from, to), ref disk, ref substitute_path, .. } in parts {
@@ -211,7 +213,7 @@ fn add_up(
                 None => disks.push((ns, disk.clone())),
             }
         }
-        keep_larger(&mut impact.example, wait.example.clone().map(|it| (wait.longest, it)));
+        keep_larger(&mut impact.example, wait.example.clone().map(|stall| (wait.longest, stall)));
     }
     impact.disk = disks.into_iter().max_by_key(|(ns, _)| *ns);
     if root.kind == Kind::Memory {

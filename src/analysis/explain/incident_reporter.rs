@@ -144,13 +144,14 @@ impl IncidentReporter {
                 continue;
             };
             // A limit is named by its cgroup, which may be the parent of the victim's.
-            if finding.culprit.as_ref().is_some_and(|it| it.comm.is_none()) {
+            if finding.culprit.as_ref().is_some_and(|blamed| blamed.comm.is_none()) {
                 continue;
             }
             let counted = counted.entry(impact.service).or_default();
             let ns = impact.lost.saturating_sub(*counted);
             *counted += ns;
-            let [service, culprit_service] = [&cgroup, &culprit].map(|it| measure.service_name(it));
+            let [service, culprit_service] =
+                [&cgroup, &culprit].map(|path| measure.service_name(path));
             let row = Interference { cgroup, culprit, service, culprit_service, resource, ns };
             for table in self.interference.both().into_iter().filter(|_| ns > 0) {
                 table.add((row.cgroup.clone(), row.culprit.clone(), resource), &row);

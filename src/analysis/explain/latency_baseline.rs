@@ -12,10 +12,10 @@ use crate::model::Nanos;
 /// for different amounts of work, which is not known here, so a quick moment is not what is usual.
 fn against_usual(windows: &Windows<Timings>) -> (f64, f64, Vec<Sample>) {
     let against_mean = |mean: f64| {
-        let sample = |it: Timings| Sample {
-            count: it.count as f64,
-            time: it.time as f64,
-            expected: it.count as f64 * mean,
+        let sample = |timings: Timings| Sample {
+            count: timings.count as f64,
+            time: timings.time as f64,
+            expected: timings.count as f64 * mean,
         };
         Vec::from_iter(windows.iter().map(|window| sample(window.sum)))
     };
@@ -75,7 +75,8 @@ impl<'a> ReplyBaseline<'a> {
     /// Whether this is one of the long requests that the service always has, and it is not seen to
     /// have kept the quick ones waiting.
     pub fn is_heavy_request(&self, (from, to): TimeRange) -> bool {
-        let answered_meanwhile = || self.windows.iter().any(|it| from <= it.from && it.to <= to);
+        let answered_meanwhile =
+            || self.windows.iter().any(|window| from <= window.from && window.to <= to);
         (to - from < 2 * WINDOW || answered_meanwhile()) && self.is_recurring(to - from)
     }
 }

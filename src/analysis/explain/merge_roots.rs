@@ -12,24 +12,24 @@ use crate::model::{CallKind, FindingKind as Kind, Root};
 
 impl<'a> ClassifiedWaits<'a> {
     pub fn join(&mut self) {
-        self.doubt_neighbours();
-        self.name_roots();
+        self.demote_unproven_neighbours();
+        self.fill_in_root_names();
         self.count_replies_once();
         self.blame_throttles();
         self.blame_reclaim();
-        self.pass_on_blame();
+        self.extend_broken_chains();
     }
 
     /// A neighbour that is proven for only some of the time beside it is undetermined for all of
     /// it.
-    fn doubt_neighbours(&mut self) {
-        for (service, root) in
-            Vec::from_iter(self.trouble.keys().filter(|it| it.1.kind == Kind::Neighbour).cloned())
-        {
+    fn demote_unproven_neighbours(&mut self) {
+        for (service, root) in Vec::from_iter(
+            self.trouble.keys().filter(|(_, root)| root.kind == Kind::Neighbour).cloned(),
+        ) {
             let (proven, open) =
                 ((service, root.clone()), (service, RootKey { kind: Kind::Unknown, ..root }));
             let times = [self.routine.get(&open), self.trouble.get(&proven)]
-                .map(|it| it.map_or(0, |it| covered_time(it).total()));
+                .map(|parts| parts.map_or(0, |parts| covered_time(parts).total()));
             if rules::is_notable(times[0], times[0] + times[1]) {
                 let mut parts = self.routine.remove(&open).unwrap_or_default();
                 let disk = parts[0].disk.clone();
@@ -42,15 +42,15 @@ impl<'a> ClassifiedWaits<'a> {
 
     /// Some waits lack the name of their mount or their limit. If others of the service's have one,
     /// and no two differ, it is theirs too.
-    fn name_roots(&mut self) {
+    fn fill_in_root_names(&mut self) {
         let is_named = |root: &RootKey| root.note.mount.is_some() || root.note.cgroup.is_some();
         let unnamed = |(_, root): &&(ServiceKey, RootKey)| {
             matches!(root.kind, Kind::RemoteFs | Kind::Memory) && !is_named(root)
         };
         for key in Vec::from_iter(self.trouble.keys().filter(unnamed).cloned()) {
             let is_like = |(service, root): &&(ServiceKey, RootKey)| {
-                let is_of_type = key.1.note.filesystem.iter().all(|it| {
-                    root.note.filesystem.as_ref().is_some_and(|own| own.starts_with(&**it))
+                let is_of_type = key.1.note.filesystem.iter().all(|kind| {
+                    root.note.filesystem.as_ref().is_some_and(|own| own.starts_with(&**kind))
                 });
                 (*service, root.kind) == (key.0, key.1.kind) && is_named(root) && is_of_type
             };
@@ -68,8 +68,8 @@ impl<'a> ClassifiedWaits<'a> {
     fn count_replies_once(&mut self) {
         let own = self.trouble.iter_mut().filter(|((service, root), _)| root.party == service.id);
         for (_, parts) in own {
-            let replies = parts.iter().filter(|it| it.wait.path.kind == Kind::Application);
-            let replies = TimeSet::from_iter(replies.map(|it| it.during));
+            let replies = parts.iter().filter(|part| part.wait.path.kind == Kind::Application);
+            let replies = TimeSet::from_iter(replies.map(|part| part.during));
             parts.retain(|WaitPart { wait, during, .. }| {
                 wait.path.kind != Kind::Peer || !replies.has_most_of(*during)
             });
@@ -92,8 +92,10 @@ impl<'a> ClassifiedWaits<'a> {
         let mut moved = Vec::new();
         for (root, programs, held, like) in &throttles {
             let is_throttled = |part: &mut WaitPart| {
-                let is_idle = |it: &DiskCause| {
-                    !it.is_incident && it.requests.is_none() && like.device == Some(it.device)
+                let is_idle = |cause: &DiskCause| {
+                    !cause.is_incident
+                        && cause.requests.is_none()
+                        && like.device == Some(cause.device)
                 };
                 part.disk.as_deref().is_some_and(is_idle)
                     && programs.contains(&program(part))
@@ -142,7 +144,7 @@ impl<'a> ClassifiedWaits<'a> {
     }
 
     /// Where a chain breaks off at a program that was itself held up meanwhile, that is the root.
-    fn pass_on_blame(&mut self) {
+    fn extend_broken_chains(&mut self) {
         let is_open_ended = |root: &RootKey| {
             matches!(root.kind, Kind::Lock | Kind::Application | Kind::Unknown)
                 && root.device.is_none()
@@ -194,7 +196,8 @@ impl<'a> ClassifiedWaits<'a> {
                 }));
                 let is_own_work =
                     lacks_evidence && party == service.id && wait.path.kind != Kind::Application;
-                trouble.is_none() && !(is_own_work && routines.iter().any(|it| covers(&it)))
+                trouble.is_none()
+                    && !(is_own_work && routines.iter().any(|routine| covers(&routine)))
             });
         }
         self.add_to_trouble(moved);

@@ -88,7 +88,9 @@ impl Explain {
         let stalls = self.parked.remove(&(call.thread, measure.now.saturating_sub(call.latency)));
         let stalls = stalls.unwrap_or_default();
         let Some(PendingSlowCall { mut marker, device }) = measure.call(call) else {
-            return measure.reports.extend(stalls.into_iter().map(|it| Report::Stall(it.into())));
+            return measure
+                .reports
+                .extend(stalls.into_iter().map(|stall| Report::Stall(stall.into())));
         };
         let during =
             (marker.began.max(0) as Nanos, marker.latency_ns.saturating_add_signed(marker.began));
@@ -104,14 +106,15 @@ impl Explain {
                 }
             });
         if let Some(served) =
-            disk_wait.map(|it| culprits::on_disk(&it, &mut self.verdict.comparisons, measure))
+            disk_wait.map(|wait| culprits::on_disk(&wait, &mut self.verdict.comparisons, measure))
         {
             (marker.served_bytes, marker.own_bytes) = (served.bytes, served.own_bytes);
             (marker.served_ns, marker.culprits_partial) = (served.ns, served.partial);
             // A call that never waited for I/O was not held up by anyone's.
             marker.culprits = if marker.waits_ns.io() > 0 { served.culprits } else { Vec::new() };
         }
-        marker.chain = stalls.iter().max_by_key(|it| it.latency_ns).map(|it| it.chain.clone());
+        marker.chain =
+            stalls.iter().max_by_key(|stall| stall.latency_ns).map(|stall| stall.chain.clone());
         let Some(id) = call.stack else { return report((marker, stalls), &mut measure.reports) };
         let mut ready = self.awaiting.insert(id, (marker, stalls));
         if self.awaiting.len() > AWAITING_LIMIT {
@@ -140,12 +143,13 @@ impl Explain {
             now - (first.began + first.latency_ns + first.gap_ns.unwrap_or(0)) >= CALL_GRACE
         };
         let late = self.parked.extract_if(.., |_, stalls| stalls.first().is_none_or(is_late));
-        reports.extend(late.flat_map(|(_, stalls)| stalls).map(|it| Report::Stall(it.into())));
+        reports
+            .extend(late.flat_map(|(_, stalls)| stalls).map(|stall| Report::Stall(stall.into())));
     }
 
     /// At the end: the stalls whose calls never returned, and the calls whose stacks never came.
     pub fn release_all(&mut self, reports: &mut Vec<Report>) {
-        std::mem::take(&mut self.awaiting).into_values().for_each(|it| report(it, reports));
+        std::mem::take(&mut self.awaiting).into_values().for_each(|marker| report(marker, reports));
         self.release_stalls(Nanos::MAX, reports);
     }
 }

@@ -37,7 +37,12 @@ impl SummaryFigures<'_> {
     pub fn is_io_bound(&self) -> bool {
         let cpu = self.summary.total.sched.map_or(self.summary.cpu_busy_ns, |sched| sched.cpu_ns);
         let on_device = |row: &ProcessRow| -> Nanos {
-            row.activity.causes_ns.iter().filter(|it| it.0.is_on_device()).map(|it| it.1).sum()
+            row.activity
+                .causes_ns
+                .iter()
+                .filter(|(cause, _)| cause.is_on_device())
+                .map(|(_, ns)| ns)
+                .sum()
         };
         self.programs().map(on_device).sum::<Nanos>() as f64
             >= NOTABLE * self.observed().max(cpu).max(1) as f64
@@ -75,23 +80,24 @@ impl SummaryFigures<'_> {
             return;
         }
         let is_standby = |problem: &Problem| problem.victims[0].may_be_idle();
-        let is_quiet = problems
-            .iter()
-            .all(|it| !it.is_incident && (it.root.kind == FindingKind::Cpu || is_standby(it)));
+        let is_quiet = problems.iter().all(|problem| {
+            !problem.is_incident && (problem.root.kind == FindingKind::Cpu || is_standby(problem))
+        });
         if is_quiet && self.run.missing.hides_waits() {
             return;
         }
         if !self.run.features.why
             && let Some(short) = self.short_of_cpu()
         {
-            let place = findings.partition_point(|it| !it.steady || it.lost_ns > short.lost_ns);
+            let place = findings
+                .partition_point(|finding| !finding.steady || finding.lost_ns > short.lost_ns);
             findings.insert(place, short);
         }
         if is_quiet {
             if findings.is_empty() {
                 findings.extend(self.bound_by_cpu());
             }
-            let place = findings.iter().position(|it| it.kind != FindingKind::Cpu);
+            let place = findings.iter().position(|finding| finding.kind != FindingKind::Cpu);
             let clear = self.all_clear(place == Some(0) || findings.is_empty(), forgotten, measure);
             findings.insert(place.unwrap_or(findings.len()), clear);
         } else if problems.first().is_some_and(|first| self.may_hide_more(first))
@@ -116,8 +122,10 @@ impl SummaryFigures<'_> {
         let is_asked_about = filter.selects_threads() || filter.selects_requests();
         let binds =
             is_asked_about && share(impact.held, impact.during.1 - impact.during.0) >= BINDING;
-        let is_slow =
-            impact.disk.as_ref().is_some_and(|(_, it)| it.slowness >= 1.0 || it.doubt.is_some());
+        let is_slow = impact
+            .disk
+            .as_ref()
+            .is_some_and(|(_, disk)| disk.slowness >= 1.0 || disk.doubt.is_some());
         // Without even the waits for locks, `missing` says what may be hidden.
         !(problem.is_incident || self.run.features.why || binds || is_slow)
             && self.run.knows(Cause::Lock)
@@ -135,14 +143,15 @@ impl SummaryFigures<'_> {
     /// Slow requests that no finding accounts for, where their waits may have been lost.
     fn unexplained(&self, findings: &[Finding]) -> Option<Finding> {
         let (loss, worst) = (self.loss()?, slow_requests::worst_device(self.summary)?);
-        let is_about_it = |finding: &Finding| {
+        let is_about_device = |finding: &Finding| {
             let device = finding.culprit.as_ref().and_then(|culprit| culprit.device.as_ref());
             device.is_some_and(|device| *device == worst.device || worst.below.contains(device))
         };
         let limitation = format!("{loss}, so who waited for that device is not known.");
         let remedy = "Look at the slow requests' markers. iowatch fell behind, so see that it gets CPU time.";
-        (self.run.slow > 0 && findings.iter().all(|it| it.steady && !is_about_it(it)))
-            .then(|| slow_requests::finding(self.summary, self.run, &limitation, remedy))
+        (self.run.slow > 0
+            && findings.iter().all(|finding| finding.steady && !is_about_device(finding)))
+        .then(|| slow_requests::finding(self.summary, self.run, &limitation, remedy))
     }
 
     fn short_of_cpu(&self) -> Option<Finding> {
@@ -151,7 +160,7 @@ impl SummaryFigures<'_> {
         if !is_notable(delay, self.observed().max(delay + sched.cpu_ns)) || delay <= waited {
             return None;
         }
-        let delay_of = |row: &ProcessRow| row.activity.sched.map_or(0, |it| it.runqueue_ns);
+        let delay_of = |row: &ProcessRow| row.activity.sched.map_or(0, |sched| sched.runqueue_ns);
         let top = self.programs().max_by_key(|row| delay_of(row))?;
         let [delay, running, waited] = [delay, sched.cpu_ns, waited].map(duration);
         let evidence = format!(
@@ -159,7 +168,7 @@ impl SummaryFigures<'_> {
              --why would tell a quota from a rival, and name either."
         );
         let text = format!("{} waited {} to run.", top.name(), duration(delay_of(top)));
-        let threads = self.summary.threads.iter().filter(|it| it.process == top.process).count();
+        let threads = self.summary.threads.iter().filter(|row| row.process == top.process).count();
         let (pid, comm, cgroup) = (top.pid, top.comm.clone(), top.cgroup.clone());
         let service = top.service.clone();
         let held_ns = delay_of(top) / threads.max(1) as Nanos;
@@ -201,7 +210,9 @@ impl SummaryFigures<'_> {
 
     /// The server whose clients were most often kept waiting, if any were.
     fn late_replies(&self) -> Option<String> {
-        let late = |row: &&ProcessRow| row.replies.as_ref().map_or(0, |it| it.slow + it.overdue);
+        let late = |row: &&ProcessRow| {
+            row.replies.as_ref().map_or(0, |replies| replies.slow + replies.overdue)
+        };
         let top = self.programs().max_by_key(late).filter(|top| late(top) > 0)?;
         Some(format!(
             "But {} kept {} of its requests waiting for {} or more.",
@@ -223,8 +234,8 @@ impl SummaryFigures<'_> {
             None => format!("No program waited for I/O in {observed}."),
         };
         let replies = self.programs().filter_map(|row| row.replies.as_ref()?.latency_ns.as_ref());
-        let (count, longest) =
-            replies.fold((0, 0), |(count, most), it| (count + it.count, it.max.max(most)));
+        let (count, longest) = replies
+            .fold((0, 0), |(count, most), latency| (count + latency.count, latency.max.max(most)));
         if count > 0 {
             evidence += &format!(" The longest of {count} replies took {}.", duration(longest));
         }
@@ -232,7 +243,8 @@ impl SummaryFigures<'_> {
         if let parked @ 1.. = parked.sum::<u64>() {
             evidence += &format!(" Servers put off {parked} more, as for a long poll or a timer.");
         }
-        let hidden = Cause::ALL.iter().any(|&it| it != Cause::Peer && run.missing.hides(it));
+        let hidden =
+            Cause::ALL.iter().any(|&cause| cause != Cause::Peer && run.missing.hides(cause));
         let doubt = if let Some(loss) = self.loss() {
             Some(format!("{loss}, which may hide a stall."))
         } else if let Some(late) = self.late_replies() {

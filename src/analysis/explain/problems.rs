@@ -57,7 +57,7 @@ impl Problem {
                 return self
                     .victims
                     .iter()
-                    .map(|it| it.count.saturating_mul(slow).max(it.held))
+                    .map(|impact| impact.count.saturating_mul(slow).max(impact.held))
                     .fold(0, Nanos::saturating_add);
             }
             _ if impact.has_late_replies() => CONTRAST,
@@ -75,9 +75,11 @@ impl Problem {
     /// Whether this is a bottleneck that makes a service's replies slow, and takes more of that
     /// service's time than any of its incidents does while it lasts.
     fn outweighs_incidents(&self, all: &[Problem]) -> bool {
-        let (own, held_share) =
-            (&self.victims[0], |it: &Impact| share(it.held, it.during.1 - it.during.0));
-        let incidents = all.iter().filter(|problem| problem.is_incident).flat_map(|it| &it.victims);
+        let (own, held_share) = (&self.victims[0], |impact: &Impact| {
+            share(impact.held, impact.during.1 - impact.during.0)
+        });
+        let incidents =
+            all.iter().filter(|problem| problem.is_incident).flat_map(|problem| &problem.victims);
         let held_shares = incidents.filter(|impact| impact.service == own.service).map(held_share);
         !self.is_incident
             && rules::is_most(own.replies.slow, own.replies.count)
@@ -91,7 +93,7 @@ impl Problem {
         let is_urgent = self.is_incident || self.outweighs_incidents(all);
         let impact = &self.victims[0];
         let is_idle =
-            impact.may_be_idle() && !self.victims.iter().any(|it| it.service.is_descendant);
+            impact.may_be_idle() && !self.victims.iter().any(|victim| victim.service.is_descendant);
         let is_cpu_hog = !self.is_incident && self.root.kind == Kind::Cpu;
         let is_direct = impact.mostly(|path| path.is_direct);
         let serves = !is_urgent && impact.replies.count > 0;
@@ -142,11 +144,12 @@ impl Problems {
         let is_over =
             |problem: &Problem| problem.is_incident && problem.during().1 + CLOSE_AFTER < now;
         self.all.retain(|problem| {
-            !is_over(problem) || problem.victims.iter().any(|it| matters(problem, it, measure))
+            !is_over(problem)
+                || problem.victims.iter().any(|victim| matters(problem, victim, measure))
         });
         if self.all.len() > CAPACITY {
-            self.all.sort_by_key(|it| {
-                Reverse((it.root.kind == Kind::Errors, it.is_incident, it.held()))
+            self.all.sort_by_key(|problem| {
+                Reverse((problem.root.kind == Kind::Errors, problem.is_incident, problem.held()))
             });
             let dropped = self.all.drain(CAPACITY / 2..).filter(|problem| problem.is_incident);
             self.forgotten = dropped.map(|problem| problem.held()).fold(self.forgotten, Nanos::max);
@@ -166,8 +169,8 @@ impl Problems {
         let failing = Vec::from_iter(
             self.all
                 .iter()
-                .filter(|it| it.root.kind == Kind::Errors)
-                .filter_map(|it| it.root.device),
+                .filter(|problem| problem.root.kind == Kind::Errors)
+                .filter_map(|problem| problem.root.device),
         );
         self.all.retain_mut(|problem| {
             let mut victims = std::mem::take(&mut problem.victims);
@@ -193,7 +196,11 @@ impl Problems {
             problem.victims = victims;
             // A layer passes on the failures of the disks under it.
             let passes_on = |top| {
-                measure.devices.bottom(top).iter().any(|it| *it != top && failing.contains(it))
+                measure
+                    .devices
+                    .bottom(top)
+                    .iter()
+                    .any(|disk| *disk != top && failing.contains(disk))
             };
             !(problem.victims.is_empty()
                 || problem.root.kind == Kind::Errors && problem.root.device.is_some_and(passes_on))
@@ -203,9 +210,12 @@ impl Problems {
             problem.root.device.is_some()
                 || problem.root.kind == Kind::IoLimit && problem.held() >= waits.held()
         };
-        let fallback = fallback.filter(|waits| !self.all.iter().any(|it| accounts_for(it, waits)));
+        let fallback =
+            fallback.filter(|waits| !self.all.iter().any(|problem| accounts_for(problem, waits)));
         self.all.extend(fallback);
-        let ranks = Vec::from_iter(self.all.iter().map(|it| it.rank(&self.all, measure.run.slow)));
+        let ranks = Vec::from_iter(
+            self.all.iter().map(|problem| problem.rank(&self.all, measure.run.slow)),
+        );
         let mut ranked = Vec::from_iter(ranks.into_iter().zip(self.all));
         ranked.sort_by(|(one, _), (other, _)| other.cmp(one));
         ranked.into_iter().map(|(_, problem)| problem).collect()

@@ -187,12 +187,12 @@ impl WaitSeries {
     /// Makes one of each thread's like waits in each second.
     #[cold]
     fn sum(&mut self) {
-        let key = |it: &RecentWait| {
+        let key = |wait: &RecentWait| {
             (
-                it.during.1 / SECOND,
-                it.victim.as_ref().map(|it| it.id),
-                it.is_ongoing,
-                it.path.clone(),
+                wait.during.1 / SECOND,
+                wait.victim.as_ref().map(|victim| victim.id),
+                wait.is_ongoing,
+                wait.path.clone(),
             )
         };
         self.waits.sort_by_cached_key(key);
@@ -232,9 +232,9 @@ impl RecentWaits {
     pub fn devices(&self, service: ServiceKey) -> impl Iterator<Item = DeviceId> {
         let sources =
             self.0.range((service, RootKey::new(FindingKind::Device))..).map(|(key, _)| key);
-        let its =
-            sources.take_while(move |(of, it)| *of == service && it.kind == FindingKind::Device);
-        its.filter_map(|(_, source)| source.device)
+        let own =
+            sources.take_while(move |(of, key)| *of == service && key.kind == FindingKind::Device);
+        own.filter_map(|(_, source)| source.device)
     }
 
     /// Those are entered anew each time, since their ends may tell more.

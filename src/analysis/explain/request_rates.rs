@@ -32,30 +32,37 @@ pub struct Rate {
 }
 
 fn cells(device: &DeviceState, during: TimeRange) -> impl Iterator<Item = &LoadCell> {
-    let windows = device.load.windows.iter().rev().take_while(move |it| it.to > during.0);
-    windows.filter(move |it| overlap((it.from, it.to), during) > 0).flat_map(|it| &it.sum.cells)
+    let windows = device.load.windows.iter().rev().take_while(move |window| window.to > during.0);
+    windows
+        .filter(move |window| overlap((window.from, window.to), during) > 0)
+        .flat_map(|window| &window.sum.cells)
 }
 
 /// The heaviest first.
 pub fn rivals(view: &DeviceView, during: TimeRange, measure: &Measure) -> Vec<DiskRival> {
-    let cgroup = |cell: &LoadCell| cell.owner.as_ref().filter(|it| !it.kernel)?.cgroup.clone();
+    let cgroup =
+        |cell: &LoadCell| cell.owner.as_ref().filter(|thread| !thread.kernel)?.cgroup.clone();
     let foreign = || view.cells(view.covering(during), Role::Foreign);
     let ranked =
-        KeyedTotals::from_iter(foreign().map(|it| (cgroup(it), it.usage.busy_time))).ranked();
+        KeyedTotals::from_iter(foreign().map(|cell| (cgroup(cell), cell.usage.busy_time))).ranked();
     let rival = |(name, time): &(Option<Name>, u64)| {
         let own = || foreign().filter(|cell| cgroup(cell) == *name);
         let programs = BTreeSet::from_iter(own().map(|cell| cell.key.program));
-        let its = |device| cells(device, during).filter(|it| programs.contains(&it.key.program));
+        let own_cells =
+            |device| cells(device, during).filter(|cell| programs.contains(&cell.key.program));
         let layers = measure.devices.layers_over(view.device);
-        let top = layers.into_iter().rfind(|it| its(it).next().is_some() && name.is_some());
+        let top =
+            layers.into_iter().rfind(|layer| own_cells(layer).next().is_some() && name.is_some());
         let top = top.or(measure.devices.get(view.device))?;
         let side =
             |cell: &LoadCell| if cell.key.class.op == Op::Read { Op::Read } else { Op::Write };
         let (times, mut sums) = (
-            KeyedTotals::from_iter(own().map(|it| (side(it), it.usage.busy_time))),
+            KeyedTotals::from_iter(own().map(|cell| (side(cell), cell.usage.busy_time))),
             BTreeMap::new(),
         );
-        for cell in its(top).filter(|it| is_notable(times.sum(|&op| op == side(it)), *time)) {
+        for cell in
+            own_cells(top).filter(|cell| is_notable(times.sum(|&op| op == side(cell)), *time))
+        {
             let [requests, bytes]: &mut [u64; 2] = sums.entry(side(cell)).or_default();
             let op = cell.key.class.op;
             *requests += if op == Op::Flush { 0 } else { cell.usage.count };
@@ -68,13 +75,13 @@ pub fn rivals(view: &DeviceView, during: TimeRange, measure: &Measure) -> Vec<Di
             bytes: bytes as f64 / seconds,
         };
         let origin =
-            KeyedTotals::from_iter(own().map(|it| (it.key.class.origin, it.usage.busy_time)))
+            KeyedTotals::from_iter(own().map(|cell| (cell.key.class.origin, cell.usage.busy_time)))
                 .top()?;
         Some(DiskRival {
             cgroup: name.clone(),
             device: top.device.id,
             origin,
-            rates: sums.into_iter().map(rate).filter(|it| it.requests > 0.0).collect(),
+            rates: sums.into_iter().map(rate).filter(|rate| rate.requests > 0.0).collect(),
             is_awaited: view.waiter.syncs_all && matches!(origin, Origin::Writeback | Origin::Sync),
         })
     };
@@ -90,6 +97,6 @@ pub fn of_programs(
 ) -> Usage {
     let disks = measure.devices.all().filter(|state| state.device.below.is_empty());
     let all = disks.flat_map(|disk| cells(disk, during));
-    let own = all.filter(|it| programs.contains(&it.key.program) && counts(it.key.class.op));
+    let own = all.filter(|cell| programs.contains(&cell.key.program) && counts(cell.key.class.op));
     own.map(|cell| &cell.usage).sum()
 }

@@ -52,12 +52,12 @@ fn chain_end<'a>(
 ) -> Option<ChainEnd<'a>> {
     let (steps, threads) = (&chain.steps, &measure.threads);
     let last = steps.last()?;
-    let is_for_another =
+    let waits_for_other_thread =
         |step: &Step| matches!(step.stretch.cause, Cause::Lock | Cause::Backpressure | Cause::Peer);
     // The step that the root is named after.
     let at = match last.stretch.cause {
-        _ if chain.root == Root::Cycle => steps.iter().position(is_for_another),
-        Cause::Running | Cause::Idle => steps.iter().rposition(is_for_another),
+        _ if chain.root == Root::Cycle => steps.iter().position(waits_for_other_thread),
+        Cause::Running | Cause::Idle => steps.iter().rposition(waits_for_other_thread),
         // The parent of a vfork waits for its child.
         Cause::Other if last.stretch.facts.call == Some(CallKind::Fork) => return None,
         _ => Some(steps.len() - 1),
@@ -66,8 +66,8 @@ fn chain_end<'a>(
     let (step, Stretch { cause, facts, .. }) = (&steps[at], steps[at].stretch);
     let program = |id| threads.get(id).filter(|state| !state.thread.kernel);
     // A kernel thread waits for a device on behalf of the program that waits for that thread.
-    let for_whom = steps[..=at].iter().rposition(|step| program(Some(step.thread)).is_some());
-    let caller = for_whom.filter(|_| cause.is_on_device()).unwrap_or(at);
+    let on_behalf_of = steps[..=at].iter().rposition(|step| program(Some(step.thread)).is_some());
+    let caller = on_behalf_of.filter(|_| cause.is_on_device()).unwrap_or(at);
     let (waiter, work) = (threads.get(Some(steps[caller].thread))?, steps[caller].stretch.facts);
     let note = chains::note_of(&step.stretch, measure);
     let (other, flushed) = (program(facts.by.get(ThreadId)), chains::flushed_device(step, measure));
@@ -111,33 +111,35 @@ fn chain_end<'a>(
             let end = steps[at + 1..].last().filter(|_| chain.root != Root::Cycle);
             let holder = end.map_or(other, |end| program(Some(end.thread)));
             (path.culprit, path.is_doubtful) =
-                (holder.map(|it| NamedTask::thread(it)), !is_seen_to_end);
+                (holder.map(|state| NamedTask::thread(state)), !is_seen_to_end);
             source.file = path.subject.clone().or(path.file.clone());
             // That a process waits for its own file lock says nothing of why.
             if !is_seen_to_end
-                && holder.is_some_and(|it| it.process == waiter.process)
+                && holder.is_some_and(|state| state.process == waiter.process)
                 && matches!(path.call, Some(CallKind::Flock | CallKind::Fcntl))
             {
                 path.kind = Kind::Unknown;
             }
-            source.party = holder.filter(|_| source.file.is_none()).map_or(0, |it| it.service);
+            source.party =
+                holder.filter(|_| source.file.is_none()).map_or(0, |state| state.service);
         }
         Kind::Peer | Kind::Backpressure => {
-            (path.culprit, path.is_doubtful) = (other.map(|it| process(it)), other.is_none());
+            (path.culprit, path.is_doubtful) = (other.map(|state| process(state)), other.is_none());
             path.is_routine = !steps[0].stretch.holds_up();
             source.party = other.map_or(0, |other| other.service);
         }
         Kind::RemoteFs => {
-            let is_fuse = path.note.filesystem.as_ref().is_some_and(|it| it.starts_with("fuse"));
-            path.culprit = other.filter(|_| is_fuse).map(|it| process(it));
+            let is_fuse =
+                path.note.filesystem.as_ref().is_some_and(|kind| kind.starts_with("fuse"));
+            path.culprit = other.filter(|_| is_fuse).map(|state| process(state));
             path.is_unanswered = threads.shared.was_silent(&step.stretch);
         }
         Kind::Stopped => {
-            path.culprit = other.map(|it| process(it));
+            path.culprit = other.map(|state| process(state));
             // A job that was stopped from its terminal is where its user wants it.
             path.is_routine =
-                at == 0 && path.note.signal.as_deref().is_some_and(|it| it != "SIGSTOP");
-            if let Some(remote) = steps.iter().rfind(|it| it.stretch.cause == Cause::RemoteFs) {
+                at == 0 && path.note.signal.as_deref().is_some_and(|signal| signal != "SIGSTOP");
+            if let Some(remote) = steps.iter().rfind(|step| step.stretch.cause == Cause::RemoteFs) {
                 let Note { mount, filesystem, .. } = chains::note_of(&remote.stretch, measure);
                 (path.kind, path.is_unanswered) = (Kind::RemoteFs, true);
                 (path.note.mount, path.note.filesystem) = (mount, filesystem);
@@ -159,7 +161,10 @@ fn is_supervising(step: &Step, woken_by: &ThreadAccount, measure: &Measure) -> b
     let Stretch { cause, facts, .. } = step.stretch;
     cause == Cause::Thread
         && matches!(facts.call, Some(CallKind::Poll | CallKind::Select | CallKind::EpollWait))
-        && measure.threads.get(Some(step.thread)).is_some_and(|it| it.service != woken_by.service)
+        && measure
+            .threads
+            .get(Some(step.thread))
+            .is_some_and(|state| state.service != woken_by.service)
 }
 
 /// The last lock that a thread waited for before the last of these steps. A runtime's own lock is
@@ -171,10 +176,11 @@ fn chain_lock(steps: &[Step], measure: &Measure) -> Option<ChainLock> {
             .threads
             .get(Some(waiter.thread))
             .into_iter()
-            .flat_map(|it| it.timeline.history.after(0));
-        let mut earlier = history.filter(|it| it.cause.is_on_device() && work(it).1.is_some());
+            .flat_map(|state| state.timeline.history.after(0));
+        let mut earlier =
+            history.filter(|stretch| stretch.cause.is_on_device() && work(stretch).1.is_some());
         waiter.stretch.facts.call == Some(CallKind::Futex)
-            && earlier.any(|it| work(&it) == work(&holder.stretch))
+            && earlier.any(|stretch| work(&stretch) == work(&holder.stretch))
     };
     let is_lock =
         |[waiter, holder]: &&[Step; 2]| waiter.stretch.is_for_lock() || takes_turns(waiter, holder);
@@ -191,7 +197,8 @@ fn chain_lock(steps: &[Step], measure: &Measure) -> Option<ChainLock> {
 fn works_with(one: &ThreadAccount, other: &ThreadAccount, measure: &Measure) -> bool {
     let was_woken = |sleeper: &ThreadAccount, by: &ThreadAccount| {
         let sleeps = sleeper.timeline.history.after(0).take(LATEST_STRETCHES);
-        let mut wakers = sleeps.filter_map(|it| measure.threads.get(it.facts.by.get(ThreadId)));
+        let mut wakers =
+            sleeps.filter_map(|stretch| measure.threads.get(stretch.facts.by.get(ThreadId)));
         wakers.any(|waker| waker.program == by.program)
     };
     was_woken(one, other) || was_woken(other, one)
@@ -222,7 +229,10 @@ fn blame_rival(step: &Step, waiter: &ThreadAccount, path: &mut WaitPath, measure
     let is_cpu_hog = is_cpu_hog(waiter, measure);
     // What watching costs is told, but it is not the trouble that is being looked for.
     let is_observer = |top: &ThreadAccount| {
-        rivals.iter().map(|it| it.thread).any(|it| it.thread.own && it.program == top.program)
+        rivals
+            .iter()
+            .map(|rival| rival.thread)
+            .any(|state| state.thread.own && state.program == top.program)
     };
     let rival = top.filter(|top| {
         top.service != waiter.service && !is_observer(top) && !works_with(waiter, top, measure)
@@ -316,7 +326,7 @@ impl FollowedWait<'_> {
                 during,
                 is_ongoing: episode.ongoing,
                 program: waiter.program,
-                server: measure.threads.get(asked).map_or(victim.service, |it| it.service),
+                server: measure.threads.get(asked).map_or(victim.service, |state| state.service),
             });
         }
         let is_example = longest >= series.example.0 || to > series.example.1 + SECOND;
@@ -385,8 +395,9 @@ pub fn enter_reply(
         Delay::Computing(agent) => (Root::Running, agent, None),
         Delay::Waiting(agent, client) => (Root::Idle, agent, client),
     };
-    let sleeps = server.timeline.between(from, to).filter(|(it, _)| it.cause == Cause::Idle);
-    let sleep = sleeps.max_by_key(|(it, _)| it.ns).filter(|_| end == Root::Idle);
+    let sleeps =
+        server.timeline.between(from, to).filter(|(stretch, _)| stretch.cause == Cause::Idle);
+    let sleep = sleeps.max_by_key(|(stretch, _)| stretch.ns).filter(|_| end == Root::Idle);
     let path = WaitPath {
         through: Vec::from_iter((agent.id != thread).then(|| NamedTask::thread(agent).who)),
         call: sleep.and_then(|(sleep, _)| sleep.facts.call),
@@ -421,6 +432,6 @@ pub fn enter_failure(waits: &mut RecentWaits, failure: Failure, measure: &Measur
         .filter(|last| *last.path == path && last.during.1 + MILLISECOND >= during.0)
     {
         Some(last) => (last.count, last.during.1) = (last.count + 1, during.1),
-        None => series.add(plain_wait(owner.map(|it| &**it), during, false, path)),
+        None => series.add(plain_wait(owner.map(|state| &**state), during, false, path)),
     }
 }

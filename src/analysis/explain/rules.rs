@@ -130,8 +130,8 @@ pub fn quickest_stretch(samples: &[Sample], shortest: usize) -> Range<usize> {
     };
     let lengths = std::iter::successors(Some(shortest.max(1)), |length| Some(length * 2));
     let lengths = lengths.take_while(|&length| length < samples.len()).chain([samples.len()]);
-    let ranges =
-        lengths.flat_map(|it| (0..=samples.len() - it).map(move |start| start..start + it));
+    let ranges = lengths
+        .flat_map(|length| (0..=samples.len() - length).map(move |start| start..start + length));
     let bounds = ranges.map(|range| (bound(&range), range));
     bounds.min_by(|one, other| one.0.total_cmp(&other.0)).map_or(0..0, |(_, range)| range)
 }
@@ -175,7 +175,7 @@ mod tests {
 
     #[test]
     fn chance_is_no_change_and_a_threefold_one_is_found_where_it_lies() {
-        let is_found = |&seed: &u64| matches!(&late(3.0, seed)[..], [it] if it.start.abs_diff(20) <= 4 && it.end.abs_diff(40) <= 4);
+        let is_found = |&seed: &u64| matches!(&late(3.0, seed)[..], [found] if found.start.abs_diff(20) <= 4 && found.end.abs_diff(40) <= 4);
         assert!((0..300).all(|seed| late(1.0, seed).is_empty()));
         assert!((0..300).filter(is_found).count() >= 285);
     }

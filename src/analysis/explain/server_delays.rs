@@ -48,7 +48,8 @@ pub fn delay(first: ThreadId, during: TimeRange, measure: &Measure) -> Option<De
     let first: &ThreadAccount = threads.get(Some(first))?;
     let (mut thread, mut seen, mut client) = (first, FxHashSet::default(), None);
     while seen.insert(thread.id) && seen.len() < MAX_WAKERS {
-        let [running, stalled] = [is_running, Stretch::holds_up].map(|it| time(thread, during, it));
+        let [running, stalled] =
+            [is_running, Stretch::holds_up].map(|counts| time(thread, during, counts));
         if is_most(running + stalled, length) {
             return if running > stalled {
                 Some(Delay::Computing(thread))
@@ -57,16 +58,22 @@ pub fn delay(first: ThreadId, during: TimeRange, measure: &Measure) -> Option<De
             };
         }
         // A long sleep may be made of slices, of which only the last has a waker.
-        let sleeps = || stretches(thread, during).filter(|it| it.cause == Cause::Idle);
-        let call =
-            sleeps().map(|it| (it.facts.call, it.ns)).collect::<KeyedTotals<_>>().top().flatten();
-        let woken =
-            sleeps().filter(|it| it.facts.call == call && it.facts.by.get(ThreadId).is_some());
-        let waker = woken.max_by_key(|sleep| sleep.ns).and_then(|it| it.facts.by.get(ThreadId));
+        let sleeps = || stretches(thread, during).filter(|stretch| stretch.cause == Cause::Idle);
+        let call = sleeps()
+            .map(|stretch| (stretch.facts.call, stretch.ns))
+            .collect::<KeyedTotals<_>>()
+            .top()
+            .flatten();
+        let woken = sleeps().filter(|stretch| {
+            stretch.facts.call == call && stretch.facts.by.get(ThreadId).is_some()
+        });
+        let waker =
+            woken.max_by_key(|sleep| sleep.ns).and_then(|stretch| stretch.facts.by.get(ThreadId));
         let Some(waker) = threads.get(waker).filter(|waker| !waker.thread.kernel) else { break };
         if waker.program != first.program {
-            let is_handling_request =
-                time(first, during, |it| it.cause == Cause::Idle && it.facts.matters);
+            let is_handling_request = time(first, during, |stretch| {
+                stretch.cause == Cause::Idle && stretch.facts.matters
+            });
             client =
                 (thread.id != first.id && is_most(is_handling_request, length)).then_some(&**waker);
             break;
@@ -80,7 +87,7 @@ pub fn delay(first: ThreadId, during: TimeRange, measure: &Measure) -> Option<De
     let server = threads.processes.server(first.process);
     let all = || server.threads.iter().take(MAX_THREADS).filter_map(|&id| threads.get(Some(id)));
     let most = |counts: fn(&Stretch) -> bool| {
-        let times = Vec::from_iter(all().map(|it| (time(it, during, counts), &**it)));
+        let times = Vec::from_iter(all().map(|thread| (time(thread, during, counts), &**thread)));
         let total = times.iter().map(|(ns, _)| ns).sum();
         let top = times.into_iter().max_by_key(|(ns, thread)| (*ns, thread.id));
         top.map(|(_, thread)| thread).filter(|_| is_most(total, length))

@@ -15,8 +15,8 @@ fn name(row: &DeviceRow) -> String {
 
 /// The device with the most stuck requests, or else slow ones, if any has one.
 pub fn worst_device(summary: &Snapshot) -> Option<&DeviceRow> {
-    let trouble = |row: &&DeviceRow| (row.stuck, sum(row, |it| it.slow));
-    summary.devices.iter().rev().max_by_key(trouble).filter(|it| trouble(it) > (0, 0))
+    let trouble = |row: &&DeviceRow| (row.stuck, sum(row, |op| op.slow));
+    summary.devices.iter().rev().max_by_key(trouble).filter(|row| trouble(row) > (0, 0))
 }
 
 /// `limitation` is the sentence on why no more is known.
@@ -31,9 +31,9 @@ pub fn finding(summary: &Snapshot, run: &Run, limitation: &str, remedy: &str) ->
             format!("{} has {} stuck.", name(row), requests(row.stuck.into()))
         }
         Some(row) => {
-            let longest = row.ops.values().filter_map(|it| Some(it.latency_ns.as_ref()?.max)).max();
-            evidence.extend(longest.map(|it| format!("The longest took {}.", duration(it))));
-            let (count, all) = (sum(row, |it| it.slow), requests(sum(row, |it| it.count)));
+            let longest = row.ops.values().filter_map(|op| Some(op.latency_ns.as_ref()?.max)).max();
+            evidence.extend(longest.map(|ns| format!("The longest took {}.", duration(ns))));
+            let (count, all) = (sum(row, |op| op.slow), requests(sum(row, |op| op.count)));
             format!("{} took {slow} or more for {count} of {all}.", name(row))
         }
         None => format!("No request was seen to take {slow}."),
@@ -41,14 +41,14 @@ pub fn finding(summary: &Snapshot, run: &Run, limitation: &str, remedy: &str) ->
     let busiest = summary.cgroups.iter().max_by_key(|row| row.activity.traffic.request_time_ns);
     if let Some(row) =
         busiest.filter(|_| run.features.light && worst.is_some() && disks().count() == 1)
-        && let Some(cgroup) = row.cgroup.as_ref().filter(|it| &***it != "/")
+        && let Some(cgroup) = row.cgroup.as_ref().filter(|path| &***path != "/")
         && let Some(share) =
             percent(row.activity.traffic.request_time_ns, summary.total.traffic.request_time_ns)
     {
         let who = row.service.as_deref().map_or(format!("The cgroup {cgroup}"), String::from);
         evidence.push(format!("{who} had {share:.0}% of the requests' time."));
     }
-    for row in disks().filter(|row| run.features.light && sum(row, |it| it.untimed) > 0) {
+    for row in disks().filter(|row| run.features.light && sum(row, |op| op.untimed) > 0) {
         evidence.push(format!(
             "The kernel did not time the requests of {}; see its queue/iostats.",
             row.device

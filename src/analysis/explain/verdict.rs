@@ -151,8 +151,9 @@ impl VerdictBuilder {
         let figures = SummaryFigures { summary: snapshot, run: &run };
         let problems = self.problems(since, Some(&figures), measure);
         let worst = problems.iter().take(MAX_FINDINGS);
-        let mut found =
-            Vec::from_iter(worst.map(|it| self.reporter.finding(it, &problems, end, measure)));
+        let mut found = Vec::from_iter(
+            worst.map(|problem| self.reporter.finding(problem, &problems, end, measure)),
+        );
         figures.complete(&mut found, &problems, self.finalized.forgotten, measure);
         found
     }
@@ -174,7 +175,10 @@ impl VerdictBuilder {
 
     pub fn summary(&mut self, summary: &Snapshot, measure: &mut Measure) -> Vec<Finding> {
         let mut found = self.findings(0, summary, true, measure);
-        found.iter_mut().filter(|it| it.id == 0).for_each(|it| it.id = self.reporter.next_id());
+        found
+            .iter_mut()
+            .filter(|finding| finding.id == 0)
+            .for_each(|finding| finding.id = self.reporter.next_id());
         found
     }
 }

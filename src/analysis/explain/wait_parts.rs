@@ -56,9 +56,9 @@ pub fn covered_time(parts: &[WaitPart]) -> TimeSet {
 fn reply_excess(wait: &RecentWait, usual: Option<&ReplyBaseline>) -> f64 {
     let Some(usual) = usual else { return 1.0 };
     let (path, to) = (&wait.path, wait.during.1);
-    let is_its_own_work = path.kind == Kind::Peer || path.through.is_empty();
+    let is_own_work = path.kind == Kind::Peer || path.through.is_empty();
     let is_heavy = || usual.is_heavy_request((to.saturating_sub(wait.longest), to));
-    if !exceeds(wait.longest as f64, usual.mean as f64) || is_its_own_work && is_heavy() {
+    if !exceeds(wait.longest as f64, usual.mean as f64) || is_own_work && is_heavy() {
         return 0.0;
     }
     1.0 - share(usual.mean, wait.longest)
@@ -106,7 +106,7 @@ impl<'a> ClassifiedWaits<'a> {
             }
         }
         if source.kind == Kind::Cpu {
-            split.judge_by_like_waits(measure.run.slow);
+            split.judge_cut_off_cpu_waits(measure.run.slow);
             split.excuse_lesser_rivals(measure.run.slow);
         }
         split.add_what_kept_others_waiting(series, measure);
@@ -173,8 +173,9 @@ impl<'a> SeriesSplit<'a> {
         usual: Option<&ReplyBaseline>,
         slow: Nanos,
     ) {
-        let late =
-            BTreeMap::from_iter(series.timings.iter().map(|(call, it)| (call, late_stretches(it))));
+        let late = BTreeMap::from_iter(
+            series.timings.iter().map(|(call, windows)| (call, late_stretches(windows))),
+        );
         for wait in &series.waits {
             let mut stretches = late.get(&wait.path.call).into_iter().flatten();
             let late = stretches
@@ -207,9 +208,10 @@ impl<'a> SeriesSplit<'a> {
 
     /// Where a service's long waits for a CPU are trouble, so are those that the start or the end of
     /// the run has cut off.
-    fn judge_by_like_waits(&mut self, slow: Nanos) {
+    fn judge_cut_off_cpu_waits(&mut self, slow: Nanos) {
         let long = self.trouble.iter().filter(|part| part.wait.longest >= slow);
-        let Some(like) = long.max_by_key(|part| part.wait.longest).map(|it| it.wait.path.clone())
+        let Some(like) =
+            long.max_by_key(|part| part.wait.longest).map(|part| part.wait.path.clone())
         else {
             return;
         };
@@ -238,13 +240,17 @@ impl<'a> SeriesSplit<'a> {
             let is_own_work = |part: &WaitPart| {
                 !part.is_late && part.wait.waiter.as_ref().is_some_and(|(id, _)| *id == program)
             };
-            let work: TimeSet =
-                self.routine.iter().filter(|it| is_own_work(it)).map(|it| it.during).collect();
+            let work: TimeSet = self
+                .routine
+                .iter()
+                .filter(|part| is_own_work(part))
+                .map(|part| part.during)
+                .collect();
             let kept = series
                 .kept_waiting
                 .iter()
-                .filter(|it| key(it) == (program, server))
-                .map(|it| it.during);
+                .filter(|kept| key(kept) == (program, server))
+                .map(|kept| kept.during);
             let mut kept = Vec::from_iter(kept.filter(|&during| work.has_most_of(during)));
             let is_all =
                 is_most(TimeSet::from_iter(kept.clone()).within(work.span()), work.total());
@@ -281,11 +287,11 @@ fn by_waiter<'a>(
     }
     let mut groups = Vec::from_iter(groups.into_values());
     groups.sort_by_cached_key(|waits| {
-        Reverse(waits.iter().map(|it| it.during.1 - it.during.0).sum::<Nanos>())
+        Reverse(waits.iter().map(|wait| wait.during.1 - wait.during.0).sum::<Nanos>())
     });
     let judge = |waits: Vec<&'a RecentWait>| {
         let ((program, thread), waited) =
-            (waits[0].waiter.as_ref()?, waits.iter().map(|it| it.during).collect());
+            (waits[0].waiter.as_ref()?, waits.iter().map(|wait| wait.during).collect());
         let wait_kinds = waits.iter().map(|wait| (wait.path.kind, wait.path.call));
         let mut waiter = Waiter::new((*program, thread), wait_kinds, &heavy[program], &waited);
         waiter.syncs |= waits.iter().any(|wait| wait.path.awaits_flusher);

@@ -68,10 +68,10 @@ impl ActivityTables {
 
     /// `interval` is the number of the latest.
     pub fn fill(&self, snapshot: &mut Snapshot, why: bool, interval: u64, services: &Services) {
-        snapshot.threads = self.threads.sorted().map(|it| it.thread_row(why)).collect();
+        snapshot.threads = self.threads.sorted().map(|row| row.thread_row(why)).collect();
         snapshot.processes =
-            self.processes.sorted().map(|it| it.process_row(why, interval)).collect();
-        snapshot.cgroups = self.cgroups.sorted().map(|it| it.cgroup_row(why, interval)).collect();
+            self.processes.sorted().map(|row| row.process_row(why, interval)).collect();
+        snapshot.cgroups = self.cgroups.sorted().map(|row| row.cgroup_row(why, interval)).collect();
         // They are named last, since a container's name can come after its work.
         let mut names = FxHashMap::default();
         let mut name = |cgroup: &Option<Name>| {
@@ -97,26 +97,27 @@ impl ActivityRow {
         let (thread, sched) = (self.thread.as_deref(), self.activity.sched.as_ref());
         let other = || Who { comm: Some(OTHER.into()), exited: true, ..Who::default() };
         ThreadRow {
-            who: thread.map_or_else(other, |it| Who::new(it, self.title.clone(), self.exited)),
-            process: thread.map(|it| it.process),
-            cgroup: thread.and_then(|it| it.cgroup.clone()),
-            kernel: thread.is_some_and(|it| it.kernel),
+            who: thread
+                .map_or_else(other, |thread| Who::new(thread, self.title.clone(), self.exited)),
+            process: thread.map(|thread| thread.process),
+            cgroup: thread.and_then(|thread| thread.cgroup.clone()),
+            kernel: thread.is_some_and(|thread| thread.kernel),
             activity: self.activity.to_activity(why),
-            runqueue_delay_ns: sched.and_then(|it| it.1.distribution()).map(Box::new),
+            runqueue_delay_ns: sched.and_then(|sched| sched.1.distribution()).map(Box::new),
         }
     }
 
     fn process_row(&self, why: bool, interval: u64) -> ProcessRow {
         let thread = self.thread.as_deref();
         ProcessRow {
-            process: thread.map(|it| it.process),
-            pid: thread.and_then(|it| it.process.pid),
-            comm: thread.map_or_else(|| OTHER.into(), |it| it.process_comm.clone()),
+            process: thread.map(|thread| thread.process),
+            pid: thread.and_then(|thread| thread.process.pid),
+            comm: thread.map_or_else(|| OTHER.into(), |thread| thread.process_comm.clone()),
             title: self.title.clone(),
             service: None,
-            cgroup: thread.and_then(|it| it.cgroup.clone()),
-            kernel: thread.is_some_and(|it| it.kernel),
-            own: thread.is_some_and(|it| it.own),
+            cgroup: thread.and_then(|thread| thread.cgroup.clone()),
+            kernel: thread.is_some_and(|thread| thread.kernel),
+            own: thread.is_some_and(|thread| thread.own),
             exited: self.exited,
             activity: self.activity.to_activity(why),
             replies: self.replies(interval),
@@ -124,7 +125,8 @@ impl ActivityRow {
     }
 
     fn cgroup_row(&self, why: bool, interval: u64) -> CgroupRow {
-        let cgroup = self.thread.as_ref().map_or(Some(OTHER.into()), |it| it.cgroup.clone());
+        let cgroup =
+            self.thread.as_ref().map_or(Some(OTHER.into()), |thread| thread.cgroup.clone());
         CgroupRow {
             unit: cgroup.as_deref().and_then(cgroups::unit).map(Name::from),
             container: cgroup.as_deref().and_then(cgroups::container).map(Name::from),

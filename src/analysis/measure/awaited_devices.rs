@@ -129,7 +129,9 @@ impl Measure {
         let (Some(all), Some(state)) = (&mut self.awaited, self.threads.get(Some(thread))) else {
             return;
         };
-        let Some(wait) = state.timeline.present(self.now).filter(|it| it.cause.is_stall()) else {
+        let Some(wait) =
+            state.timeline.present(self.now).filter(|stretch| stretch.cause.is_stall())
+        else {
             return;
         };
         let (mut open, latest) =

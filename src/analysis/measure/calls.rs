@@ -54,7 +54,7 @@ impl Measure {
         let on_selected = match of_file {
             _ if filter.devices.is_empty() => true,
             Some(_) => {
-                [file, source].iter().flatten().any(|it| self.devices.is_selected(it.device))
+                [file, source].iter().flatten().any(|file| self.devices.is_selected(file.device))
             }
             None => state.selects(awaited),
         };
@@ -122,18 +122,18 @@ impl Calls {
         self.layers.forget(id);
         for &kind in CallKind::ALL {
             if let Some(counts) = self.recent.remove(&(Some(id), kind)) {
-                self.enter(files.path(Some(id)), kind, counts);
+                self.add_to_rows(files.path(Some(id)), kind, counts);
             }
         }
     }
 
     pub fn end_interval(&mut self, files: &Files) {
         for ((id, kind), counts) in std::mem::take(&mut self.recent) {
-            self.enter(files.path(id), kind, counts);
+            self.add_to_rows(files.path(id), kind, counts);
         }
     }
 
-    fn enter(&mut self, file: Option<Name>, call: CallKind, counts: CallCounts) {
+    fn add_to_rows(&mut self, file: Option<Name>, call: CallKind, counts: CallCounts) {
         let entry = FileCalls { call, file, counts };
         for rows in self.rows.both() {
             rows.add((entry.file.clone(), call), &entry);

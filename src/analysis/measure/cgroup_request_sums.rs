@@ -7,7 +7,7 @@ impl Measure {
     /// No more than their cgroup is known, so other filters on threads have to leave them out. They
     /// count in a span only if all of them completed in it.
     #[inline(never)]
-    pub(super) fn summed(&mut self, sums: &Sums) {
+    pub(super) fn summed_by_cgroup(&mut self, sums: &Sums) {
         let Sums { device: id, op, since, bytes, .. } = *sums;
         let span = if since >= self.began { Span::Interval } else { Span::Total };
         let (filter, light) = (&self.run.filter, self.run.features.light);
@@ -22,7 +22,7 @@ impl Measure {
         }
         let (requests, slow) = (sums.count(), sums.latency.at_least(self.run.slow));
         if span == Span::Total {
-            self.lose(Loss::Unplaced, requests);
+            self.count_loss(Loss::Unplaced, requests);
         }
         if since < self.run.from {
             return;

@@ -29,16 +29,19 @@ impl CompactActivity {
 
     /// Orders rows: by I/O wait, and then by bytes and other time.
     pub fn weight(&self) -> (u64, u64) {
-        let stalled: Nanos = self.causes.used().filter(|it| it.0.is_stall()).map(|it| it.1).sum();
-        let time = stalled + self.sched.as_ref().map_or(0, |it| it.0.cpu_ns);
-        let bytes: u64 = self.traffic.used().map(|it| it.1.bytes).sum();
-        let io_wait = self.waits.used().filter(|it| it.0.is_io()).map(|it| it.1).sum();
+        let stalled: Nanos =
+            self.causes.used().filter(|(cause, _)| cause.is_stall()).map(|(_, ns)| ns).sum();
+        let time = stalled + self.sched.as_ref().map_or(0, |sched| sched.0.cpu_ns);
+        let bytes: u64 = self.traffic.used().map(|(_, traffic)| traffic.bytes).sum();
+        let io_wait =
+            self.waits.used().filter(|(reason, _)| reason.is_io()).map(|(_, ns)| ns).sum();
         (io_wait, bytes.saturating_add(time.saturating_sub(io_wait) >> 20))
     }
 
     /// With `why`, the time that has no other cause is idle.
     pub fn to_activity(&self, why: bool) -> Activity {
-        let mut all = Activity { sched: self.sched.as_ref().map(|it| it.0), ..Activity::default() };
+        let mut all =
+            Activity { sched: self.sched.as_ref().map(|sched| sched.0), ..Activity::default() };
         for ((op, origin), traffic) in self.traffic.used() {
             all.traffic += traffic;
             all.ops[op] += traffic;

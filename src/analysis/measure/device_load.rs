@@ -241,23 +241,25 @@ impl DeviceLoad {
     /// Returns the request's usage, without its bytes, and the time for which the driver refused
     /// it.
     #[inline]
-    pub fn time(
+    pub fn time_completion(
         &mut self,
         now: Nanos,
         class: RequestClass,
         bytes: u32,
-        it: &Completion,
+        completion: &Completion,
     ) -> (Usage, Nanos) {
-        let (began, latency) = (it.issued.max(it.last_done), now - it.queued);
+        let (began, latency) =
+            (completion.issued.max(completion.last_done), now - completion.queued);
         let mut usage = Usage {
             count: 1,
             latency,
-            queued: it.queue_time,
+            queued: completion.queue_time,
             busy_time: now - began,
             ..Usage::default()
         };
-        let waiting_since = it.queued.max(it.last_done);
-        let mut refused = it.issued.min(it.busy_since).saturating_sub(waiting_since);
+        let waiting_since = completion.queued.max(completion.last_done);
+        let mut refused =
+            completion.issued.min(completion.busy_since).saturating_sub(waiting_since);
         if refused > MIN_SILENCE {
             self.note_silence(
                 waiting_since,
@@ -269,25 +271,29 @@ impl DeviceLoad {
         {
             self.note_silence(began, now, class.op);
         }
-        let silences = self.silences.iter().rev().take_while(|silence| silence.to > it.queued);
-        usage.silent = silences.map(|silence| silence.to - silence.from.max(it.queued)).sum();
+        let silences =
+            self.silences.iter().rev().take_while(|silence| silence.to > completion.queued);
+        usage.silent =
+            silences.map(|silence| silence.to - silence.from.max(completion.queued)).sum();
         match class.op {
             Op::Flush => self.unflushed = 0,
             Op::Write => self.unflushed += u64::from(bytes),
             _ => {}
         }
-        let is_overtaken = std::mem::replace(&mut self.last_issued, it.issued) > it.issued;
-        let latest = self.latest.take().filter(|latest| is_overtaken && latest.at == it.last_done);
+        let is_overtaken =
+            std::mem::replace(&mut self.last_issued, completion.issued) > completion.issued;
+        let latest =
+            self.latest.take().filter(|latest| is_overtaken && latest.at == completion.last_done);
         if let Some(latest) =
             latest.filter(|latest| latest.busy_time / SIMULTANEOUS_RATIO > usage.busy_time)
         {
-            usage.busy_time += self.take_back(now, &latest, usage.busy_time);
+            usage.busy_time += self.reassign_busy_time(now, &latest, usage.busy_time);
         }
-        if usage.silent == 0 && it.found_empty {
+        if usage.silent == 0 && completion.found_empty {
             (usage.unloaded_count, usage.unloaded_latency) =
-                (1, latency - it.queue_time.min(latency));
-        } else if usage.silent == 0 && it.issued < it.last_done {
-            let times = (now - it.issued, usage.busy_time);
+                (1, latency - completion.queue_time.min(latency));
+        } else if usage.silent == 0 && completion.issued < completion.last_done {
+            let times = (now - completion.issued, usage.busy_time);
             let last = std::mem::replace(&mut self.last[class.op][usize::from(class.size)], times);
             let last = if last.0 == 0 { times } else { last };
             usage.order = CompletionOrder {
@@ -306,7 +312,7 @@ impl DeviceLoad {
     }
 
     /// Leaves the `latest` request only the time `between` the two completions. Returns the rest.
-    fn take_back(&mut self, now: Nanos, latest: &Latest, between: Nanos) -> Nanos {
+    fn reassign_busy_time(&mut self, now: Nanos, latest: &Latest, between: Nanos) -> Nanos {
         let Some(LoadCell { usage, .. }) = self.current(now).cells.get_mut(latest.index) else {
             return 0;
         };

@@ -31,7 +31,7 @@ impl Measure {
             let busy_since = device.busy_since;
             let times =
                 Completion { queued, issued, queue_time, found_empty, last_done, busy_since };
-            (usage, refused.1) = device.load.time(now, class, bytes, &times);
+            (usage, refused.1) = device.load.time_completion(now, class, bytes, &times);
             // Sums hide the completion before this one.
             if now < device.summed_until {
                 let (key, _) = self.threads.load_key(request, class, false);

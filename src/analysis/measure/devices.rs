@@ -156,7 +156,7 @@ impl Devices {
         let was_full = |(since, until): (Nanos, Nanos)| since <= to + SECOND && until > from;
         self.stack(id)
             .into_iter()
-            .find(|&it| self.get(it).and_then(|it| it.full).is_some_and(was_full))
+            .find(|&layer| self.get(layer).and_then(|state| state.full).is_some_and(was_full))
     }
 
     pub fn clear_open_requests(&mut self) {
@@ -193,7 +193,7 @@ impl Devices {
         let stacked = self.all().filter(|state| !state.device.below.is_empty());
         let stacks = stacked.map(|state| (self.stack(state.device.id), state));
         let mut over = Vec::from_iter(
-            stacks.filter(|(stack, _)| stack[1..].iter().any(|&it| self.whole(it) == id)),
+            stacks.filter(|(stack, _)| stack[1..].iter().any(|&lower| self.whole(lower) == id)),
         );
         over.sort_by_key(|(stack, state)| (stack.len(), state.device.id));
         over.into_iter().map(|(_, state)| state).collect()
@@ -222,7 +222,8 @@ impl Devices {
         let (mut all, mut layer) = (vec![id], 0..1);
         for _ in 0..STACK_DEPTH {
             for index in layer.clone() {
-                for &lower in self.get(all[index]).into_iter().flat_map(|it| next(&it.device)) {
+                for &lower in self.get(all[index]).into_iter().flat_map(|state| next(&state.device))
+                {
                     if !all.contains(&lower) {
                         all.push(lower);
                     }

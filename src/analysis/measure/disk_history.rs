@@ -65,8 +65,9 @@ impl DiskHistory {
             .rev()
             .take(MERGE_LOOKBACK)
             .take_while(|served| now - served.at < MERGE_WITHIN);
-        if let Some(served) = latest.find(|it| {
-            (it.owner, it.flusher, it.file, it.origin, it.op) == (owner, flusher, file, origin, op)
+        if let Some(served) = latest.find(|entry| {
+            (entry.owner, entry.flusher, entry.file, entry.origin, entry.op)
+                == (owner, flusher, file, origin, op)
         }) {
             (served.to, served.bytes, served.busy_time) =
                 (now, served.bytes + bytes, served.busy_time + busy_time);
@@ -127,9 +128,10 @@ impl DiskHistory {
     pub fn refused(&mut self, now: Nanos, disk: DeviceId, to: Nanos, busy_time: Nanos) {
         let Some(history) = self.disks.get_mut(&disk) else { return };
         let from = to - busy_time;
-        let burst = || history.iter().rev().take(BURST.0).take_while(|it| it.at + BURST.1 >= from);
+        let burst =
+            || history.iter().rev().take(BURST.0).take_while(|entry| entry.at + BURST.1 >= from);
         let bytes = |of: &&CompletedRequest| -> u64 {
-            burst().filter(|it| it.owner == of.owner).map(|it| it.bytes).sum()
+            burst().filter(|entry| entry.owner == of.owner).map(|entry| entry.bytes).sum()
         };
         let Some(&most) = burst().max_by_key(bytes) else { return };
         if history.len() == self.capacity {
@@ -158,12 +160,13 @@ impl DiskHistory {
         let partial = history.len() == self.capacity && history[0].at > from;
         let end = match history.back() {
             Some(last) if last.at > to => {
-                history.partition_point(|it| it.at <= to) + MERGE_LOOKBACK
+                history.partition_point(|entry| entry.at <= to) + MERGE_LOOKBACK
             }
             _ => history.len(),
         };
         let end = end.min(history.len());
-        let recent = history.range(..end).rev().take_while(move |it| it.at + MERGE_WITHIN >= from);
+        let recent =
+            history.range(..end).rev().take_while(move |entry| entry.at + MERGE_WITHIN >= from);
         let part = move |served: &CompletedRequest| {
             let inside = served.to.min(to).checked_sub(served.from.max(from))?;
             let share = inside as f64 / (served.to - served.from).max(1) as f64;
@@ -178,11 +181,11 @@ impl DiskHistory {
             let inside = served.to.min(to).checked_sub(served.from.max(from))?;
             let share = ratio(inside, served.to - served.from).unwrap_or(1.0);
             let [busy_time, bytes] =
-                [served.busy_time, served.bytes].map(|it| (it as f64 * share) as u64);
+                [served.busy_time, served.bytes].map(|amount| (amount as f64 * share) as u64);
             Some(CompletedRequest { busy_time, bytes, ..*served })
         };
         let sums = self.sums.get(&disk).into_iter().flat_map(|sums| sums.iter().rev());
-        let sums = sums.take_while(move |it| it.from + WINDOW >= from).filter_map(spread);
+        let sums = sums.take_while(move |entry| entry.from + WINDOW >= from).filter_map(spread);
         Some((recent.filter_map(part).chain(sums), partial))
     }
 }

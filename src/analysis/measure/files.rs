@@ -41,18 +41,18 @@ impl Files {
 
     pub fn forget(&mut self, id: FileId) {
         if let Some(row) = self.recent.remove(&id) {
-            self.enter(id, row);
+            self.add_to_rows(id, row);
         }
         self.known.remove(&id);
     }
 
     pub fn end_interval(&mut self) {
         for (id, row) in std::mem::take(&mut self.recent) {
-            self.enter(id, row);
+            self.add_to_rows(id, row);
         }
     }
 
-    fn enter(&mut self, id: FileId, row: FileRow) {
+    fn add_to_rows(&mut self, id: FileId, row: FileRow) {
         let Some(file) = self.path(Some(id)) else { return };
         let row = FileRow { file: file.clone(), ..row };
         for rows in self.rows.both() {

@@ -81,8 +81,10 @@ impl Tracked<ThreadAccount> {
                     && place(&timeline.facts) == place(&before.facts)
             }
         };
-        let Some(before) =
-            timeline.interrupted.as_deref().filter(|it| timeline.began == now && is_same(it))
+        let Some(before) = timeline
+            .interrupted
+            .as_deref()
+            .filter(|before| timeline.began == now && is_same(before))
         else {
             return timeline.backdate(now, since);
         };

@@ -43,7 +43,7 @@ impl FineHistogram {
     }
 
     pub fn record_all(&mut self, &Times { ref counts, sum, max }: &Times) {
-        for &(duration, count) in counts.iter().filter(|it| it.1 > 0) {
+        for &(duration, count) in counts.iter().filter(|&&(_, count)| count > 0) {
             let recorded = self.histogram().record_n(duration.min(LONGEST), count);
             recorded.expect("the histogram grows to fit");
         }

@@ -7,6 +7,7 @@ mod calls;
 mod calls_vs_requests;
 mod cgroup_request_sums;
 mod compact_activity;
+mod cpu_history;
 pub mod cross_thread;
 pub mod device_load;
 mod device_load_updates;
@@ -71,7 +72,7 @@ pub struct Measure {
     pub threads: threads::Threads,
     pub files: files::Files,
     pub disk_history: disk_history::DiskHistory,
-    pub settings: settings::Controls,
+    pub settings: settings::KnownSettings,
     /// By their ids modulo [`NOTES`].
     notes: FxHashMap<u32, (NoteId, Arc<Note>)>,
     /// For the caller to take.
@@ -109,7 +110,7 @@ impl Measure {
             threads: threads::Threads::new(&run),
             files: files::Files::default(),
             disk_history: disk_history::DiskHistory::new(run.features.calls),
-            settings: settings::Controls::default(),
+            settings: settings::KnownSettings::default(),
             notes: FxHashMap::default(),
             failures: Vec::new(),
             late_replies: Vec::new(),
@@ -146,7 +147,7 @@ impl Measure {
             }
             Event::Sums(ref sums) => match &sums.by_thread {
                 Some(requests) => self.summed_by_thread(sums, requests),
-                None => self.summed(sums),
+                None => self.summed_by_cgroup(sums),
             },
             Event::Sleep { thread, reason, call } => {
                 self.threads.sleep(now, thread, Wait { reason, call }, system);
@@ -157,7 +158,7 @@ impl Measure {
             Event::Site(thread, ref site) => self.threads.states.set_site(thread, site),
             Event::Woken { thread, by, how } => {
                 if self.threads.woken(now, thread, sleep_evidence::Waker { thread: by, how }) {
-                    self.lose(Loss::History, 1);
+                    self.count_loss(Loss::History, 1);
                 }
             }
             Event::Wake { thread } => self.threads.wake(now, thread, system),
@@ -215,7 +216,7 @@ impl Measure {
             Event::SummedThread(sums) => self.summed_thread(sums),
             Event::SummedCpu { cpu, length, idle, instants } => {
                 self.system.summed_cpu(now, *cpu, *length, *idle, **instants);
-                self.estimate([Estimate::SystemIoWait, Estimate::SystemIoWaitTime]);
+                self.mark_estimated([Estimate::SystemIoWait, Estimate::SystemIoWaitTime]);
             }
             Event::Reply(reply) => self.replied(reply),
             Event::ReplySums(sums) => self.summed_replies(sums),
@@ -226,10 +227,10 @@ impl Measure {
             Event::CpuUnseen { cpu } => {
                 self.system.unseen(now, *cpu, self.began);
                 self.threads.vacate(now, *cpu, &mut self.system);
-                self.lose(Loss::Switches, 1);
+                self.count_loss(Loss::Switches, 1);
             }
             Event::Resume => self.system.set_gap(now, false),
-            Event::Lost { loss, count } => self.lose(*loss, *count),
+            Event::Lost { loss, count } => self.count_loss(*loss, *count),
             Event::KernelIoWait { io_wait, span } => {
                 let cpus = self.run.features.light.then_some(self.run.cpus.into());
                 self.system.kernel_io_wait(*io_wait, *span, cpus)
@@ -304,11 +305,11 @@ impl Measure {
         self.run.features.light || self.system.in_gap()
     }
 
-    fn estimate<const N: usize>(&mut self, figures: [Estimate; N]) {
+    fn mark_estimated<const N: usize>(&mut self, figures: [Estimate; N]) {
         self.estimated.both().into_iter().for_each(|estimated| estimated.extend(figures));
     }
 
-    fn lose(&mut self, loss: Loss, count: u64) {
+    fn count_loss(&mut self, loss: Loss, count: u64) {
         for lost in self.lost.both() {
             lost[loss] = lost[loss].saturating_add(count);
         }
@@ -316,12 +317,12 @@ impl Measure {
 
     /// Counts what the last comparison with diskstats finds missing, beyond what earlier ones did.
     pub fn audited(&mut self, audit: &Audit) {
-        let short = audit.differences.iter().map(|it| {
-            let in_part = u64::from(it.diskstats_bytes > it.bytes);
-            it.diskstats_count.saturating_sub(it.count).max(in_part)
+        let short = audit.differences.iter().map(|difference| {
+            let in_part = u64::from(difference.diskstats_bytes > difference.bytes);
+            difference.diskstats_count.saturating_sub(difference.count).max(in_part)
         });
         let short = short.fold(0, u64::saturating_add);
-        self.lose(Loss::Unseen, short.saturating_sub(self.lost.total[Loss::Unseen]));
+        self.count_loss(Loss::Unseen, short.saturating_sub(self.lost.total[Loss::Unseen]));
     }
 
     /// Ends the interval.
@@ -356,7 +357,7 @@ impl Measure {
             self.items = self.items.take().map(|_| Default::default());
             self.threads.shared.late.iter_mut().for_each(Vec::clear);
             // A part of a recording must not depend on how early its reader entered.
-            self.threads.involve_only(&self.open_requests());
+            self.threads.reset_involved(&self.open_requests());
         }
         (self.counting, self.began) = (true, self.now);
     }

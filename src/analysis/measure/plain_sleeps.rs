@@ -17,14 +17,14 @@ use crate::model::{
 use crate::track::Tracked;
 
 /// A thread that has stayed awake for this long is not between two slices.
-const LONGEST_BREAK: Nanos = 100 * MILLISECOND;
+const MAX_SLICE_GAP: Nanos = 100 * MILLISECOND;
 
 /// A thread's latest plain sleep, and what its earlier ones have shown.
 #[derive(Default)]
 pub struct SleepState {
     wait: SlicedWait,
     /// The wait on a condition that has timed out, while the thread sleeps for that one's mutex.
-    set_aside: Option<Box<SlicedWait>>,
+    timed_out_wait: Option<Box<SlicedWait>>,
     /// The latest futexes from which it was woken alone, and from which it woke one other.
     acquired: [u32; 4],
     released: [u32; 4],
@@ -57,7 +57,7 @@ struct SlicedWait {
 
 impl SlicedWait {
     /// Whether the sleep at `site` from `since` is its next slice. The thread last woke at `woke`.
-    fn goes_on(&self, site: &Site, since: Nanos, woke: Option<Nanos>) -> bool {
+    fn is_continued_by(&self, site: &Site, since: Nanos, woke: Option<Nanos>) -> bool {
         self.place == (site.call, site.object)
             && self.slice.zip(self.paused).is_some_and(|(began, ended)| {
                 match site.evidence.awaits {
@@ -67,7 +67,7 @@ impl SlicedWait {
             })
     }
 
-    fn may_be_on_condition(&self) -> bool {
+    fn may_be_condvar_wait(&self) -> bool {
         self.place.0 == Some(CallKind::Futex) && self.paused.is_some() && self.episode.is_none()
     }
 }
@@ -164,14 +164,15 @@ impl Tracked<ThreadAccount> {
         if wait.slice == Some(since) {
             return wait.from;
         }
-        if !wait.goes_on(&site, since, woke) {
+        if !wait.is_continued_by(&site, since, woke) {
             // A mutex that is held briefly seldom names its owner, so any futex may be that mutex.
             let (sleep, is_futex) = (self.sleep_mut(), site.call == Some(CallKind::Futex));
-            if is_futex && sleep.wait.may_be_on_condition() {
-                sleep.set_aside = Some(std::mem::take(&mut sleep.wait).into());
+            if is_futex && sleep.wait.may_be_condvar_wait() {
+                sleep.timed_out_wait = Some(std::mem::take(&mut sleep.wait).into());
             }
-            let resumed = sleep.set_aside.take_if(|wait| wait.goes_on(&site, since, woke));
-            sleep.set_aside.take_if(|wait| !is_futex || wait.woke != woke);
+            let resumed =
+                sleep.timed_out_wait.take_if(|wait| wait.is_continued_by(&site, since, woke));
+            sleep.timed_out_wait.take_if(|wait| !is_futex || wait.woke != woke);
             self.end_wait(now, shared);
             let (began_earlier, place) = (self.timeline.began_earlier, (site.call, site.object));
             let new = || SlicedWait {
@@ -241,7 +242,7 @@ impl Tracked<ThreadAccount> {
         let (thread, earlier, is_for_client) =
             (self.id, self.timeline.earlier.clone(), self.awaits(Awaits::Client));
         let selected: Nanos =
-            parts.iter().filter(|it| self.selects(it.facts.awaited)).map(|it| it.ns).sum();
+            parts.iter().filter(|part| self.selects(part.facts.awaited)).map(|part| part.ns).sum();
         let wait = &self.sleep_mut().wait;
         let before = wait.episode.as_deref();
         let mut causes = before.map_or_else(Causes::default, |before| before.causes);
@@ -251,9 +252,10 @@ impl Tracked<ThreadAccount> {
         let (facts, during) = match (before, last) {
             (Some(before), None) => (before.facts, before.during),
             (Some(before), Some(last)) => (last.facts, (before.during.0, last.to)),
-            (None, last) => {
-                last.or(parts.last()).map(|it| (it.facts, (it.from, it.to))).unwrap_or_default()
-            }
+            (None, last) => last
+                .or(parts.last())
+                .map(|part| (part.facts, (part.from, part.to)))
+                .unwrap_or_default(),
         };
         Episode {
             thread,
@@ -325,7 +327,7 @@ impl Threads {
         if let Some(Waker { thread, how: WakeKind::Plain }) =
             answerer.filter(|_| site.call == Some(CallKind::Futex))
         {
-            self.hand_over(now, site.object, thread, id);
+            self.record_handoff(now, site.object, thread, id);
         }
         let Some(sleeper) = self.states.get_mut(id) else { return false };
         // A wait that has been told stays one, however it ends.
@@ -342,13 +344,13 @@ impl Threads {
             let wait = &mut sleeper.sleep_mut().wait;
             (wait.paused, wait.woke) = (Some(now), Some(now));
         }
-        if let Some(wait) = &mut sleeper.sleep_mut().set_aside {
+        if let Some(wait) = &mut sleeper.sleep_mut().timed_out_wait {
             wait.woke = Some(now);
         }
         judgement.is_some_and(|judgement| judgement.held.is_incomplete)
     }
 
-    fn hand_over(&mut self, now: Nanos, futex: u32, from: ThreadId, to: ThreadId) {
+    fn record_handoff(&mut self, now: Nanos, futex: u32, from: ThreadId, to: ThreadId) {
         if let Some(releaser) = self.states.get_mut(from) {
             remember(&mut releaser.sleep_mut().released, futex);
         }
@@ -370,7 +372,7 @@ impl Threads {
             if state.may_wait() && state.site().evidence.awaits.is_some() {
                 let from = state.enter_slice(now, &mut self.shared);
                 awaiting.push((state.id, from, now - state.sleep_mut().wait.began >= age));
-            } else if paused.is_some_and(|paused| end || now - paused >= LONGEST_BREAK) {
+            } else if paused.is_some_and(|paused| end || now - paused >= MAX_SLICE_GAP) {
                 state.end_wait(now, &mut self.shared);
             }
         }
@@ -393,8 +395,8 @@ impl Threads {
     /// Others see the judgement as the cause of its present stretch.
     fn judge_for_now(&mut self, now: Nanos, id: ThreadId, from: Nanos) -> Option<Judgement> {
         let judgement = self.judge(id, (from, now), None);
-        self.states.get_mut(id)?.timeline.judged =
-            judgement.and_then(|it| Some((it.rest?, it.by, it.matters)));
+        self.states.get_mut(id)?.timeline.judged = judgement
+            .and_then(|judgement| Some((judgement.rest?, judgement.by, judgement.matters)));
         judgement
     }
 

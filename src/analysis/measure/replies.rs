@@ -104,13 +104,14 @@ impl Measure {
     pub fn late_open_requests(&self) -> Vec<LateReply> {
         let open = self.threads.shared.unanswered.values().filter(|open| !open.is_parked);
         let long = open.filter(|open| open.reply.latency >= LONG_WAIT);
-        let mut late = Vec::from_iter(long.filter_map(|it| self.late(&it.reply, it.arrived, true)));
+        let mut late =
+            Vec::from_iter(long.filter_map(|open| self.late(&open.reply, open.arrived, true)));
         late.sort_by_key(|reply| (reply.during, reply.thread));
         late
     }
 
     /// Whether the server had parked it, and else the thread that kept it waiting.
-    fn examine(&self, reply: &Reply) -> (bool, Option<ThreadId>) {
+    fn judge_reply(&self, reply: &Reply) -> (bool, Option<ThreadId>) {
         let (threads, after_reading) = (&self.threads, reply.latency - reply.unread);
         let Some(reader) = threads.get(reply.reader).or(threads.get(reply.thread)) else {
             return (false, None);
@@ -122,8 +123,8 @@ impl Measure {
             threads.delaying_thread(reader.id, (self.now.saturating_sub(after_reading), self.now));
         let was_parked = threads
             .get(reply.thread)
-            .and_then(|it| it.sleep.as_ref())
-            .is_some_and(|it| it.was_parked);
+            .and_then(|state| state.sleep.as_ref())
+            .is_some_and(|sleep| sleep.was_parked);
         let is_kept =
             !reply.is_watched && threads.processes.server(reader.process).prompt.has_answered();
         let is_real = delaying_thread.is_some() || is_kept || (reply.is_relayed && !was_parked);
@@ -153,7 +154,7 @@ impl Measure {
         let (now, slow, began) = (self.now, self.run.slow, self.now as i64 - reply.latency as i64);
         let open = self.threads.shared.unanswered.swap_remove(&reply.connection);
         let was_reported = open.is_some_and(|open| open.arrived == began && open.is_reported);
-        let is_parked = !was_reported && self.examine(reply).0;
+        let is_parked = !was_reported && self.judge_reply(reply).0;
         if let Some(process) = self.threads.get(reply.thread).map(|state| state.process) {
             self.threads.processes.replied(now, process, reply.latency < LONG_WAIT);
         }
@@ -177,7 +178,11 @@ impl Measure {
 
     pub(super) fn summed_replies(&mut self, sums: &ReplySums) {
         let at_least = |least: Nanos| -> u64 {
-            sums.latencies.iter().filter(|(latency, _)| *latency >= least).map(|it| it.1).sum()
+            sums.latencies
+                .iter()
+                .filter(|(latency, _)| *latency >= least)
+                .map(|&(_, count)| count)
+                .sum()
         };
         let (count, slow) = (at_least(0), at_least(self.run.slow));
         let timings = Timings { count, time: sums.time, longest: sums.max, slow };
@@ -198,8 +203,8 @@ impl Measure {
             let arrived = self.now as i64 - reply.latency as i64;
             let is_reported = earlier
                 .get(&reply.connection)
-                .is_some_and(|it| it.arrived == arrived && it.is_reported);
-            let (is_parked, delaying_thread) = self.examine(&reply);
+                .is_some_and(|open| open.arrived == arrived && open.is_reported);
+            let (is_parked, delaying_thread) = self.judge_reply(&reply);
             let is_parked = is_parked && !is_reported;
             (
                 reply.connection,

@@ -84,11 +84,12 @@ impl Measure {
         let disk = self
             .devices
             .get(request.device)
-            .and_then(|it| it.device.disk)
+            .and_then(|state| state.device.disk)
             .unwrap_or(request.device);
         data.selected = data.wanted && !self.run.filter.selects_threads();
         for &share in shares.iter() {
-            let (payer, _) = self.threads.involve(&request.given_to(share), disk, data.wanted);
+            let (payer, _) =
+                self.threads.mark_involved(&request.given_to(share), disk, data.wanted);
             data.selected |= data.wanted && payer.is_some();
         }
     }
@@ -167,7 +168,11 @@ impl Measure {
         let filtered_shares =
             open.shares.as_ref().map(|shares| self.filtered_shares(shares, bytes));
         let selected_bytes = |filtered_shares: &Vec<FilteredShare>| {
-            filtered_shares.iter().filter(|it| it.selected).map(|it| it.share.bytes).sum()
+            filtered_shares
+                .iter()
+                .filter(|filtered| filtered.selected)
+                .map(|filtered| filtered.share.bytes)
+                .sum()
         };
         let traffic = Traffic {
             requests: 1,
@@ -203,7 +208,7 @@ impl Measure {
         if self.items.is_some() && open.data.selected {
             let outcome = Outcome { latency, failed: is_failure(errno) };
             let mut rest = traffic;
-            for filtered in filtered_shares.iter().flatten().filter(|it| it.selected) {
+            for filtered in filtered_shares.iter().flatten().filter(|filtered| filtered.selected) {
                 let FilteredShare { share, payer, .. } = *filtered;
                 let traffic = Traffic { bytes: share.bytes.into(), ..std::mem::take(&mut rest) };
                 self.itemise_request(&request.given_to(share), payer, traffic, outcome);
@@ -331,8 +336,9 @@ impl Measure {
     fn marker(&self, open: &OpenRequest, bytes: u32) -> RequestMarker {
         let filtered_shares =
             open.shares.as_ref().map_or(Vec::new(), |shares| self.filtered_shares(shares, bytes));
-        let request =
-            filtered_shares.first().map_or(open.request, |it| open.request.given_to(it.share));
+        let request = filtered_shares
+            .first()
+            .map_or(open.request, |filtered| open.request.given_to(filtered.share));
         let shares = filtered_shares.iter().filter(|_| filtered_shares.len() > 1);
         RequestMarker {
             queued: open.queued,
@@ -349,7 +355,7 @@ impl Measure {
             cgroup: self.threads.info(request.owner).and_then(|thread| thread.cgroup.clone()),
             file: self.files.path(request.file),
             via: self.devices.name(request.via),
-            shares: shares.map(|it| self.share_row(&it.share)).collect(),
+            shares: shares.map(|filtered| self.share_row(&filtered.share)).collect(),
         }
     }
 }

@@ -133,7 +133,7 @@ mod tests {
         }
         assert!(chosen < 15_000, "{chosen}");
         assert!(
-            (0..2).all(|it| estimate[it].abs_diff(truth[it]) < truth[it] / 20),
+            (0..2).all(|program| estimate[program].abs_diff(truth[program]) < truth[program] / 20),
             "{estimate:?} for {truth:?}"
         );
     }

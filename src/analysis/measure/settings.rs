@@ -12,7 +12,7 @@ const CAPACITY: usize = 8192;
 
 /// Each with the time at which it was told.
 #[derive(Default)]
-pub struct Controls {
+pub struct KnownSettings {
     cgroups: BTreeMap<Name, (Nanos, Arc<CgroupSettings>)>,
     /// By pid and tid.
     threads: BTreeMap<(u32, u32), (Nanos, Arc<Scheduling>)>,
@@ -27,7 +27,7 @@ fn keep<K: Ord, V>(all: &mut BTreeMap<K, (Nanos, V)>, key: K, value: (Nanos, V))
     all.insert(key, value);
 }
 
-impl Controls {
+impl KnownSettings {
     pub fn set_cgroup(&mut self, now: Nanos, settings: &Arc<CgroupSettings>) {
         if settings.files.is_some() {
             keep(&mut self.cgroups, settings.path.clone(), (now, settings.clone()));

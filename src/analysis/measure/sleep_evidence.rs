@@ -99,10 +99,12 @@ impl Tracked<ThreadAccount> {
     /// False if it was mostly waiting for work, as the leader of a pool does in `accept`. Those
     /// who wait for its mutex are then idle too.
     fn was_at_work(&self, span: (Nanos, Nanos)) -> bool {
-        let for_work = self.stretches(span).filter(|it| it.cause == Cause::Idle && !it.is_pause());
+        let for_work = self
+            .stretches(span)
+            .filter(|stretch| stretch.cause == Cause::Idle && !stretch.is_pause());
         let waited = self.stretches(span).filter(Stretch::holds_up);
-        is_most(waited.map(|it| it.ns).sum(), span)
-            || !is_most(for_work.map(|it| it.ns).sum(), span)
+        is_most(waited.map(|stretch| stretch.ns).sum(), span)
+            || !is_most(for_work.map(|stretch| stretch.ns).sum(), span)
     }
 
     /// Whether long waits held it up for most of that time.
@@ -117,13 +119,16 @@ impl Tracked<ThreadAccount> {
             return false;
         }
         // The earlier slices of a wait for a thread, and its remainder, lie beside it as idle.
-        let waits = || self.stretches(span).filter(|it| it.holds_up() && !it.is_many_short);
-        let is_slice = |rest: &Stretch| waits().any(|it| it.from < rest.to && rest.from < it.to);
+        let waits = || self.stretches(span).filter(|wait| wait.holds_up() && !wait.is_many_short);
+        let is_slice =
+            |rest: &Stretch| waits().any(|wait| wait.from < rest.to && rest.from < wait.to);
         let (tenth, mut paused) = ((to - from) / 10, 0);
-        let is_rest = |it: &Stretch| it.cause != Cause::Running && !it.holds_up();
-        let mut rests =
-            self.stretches(span).filter(|it| is_rest(it) && it.from < to - tenth && !is_slice(it));
-        rests.all(|rest| {
+        let is_unblocked_sleep =
+            |stretch: &Stretch| stretch.cause != Cause::Running && !stretch.holds_up();
+        let mut sleeps = self.stretches(span).filter(|stretch| {
+            is_unblocked_sleep(stretch) && stretch.from < to - tenth && !is_slice(stretch)
+        });
+        sleeps.all(|rest| {
             paused += rest.ns;
             is_writer && rest.is_pause() && paused <= tenth
         })
@@ -140,20 +145,23 @@ impl Threads {
     ) -> Option<Judgement> {
         let sleeper = self.states.get(id)?;
         // What a kernel thread did before was for others.
-        let program =
-            waker.filter(|waker| self.info(Some(waker.thread)).is_some_and(|it| !it.kernel));
+        let program = waker
+            .filter(|waker| self.info(Some(waker.thread)).is_some_and(|thread| !thread.kernel));
         let answerer = program.filter(|waker| waker.how != WakeKind::NoAnswer);
         match sleeper.site().evidence.awaits {
-            None => self.on_waker(sleeper, span, answerer?),
-            Some(Awaits::Mutex) => self.on_mutex(sleeper, span, answerer.map(|it| it.thread)),
+            None => self.judge_by_waker(sleeper, span, answerer?),
+            Some(Awaits::Mutex) => {
+                self.judge_mutex_wait(sleeper, span, answerer.map(|waker| waker.thread))
+            }
             Some(Awaits::Reader | Awaits::Client) => {
-                self.on_reader(sleeper, span, answerer.map(|it| it.thread))
+                self.judge_wait_for_reader(sleeper, span, answerer.map(|waker| waker.thread))
             }
             Some(Awaits::Answer) => {
                 // A Unix socket's client is also woken when the server reads, and may then find
                 // the answer without sleeping again.
                 let server = if span.1 - span.0 < LONG_WAIT { program } else { answerer };
-                let judgement = self.on_answer(sleeper, span, server.map(|it| it.thread));
+                let judgement =
+                    self.judge_wait_for_answer(sleeper, span, server.map(|waker| waker.thread));
                 if answerer.is_some() {
                     self.states.get_mut(id)?.sleep_mut().was_parked = judgement.is_none();
                 }
@@ -162,7 +170,7 @@ impl Threads {
         }
     }
 
-    fn on_waker(
+    fn judge_by_waker(
         &self,
         sleeper: &Tracked<ThreadAccount>,
         span: (Nanos, Nanos),
@@ -178,9 +186,14 @@ impl Threads {
                     && own.has_released(site.object)
                     && other.has_acquired(site.object)
             });
-        let is_turn = |it: &Stretch| it.cause == Cause::Running || it.holds_up() || it.is_pause();
+        let is_using_lock = |stretch: &Stretch| {
+            stretch.cause == Cause::Running || stretch.holds_up() || stretch.is_pause()
+        };
         let is_contended = takes_turns
-            && is_most(other.stretches(span).filter(is_turn).map(|it| it.ns).sum(), span);
+            && is_most(
+                other.stretches(span).filter(is_using_lock).map(|stretch| stretch.ns).sum(),
+                span,
+            );
         // A server's threads wait for requests, which stop coming whenever its clients are held up.
         let serves = self.processes.server(sleeper.process).has_replied;
         let is_wait = is_contended
@@ -209,18 +222,20 @@ impl Threads {
             if thread.was_stalled((from, to)) {
                 return Some(thread);
             }
-            let rests = thread.stretches((from, until)).filter(|it| it.cause == Cause::Idle);
-            let rest = rests
-                .max_by_key(|it| it.to)
-                .filter(|it| it.to < until && is_most(it.to - from, (from, to)))?;
-            thread =
-                self.get(rest.facts.by.get(ThreadId)).filter(|it| it.process == waker.process)?;
+            let sleeps =
+                thread.stretches((from, until)).filter(|stretch| stretch.cause == Cause::Idle);
+            let rest = sleeps
+                .max_by_key(|stretch| stretch.to)
+                .filter(|stretch| stretch.to < until && is_most(stretch.to - from, (from, to)))?;
+            thread = self
+                .get(rest.facts.by.get(ThreadId))
+                .filter(|state| state.process == waker.process)?;
             until = rest.to;
         }
         None
     }
 
-    fn on_mutex(
+    fn judge_mutex_wait(
         &self,
         sleeper: &Tracked<ThreadAccount>,
         span: (Nanos, Nanos),
@@ -260,7 +275,7 @@ impl Threads {
 
     /// A writer that outruns its reader is in no trouble, unless it has clients of its own or the
     /// reader is stalled. Nor is a server whose client reads slowly.
-    fn on_reader(
+    fn judge_wait_for_reader(
         &self,
         writer: &Tracked<ThreadAccount>,
         span: (Nanos, Nanos),
@@ -276,7 +291,7 @@ impl Threads {
 
     /// A server on this machine shows whether it worked on the request, or parked it. Of any other,
     /// that is not known, and the wait matters only if a client waits behind it.
-    fn on_answer(
+    fn judge_wait_for_answer(
         &self,
         asker: &Tracked<ThreadAccount>,
         span @ (from, to): (Nanos, Nanos),
@@ -321,8 +336,11 @@ impl Threads {
         // A server that answers others meanwhile is busy with those, and only its long waits tell.
         let is_overtaken = !server.prompt.covers(from, to);
         let time = |thread: ThreadId| {
-            let kept =
-                self.states.get(thread)?.stretches(span).filter(|it| delays_request(thread, it));
+            let kept = self
+                .states
+                .get(thread)?
+                .stretches(span)
+                .filter(|stretch| delays_request(thread, stretch));
             Some(match is_overtaken {
                 true => in_long_waits(kept.filter(|stretch| stretch.cause != Cause::Running)),
                 false => kept.map(|stretch| stretch.ns).sum(),

@@ -49,7 +49,9 @@ struct CpuTimes {
 impl System {
     #[inline]
     fn advance(&mut self, now: Nanos) {
-        while let Some(&Reverse((until, idle))) = self.sums.peek().filter(|it| it.0.0 <= now) {
+        while let Some(&Reverse((until, idle))) =
+            self.sums.peek().filter(|&&Reverse((end, _))| end <= now)
+        {
             self.count_to(until);
             self.summed_idle -= idle;
             self.sums.pop();
@@ -78,7 +80,7 @@ impl System {
     pub fn summed_waits(&mut self, now: Nanos, length: Nanos, instants: InstantBitmap, share: f64) {
         self.advance(now);
         self.sums.push(Reverse((now + length, 0)));
-        self.samples.mark(now, length, instants, |it| it[0] += (share * ONE as f64) as u64);
+        self.samples.mark(now, length, instants, |sample| sample[0] += (share * ONE as f64) as u64);
     }
 
     /// The CPU counts as busy, less its share of idle time.
@@ -94,7 +96,7 @@ impl System {
         let mean = (idle * ONE).checked_div(length).unwrap_or(0);
         self.summed_idle += mean;
         self.sums.push(Reverse((now + length, mean)));
-        self.samples.mark(now, length, instants, |it| it[1] += ONE);
+        self.samples.mark(now, length, instants, |sample| sample[1] += ONE);
     }
 
     pub fn set_cpu(&mut self, now: Nanos, cpu: u32, state: CpuState) {

@@ -71,7 +71,7 @@ impl StretchFacts {
         }
     }
 
-    fn is_like(self, other: Self) -> bool {
+    fn equals_ignoring_awaited(self, other: Self) -> bool {
         Self { awaited: other.awaited, ..self } == other
     }
 }
@@ -177,7 +177,8 @@ impl ThreadHistory {
         if length < CAPACITY {
             self.stretches.reserve_exact((length + 4).min(CAPACITY - length));
         } else if let excess @ 1.. = self.merge(AFTER_MERGING, now, boundary) {
-            self.kept_from = self.stretches.drain(..excess).next_back().map_or(0, |it| it.to);
+            self.kept_from =
+                self.stretches.drain(..excess).next_back().map_or(0, |stretch| stretch.to);
         }
     }
 
@@ -205,7 +206,8 @@ impl ThreadHistory {
                 let (from, ns) = (earlier.from.min(later.from), earlier.ns + later.ns);
                 let tolerance = TOLERANCE.max(now.saturating_sub(later.to) >> shift);
                 // The lesser part loses its facts, so that must be small too.
-                if (earlier.ns.min(later.ns) <= tolerance || earlier.facts.is_like(later.facts))
+                if (earlier.ns.min(later.ns) <= tolerance
+                    || earlier.facts.equals_ignoring_awaited(later.facts))
                     && (Stretch { from, ns, ..*later }).max_error() <= tolerance
                     && (from >= boundary || later.to <= boundary)
                 {
@@ -271,10 +273,10 @@ mod tests {
                 history.push(all[all.len() - 1], 0);
             }
             prop_assert!(history.stretches.capacity() * size_of::<Stretch>() <= 4500);
-            for length in [1, 10, 100, 1000].map(|it| it * MILLISECOND) {
-                let on_disk = |it: Stretch| it.between(now - length, now).filter(|_| it.cause == Cause::Disk);
-                let reported: Nanos = history.after(now - length).filter_map(on_disk).map(|it| it.0.ns).sum();
-                let truth: Nanos = all.iter().copied().filter_map(on_disk).map(|it| it.0.ns).sum();
+            for length in [1, 10, 100, 1000].map(|ms| ms * MILLISECOND) {
+                let on_disk = |stretch: Stretch| stretch.between(now - length, now).filter(|_| stretch.cause == Cause::Disk);
+                let reported: Nanos = history.after(now - length).filter_map(on_disk).map(|(part,_)| part.ns).sum();
+                let truth: Nanos = all.iter().copied().filter_map(on_disk).map(|(part,_)| part.ns).sum();
                 prop_assert!(reported.abs_diff(truth) <= TOLERANCE.max(length / 10), "{reported} for {truth}");
             }
         }

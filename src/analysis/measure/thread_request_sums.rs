@@ -33,7 +33,7 @@ impl Measure {
         let wanted = self.devices.is_selected(Some(id))
             && (filter.ops.is_empty() || filter.ops.contains(&op));
         let disk = self.devices.whole(id);
-        let (payer, _) = self.threads.involve(&like, disk, wanted);
+        let (payer, _) = self.threads.mark_involved(&like, disk, wanted);
         let selected = wanted && (payer.is_some() || !filter.selects_threads());
 
         let class = RequestClass::new(op, origin, size);
@@ -59,13 +59,13 @@ impl Measure {
         let traffic = Traffic { requests: count, bytes, slow, request_time_ns: latency.sum };
         if selected {
             self.itemise_like(&like, payer, sums, traffic);
-            self.estimate([Estimate::Interference]);
+            self.mark_estimated([Estimate::Interference]);
         }
         if selected && file.is_some() {
-            self.estimate([Estimate::Files]);
+            self.mark_estimated([Estimate::Files]);
         }
         if self.devices.is_selected(Some(id)) {
-            self.estimate([Estimate::GreatestDepth, Estimate::BusyTime]);
+            self.mark_estimated([Estimate::GreatestDepth, Estimate::BusyTime]);
         }
         self.charge(&like, disk, selected.then_some(payer), traffic, None);
         let queued = requests.queue.sum;

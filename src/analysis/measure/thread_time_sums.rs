@@ -4,7 +4,8 @@
 //! also show how much of its plain sleep is a wait for another thread.
 
 use super::Measure;
-use super::cross_thread::{CpuSlice, CrossThreadState};
+use super::cpu_history::CpuSlice;
+use super::cross_thread::CrossThreadState;
 use super::sampler::Weight;
 use super::thread_account::ThreadAccount;
 use super::thread_history::{PackedId, Stretch, StretchFacts};
@@ -23,24 +24,29 @@ impl Measure {
         let Some((state, before)) = threads.states.leave_to_sums(sums.thread) else { return };
         state.changed(now, before, &mut threads.processes, &mut self.system);
         state.abandon_episode(now, &threads.processes, &mut threads.shared);
-        threads.shared.slice_ended(now, before.cpu, sums.thread);
+        threads.shared.cpus.slice_ended(now, before.cpu, sums.thread);
         let during = CpuSlice { thread: sums.thread, from: now, to: now + length };
-        threads.shared.add_summed_slices(sums.cpu, during, sums.running);
+        threads.shared.cpus.add_summed_slices(sums.cpu, during, sums.running);
         state.add_sums((now, now + length), sums, &threads.shared);
 
         let is_selected = state.selected;
         let time = |counts: fn(Reason) -> bool| {
-            sums.waits.iter().filter(|it| it.reason.is_some_and(counts)).map(|it| it.time).sum()
+            sums.waits
+                .iter()
+                .filter(|wait| wait.reason.is_some_and(counts))
+                .map(|wait| wait.time)
+                .sum()
         };
-        if let Some(share) = ratio(time(Reason::is_io), time(|_| true)).filter(|&it| it > 0.0) {
+        if let Some(share) = ratio(time(Reason::is_io), time(|_| true)).filter(|&share| share > 0.0)
+        {
             self.system.summed_waits(now, length, sums.waiting, share);
-            self.estimate([Estimate::SystemIoWait, Estimate::SystemIoWaitTime]);
+            self.mark_estimated([Estimate::SystemIoWait, Estimate::SystemIoWaitTime]);
             if is_selected && self.run.filter.selects_requests() {
-                self.estimate([Estimate::SelectedWaits]);
+                self.mark_estimated([Estimate::SelectedWaits]);
             }
         }
         if is_selected {
-            self.estimate([Estimate::Causes]);
+            self.mark_estimated([Estimate::Causes]);
         }
     }
 }
@@ -105,9 +111,9 @@ impl ThreadAccount {
     /// Divides plain sleep among causes as its short sleeps in the window before `now` were.
     fn divide_sleep(&self, now: Nanos, asleep: Nanos) -> Vec<(Cause, Weight, StretchFacts)> {
         let recent = self.timeline.history.after(now.saturating_sub(WINDOW)).filter(is_short_sleep);
-        let (summed, traced): (Vec<_>, Vec<_>) = recent.partition(|it| it.is_summed);
+        let (summed, traced): (Vec<_>, Vec<_>) = recent.partition(|stretch| stretch.is_summed);
         let sample = if traced.is_empty() { summed } else { traced };
-        let total = sample.iter().map(|it| it.ns).sum();
+        let total = sample.iter().map(|stretch| stretch.ns).sum();
         let mut parts = Vec::<(Cause, Weight, StretchFacts)>::new();
         for Stretch { cause, ns, facts, .. } in sample {
             let share = ratio(ns, total).unwrap_or(0.0);

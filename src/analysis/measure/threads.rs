@@ -71,16 +71,18 @@ impl Threads {
         // What it did so far belongs to the old cgroup, and was selected by the old name.
         if state.selected != selected || state.thread.cgroup != thread.cgroup {
             state.count_up_to(now, &self.processes);
-            enter(state, &self.processes, &mut self.span_tables);
+            flush_activity(state, &self.processes, &mut self.span_tables);
         }
         (state.thread, state.selected) = (thread.clone(), selected);
         state.is_descendant =
             !selected && self.filter.selects_with_children(thread, service.as_deref());
         state.service_name = service;
-        identify(state, self.own_cgroup.as_ref());
+        set_service_and_program(state, self.own_cgroup.as_ref());
         if thread.own && self.own_cgroup != thread.cgroup {
             self.own_cgroup.clone_from(&thread.cgroup);
-            self.states.iter_mut().for_each(|state| identify(state, thread.cgroup.as_ref()));
+            self.states
+                .iter_mut()
+                .for_each(|state| set_service_and_program(state, thread.cgroup.as_ref()));
         }
     }
 
@@ -131,9 +133,9 @@ impl Threads {
         state.changed(now, before, &mut self.processes, system);
         state.abandon_episode(now, &self.processes, &mut self.shared);
         state.timeline.history.shrink(now);
-        self.shared.slice_ended(now, before.cpu, id);
+        self.shared.cpus.slice_ended(now, before.cpu, id);
         self.processes.thread_exited(state.process, id);
-        enter(state, &self.processes, &mut self.span_tables);
+        flush_activity(state, &self.processes, &mut self.span_tables);
         for tables in self.span_tables.both() {
             tables.mark_exited(&state.thread, self.processes.has_exited(state.process));
         }
@@ -142,7 +144,7 @@ impl Threads {
     pub fn forget(&mut self, now: Nanos, id: ThreadId, system: &mut System) {
         self.exit(now, id, system);
         if let Some(mut state) = self.states.forget(id) {
-            enter(&mut state, &self.processes, &mut self.span_tables);
+            flush_activity(&mut state, &self.processes, &mut self.span_tables);
             self.processes.remove_thread(state.process);
         }
     }
@@ -195,7 +197,7 @@ impl Threads {
             self.span_tables.interval.delays.record(delay);
         }
         state.update_timeline(now, processes, shared);
-        shared.slice_began(now, cpu, id);
+        shared.cpus.slice_began(now, cpu, id);
     }
 
     pub(super) fn vacate(&mut self, now: Nanos, cpu: u32, system: &mut System) {
@@ -203,7 +205,7 @@ impl Threads {
             state.displaced(now, before, &mut self.processes, system);
             state.abandon_episode(now, &self.processes, &mut self.shared);
         }
-        self.shared.lose_slice(cpu);
+        self.shared.cpus.lose_slice(cpu);
     }
 
     #[inline(never)]
@@ -217,7 +219,7 @@ impl Threads {
         let Some((state, before)) = self.states.off_cpu(id, runnable) else { return };
         state.changed(now, before, &mut self.processes, system);
         state.update_timeline(now, &self.processes, &mut self.shared);
-        self.shared.slice_ended(now, before.cpu, id);
+        self.shared.cpus.slice_ended(now, before.cpu, id);
         if let Some(sched) = state.sched() {
             sched.switches += 1;
             sched.preemptions += u64::from(runnable);
@@ -231,7 +233,7 @@ impl Threads {
             state.abandon_episode(now, &self.processes, &mut self.shared);
             state.timeline.interrupted = interrupted;
         });
-        self.shared.lose_track();
+        self.shared.cpus.lose_track();
     }
 
     /// `wanted` says whether it passes the filters on requests.
@@ -244,7 +246,7 @@ impl Threads {
         wanted: bool,
         system: &mut System,
     ) -> Attribution {
-        let (payer, process) = self.involve(request, disk, wanted);
+        let (payer, process) = self.mark_involved(request, disk, wanted);
         if let Some(process) = process {
             self.processes.request_began(now, process, system);
         }
@@ -253,7 +255,7 @@ impl Threads {
 
     /// Returns the fields of a [`Attribution`].
     #[inline(always)]
-    pub fn involve(
+    pub fn mark_involved(
         &mut self,
         request: &Request,
         disk: DeviceId,
@@ -261,7 +263,7 @@ impl Threads {
     ) -> (Option<ThreadId>, Option<usize>) {
         let (mut payer, mut process) = (None, None);
         let may_pay = self.may_pay(request.owner);
-        let mut involve = |id| {
+        let mut mark_involved = |id| {
             let Some(state) = self.states.get_mut(id) else { return };
             if request.via.is_none() {
                 state.disk = Some(disk);
@@ -270,8 +272,8 @@ impl Threads {
             payer = payer.or((state.selected && may_pay).then_some(id));
             process = Some(state.process);
         };
-        request.owner.map(&mut involve);
-        request.flusher.map(&mut involve);
+        request.owner.map(&mut mark_involved);
+        request.flusher.map(&mut mark_involved);
         (payer, process)
     }
 
@@ -282,9 +284,9 @@ impl Threads {
     }
 
     /// Forgets who has made requests that pass the filters, but for these.
-    pub(super) fn involve_only(&mut self, requests: &[Request]) {
+    pub(super) fn reset_involved(&mut self, requests: &[Request]) {
         self.states.iter_mut().for_each(|state| state.involved = self.is_unfiltered);
-        for id in requests.iter().flat_map(|it| [it.owner, it.flusher]).flatten() {
+        for id in requests.iter().flat_map(|request| [request.owner, request.flusher]).flatten() {
             self.states.get_mut(id).into_iter().for_each(|state| state.involved = true);
         }
     }
@@ -355,7 +357,7 @@ impl Threads {
         for state in self.states.iter_mut() {
             state.end_interval(now, &self.processes);
             if state.activity.is_some() {
-                enter(state, &self.processes, &mut self.span_tables);
+                flush_activity(state, &self.processes, &mut self.span_tables);
             }
         }
         self.span_tables.total.delays.add(&self.span_tables.interval.delays);
@@ -364,7 +366,7 @@ impl Threads {
     /// At the end: the sleep that no interval has a row for.
     pub fn count_quiet_sleep(&mut self) {
         for state in self.states.iter_mut() {
-            enter_quiet_sleep(state, &self.processes, &mut self.span_tables.total);
+            flush_quiet_sleep(state, &self.processes, &mut self.span_tables.total);
         }
     }
 
@@ -391,11 +393,14 @@ impl Threads {
 }
 
 /// Whatever was started by hand shares iowatch's `own_cgroup`, and has nothing else in common.
-fn identify(state: &mut ThreadAccount, own_cgroup: Option<&Name>) {
+fn set_service_and_program(state: &mut ThreadAccount, own_cgroup: Option<&Name>) {
     let Thread { cgroup, process_comm, kernel, .. } = &*state.thread;
     let chosen = (state.selected, state.is_descendant);
     let program = FxBuildHasher.hash_one((cgroup, process_comm, chosen));
-    let unit = cgroup.as_ref().filter(|&it| Some(it) != own_cgroup).and_then(|it| service(it));
+    let unit = cgroup
+        .as_ref()
+        .filter(|&cgroup| Some(cgroup) != own_cgroup)
+        .and_then(|cgroup| service(cgroup));
     state.program = program as u32 | 1;
     state.service = match unit {
         _ if *kernel => 0,
@@ -409,7 +414,7 @@ fn who(state: &Tracked<ThreadAccount>, processes: &Processes) -> Who {
     Who { service: state.service_name.clone(), ..who }
 }
 
-fn enter(
+fn flush_activity(
     state: &mut Tracked<ThreadAccount>,
     processes: &Processes,
     span_tables: &mut IntervalAndTotal<ActivityTables>,
@@ -417,13 +422,13 @@ fn enter(
     let activity =
         state.activity.take().filter(|activity| state.involved && activity.has_figures());
     span_tables.interval.wait_items.append(&mut state.wait_items);
-    enter_quiet_sleep(state, processes, &mut span_tables.total);
+    flush_quiet_sleep(state, processes, &mut span_tables.total);
     if let Some(activity) = activity {
         add_to(span_tables.both(), state, processes, activity);
     }
 }
 
-fn enter_quiet_sleep(
+fn flush_quiet_sleep(
     state: &mut Tracked<ThreadAccount>,
     processes: &Processes,
     total: &mut ActivityTables,

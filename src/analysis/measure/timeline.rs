@@ -120,7 +120,7 @@ impl ThreadTimeline {
         present
             .into_iter()
             .chain(self.history.after(from))
-            .filter_map(move |it| it.between(from, to))
+            .filter_map(move |stretch| stretch.between(from, to))
     }
 
     /// The episode that has just been stated began before that: at `since`, if that is known.
@@ -151,7 +151,8 @@ impl ThreadTimeline {
         };
         causes[last.cause] += last.ns;
         let worst = causes.worst();
-        let earlier = earlier.iter().find(|it| Some(it.0) == worst && it.0 != last.cause);
+        let earlier =
+            earlier.iter().find(|&&(cause, _)| Some(cause) == worst && cause != last.cause);
         let Self { began, began_earlier, call, selected_ns, .. } = *self;
         Episode {
             thread,
@@ -160,7 +161,7 @@ impl ThreadTimeline {
             began_earlier,
             ongoing: false,
             causes,
-            facts: earlier.map_or(last.facts, |it| it.1),
+            facts: earlier.map_or(last.facts, |&(_, facts)| facts),
             during: (began, last.to),
             call,
             weight: Weight { ns: worst.map_or(0, |worst| causes[worst]), count: 1 },
@@ -288,7 +289,7 @@ impl Tracked<ThreadAccount> {
                 .as_ref()
                 .and_then(|ended_stretches| ended_stretches.1.last().copied());
             if let Some((served, facts)) =
-                served.filter(|it| it.0 != Cause::Async && it.0.is_stall())
+                served.filter(|&(cause, _)| cause != Cause::Async && cause.is_stall())
             {
                 (self.timeline.cause, self.timeline.facts) = (Some(served), facts);
             }
@@ -331,7 +332,7 @@ impl Tracked<ThreadAccount> {
         if timeline.ended_stretches.is_some() {
             let episode = timeline.episode(id, last);
             let worst = episode.causes.worst();
-            let weight = worst.and_then(|it| weigh(timeline, it, episode.weight.ns));
+            let weight = worst.and_then(|cause| weigh(timeline, cause, episode.weight.ns));
             shared.ended.extend(weight.map(|weight| Episode { weight, ..episode }));
         } else if last.cause.is_stall()
             && let Some(weight) = weigh(timeline, last.cause, last.ns)
@@ -356,7 +357,7 @@ impl Tracked<ThreadAccount> {
         if stretch.ns > 0 {
             let (causes, facts) = &mut **self.timeline.ended_stretches.get_or_insert_default();
             causes[stretch.cause] += stretch.ns;
-            facts.retain(|it| it.0 != stretch.cause);
+            facts.retain(|&(cause, _)| cause != stretch.cause);
             facts.push((stretch.cause, stretch.facts));
         }
     }

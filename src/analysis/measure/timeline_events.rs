@@ -17,7 +17,7 @@ impl Threads {
         if let Some((state, _)) = self.states.hold(id, hold) {
             state.update_timeline(now, &self.processes, &mut self.shared);
             let is_throttled =
-                state.thread.kernel && hold.is_some_and(|it| it.cause == Cause::IoLimit);
+                state.thread.kernel && hold.is_some_and(|hold| hold.cause == Cause::IoLimit);
             self.shared
                 .throttled
                 .extend(state.disk.filter(|_| is_throttled).map(|disk| (disk, id)));
@@ -42,11 +42,12 @@ impl Threads {
     #[inline]
     pub(super) fn woken(&mut self, now: Nanos, id: ThreadId, waker: Waker) -> bool {
         let Some(last_lock_wait) =
-            self.states.get(waker.thread).map(|it| it.timeline.last_lock_wait)
+            self.states.get(waker.thread).map(|state| state.timeline.last_lock_wait)
         else {
             return false;
         };
-        let Some(sleeper) = self.states.get_mut(id).filter(|it| it.timeline.is_asleep()) else {
+        let Some(sleeper) = self.states.get_mut(id).filter(|state| state.timeline.is_asleep())
+        else {
             return false;
         };
         if let Some(lock_id) = sleeper.timeline.present(now).and_then(|sleep| sleep.lock_id()) {
@@ -126,9 +127,10 @@ impl Threads {
 
     /// As [`Self::unfinished`], without plain sleeps, whose cause can still change.
     pub(super) fn known_waits(&mut self, now: Nanos, limit: Nanos) -> Vec<Episode> {
-        let followed = self.states.iter_mut().filter(|it| it.selected || it.is_descendant);
-        let waiting = followed.filter(|it| it.timeline.has_waited(now, limit));
-        let mut all = Vec::from_iter(waiting.filter_map(|it| it.ongoing(now, &self.processes)));
+        let followed = self.states.iter_mut().filter(|state| state.selected || state.is_descendant);
+        let waiting = followed.filter(|state| state.timeline.has_waited(now, limit));
+        let mut all =
+            Vec::from_iter(waiting.filter_map(|state| state.ongoing(now, &self.processes)));
         all.sort_by_key(|episode| (episode.began, episode.thread));
         all
     }

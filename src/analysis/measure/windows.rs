@@ -51,7 +51,8 @@ impl<T: Sum> Windows<T> {
     /// Merges the windows that ended before this time, and drops the oldest.
     pub fn coarsen(&mut self, before: Nanos) {
         while self.0.pop_front_if(|first| first.to + RETENTION < before).is_some() {}
-        let width = self.0.front().map_or(0, |it| before.saturating_sub(it.from)) / WIDE_WINDOWS;
+        let width =
+            self.0.front().map_or(0, |first| before.saturating_sub(first.from)) / WIDE_WINDOWS;
         for window in std::mem::take(&mut self.0) {
             match self.0.back_mut() {
                 Some(last) if window.to <= before && window.to - last.from <= width => {
@@ -98,6 +99,6 @@ mod tests {
             }
         }
         assert!(windows.iter().count() <= 110, "{}", windows.iter().count());
-        assert!((3600..3700).contains(&windows.iter().map(|it| it.sum.count).sum::<u64>()));
+        assert!((3600..3700).contains(&windows.iter().map(|window| window.sum.count).sum::<u64>()));
     }
 }

@@ -34,7 +34,9 @@ impl RemedyInput<'_> {
                     "Compare that rate with what {disk} is provisioned for, and raise that or ask less of it."
                 )
             }
-            (Kind::Device | Kind::NotIoBound, None) if cause.is_none_or(|it| it.slowness < 1.0) => {
+            (Kind::Device | Kind::NotIoBound, None)
+                if cause.is_none_or(|cause| cause.slowness < 1.0) =>
+            {
                 let less = match syncs {
                     true => "sync less often, or use a device that syncs faster",
                     false => {
@@ -87,7 +89,7 @@ impl RemedyInput<'_> {
                 ),
                 None => "Run iowatch on that server, and check the network to it.".into(),
             },
-            _ if cause.is_some_and(|it| it.doubt == Some(Doubt::Neighbour)) => {
+            _ if cause.is_some_and(|cause| cause.doubt == Some(Doubt::Neighbour)) => {
                 "Pause that neighbour for a second while iowatch runs (kill -STOP, then -CONT)."
                     .into()
             }
@@ -123,7 +125,8 @@ impl RemedyInput<'_> {
     }
 
     fn for_remote(&self, is_silent: bool) -> String {
-        let is_fuse = self.path.note.filesystem.as_deref().is_some_and(|it| it.starts_with("fuse"));
+        let is_fuse =
+            self.path.note.filesystem.as_deref().is_some_and(|kind| kind.starts_with("fuse"));
         let server = self.culprit.address.as_deref().unwrap_or("the server");
         match (is_fuse, is_silent) {
             (true, true) => "See whether the daemon hangs, or what it reads from does. Ending the daemon fails the calls that wait.".into(),

@@ -124,10 +124,10 @@ impl<'a> Cgroup<'a> {
 
     /// Whether it is a unit or a slice of the system's systemd.
     pub fn is_unit(self) -> bool {
-        let mut above = self.lineage().filter(|it| it.path != self.path);
+        let mut above = self.lineage().filter(|ancestor| ancestor.path != self.path);
         self.measure.run.settings.get("init").is_some_and(|init| init == "systemd")
             && (self.last().ends_with(".slice") || cgroups::unit(self.last()).is_some())
-            && above.all(|it| it.last().ends_with(".slice"))
+            && above.all(|ancestor| ancestor.last().ends_with(".slice"))
     }
 
     /// Where the controller of a setting is mounted, and whether that is version 1.
@@ -135,8 +135,8 @@ impl<'a> Cgroup<'a> {
         let mount =
             |version, name| self.measure.run.settings.get(&format!("cgroup{version}/{name}"));
         let [unified, legacy] = setting.controller();
-        let unified = mount(2, unified).map(|it| (&**it, false));
-        unified.or(mount(1, legacy).map(|it| (&**it, true)))
+        let unified = mount(2, unified).map(|path| (&**path, false));
+        unified.or(mount(1, legacy).map(|path| (&**path, true)))
     }
 
     pub fn is_legacy(self, setting: Setting) -> bool {
@@ -148,7 +148,7 @@ impl<'a> Cgroup<'a> {
     }
 
     pub fn number(self, file: &str) -> Value {
-        self.text(file)?.parse().ok().filter(|&it| it < UNLIMITED)
+        self.text(file)?.parse().ok().filter(|&value| value < UNLIMITED)
     }
 
     /// Whether the controller is enabled for it.
@@ -163,8 +163,9 @@ impl<'a> Cgroup<'a> {
         let text = self.text(&file).unwrap_or_default();
         let word = match setting {
             Setting::Throttle(disk, ..) => {
-                let line = text.lines().find_map(|it| it.strip_prefix(disk)?.strip_prefix(' '))?;
-                let value = |key: String| line.split(' ').find_map(|it| it.strip_prefix(&key));
+                let line =
+                    text.lines().find_map(|line| line.strip_prefix(disk)?.strip_prefix(' '))?;
+                let value = |key: String| line.split(' ').find_map(|word| word.strip_prefix(&key));
                 key.map_or(Some(line), |key| value(key + "="))?
             }
             Setting::Weight if text.is_empty() => {
@@ -177,6 +178,6 @@ impl<'a> Cgroup<'a> {
             Setting::Memory(Memory::Low) if text.is_empty() => "0",
             _ => text.split(' ').next()?,
         };
-        word.parse().ok().filter(|&it| it < UNLIMITED)
+        word.parse().ok().filter(|&value| value < UNLIMITED)
     }
 }

@@ -22,8 +22,8 @@ impl<'a> RemedyInput<'a> {
         let culprits = culprits.ranked();
         let pids = culprits
             .iter()
-            .filter(|(it, _)| is_culprit(&it.who.comm))
-            .filter_map(|(it, _)| it.who.pid);
+            .filter(|(task, _)| is_culprit(&task.who.comm))
+            .filter_map(|(task, _)| task.who.pid);
         pids.flat_map(|pid| self.threads_of(pid)).collect()
     }
 
@@ -47,15 +47,16 @@ impl<'a> RemedyInput<'a> {
         if self.finding.steady {
             return apart;
         }
-        let (rivals, victim) = (self.rivals(), self.finding.victim.as_ref().and_then(|it| it.pid));
+        let (rivals, victim) =
+            (self.rivals(), self.finding.victim.as_ref().and_then(|victim| victim.pid));
         let victim = victim.and_then(|pid| self.threads_of(pid).first().copied());
         // In version 1 the CPU controller has a hierarchy of its own.
         let is_legacy = self.cgroup("/").is_legacy(Setting::Weight);
         let place = |thread: Option<&'a Scheduling>, path: Option<&'a str>| {
             let thread = thread.filter(|_| is_legacy);
-            Some(self.cgroup(thread.and_then(|it| it.cgroup.as_deref()).or(path)?))
+            Some(self.cgroup(thread.and_then(|thread| thread.cgroup.as_deref()).or(path)?))
         };
-        let own = place(victim, self.victims_cgroup().map(|it| it.path));
+        let own = place(victim, self.victims_cgroup().map(|cgroup| cgroup.path));
         let Some((own, other)) =
             own.zip(place(rivals.first().copied(), self.culprit.cgroup.as_deref()))
         else {
@@ -63,37 +64,40 @@ impl<'a> RemedyInput<'a> {
         };
         // In version 1, systemd gives a unit a group only when it has a setting.
         let named =
-            self.victims_cgroup().zip(self.culprit.cgroup.as_deref().map(|it| self.cgroup(it)));
+            self.victims_cgroup().zip(self.culprit.cgroup.as_deref().map(|path| self.cgroup(path)));
         let units =
             named.filter(|(one, two)| own.path == other.path && one.is_unit() && two.is_unit());
         let (own, other) = units.unwrap_or((own, other));
-        let branch =
-            |of: Cgroup<'a>, without: Cgroup| of.lineage().find(|it| !it.contains(without.path));
+        let branch = |of: Cgroup<'a>, without: Cgroup| {
+            of.lineage().find(|ancestor| !ancestor.contains(without.path))
+        };
         let (own_branch, others_branch) = (branch(own, other), branch(other, own));
         // The victim was read before it had been moved, and would get the lower weight too.
         if others_branch.zip(named).is_some_and(|(branch, (own, _))| branch.contains(own.path)) {
             return apart;
         }
-        if own_branch.is_some_and(|it| it.number("cpu.idle") == Some(1))
-            || victim.is_some_and(|it| it.policy == Policy::Idle) && others_branch.is_none()
+        if own_branch.is_some_and(|branch| branch.number("cpu.idle") == Some(1))
+            || victim.is_some_and(|thread| thread.policy == Policy::Idle) && others_branch.is_none()
         {
             return Remedy::advice(
                 "It is set to run only on an idle CPU (SCHED_IDLE, or cpu.idle). Change that if it should not wait.",
             );
         }
-        let by_weight = others_branch.and_then(|it| self.by_weight(own_branch, it, other));
-        let is_grouped = others_branch.is_some_and(|it| it.has(Setting::Weight));
+        let by_weight = others_branch.and_then(|branch| self.by_weight(own_branch, branch, other));
+        let is_grouped = others_branch.is_some_and(|branch| branch.has(Setting::Weight));
         let remedy = match by_weight {
             Some(remedy) => remedy,
             None if is_grouped => apart,
             None => {
                 // The kernel groups by session only what is in no cgroup's group.
-                let [own, other] =
-                    [own, other].map(|it| !it.lineage().any(|it| it.has(Setting::Weight)));
-                let shared =
-                    victim.and_then(|it| it.autogroup).filter(|_| own).map(|(number, _)| number);
-                let session = |it: &Scheduling| {
-                    it.autogroup.filter(|&(number, _)| other && Some(number) != shared)
+                let [own, other] = [own, other]
+                    .map(|cgroup| !cgroup.lineage().any(|ancestor| ancestor.has(Setting::Weight)));
+                let shared = victim
+                    .and_then(|thread| thread.autogroup)
+                    .filter(|_| own)
+                    .map(|(number, _)| number);
+                let session = |thread: &Scheduling| {
+                    thread.autogroup.filter(|&(number, _)| other && Some(number) != shared)
                 };
                 let known = if victim.is_some() || !own { &rivals[..] } else { &[] };
                 self.by_policy(who, known, session)
@@ -104,13 +108,13 @@ impl<'a> RemedyInput<'a> {
 
     /// No weight holds a real-time thread back, so that policy has to go first.
     fn without_realtime(&self, who: &str, rivals: &[&Scheduling], rest: Remedy) -> Remedy {
-        let realtime = Vec::from_iter(rivals.iter().filter(|it| it.policy.is_realtime()));
+        let realtime = Vec::from_iter(rivals.iter().filter(|thread| thread.policy.is_realtime()));
         if realtime.is_empty() {
             return rest;
         }
         let text =
             format!("{who} has a real-time policy, which no weight or nice value holds back.");
-        if !self.is_recent() || realtime.iter().any(|it| it.policy == Policy::Deadline) {
+        if !self.is_recent() || realtime.iter().any(|thread| thread.policy == Policy::Deadline) {
             return Remedy::advice(format!("{text} Run it without one, or on a CPU of its own."));
         }
         let text =
@@ -120,10 +124,11 @@ impl<'a> RemedyInput<'a> {
                 format!("chrt --other --pid 0 {tid}"),
                 format!("chrt --{policy} --pid {priority} {tid}"),
             ]
-            .map(|it| vec![it])
+            .map(|line| vec![line])
         };
-        let first =
-            realtime.into_iter().fold(Remedy::advice(text), |all, it| all.then(Some(step(it))));
+        let first = realtime
+            .into_iter()
+            .fold(Remedy::advice(text), |all, thread| all.then(Some(step(thread))));
         first.then(Some([rest.commands, rest.undo]))
     }
 
@@ -138,8 +143,9 @@ impl<'a> RemedyInput<'a> {
         let service = cgroups::service(culprit.path).unwrap_or(culprit.path);
         let is_alone = branch.path.len() >= service.len();
         let (least, default) = if branch.is_legacy(Setting::Weight) { (2, 1024) } else { (1, 100) };
-        let [own_weight, now] = [own, Some(branch)]
-            .map(|it| it.and_then(|it| it.value(Setting::Weight)).unwrap_or(default));
+        let [own_weight, now] = [own, Some(branch)].map(|cgroup| {
+            cgroup.and_then(|cgroup| cgroup.value(Setting::Weight)).unwrap_or(default)
+        });
         let ratio = if is_alone { WEIGHT_RATIO } else { SHARED_WEIGHT_RATIO };
         let lowered = (own_weight / ratio).clamp(least, now.max(least));
         let raised =
@@ -171,10 +177,10 @@ impl<'a> RemedyInput<'a> {
         session: impl Fn(&Scheduling) -> Option<(u32, i32)>,
     ) -> Remedy {
         let mut processes = rivals.to_vec();
-        processes.retain(|it| {
-            session(it).map_or(it.policy != Policy::Idle, |(_, nice)| nice < MAX_NICE)
+        processes.retain(|thread| {
+            session(thread).map_or(thread.policy != Policy::Idle, |(_, nice)| nice < MAX_NICE)
         });
-        processes.dedup_by_key(|it| session(it).ok_or(it.pid));
+        processes.dedup_by_key(|thread| session(thread).ok_or(thread.pid));
         if !self.is_recent() || !(1..=MAX_COMMANDS).contains(&processes.len()) {
             return Remedy::advice(format!(
                 "Start {who} in a unit or a cgroup of its own with a low CPU weight, or keep the two on different CPUs (taskset)."
@@ -185,17 +191,21 @@ impl<'a> RemedyInput<'a> {
             let before = if policy == Policy::Batch { policy } else { Policy::Other };
             let lines = match session(thread) {
                 Some((_, nice)) => {
-                    [MAX_NICE, nice].map(|it| format!("echo {it} > /proc/{pid}/autogroup"))
+                    [MAX_NICE, nice].map(|value| format!("echo {value} > /proc/{pid}/autogroup"))
                 }
                 None => [Policy::Idle, before]
-                    .map(|it| format!("chrt --all-tasks --{it} --pid 0 {pid}")),
+                    .map(|name| format!("chrt --all-tasks --{name} --pid 0 {pid}")),
             };
             lines.map(|line| vec![line])
         };
-        let whom = if processes.iter().any(|it| session(it).is_some()) { "'s session" } else { "" };
+        let whom = if processes.iter().any(|thread| session(thread).is_some()) {
+            "'s session"
+        } else {
+            ""
+        };
         let text = format!(
             "Have {who}{whom} give way. It will get little of a CPU that the victim wants, and still all idle time."
         );
-        processes.into_iter().fold(Remedy::advice(text), |all, it| all.then(Some(step(it))))
+        processes.into_iter().fold(Remedy::advice(text), |all, thread| all.then(Some(step(thread))))
     }
 }

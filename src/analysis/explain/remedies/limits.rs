@@ -15,7 +15,7 @@ const MAX_REREAD_FACTOR: u64 = 8;
 impl<'a> RemedyInput<'a> {
     pub(super) fn for_limit(&self) -> Remedy {
         let limit = self.culprit.limit.as_deref().unwrap_or("that limit");
-        let cgroup = self.culprit.cgroup.as_deref().map(|it| self.cgroup(it));
+        let cgroup = self.culprit.cgroup.as_deref().map(|path| self.cgroup(path));
         let has = |name| limit.contains(name);
         match (self.finding.kind, cgroup) {
             _ if self.finding.detail == Some(Detail::Compaction) => self.defer_compaction(),
@@ -33,7 +33,7 @@ impl<'a> RemedyInput<'a> {
                 "If others use the disk too, raise its io.weight (systemd: IOWeight) among its siblings. If the disk is mostly idle, raise the rates in the root cgroup's io.cost.model, or max in io.cost.qos.",
             ),
             (_, cgroup) => cgroup
-                .and_then(|it| self.raise(it, limit))
+                .and_then(|cgroup| self.raise(cgroup, limit))
                 .unwrap_or(Remedy::advice(format!("Raise or remove {limit}."))),
         }
     }
@@ -90,7 +90,7 @@ impl<'a> RemedyInput<'a> {
 
     /// How many times as long its waits were as the device takes for a request.
     fn throttled_times(&self) -> f64 {
-        let usual = self.path.device.and_then(|it| self.measure.devices.usual_request(it));
+        let usual = self.path.device.and_then(|device| self.measure.devices.usual_request(device));
         let wait = self.impact.lost as f64 / self.impact.count.max(1) as f64;
         2.0 * usual.map_or(1.0, |(_, ns)| wait / ns.max(1) as f64).max(1.0)
     }
@@ -138,13 +138,15 @@ impl<'a> RemedyInput<'a> {
             _ => String::new(),
         };
         let plain = || Remedy::advice(format!("Free or add memory.{swap}"));
-        let Some(own) = victim.and_then(|it| service(it.path)).map(|it| self.cgroup(it)) else {
+        let Some(own) =
+            victim.and_then(|cgroup| service(cgroup.path)).map(|path| self.cgroup(path))
+        else {
             return plain();
         };
         let half = self
             .value("memory.total")
-            .and_then(|it| it.parse::<u64>().ok())
-            .map(|it| it / 2 / MIB * MIB);
+            .and_then(|text| text.parse::<u64>().ok())
+            .map(|total| total / 2 / MIB * MIB);
         let Some(bytes) = own.number("memory.peak").min(half) else { return plain() };
         if own.runtime() == Some(Runtime::Kubelet) {
             return Remedy::advice(format!(
@@ -155,10 +157,11 @@ impl<'a> RemedyInput<'a> {
         }
         let lacking = own
             .lineage()
-            .map(|it| (it, it.value(low)))
+            .map(|cgroup| (cgroup, cgroup.value(low)))
             .filter(|(_, now)| now.is_some_and(|now| now < bytes));
-        let steps =
-            Option::<Vec<_>>::from_iter(lacking.map(|(it, now)| it.change(low, now, Some(bytes))));
+        let steps = Option::<Vec<_>>::from_iter(
+            lacking.map(|(cgroup, now)| cgroup.change(low, now, Some(bytes))),
+        );
         let Some(steps) = steps.filter(|steps| !steps.is_empty()) else { return plain() };
         let text = format!(
             "Free or add memory, or protect {} for {} with memory.low, which each cgroup above it needs too. Others will lose their pages in its place.",
@@ -169,11 +172,11 @@ impl<'a> RemedyInput<'a> {
     }
 
     fn defer_compaction(&self) -> Remedy {
-        let who = self.finding.victim.as_ref().map_or("the victim", |it| &it.comm);
+        let who = self.finding.victim.as_ref().map_or("the victim", |victim| &victim.comm);
         let line =
             |value| vec![format!("echo {value} > /sys/kernel/mm/transparent_hugepage/defrag")];
-        let is_on = self.value("hugepages.enabled").is_some_and(|it| it != "never");
-        match self.value("hugepages.defrag").filter(|it| is_on && !matches!(*it, "defer" | "never")) {
+        let is_on = self.value("hugepages.enabled").is_some_and(|mode| mode != "never");
+        match self.value("hugepages.defrag").filter(|mode| is_on && !matches!(*mode, "defer" | "never")) {
             Some(now) => Remedy::advice(format!(
                 "Have the kernel compact memory for huge pages in the background. All programs will get fewer of those; to spare only {who}, turn its own use of them off."
             ))
@@ -198,14 +201,14 @@ fn settings<'a>(cgroup: Cgroup, limit: &'a str) -> Vec<(Setting<'a>, u64)> {
         let period =
             values.split(' ').nth(1).and_then(number).or(cgroup.number("cpu.cfs_period_us"));
         let sides = [Op::Read, Op::Write]
-            .map(|op| [Unit::Requests, Unit::Bytes].map(|it| Setting::Throttle(disk, op, it)));
+            .map(|op| [Unit::Requests, Unit::Bytes].map(|unit| Setting::Throttle(disk, op, unit)));
         let others = [Memory::High, Memory::Max]
             .map(Setting::Memory)
             .into_iter()
-            .chain(period.filter(|&it| it > 0).map(Setting::Quota));
+            .chain(period.filter(|&period| period > 0).map(Setting::Quota));
         let value = move |setting: Setting<'a>| {
             let (_, key) = [false, true]
-                .map(|it| setting.file(it))
+                .map(|is_legacy| setting.file(is_legacy))
                 .into_iter()
                 .find(|(name, _)| name == file)?;
             let key = key.map(|key| key + "=").unwrap_or_default();

@@ -25,9 +25,9 @@ impl Cgroup<'_> {
             let is_rough = (setting == Setting::Weight || is_lifted) && !self.is_legacy(setting);
             let exact = direct(from).filter(|_| is_rough);
             let inner = format!("{}/container", self.path);
-            let inner =
-                Some(Cgroup::new(&inner, self.measure)).filter(|it| is_rough && it.has(setting));
-            let inner = inner.and_then(|it| it.by_file(setting, it.value(setting)));
+            let inner = Some(Cgroup::new(&inner, self.measure))
+                .filter(|cgroup| is_rough && cgroup.has(setting));
+            let inner = inner.and_then(|cgroup| cgroup.by_file(setting, cgroup.value(setting)));
             return Some([vec![apply], [undo].into_iter().chain(exact).chain(inner).collect()]);
         }
         let [mut apply, mut undo] = match self.by_systemd(setting, to) {
@@ -55,9 +55,9 @@ impl Cgroup<'_> {
             let file = shell_word(&format!("{mount}{parent}cgroup.subtree_control"));
             format!("echo {sign}{controller} > {file}")
         };
-        let lacking = Vec::from_iter(self.lineage().filter(|it| !it.has(setting)));
-        let apply = lacking.iter().map(|&it| line('+', it)).collect();
-        Some([apply, lacking.iter().rev().map(|&it| line('-', it)).collect()])
+        let lacking = Vec::from_iter(self.lineage().filter(|cgroup| !cgroup.has(setting)));
+        let apply = lacking.iter().map(|&cgroup| line('+', cgroup)).collect();
+        Some([apply, lacking.iter().rev().map(|&cgroup| line('-', cgroup)).collect()])
     }
 
     fn by_runtime(self, setting: Setting, value: Value) -> Option<String> {
@@ -110,7 +110,7 @@ impl Cgroup<'_> {
     fn by_systemd(self, setting: Setting, value: Value) -> Option<String> {
         let (unit, is_legacy) =
             (self.is_unit().then(|| shell_word(self.last()))?, self.is_legacy(setting));
-        let shown = value.map_or("infinity".into(), |it| it.to_string());
+        let shown = value.map_or("infinity".into(), |number| number.to_string());
         let property = match setting {
             // On version 1 it sets no limit on requests.
             Setting::Throttle(.., Unit::Requests) if is_legacy => return None,
@@ -154,7 +154,7 @@ impl Cgroup<'_> {
             Setting::Throttle(..) => "0",
             _ => "-1",
         };
-        let shown = value.map_or(none.into(), |it| it.to_string());
+        let shown = value.map_or(none.into(), |number| number.to_string());
         let text = match setting {
             Setting::Throttle(disk, ..) => {
                 let limit = key.map_or(shown.clone(), |key| format!("{key}={shown}"));
@@ -171,7 +171,7 @@ impl Cgroup<'_> {
         };
         // A name that was not UTF-8 has lost bytes, and would be another path.
         let file = Some(format!("{mount}{}/{file}", self.path));
-        let file = file.filter(|it| !it.contains(char::REPLACEMENT_CHARACTER))?;
+        let file = file.filter(|path| !path.contains(char::REPLACEMENT_CHARACTER))?;
         Some(format!("echo {text} > {}", shell_word(&file)))
     }
 }

@@ -58,7 +58,9 @@ impl<'a> RemedyInput<'a> {
             Kind::Cpu => self.for_cpu(),
             Kind::IoLimit | Kind::CpuLimit | Kind::Memory | Kind::Swap => self.for_limit(),
             Kind::Frozen => self.thaw_filesystem(),
-            Kind::Stopped => self.resume(self.finding.victim.as_ref().and_then(|it| it.pid)),
+            Kind::Stopped => {
+                self.resume(self.finding.victim.as_ref().and_then(|victim| victim.pid))
+            }
             Kind::RemoteFs if self.path.end == Root::Stopped => self.resume(self.culprit.pid),
             _ => Remedy::advice(self.advice()),
         }
@@ -71,8 +73,11 @@ impl<'a> RemedyInput<'a> {
     /// The culprit's device by its mapper's name, if it has one.
     fn device(&self) -> &'a str {
         let name = self.culprit.device.as_ref();
-        let state = self.measure.devices.all().find(|it| Some(&it.device.name) == name);
-        state.and_then(|it| it.device.mapper.as_ref()).or(name).map_or("the device", |it| it)
+        let state = self.measure.devices.all().find(|state| Some(&state.device.name) == name);
+        state
+            .and_then(|state| state.device.mapper.as_ref())
+            .or(name)
+            .map_or("the device", |name| name)
     }
 
     fn victims_cgroup(&self) -> Option<Cgroup<'a>> {
@@ -83,7 +88,8 @@ impl<'a> RemedyInput<'a> {
     fn has_victim(&self, cgroup: Cgroup) -> bool {
         let mut victims = self.finding.victim.iter().chain(&self.finding.also);
         cgroup.path == "/"
-            || victims.any(|it| it.cgroup.as_ref().is_some_and(|it| cgroup.contains(it)))
+            || victims
+                .any(|victim| victim.cgroup.as_ref().is_some_and(|path| cgroup.contains(path)))
     }
 
     /// Only then is a process's number sure enough to be that process's still.
@@ -106,22 +112,26 @@ impl<'a> RemedyInput<'a> {
 
     /// The one of the two that is in force.
     fn dirty_limit(&self) -> String {
-        let has_bytes = self.value("vm.dirty_bytes").is_some_and(|it| it != "0");
+        let has_bytes = self.value("vm.dirty_bytes").is_some_and(|bytes| bytes != "0");
         self.setting(None, if has_bytes { "vm.dirty_bytes" } else { "vm.dirty_ratio" })
     }
 
     fn thaw_filesystem(&self) -> Remedy {
         if self.path.note.filesystem.is_none() {
-            let state = self.path.device.and_then(|it| self.measure.devices.get(it));
-            let mapper =
-                state.and_then(|it| it.device.mapper.as_deref()).filter(|_| self.impact.is_ongoing);
+            let state = self.path.device.and_then(|id| self.measure.devices.get(id));
+            let mapper = state
+                .and_then(|state| state.device.mapper.as_deref())
+                .filter(|_| self.impact.is_ongoing);
             let line = |verb| Some(vec![format!("dmsetup {verb} {}", shell_word(mapper?))]);
             return Remedy::advice("Finish what suspended it, or resume it.")
                 .then(line("resume").zip(line("suspend")).map(Into::into));
         }
         // A name that was not UTF-8 has lost bytes, and would be another path.
-        let mount =
-            self.culprit.mount.as_ref().filter(|it| !it.contains(char::REPLACEMENT_CHARACTER));
+        let mount = self
+            .culprit
+            .mount
+            .as_ref()
+            .filter(|mount| !mount.contains(char::REPLACEMENT_CHARACTER));
         let line = |verb, mount| vec![format!("fsfreeze --{verb} {}", shell_word(mount))];
         Remedy::advice(
             "Finish the snapshot or backup that froze it. Thawing it sooner spoils that copy.",
@@ -132,7 +142,7 @@ impl<'a> RemedyInput<'a> {
     /// `pid` is that of the process that is stopped.
     fn resume(&self, pid: Option<u32>) -> Remedy {
         let (note, is_ongoing) = (&self.path.note, self.impact.is_ongoing);
-        if let Some(cgroup) = note.cgroup.as_deref().map(|it| self.cgroup(it)) {
+        if let Some(cgroup) = note.cgroup.as_deref().map(|path| self.cgroup(path)) {
             return match is_ongoing {
                 true => Remedy::advice(format!("Thaw {}.", cgroup.name())).then(cgroup.change(
                     Setting::Frozen,

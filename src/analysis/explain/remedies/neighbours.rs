@@ -17,7 +17,8 @@ const LEAST_RATE: u64 = 2;
 impl<'a> RemedyInput<'a> {
     pub(super) fn for_neighbour(&self) -> Remedy {
         let rivals = self.disk.map_or(&[][..], |disk| &disk.rivals);
-        let work = self.disk.and_then(|it| it.neighbour.as_ref()).map(|it| it.class);
+        let work =
+            self.disk.and_then(|disk| disk.neighbour.as_ref()).map(|neighbour| neighbour.class);
         let disk = self.device();
         let who = self.culprit.comm.as_deref().unwrap_or("the writer");
         match work.map(|class| (class.op, class.origin)) {
@@ -64,12 +65,13 @@ impl<'a> RemedyInput<'a> {
             return Err(Obstacle::Writeback(filesystem));
         }
         // In version 1 a limit does not hold for the cgroups below.
-        let above = cgroups::service(own.path).map(|it| self.cgroup(it));
-        let unit = own.lineage().find(|it| it.is_unit() && !it.path.ends_with(".slice"));
+        let above = cgroups::service(own.path).map(|path| self.cgroup(path));
+        let unit =
+            own.lineage().find(|cgroup| cgroup.is_unit() && !cgroup.path.ends_with(".slice"));
         // A runtime keeps a container's limits where its processes are.
         let above = above.filter(|_| !is_legacy && own.runtime().is_none());
         let places = [above, Some(own), unit.filter(|_| !is_legacy)];
-        let mut places = places.into_iter().flatten().filter(|&it| !self.has_victim(it));
+        let mut places = places.into_iter().flatten().filter(|&cgroup| !self.has_victim(cgroup));
         places.find_map(|cgroup| throttle(cgroup, disk, rival)).ok_or(Obstacle::NoCgroup)
     }
 
@@ -90,7 +92,8 @@ impl<'a> RemedyInput<'a> {
                 let name = self.culprit.device.as_deref();
                 let scheduler = name.and_then(|name| self.value(&format!("{name}/scheduler")));
                 let is_ordered = matches!(scheduler, Some("bfq" | "mq-deadline"));
-                let origin = self.disk.and_then(|it| it.rivals.first()).map(|it| it.origin);
+                let origin =
+                    self.disk.and_then(|disk| disk.rivals.first()).map(|rival| rival.origin);
                 let ionice = match is_ordered {
                     _ if origin == Some(Origin::Writeback) => String::new(),
                     true => " ionice -c 3 puts its requests last, among those that the disk has not yet taken.".into(),
@@ -109,8 +112,11 @@ impl<'a> RemedyInput<'a> {
     /// that nobody does.
     fn slow_resync(&self, who: &str, rival: Option<&DiskRival>) -> Remedy {
         let array = who.trim_start_matches('(').split(' ').next().unwrap_or_default();
-        let fastest =
-            rival.into_iter().flat_map(|it| &it.rates).map(|it| it.bytes).fold(0.0, f64::max);
+        let fastest = rival
+            .into_iter()
+            .flat_map(|rival| &rival.rates)
+            .map(|rate| rate.bytes)
+            .fold(0.0, f64::max);
         let speed = round(fastest / 1024.0 / SLOWDOWN).max(1);
         let text = format!(
             "Hold {array}'s check or rebuild to {}/s, or run it at a quiet time. It will take {SLOWDOWN} times as long, and an array that is rebuilt is at risk meanwhile.",

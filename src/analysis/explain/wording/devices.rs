@@ -30,7 +30,8 @@ impl Wording<'_> {
         });
         if let Some(neighbour) = &cause.neighbour {
             let suspect = neighbour.owner.as_ref().filter(|_| kind == Kind::Unknown);
-            let who = self.who().or(suspect.map(|it| task(&it.process_comm, it.process.pid)));
+            let who =
+                self.who().or(suspect.map(|thread| task(&thread.process_comm, thread.process.pid)));
             let files = self.culprits_files();
             let verb = match neighbour.class.op {
                 Op::Read => Some(", reading "),

@@ -8,7 +8,7 @@ impl Wording<'_> {
     /// What is open, and what would settle it.
     pub(super) fn doubt(&self) -> Option<String> {
         let (kind, run, lacks_evidence) =
-            (self.finding.kind, &self.measure.run, self.impact.mostly(|it| it.is_doubtful));
+            (self.finding.kind, &self.measure.run, self.impact.mostly(|path| path.is_doubtful));
         let (open, next_step) = match (kind, self.disk.and_then(|disk| disk.doubt)) {
             (_, Some(Doubt::Neighbour)) => (
                 "whether the device is slow, or the neighbour makes it so",
@@ -37,10 +37,14 @@ impl Wording<'_> {
                 ("the cause", "--why and --stacks would say more")
             }
             (Kind::Unknown, _) => ("the cause", "--stacks would show where it waits"),
-            (Kind::Lock, _) if self.impact.mostly(|it| it.may_be_harmless && it.is_routine) => (
-                "whether it is a standby, since it has waited from before the run",
-                "--pid for it would count the wait as an incident",
-            ),
+            (Kind::Lock, _)
+                if self.impact.mostly(|path| path.may_be_harmless && path.is_routine) =>
+            {
+                (
+                    "whether it is a standby, since it has waited from before the run",
+                    "--pid for it would count the wait as an incident",
+                )
+            }
             (Kind::Lock, _) if lacks_evidence && !run.features.why => {
                 ("what the holder was doing", "--why would show that")
             }
@@ -65,10 +69,14 @@ impl Wording<'_> {
                 "who had the CPU; it may be interrupts, or a hypervisor",
                 "`mpstat -P ALL 1` would show those",
             ),
-            (Kind::Cpu, _) if self.finding.steady && self.impact.mostly(|it| it.is_unjudged) => (
-                "whether it is a job that gives way, since it has hardly been seen to run",
-                "--pid for it would count the wait as an incident",
-            ),
+            (Kind::Cpu, _)
+                if self.finding.steady && self.impact.mostly(|path| path.is_unjudged) =>
+            {
+                (
+                    "whether it is a job that gives way, since it has hardly been seen to run",
+                    "--pid for it would count the wait as an incident",
+                )
+            }
             (Kind::Neighbour, _) if self.culprit.comm.is_none() => (
                 "who dirtied those pages, before the run",
                 "A longer --duration would name the writer",

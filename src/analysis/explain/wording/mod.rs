@@ -16,7 +16,7 @@ use crate::model::{
 };
 
 /// Its text, its evidence, and whether that leaves nothing open. Most of the time took `path`.
-pub fn say(
+pub fn describe(
     problem: &Problem,
     path: &WaitPath,
     disk: Option<&DiskCause>,
@@ -112,7 +112,7 @@ impl Wording<'_> {
 
     fn root(&self) -> (String, Vec<String>) {
         let (root, sentences) =
-            self.disk.map_or_else(|| self.off_device(), |it| self.on_device(it));
+            self.disk.map_or_else(|| self.off_device(), |cause| self.on_device(cause));
         (root, sentences.into_iter().flatten().collect())
     }
 

@@ -35,23 +35,27 @@ impl Wording<'_> {
     pub(super) fn who(&self) -> Option<String> {
         let Blamed { pid, tid, comm, cgroup, service, .. } = self.culprit;
         let (comm, paths) = (comm.as_ref()?, &self.impact.paths);
-        let named = paths
-            .by(|path| path.culprit.clone().filter(|it| it.who.comm == *comm).map(|it| it.who.pid));
+        let named = paths.by(|path| {
+            path.culprit.clone().filter(|task| task.who.comm == *comm).map(|task| task.who.pid)
+        });
         let neighbour = self.disk.and_then(|disk| disk.neighbour.as_ref());
         // The cgroup may be one with a limit, and not the process's own.
-        let is_its_own = neighbour.is_some()
+        let is_own_cgroup = neighbour.is_some()
             || paths.sum(|path| {
-                path.culprit.as_ref().is_some_and(|it| it.who.pid == *pid && it.cgroup == *cgroup)
+                path.culprit
+                    .as_ref()
+                    .is_some_and(|task| task.who.pid == *pid && task.cgroup == *cgroup)
             }) > 0;
-        let is_victims = self.finding.victim.as_ref().is_some_and(|it| it.service == *service);
+        let is_victims =
+            self.finding.victim.as_ref().is_some_and(|victim| victim.service == *service);
         let service = service
             .as_deref()
-            .filter(|_| is_its_own && !is_victims && !self.is_started_by_hand(cgroup));
+            .filter(|_| is_own_cgroup && !is_victims && !self.is_started_by_hand(cgroup));
         Some(party(
             service,
             comm,
             tid.or(*pid),
-            neighbour.map_or(named.notable(), |it| it.processes),
+            neighbour.map_or(named.notable(), |neighbour| neighbour.processes),
         ))
     }
 

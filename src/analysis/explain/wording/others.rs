@@ -29,12 +29,13 @@ impl Wording<'_> {
         };
         match self.finding.kind {
             Kind::IoLimit => {
-                let usual = self.path.device.and_then(|it| self.measure.devices.usual_request(it));
+                let usual =
+                    self.path.device.and_then(|device| self.measure.devices.usual_request(device));
                 let usual = usual
                     .map(|(op, ns)| format!("; the device itself took {} a {op}", duration(ns)));
                 (
                     format!("{whose} cgroup's I/O limit"),
-                    vec![limited.map(|it| it + &usual.unwrap_or_default())],
+                    vec![limited.map(|text| text + &usual.unwrap_or_default())],
                 )
             }
             Kind::CpuLimit => (format!("{whose} cgroup's CPU quota"), vec![limited]),
@@ -71,11 +72,12 @@ impl Wording<'_> {
             },
             Kind::RemoteFs => {
                 let kind = note.filesystem.as_deref().unwrap_or("remote");
-                let root = mount
-                    .as_ref()
-                    .map_or(format!("a {kind} filesystem"), |it| format!("the {kind} mount {it}"));
+                let root = mount.as_ref().map_or(format!("a {kind} filesystem"), |mount| {
+                    format!("the {kind} mount {mount}")
+                });
                 let server = who.or(address.as_deref().map(String::from));
-                let server = server.map_or("Its server".into(), |it| format!("Its server, {it},"));
+                let server =
+                    server.map_or("Its server".into(), |name| format!("Its server, {name},"));
                 let how = match (self.finding.detail, impact.is_ongoing) {
                     _ if self.path.end == Root::Stopped => {
                         format!(
@@ -162,10 +164,9 @@ impl Wording<'_> {
             Kind::Errors => {
                 let failures = |key: fn(&(Name, Op)) -> String| {
                     let mut all = KeyedTotals::default();
-                    self.problem
-                        .victims
-                        .iter()
-                        .for_each(|it| all.absorb(&it.paths.by(|it| it.failure.as_ref().map(key))));
+                    self.problem.victims.iter().for_each(|victim| {
+                        all.absorb(&victim.paths.by(|path| path.failure.as_ref().map(key)))
+                    });
                     all
                 };
                 let errors = failures(|(error, _)| error.to_string()).ranked().into_iter();
@@ -176,7 +177,7 @@ impl Wording<'_> {
                 let pool = self
                     .problem
                     .full_pool(self.measure)
-                    .map(|it| format!("The pool {} is full", self.device(Some(it))));
+                    .map(|pool| format!("The pool {} is full", self.device(Some(pool))));
                 let all = format!("{}, mostly {op}{}", errors.join(", "), with(" of ", file));
                 (
                     format!(
