@@ -100,9 +100,10 @@ impl Analysis {
         }
     }
 
-    /// An interval includes its end, so that readings taken there fall in it. The first includes
-    /// its start too, which the span before `run.from` therefore must not. Any itemised one may be
-    /// taken for the first.
+    /// Ends the intervals that are over before an event at `at`. An interval includes its end, so
+    /// that readings taken there fall in it. The first interval also includes its start, so the
+    /// span before `run.from` must exclude its end. An itemised interval is treated the same way,
+    /// since a reader may take any of them as the first.
     #[cold]
     fn cut_before(&mut self, at: Nanos, event: &Event) {
         let is_itemised = self.extra == Some(Extra::Items);

@@ -1,4 +1,4 @@
-//! Holds analysis against brute-force models, which look at every nanosecond of a short run.
+//! Compares analysis with brute-force models, which look at every nanosecond of a short run.
 
 use std::sync::Arc;
 
@@ -152,7 +152,8 @@ proptest! {
                 events.extend([(from, Event::Sleep { thread, reason: Some(reason), call: None }), (to, Event::Wake { thread })]);
             }
         }
-        // They are thread 2's, so they make the sleeps of thread 1, in the same process, count.
+        // The requests are thread 2's. They make the asynchronous sleeps of thread 1, in the same
+        // process, count as I/O wait.
         events.extend(requests.iter().flat_map(|&[from, to]| life(request(0, 2), [from, from, to])));
         let outcome = analyse(run(interval), events, END);
 
@@ -242,7 +243,7 @@ fn busy_time_that_ended_unseen_is_left_out_of_the_cpus_time() {
         (summary.cpu_busy_ns, summary.cpu_unseen_ns)
     };
     assert_eq!(times(END), (150, 150));
-    // An interval that has been reported stands.
+    // An interval that has been reported is not revised.
     assert_eq!(times(200), (250, 50));
 }
 

@@ -77,7 +77,8 @@ kinds! {
         Accept = "accept",
         Wait = "wait",
         Sleep = "sleep",
-        /// Any other. `--stacks` reports a call that it does not follow as this, after a long wait.
+        /// Any other call. With `--stacks`, a call that is not followed is reported as this after a
+        /// long wait.
         Other = "other",
     }
 }

@@ -9,7 +9,7 @@ use super::kinds::{kinds, table};
 use super::{Feature, Kind, Nanos, Per};
 
 table! {
-    /// Where two fit, the earlier wins.
+    /// Where two causes apply at once, the one listed first is used.
     Cause: CauseRow {
         /// By a signal or a debugger, or in a frozen cgroup.
         Stopped = "stopped" {
@@ -118,7 +118,7 @@ table! {
             is_stall: true,
             needs: Some(Feature::Replies),
         }
-        /// Asleep for another thread, while that one was itself held up.
+        /// Asleep waiting for another thread, while that thread was itself held up.
         Thread = "thread" {
             label: "waiting for another thread",
             colours: ["#e7298a", "#f781bf"],
@@ -141,7 +141,7 @@ pub struct CauseRow {
     pub colours: [&'static str; 2],
     /// The thread is held up.
     pub is_stall: bool,
-    /// Without this, such time goes unseen or passes for another cause.
+    /// The feature without which such time goes unseen, or is counted under another cause.
     pub needs: Option<Feature>,
 }
 
@@ -165,7 +165,7 @@ impl Cause {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Causes {
     nanos: Per<Cause, Nanos, { Cause::ALL.len() }>,
-    /// It is all of the time, as where chains are followed.
+    /// The causes cover all of the thread's time, as they do when chains are followed.
     whole: bool,
 }
 
@@ -175,13 +175,13 @@ impl Causes {
         self.iter().filter(|(cause, _)| cause.is_stall()).map(|(_, nanos)| nanos).sum()
     }
 
-    /// The cause of most of that.
+    /// The stall cause with the most time.
     pub fn worst(&self) -> Option<Cause> {
         let stalls = self.iter().filter(|&(cause, &nanos)| cause.is_stall() && nanos > 0);
         stalls.max_by_key(|&(_, nanos)| nanos).map(|(cause, _)| cause)
     }
 
-    /// Makes it add up to `time`, by giving `cause` whatever the others leave.
+    /// Makes the causes add up to `time`, by giving `cause` whatever the others leave.
     pub fn complete(&mut self, cause: Cause, time: Nanos) {
         self[cause] = 0;
         self[cause] = time.saturating_sub(self.total());

@@ -1,10 +1,10 @@
-//! The names that a cgroup's path gives away.
+//! Reads the names of units, containers and users from a cgroup's path.
 
 const UNIT_KINDS: [&str; 5] = [".service", ".scope", ".mount", ".socket", ".swap"];
 const CONTAINER_ID_DIGITS: usize = 64;
 pub const SHORT_ID_DIGITS: usize = 12;
 
-/// The innermost systemd unit, slices aside.
+/// The innermost systemd unit, not counting slices.
 pub fn unit(path: &str) -> Option<&str> {
     path.rsplit('/').find(|part| UNIT_KINDS.iter().any(|kind| part.ends_with(kind)))
 }
@@ -27,7 +27,7 @@ pub fn of_container(path: &str) -> Option<&str> {
     container(path).and_then(|_| service(path))
 }
 
-/// The whole id of that container.
+/// The full id of the container that a path lies in.
 pub fn container_id(path: &str) -> Option<&str> {
     id_in(of_container(path)?.rsplit('/').next()?)
 }
@@ -54,8 +54,8 @@ pub fn is_selected(path: &str, service: Option<&str>, value: &str) -> bool {
     is_under || !value.starts_with('/') && (is_called(path, service, value) || is_unit())
 }
 
-/// The cgroup of the service that a path lies in: that of its container or its unit, or itself.
-/// `None` for the root and for a login's, whose processes have nothing to do with each other.
+/// The cgroup of the service that a path lies in: its container's, its unit's, or else the path
+/// itself. `None` for the root cgroup and for a login session, whose processes are unrelated.
 pub fn service(path: &str) -> Option<&str> {
     let name = container(path).or(unit(path));
     let end =

@@ -7,13 +7,14 @@ use super::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClockStep {
-    /// It holds for the offsets after this one.
+    /// The step applies to the offsets after this one.
     pub at: Nanos,
     /// How far the wall clock is then ahead of where the run's start would put it.
     pub ahead_ns: i64,
 }
 
-/// In order. Copies share the list, so that a live run's outputs see each step that it adds.
+/// The steps in order of time. Clones share the list, so that a live run's outputs see each step
+/// that the run adds.
 #[derive(Clone, Debug, Default)]
 pub struct ClockSteps(Arc<RwLock<Vec<ClockStep>>>);
 
@@ -26,7 +27,7 @@ impl ClockSteps {
         self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// The one that holds at an offset.
+    /// The latest step before an offset.
     pub fn before(&self, offset: impl Into<i128>) -> Option<ClockStep> {
         let (steps, offset) =
             (self.0.read().unwrap_or_else(PoisonError::into_inner), offset.into());

@@ -54,10 +54,10 @@ table! {
 
 pub struct FigureRow {
     pub heading: &'static str,
-    /// In `top`, which shows one interval.
+    /// The heading in `top`, which shows one interval.
     pub live_heading: &'static str,
     pub unit: Unit,
-    /// `None` where it needs `--sched`, and that is off.
+    /// Reads the figure. `None` if the figure needs `--sched`, and that is off.
     pub of: fn(&Activity) -> Option<u64>,
 }
 
@@ -65,16 +65,16 @@ pub struct FigureRow {
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
     Count,
-    /// For one interval, these two are shown as rates.
+    /// For one interval, this and `Bytes` are shown as rates.
     Requests,
     Bytes,
     Wait,
-    /// For one interval, a share of it.
+    /// For one interval, this is shown as a share of the interval.
     CpuTime,
 }
 
 impl Figure {
-    /// Those that a run has, with `--sched` or without.
+    /// The figures that a run has, depending on whether it has `--sched`.
     pub fn measured(sched: bool) -> impl Iterator<Item = Self> + Clone {
         let has = move |figure: &Self| sched || (figure.row().of)(&Activity::default()).is_some();
         Self::ALL.iter().copied().filter(has)

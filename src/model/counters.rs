@@ -10,7 +10,8 @@ use super::{Name, Nanos, units};
 pub mod counter {
     pub const MEMORY_READ: &str = "memory_read";
     pub const MEMORY_WRITE: &str = "memory_write";
-    /// Reads and writes together. It replaces those two where the hardware cannot tell them apart.
+    /// Reads and writes together. It replaces `MEMORY_READ` and `MEMORY_WRITE` where the hardware
+    /// cannot tell them apart.
     pub const MEMORY_TRANSFER: &str = "memory_transfer";
     /// The sum of the latencies of the loads in [`MEMORY_LOADS`].
     pub const MEMORY_LOAD_TIME: &str = "memory_load_time";
@@ -23,7 +24,7 @@ pub mod counter {
     pub const CACHE_MISSES: &str = "cache_misses";
     pub const PAGE_FAULTS: &str = "page_faults";
 
-    // Their units.
+    // The units of readings.
     pub const BYTES: &str = "bytes";
     pub const EVENTS: &str = "events";
     pub const NANOSECONDS: &str = "ns";

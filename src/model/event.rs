@@ -40,7 +40,8 @@ pub enum Event {
     /// The device was removed. Its open requests may still end.
     DeviceGone(DeviceId),
     Stacking(DeviceId, Arc<Stacking>),
-    /// It can come after the container's first threads. A blank one is to be forgotten.
+    /// It can come after the container's first threads. One with no name and no volumes means that
+    /// the container is to be forgotten.
     Container(Arc<Container>),
     Thread(Arc<Thread>),
     /// The thread ended. Requests, such as the writeback of its pages, may still name it.
@@ -55,32 +56,34 @@ pub enum Event {
     Note(NoteId, Arc<Note>),
     /// The role in a watched process's title. The thread is its main one.
     Title(ThreadId, Option<Name>),
-    /// Where the thread's sleeps are, from its next one on.
+    /// Where the thread sleeps, from its next sleep until this is sent again.
     Site(ThreadId, Site),
-    /// They are new, or have changed.
+    /// A cgroup's settings are new, or have changed.
     Settings(Arc<CgroupSettings>),
     /// With `--sched`. It comes again each second while the thread competes for a CPU.
     Scheduling(Arc<Scheduling>),
 
     /// A request entered the block layer.
     Queued(Request),
-    /// It went to the device, with the extent that merges left it.
+    /// A request went to the device. Merges may have changed its sector and size.
     Issued {
         slot: Slot,
         sector: u64,
         bytes: u32,
     },
-    /// Its bytes are not all for the owner and file that it was queued with. These replace them.
+    /// A request's bytes do not all belong to the owner and file that it was queued with. `shares`
+    /// replace those.
     Shared {
         slot: Slot,
         shares: Arc<[Share]>,
     },
-    /// It left the device unfinished: to be tried again, or to wait for a flush.
+    /// A request left the device unfinished: to be tried again, or to wait for a flush.
     Returned {
         slot: Slot,
         retry: bool,
     },
-    /// It ended without counting: it became part of `into`, or it was not a request after all.
+    /// A request ended without being counted: it became part of `into`, or it was not a request
+    /// after all.
     Merged {
         slot: Slot,
         into: Option<Slot>,
@@ -95,18 +98,21 @@ pub enum Event {
     /// Completed requests of which only sums are known.
     Sums(Arc<Sums>),
 
-    /// A thread began to wait. `call` is when its system call began, if `--calls` follows that one.
+    /// A thread began to wait. `call` is when its system call began, if `--calls` follows that
+    /// call.
     Sleep {
         thread: ThreadId,
-        /// `None` for an interruptible sleep. Its site then has its cause, unless it is idle.
+        /// `None` for an interruptible sleep. The thread's [`Site`] then has the cause, unless the
+        /// thread is idle.
         reason: Option<Reason>,
         call: Option<Nanos>,
     },
-    /// The wait that was just stated began earlier: at this time, if that is known.
+    /// The wait in the previous event began earlier: at this time, if that is known.
     Since(ThreadId, Option<Nanos>),
-    /// Something holds a thread up from now on, or no longer. A CPU quota ends when it runs.
+    /// Reclaim, a throttle or a quota holds the thread up from now on, or with `None` no longer
+    /// does. A hold by a CPU quota also ends when the thread runs.
     Held(ThreadId, Option<Hold>),
-    /// The wake-up that follows is this other thread's doing.
+    /// The wake-up of `thread` that follows was made by the thread `by`.
     Woken {
         thread: ThreadId,
         by: ThreadId,
@@ -139,7 +145,7 @@ pub enum Event {
         runnable: bool,
     },
     SummedThread(Arc<SummedThread>),
-    /// A CPU is idle for `idle` of the `length` that begins now, in short stretches.
+    /// Of the `length` that begins now, a CPU spends `idle` idle, in short stretches.
     SummedCpu {
         cpu: u32,
         length: Nanos,
@@ -148,22 +154,23 @@ pub enum Event {
     },
     /// With `--calls`: a system call returned, or a page fault ended.
     Call(Call),
-    /// The call that follows was over at this time, which was not known until now.
+    /// The call in the next event really ended at this time, which was not known until now.
     CallEnded(Nanos),
 
     /// A server sent a reply.
     Reply(Reply),
-    /// It sent others, of which the kernel has kept a histogram.
+    /// A server sent replies that the kernel has summed into a histogram.
     ReplySums(Arc<ReplySums>),
-    /// Data keeps coming on a connection of this thread's, and it does not answer.
+    /// Data keeps arriving on one of this thread's connections, and the thread does not answer.
     OneWay(ThreadId),
-    /// All the requests that have been open for a while; at the end of a run, all that are open.
-    /// Each comes with the number of like requests that it stands for, itself included.
+    /// The servers' requests that have been unanswered for a while; at the end of a run, all that
+    /// are unanswered. Each comes with the number of similar requests that it represents, itself
+    /// included.
     Unanswered(Arc<[(Reply, u32)]>),
 
-    /// Events are missing from here on. Open requests end uncounted, and the states of threads
-    /// and CPUs become unknown. Definitions and totals still come, and requests that
-    /// are queued and completed at once.
+    /// Events are missing from here on. Open requests end uncounted, and the states of threads and
+    /// CPUs become unknown. Definitions and totals still come. So do completion-only requests, each
+    /// queued and completed at once.
     Gap,
     /// The gap ends. What is still open is restated by the events that follow.
     Resume,
@@ -171,7 +178,8 @@ pub enum Event {
         loss: Loss,
         count: u64,
     },
-    /// Time has passed. It comes ten times a second unless the run dozes, and a run ends with one.
+    /// Time has passed. It comes ten times a second, or less often while the machine is idle. A run
+    /// ends with one.
     Clock,
     /// The kernel's own iowait, summed over CPUs, during the `span` that ends here.
     KernelIoWait {
@@ -180,7 +188,7 @@ pub enum Event {
     },
     /// With `--counters`: what each counter gained since its last reading.
     Counters(Arc<[Reading]>),
-    /// At the end: the whole run's counts, held against /proc/diskstats.
+    /// At the end: the whole run's counts, compared with /proc/diskstats.
     Audit(Arc<Audit>),
 }
 
@@ -204,7 +212,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// All of it, as one share.
+    /// The whole request as one share.
     #[inline]
     pub fn whole(&self) -> Share {
         let Self { bytes, origin, owner, flusher, file, .. } = *self;
@@ -248,9 +256,10 @@ pub enum Timing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WakeKind {
     Plain,
-    /// All who slept on that futex were woken at once.
+    /// All the threads that slept on the futex were woken at once.
     Broadcast,
-    /// By an exit or a signal, or for something else than the answer that it waits for.
+    /// The thread was woken by an exit or a signal, or for something other than the answer that it
+    /// waits for.
     NoAnswer,
 }
 
@@ -280,7 +289,8 @@ pub struct Call {
 }
 
 impl Event {
-    /// It tells of the time before it, so it belongs to a span that ends there.
+    /// Whether the event describes the time before it, and so belongs to the span that ends at its
+    /// time.
     pub fn closes_span(&self) -> bool {
         if let Self::Sums(sums) = self {
             return sums.by_thread.is_none();

@@ -6,7 +6,7 @@ use super::kinds::kinds;
 use super::{Cause, Kind, Reason};
 
 kinds! {
-    /// Each comes after those that it needs.
+    /// Each feature is listed after the features that it depends on.
     Feature {
         Partitions = "partitions",
         StackedDevices = "stacked_devices",
@@ -43,7 +43,7 @@ kinds! {
 }
 
 impl Feature {
-    /// What is known with it, and unknown without.
+    /// What iowatch can report only with this feature.
     pub fn gives(self) -> &'static str {
         match self {
             Self::Partitions => "the partition of each request",
@@ -132,14 +132,14 @@ impl Missing {
         Reason::ALL.iter().any(|&reason| self.hides_reason(reason))
     }
 
-    /// Whether any request can lack its file for want of a feature.
+    /// Whether a missing feature can leave a request without its file.
     pub fn hides_files(&self) -> bool {
         [Feature::Files, Feature::PageCache, Feature::DirectFiles]
             .iter()
             .any(|&feature| self.contains(feature))
     }
 
-    /// One line that names them all, if there are any.
+    /// One line that names all the missing features, if there are any.
     pub fn line(&self) -> Option<String> {
         let each = |Absence { feature, reason }: &Absence| format!("{feature} ({reason})");
         let all = Vec::from_iter(self.0.iter().map(each)).join(", ");

@@ -35,7 +35,7 @@ kinds! {
 }
 
 impl FindingKind {
-    /// What a wait with this cause is, where no more is known.
+    /// The kind of finding for a wait with this cause, where no more is known.
     pub fn of(cause: Cause) -> Self {
         match cause {
             Cause::Disk | Cause::Async => Self::Device,
@@ -49,7 +49,7 @@ kinds! {
     Severity {
         /// A fault, a limit or another party held the victim up, or it became much slower.
         Incident = "incident",
-        /// Its own work is bound by this.
+        /// The victim's own work is limited by this resource.
         Bottleneck = "bottleneck",
         Normal = "normal",
     }
@@ -71,14 +71,14 @@ kinds! {
     }
 }
 
-/// One root over one stretch of time, with all whom it held up.
+/// One root cause over one stretch of time, with all its victims.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
-    /// 0 until it has been told.
+    /// 0 until it has been reported.
     pub id: u64,
     pub severity: Severity,
     pub open: bool,
-    /// It was told, and later evidence did not bear it out.
+    /// It was reported, and later evidence did not bear it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub withdrawn: bool,
     pub kind: FindingKind,
@@ -86,7 +86,7 @@ pub struct Finding {
     pub detail: Option<Detail>,
     /// One short sentence. It may hold names from the system, as may `evidence` and `remedy`.
     pub text: String,
-    /// The figures behind it.
+    /// The figures behind `text`.
     pub evidence: String,
     pub victim: Option<Victim>,
     /// The other victims.
@@ -99,9 +99,11 @@ pub struct Finding {
     /// A lock on the way from the victim to the root.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lock: Option<ChainLock>,
-    /// The threads between them, those that passed on most of the wait first.
+    /// The threads between the victim and the root. Those that passed on most of the wait come
+    /// first.
     pub through: Vec<TaskName>,
-    /// By the clock, however many of the victim's threads waited; and the sum over those.
+    /// The wall-clock time in which any of the victim's threads waited. `lost_ns` is the sum over
+    /// those threads.
     pub held_ns: Nanos,
     pub lost_ns: Nanos,
     /// How many waits that was; for `errors`, how many requests.
@@ -112,20 +114,20 @@ pub struct Finding {
     /// It is no incident.
     pub steady: bool,
     pub remedy: Option<String>,
-    /// Lines of shell that apply it. Outputs never wrap or shorten one.
+    /// Shell commands that apply the remedy. Outputs never wrap or shorten one.
     pub commands: Vec<String>,
-    /// Those that take it back.
+    /// Shell commands that undo the remedy.
     pub undo: Vec<String>,
-    /// The longest of those waits, however short, if the page or `top` asks.
+    /// The longest of the victim's waits, however short, if the page or `top` asks.
     #[serde(skip)]
     pub example: Option<Arc<Stall>>,
-    /// It is told as the run ends, just before the summary.
+    /// It is reported as the run ends, just before the summary.
     #[serde(skip)]
     pub is_last_word: bool,
 }
 
 impl Finding {
-    /// One with no victim and no culprit.
+    /// A finding with no victim and no culprit.
     pub fn plain(kind: FindingKind, text: String, evidence: String, span: (Nanos, Nanos)) -> Self {
         Self {
             id: 0,
@@ -163,25 +165,27 @@ impl Finding {
     }
 }
 
-/// A service, or the processes that have one name. It goes by the one that lost most.
+/// A service, or the processes that have one name. `pid` and `comm` are those of the process that
+/// lost most time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Victim {
     pub pid: Option<u32>,
     pub comm: Name,
     pub cgroup: Option<Name>,
-    /// What people call that: a unit, a container, or `namespace/pod/container`.
+    /// The display name of `cgroup`: a unit, a container, or `namespace/pod/container`.
     pub service: Option<Name>,
     pub threads: usize,
     pub processes: usize,
     pub held_ns: Nanos,
 }
 
-/// Those that the victim sent while it was held up.
+/// The replies that the victim sent while it was held up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VictimReplies {
     pub count: u64,
     pub slow: u64,
-    /// The mean in the service's best stretch of time. `None` if it has had no better one.
+    /// The mean reply time in the service's quickest stretch of time. `None` if it has had no
+    /// stretch better than this finding's.
     pub usual_ns: Option<Nanos>,
     pub worst_ns: Nanos,
 }
@@ -197,7 +201,7 @@ pub struct AwaitedRequests {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ChainLock {
-    /// As in a chain.
+    /// The kind of lock, as in [`super::Note::lock`].
     pub lock: Option<Name>,
     pub file: Option<Name>,
     pub holder: Option<TaskName>,
@@ -207,22 +211,23 @@ pub struct ChainLock {
 pub struct Blamed {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
-    /// For a lock's holder, whose own name `comm` then is.
+    /// Set for a lock's holder. `comm` is then the name of that thread.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comm: Option<Name>,
-    /// That of the process, or the one that has the limit.
+    /// The process's cgroup, or the cgroup that has the limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<Name>,
-    /// What people call that.
+    /// The display name of `cgroup`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<Name>,
-    /// `file`, or else the folder of a neighbour's many `files`; in a container, the path there.
+    /// `file`, or else the folder that holds a neighbour's many `files`. For a container, it is the
+    /// path inside the container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -234,7 +239,7 @@ pub struct Blamed {
     /// The NFS server, or the peer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Name>,
-    /// What it had of the device's or the CPU's time meanwhile.
+    /// The culprit's share of the device's or the CPU's time meanwhile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub percent: Option<u8>,
 }

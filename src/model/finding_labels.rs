@@ -18,14 +18,16 @@ impl Finding {
         self.victim.as_ref().map_or_else(|| "(unknown)".into(), Victim::name)
     }
 
-    /// The longest that it held up anyone. A failed request counts as a `slow` one.
+    /// The longest time for which any victim was held up. Each failed request counts as a wait of
+    /// `slow`.
     pub fn harm(&self, slow: Nanos) -> Nanos {
         let failed = if self.kind == Kind::Errors { self.count.saturating_mul(slow) } else { 0 };
         let held = self.victims().map(|victim| victim.held_ns).fold(self.held_ns, Nanos::max);
         if self.withdrawn { 0 } else { held.max(failed) }
     }
 
-    /// Whether `filter` selects it, and if so puts first a victim that `filter` selects.
+    /// Whether `filter` selects this finding. A victim that `filter` selects is moved to the first
+    /// place.
     pub fn narrow(&mut self, filter: &Filter) -> bool {
         let device = self.culprit.as_ref().and_then(|culprit| culprit.device.as_deref());
         let has_device = filter.devices.iter().any(|asked| Some(&**asked) == device);
@@ -62,7 +64,7 @@ impl Finding {
         names.iter().find_map(|&name| name.clone())
     }
 
-    /// Its root, as a short sentence: `backup.service had sdb`.
+    /// The root cause as a short sentence: `backup.service had sdb`.
     pub fn reason(&self) -> String {
         let Blamed { comm, device, limit, address, mount, .. } =
             self.culprit.clone().unwrap_or_default();

@@ -1,7 +1,7 @@
 //! A map for ids that are handed out in sequence, and looked up for every event.
 //!
-//! An id's low bits pick a guess at its place. The guess is checked, so any change to the map is
-//! safe, and only a wrong guess costs a hash.
+//! An id's low bits index a cache of positions in the map. A cached position is checked before use,
+//! so any change to the map is safe, and only a miss costs a hash.
 
 use std::hash::Hash;
 use std::ops::{Deref, DerefMut};

@@ -59,7 +59,7 @@ pub struct PcieLink {
     pub address: Name,
     pub gigatransfers: f64,
     pub lanes: u32,
-    /// What that end could do.
+    /// The speed and (in `max_lanes`) the width that the downstream end is capable of.
     pub max_gigatransfers: f64,
     pub max_lanes: u32,
     /// Usable bandwidth in each direction.
@@ -98,7 +98,7 @@ pub struct Thread {
     pub process: Process,
     /// The name of the process's main thread.
     pub process_comm: Name,
-    /// The process's parent when it was born, then that one's, and so on.
+    /// The process's parent at its birth, then the parent's parent, and so on.
     pub ancestors: Vec<Process>,
     pub cgroup: Option<Name>,
     pub kernel: bool,

@@ -1,4 +1,4 @@
-//! An incident as a history has it. Field names are those of the JSON.
+//! An incident as a history folder stores it. Field names are those of the JSON.
 
 use std::path::PathBuf;
 
@@ -25,9 +25,10 @@ fn as_text<S: serde::Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Recurrence {
-    /// How many like it there have been, itself included.
+    /// How many similar incidents there have been, this one included.
     pub count: u64,
-    /// Where they keep an hour: on how many days, and that local time, as `03:00`.
+    /// If they recur at one time of day: on how many days they did. `at` is that local time, as
+    /// `03:00`.
     pub days: Option<u64>,
     pub at: Option<String>,
     pub period_ns: Option<Nanos>,

@@ -1,5 +1,5 @@
-//! A sample of when something summed was going on. Sums do not say what overlapped, so the kernel
-//! also notes that at evenly spaced instants, counted from the start of the run.
+//! Samples of when summed activity was going on. Sums do not say what overlapped, so the kernel
+//! also samples the activity at evenly spaced instants, counted from the start of the run.
 
 use super::Nanos;
 
@@ -8,7 +8,8 @@ pub const INSTANT: Nanos = 1 << 18;
 const WORDS: usize = 8;
 const COUNT: u64 = 64 * WORDS as u64;
 
-/// A bit for each instant, by its number modulo 512. That is more than a span of sums has.
+/// A bit for each instant, indexed by the instant's number modulo 512. A span of sums has fewer
+/// instants than that.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct InstantBitmap(pub [u64; WORDS]);
 
@@ -17,7 +18,7 @@ impl InstantBitmap {
         self.0.iter_mut().zip(other.0).for_each(|(word, more)| *word |= more);
     }
 
-    /// The numbers of those that lie after `from` and no later than `to`.
+    /// The numbers of the marked instants after `from` and no later than `to`.
     pub fn within(self, from: Nanos, to: Nanos) -> impl Iterator<Item = u64> {
         let (first, last) = (from / INSTANT + 1, to / INSTANT);
         let places = |(word, base): (u64, u64)| {
@@ -32,7 +33,7 @@ impl InstantBitmap {
             .filter(move |&number| number <= last)
     }
 
-    /// Those within these times, as the kernel would mark them.
+    /// Marks the instants within these times, as the kernel would.
     #[cfg(any(test, feature = "bench"))]
     pub fn of(times: impl IntoIterator<Item = [Nanos; 2]>) -> Self {
         let mut words = [0; WORDS];

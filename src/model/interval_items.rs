@@ -13,20 +13,21 @@ pub struct Items {
     pub calls: Vec<CallItem>,
     pub waits: Vec<WaitItem>,
     pub late: Vec<LateWaitItem>,
-    /// The sets that have been numbered since the last interval, in order.
+    /// The sets of awaited devices that have been given an [`AwaitedSetId`] since the last
+    /// interval, in the order of their ids.
     pub awaited: Vec<Vec<(Place, Option<Op>)>>,
-    /// What to call the service that a cgroup lies in, for those that lie in one.
+    /// For each cgroup that lies in a service, that service's display name.
     pub services: BTreeMap<Name, Name>,
 }
 
-/// The devices and operations that a wait is for, as the number of that set.
+/// Identifies the set of devices and operations that a wait is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct AwaitedSetId(pub u16);
 
 impl AwaitedSetId {
-    /// There are none, or none that the filters select.
+    /// The wait is for no device, or for none that the filters select.
     pub const NONE: Self = Self(0);
-    /// The filters select one, and the set has no number of its own.
+    /// The filters select one of the wait's devices, but the set has no id of its own.
     pub const SELECTED: Self = Self(1);
     pub const FIRST: u16 = 2;
 
@@ -36,7 +37,7 @@ impl AwaitedSetId {
     }
 }
 
-/// One thread's waits for one set of targets.
+/// One thread's waits for one set of awaited devices.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WaitItem {
     pub thread: Arc<Thread>,
@@ -52,20 +53,23 @@ pub struct Place {
     pub disk: Option<Name>,
 }
 
-/// The selected requests that have all this in common.
+/// A group of selected requests that have the same device, operation, threads and file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flow {
     pub place: Place,
     /// A layer above has counted them too.
     pub is_lower: bool,
     pub op: Op,
-    /// The thread that they are counted for, and another selected one that sent them.
+    /// `payer` is the thread that they are counted for. `sender` is another selected thread that
+    /// submitted them.
     pub payer: Option<Arc<Thread>>,
     pub sender: Option<Arc<Thread>>,
     pub file: Option<Name>,
-    /// They completed at some time in this longer span, so no interval's rows have them.
+    /// If set, they completed at an unknown time within this span, which is longer than an
+    /// interval. So no interval's rows have them.
     pub during: Option<(Nanos, Nanos)>,
-    /// Of those that completed. With none, the flow stands for requests that are still open.
+    /// Counts the completed requests. If there are none, the flow represents requests that are
+    /// still open.
     pub traffic: Traffic,
     pub errors: u64,
     pub max_ns: Nanos,
@@ -73,8 +77,8 @@ pub struct Flow {
     pub latencies: BTreeMap<Nanos, u64>,
 }
 
-/// The upper end of a latency's bucket. There are four to each doubling from 256 ns, and one ends
-/// just under `slow`.
+/// The upper end of a latency's bucket. There are four buckets to each doubling from 256 ns, and
+/// one bucket ends just under `slow`.
 pub fn latency_edge(latency: Nanos, slow: Nanos) -> Nanos {
     let edge = if latency < 256 { 255 } else { latency | ((1 << (latency.ilog2() - 2)) - 1) };
     if latency < slow { edge.min(slow - 1) } else { edge }
@@ -95,14 +99,15 @@ pub struct CallItem {
     pub max_ns: Nanos,
 }
 
-/// A plain sleep is known to be a wait only when it ends, or has lasted. This interval's rows have
-/// all of its time so far, though it began in an earlier one.
+/// A wait that is counted late. A plain sleep is known to be a wait only when it ends or has lasted
+/// a while, so this interval's rows have all of its time so far, though it began in an earlier
+/// interval.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LateWaitItem {
     pub thread: Arc<Thread>,
     pub cause: Cause,
     pub during: (Nanos, Nanos),
     pub ns: Nanos,
-    /// No [`WaitItem`] has this time.
+    /// No [`WaitItem`] has this time, so the set is given here.
     pub awaited: AwaitedSetId,
 }

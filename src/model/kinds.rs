@@ -126,13 +126,14 @@ kinds! {
         Recording = "recording",
         /// Events in a recording that only a newer iowatch knows.
         Unknown = "unknown",
-        /// Requests that /proc/diskstats has, and that no event told of.
+        /// Requests that /proc/diskstats counted, but for which no event came.
         Unseen = "unseen",
         /// Switches to idle that the kernel withheld.
         Switches = "switches",
         /// Requests that are in no interval, since they may have completed in any of several.
         Unplaced = "unplaced",
-        /// Waits that reach back to where a thread's history had been summed up or dropped.
+        /// Waits that began before the part of a thread's history that was still exact: the rest
+        /// had been merged or dropped.
         History = "history",
         /// Slow or failed requests that were summed, since there was no room for their markers.
         Markers = "markers",

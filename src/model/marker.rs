@@ -69,13 +69,14 @@ pub struct RequestMarker {
     pub file: Option<Name>,
     /// The stacked device whose request this one carries out.
     pub via: Option<Name>,
-    /// Where its bytes have several owners or files: each, the one named above first.
+    /// If its bytes have several owners or files, a row for each. The one that the fields above
+    /// name comes first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shares: Vec<ShareRow>,
 }
 
 impl RequestMarker {
-    /// The same when it is stuck, and when it then completes.
+    /// A key that is the same in a request's stuck marker and in its later slow marker.
     pub fn identity(&self) -> (i64, Name, Op) {
         (self.queued, self.device.clone(), self.op)
     }
@@ -125,19 +126,19 @@ pub struct SlowCall {
     pub latency_ns: Nanos,
     pub waits_ns: Waits,
     pub causes_ns: Causes,
-    /// Those of its last wait that had any.
+    /// The awaited devices of the last wait in the call that had any.
     #[serde(skip)]
     pub awaited: AwaitedSetId,
-    /// That of its longest stall, if it had one.
+    /// The chain of the call's longest stall, if it had one.
     #[serde(flatten)]
     pub chain: Option<Chain>,
-    /// What the `device_ns` of the culprits are parts of.
+    /// The total of which each culprit's `device_ns` is a part.
     pub served_ns: Nanos,
     /// All bytes that the disks under `device` served during the call.
     pub served_bytes: u64,
-    /// The part of those that was the calling process's own.
+    /// The part of `served_bytes` that was the calling process's own.
     pub own_bytes: u64,
-    /// The other processes among them, by their share of the time.
+    /// The other processes that those disks served, by their share of the time.
     pub culprits: Vec<Culprit>,
     /// The call outlasted the history kept, so the four fields above cover only its end.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -145,8 +146,8 @@ pub struct SlowCall {
     pub stack: Option<Arc<Stack>>,
 }
 
-/// One process's requests for one file, or all those of a program that has many, under the
-/// names of the largest. `pid` and `comm` are `None` where the owner is unknown.
+/// One process's requests for one file. A program with many processes and files has one entry for
+/// all of them, named after the largest. `pid` and `comm` are `None` where the owner is unknown.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Culprit {
     pub pid: Option<u32>,

@@ -85,16 +85,17 @@ pub enum Report {
     SlowCall(Box<SlowCall>),
     Stall(Box<Stall>),
     SlowReply(Box<SlowReply>),
-    /// An incident, as it stands when it opens or closes. The summary has it again.
+    /// An incident, as it stands when it opens or closes. The summary repeats it.
     Finding(Box<Finding>),
-    /// The same when it has changed in between, for the outputs that keep count of incidents.
+    /// An incident that has changed between opening and closing, for the outputs that keep count of
+    /// incidents.
     Revised(Box<Finding>),
     Interval(std::sync::Arc<Snapshot>),
     Summary(std::sync::Arc<Snapshot>),
 }
 
 impl Report {
-    /// That of a marker's thread.
+    /// The service of a marker's thread.
     pub fn service(&self) -> Option<&str> {
         let who = match self {
             Self::Slow(slow) => &slow.request.owner,

@@ -5,24 +5,24 @@ use serde::Serialize;
 
 use super::{Distribution, MILLISECOND, Name, Nanos, NoteId, ThreadId, Who};
 
-/// A reply or a wait that is shorter than this is never examined singly for what it means. It does
-/// not follow `--slow`, so that a recording gives the same figures at any threshold.
+/// A reply or a wait that is shorter than this is never examined on its own. It is independent of
+/// `--slow`, so that a recording gives the same figures at any threshold.
 pub const LONG_WAIT: Nanos = 30 * MILLISECOND;
 
 /// A reply that has just been sent, or a request that is still open.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reply {
-    /// The thread that sent it. For an open request: its reader, or else the main thread of the
-    /// process that has the socket.
+    /// The thread that sent the reply. For an open request: the thread that read it, or else the
+    /// main thread of the process that has the socket.
     pub thread: Option<ThreadId>,
     pub reader: Option<ThreadId>,
     /// Where the server listens.
     pub address: Option<NoteId>,
-    /// As the `object` of a client that waits for it.
+    /// Equals the [`super::Site::object`] of a client that waits for this reply.
     pub connection: u32,
     /// The request arrived this long before the event.
     pub latency: Nanos,
-    /// The part of that before it was read.
+    /// The part of `latency` before the request was read.
     pub unread: Nanos,
     /// The server went on watching the connection for input, as an event loop does.
     pub is_watched: bool,
@@ -35,21 +35,21 @@ pub struct Reply {
 pub struct ReplySums {
     /// The main thread of their process.
     pub thread: ThreadId,
-    /// How many took about each time.
+    /// Pairs of an approximate latency and how many replies took that long.
     pub latencies: Vec<(Nanos, u64)>,
     /// The sum and the maximum of their true times.
     pub time: Nanos,
     pub max: Nanos,
 }
 
-/// Those of a process or a cgroup.
+/// The replies of a process or a cgroup.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Replies {
     pub count: u64,
     pub slow: u64,
     /// The requests that are unanswered at the end of the span, without parked ones.
     pub waiting: u64,
-    /// The part of `waiting` that is slow already.
+    /// The part of `waiting` that has waited long enough to be slow.
     #[serde(skip)]
     pub overdue: u64,
     /// The part of `count` that the server put off on purpose, as for a long poll. Their times
@@ -77,7 +77,7 @@ pub struct SlowReply {
 }
 
 impl SlowReply {
-    /// The same while it lasts, and when it has been sent.
+    /// A key that is the same while the request is unanswered and once the reply has been sent.
     pub fn identity(&self) -> (i64, u32) {
         (self.began, self.connection)
     }

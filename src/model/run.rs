@@ -22,7 +22,8 @@ pub struct Run {
     /// Events before this offset set up the state, but are not counted or reported.
     pub from: Nanos,
     pub filter: Filter,
-    /// Those that a remedy may name, as they were at the start: `vm.swappiness`, `sda/scheduler`.
+    /// The host's settings that a remedy may name, as they were at the start: `vm.swappiness`,
+    /// `sda/scheduler`.
     pub settings: BTreeMap<String, String>,
 }
 
@@ -33,7 +34,7 @@ impl Run {
         i128::from(self.started_unix_ns) + offset + i128::from(self.clock_steps.ahead_ns(offset))
     }
 
-    /// Whether time with this cause is told apart.
+    /// Whether this run can tell time with this cause from other time.
     pub fn knows(&self, cause: Cause) -> bool {
         !self.features.light
             && !self.missing.hides(cause)
@@ -98,12 +99,13 @@ impl Features {
         }
     }
 
-    /// Whether every switch is accounted for. Only `sched` shows the figures of that.
+    /// Whether every context switch is accounted for. The resulting figures are shown only with
+    /// `sched`.
     pub fn follows_switches(self) -> bool {
         self.sched || self.why
     }
 
-    /// As with `--why`.
+    /// Whether the run has everything that `--why` switches on.
     pub fn has_all_of_why(self) -> bool {
         self.why && self.sched && self.calls
     }
@@ -137,7 +139,7 @@ impl Filter {
         !(self.pids.is_empty() && self.comms.is_empty() && self.cgroups.is_empty())
     }
 
-    /// Whether it selects a process of which only these are known.
+    /// Whether the filter selects a process of which only these names are known.
     pub fn selects(
         &self,
         pid: Option<u32>,

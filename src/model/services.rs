@@ -1,4 +1,4 @@
-//! What people call a cgroup, and the paths by which a container knows its files.
+//! The display names of cgroups, and the paths by which a container knows its files.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -10,8 +10,8 @@ use super::{Name, cgroups};
 /// What the host says of a container, beyond the id in its cgroup's path.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Container {
-    /// As [`cgroups::of_container`] gives it. The id would not do: any user can make a cgroup of
-    /// their own with the id of another's container.
+    /// The container's cgroup, as [`cgroups::of_container`] gives it. The container's id would not
+    /// do as a key: any user can make a cgroup named with the id of someone else's container.
     pub cgroup: Name,
     /// Its runtime's name for it, or `namespace/pod/container`.
     pub name: Option<Name>,
@@ -31,12 +31,12 @@ pub struct Volume {
     pub inside: Name,
 }
 
-/// By the containers' cgroups.
+/// The known containers, by cgroup.
 #[derive(Default)]
 pub struct Services(BTreeMap<Name, Arc<Container>>);
 
 impl Services {
-    /// A blank one is forgotten.
+    /// Adds or replaces a container. One with no name and no volumes is removed.
     pub fn define(&mut self, container: &Arc<Container>) {
         match container.is_blank() {
             true => self.0.remove(&container.cgroup),
@@ -73,13 +73,13 @@ impl Services {
             return cgroup.into();
         };
         match &cgroup[service.len()..] {
-            // That is where crun puts a container's processes, and its limits.
+            // crun puts a container's processes and limits in this child cgroup.
             "/container" if cgroups::container(service).is_some() => name.to_string(),
             below => format!("{name}{below}"),
         }
     }
 
-    /// A path of the host's as the processes of a cgroup know it.
+    /// Translates a path on the host to the path that the processes of `cgroup` see.
     pub fn path_for(&self, cgroup: Option<&str>, path: &Name) -> Name {
         cgroup.and_then(|cgroup| self.path_inside(cgroup, path)).map_or(path.clone(), Name::from)
     }
@@ -149,7 +149,7 @@ mod tests {
             (POD.into(), Some("prod/db-0"), "prod/db-0"),
             ("/kubepods.slice".into(), None, "/kubepods.slice"),
             ("/machine.slice".into(), None, "/machine.slice"),
-            // Another's cgroup with the same id.
+            // Another user's cgroup with the same container id.
             (scope("/user.slice", "libpod", "a"), Some("aaaaaaaaaaaa"), "aaaaaaaaaaaa"),
             ("/system.slice/db.service/a".into(), Some("db.service"), "db.service/a"),
             ("/user.slice/session-3.scope".into(), None, "/user.slice/session-3.scope"),

@@ -11,7 +11,7 @@ pub const UNLIMITED: u64 = 1 << 62;
 #[derive(Clone, Debug, PartialEq)]
 pub struct CgroupSettings {
     pub path: Name,
-    /// The text of each file that it has, in any hierarchy, with disks by name: `io.max` may be
+    /// The text of each of its control files, in any hierarchy, with disks by name: `io.max` may be
     /// `sda rbps=max wbps=max riops=10 wiops=max`. `None` once the cgroup has gone.
     pub files: Option<BTreeMap<Name, Name>>,
 }
@@ -34,7 +34,7 @@ impl Policy {
     }
 }
 
-/// Of a thread that has just competed for a CPU.
+/// The scheduling settings of a thread that has just competed for a CPU.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scheduling {
     pub pid: u32,
@@ -42,7 +42,7 @@ pub struct Scheduling {
     pub policy: Policy,
     /// For a real-time policy.
     pub priority: u32,
-    /// In the hierarchy that has the CPU controller.
+    /// The thread's cgroup in the hierarchy that has the CPU controller.
     pub cgroup: Option<Name>,
     /// The number and the nice value of its session's group, if the kernel groups by session.
     pub autogroup: Option<(u32, i32)>,

@@ -18,8 +18,8 @@ pub struct Snapshot {
     /// device's busy time and its requests in flight.
     #[serde(skip)]
     pub light: bool,
-    /// It comes from a folder's totals. Percentiles are less exact, each process is one row of
-    /// `threads`, and the lightest processes may be merged.
+    /// The figures come from a history folder's totals. Percentiles are less exact, each process is
+    /// one row of `threads`, and the least active processes may be merged.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub coarse: bool,
     /// When the span began.
@@ -27,7 +27,8 @@ pub struct Snapshot {
     pub duration_ns: Nanos,
     /// The part of the span with events missing. Depth, waits and CPU times cover only the rest.
     pub gap_ns: Nanos,
-    /// In a report on a folder, the parts of `gap_ns` of which it has nothing. No figure covers them.
+    /// In a report on a history folder, the parts of `gap_ns` for which the folder has no data. No
+    /// figure covers them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unwatched: Vec<Unwatched>,
     /// System I/O wait: the integral of min(threads in I/O wait, idle CPUs).
@@ -35,7 +36,7 @@ pub struct Snapshot {
     /// The time of all online CPUs together, of which `io_wait_ns` and `cpu_busy_ns` are parts.
     pub cpu_total_ns: Nanos,
     pub cpu_busy_ns: Nanos,
-    /// CPU time that is left out of those, because the kernel withheld a switch to idle.
+    /// CPU time that is left out of those three, because the kernel withheld a switch to idle.
     pub cpu_unseen_ns: Nanos,
     /// The kernel's own iowait, as a percentage of all CPUs' time.
     pub kernel_io_wait_percent: Option<f64>,
@@ -80,7 +81,7 @@ pub struct Snapshot {
     /// The figures that come from samples, since short requests or waits were summed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub estimated: BTreeSet<Estimate>,
-    /// Of an interval, if the page asks.
+    /// The itemised requests, waits and calls of an interval, if the page asks for them.
     #[serde(skip)]
     pub items: Option<Box<Items>>,
 }
@@ -113,7 +114,7 @@ impl Snapshot {
         self.unwatched.iter().map(|range| range.to_ns - range.from_ns).sum()
     }
 
-    /// `amount` for each second of the span that was watched.
+    /// `amount` as a rate a second, over the part of the span that was watched.
     pub fn per_second(&self, amount: u64) -> Option<f64> {
         ratio(amount, self.duration_ns.saturating_sub(self.unwatched_ns())).map(|rate| rate * 1e9)
     }
@@ -179,7 +180,7 @@ pub struct OpRow {
     pub latency_ns: Option<Distribution>,
     pub queue_ns: Option<Distribution>,
     pub device_ns: Option<Distribution>,
-    /// With `--light`, in place of those two: the sum of the times on the device.
+    /// With `--light`, in place of `queue_ns` and `device_ns`: the sum of the times on the device.
     #[serde(skip)]
     pub summed_device_ns: Nanos,
     /// Total latency, in buckets that end at powers of two.
@@ -334,13 +335,13 @@ pub struct ProcessRow {
     pub exited: bool,
     #[serde(flatten)]
     pub activity: Activity,
-    /// Where it has any.
+    /// `None` if it has no replies to count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replies: Option<Box<Replies>>,
 }
 
 impl ProcessRow {
-    /// What a sentence calls it.
+    /// The process's name in a sentence: `shop (api/812)`.
     pub fn name(&self) -> String {
         super::units::in_service(self.service.as_deref(), super::units::task(&self.comm, self.pid))
     }
@@ -353,11 +354,11 @@ pub struct CgroupRow {
     /// The systemd unit and the container's id, where the path gives them.
     pub unit: Option<Name>,
     pub container: Option<Name>,
-    /// What people call it.
+    /// The cgroup's display name.
     pub service: Option<Name>,
     #[serde(flatten)]
     pub activity: Activity,
-    /// Where it has any.
+    /// `None` if it has no replies to count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replies: Option<Box<Replies>>,
 }
@@ -403,7 +404,7 @@ pub struct Layers {
     /// Bytes written to the devices, `shared_journal` included, for each byte that programs wrote.
     pub write_amplification: Option<f64>,
     /// Calls that moved data without saying how much (asynchronous submissions and page faults).
-    /// Where they could distort one of the two ratios, it is `None`.
+    /// Where they could distort `cache_hit_percent` or `write_amplification`, that ratio is `None`.
     pub unsized_calls: u64,
 }
 
@@ -416,10 +417,10 @@ pub struct Layer {
     pub origins: BTreeMap<Origin, Traffic>,
 }
 
-/// Capture's counts for the whole run, unfiltered, against the kernel's.
+/// Capture's unfiltered counts for the whole run, compared with /proc/diskstats.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Audit {
-    /// The devices compared.
+    /// How many devices were compared.
     pub checked: u32,
     pub differences: Vec<Difference>,
 }

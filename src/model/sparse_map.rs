@@ -1,10 +1,11 @@
-//! A table that is small while few of its keys are used, for figures that every thread has.
+//! A map that stores only the keys that have been used. It holds figures that every thread has,
+//! most of them zero.
 
 use std::ops::{AddAssign, Index, IndexMut};
 
 use super::{Kind, Nanos, Traffic};
 
-/// A value that an unused key can stand for.
+/// A type with a zero value, which an unused key reads as.
 pub trait Zero: Copy + 'static {
     const ZERO: &'static Self;
 }
@@ -34,7 +35,7 @@ impl<K, V> Default for SparseMap<K, V> {
 }
 
 impl<K: Copy + Eq, V: Zero> SparseMap<K, V> {
-    /// In the order of their first use.
+    /// The used keys with their values, in the order of first use.
     #[inline]
     pub fn used(&self) -> impl Iterator<Item = (K, V)> {
         self.first.iter().chain(&self.rest).copied()
@@ -51,7 +52,7 @@ impl<K: Copy + Eq, V: Zero> SparseMap<K, V> {
 }
 
 impl<K: Kind, V: Zero> SparseMap<K, V> {
-    /// Every key, as [`super::Per`] has them.
+    /// Every key with its value, used or not, in the order of [`super::Per`].
     pub fn iter(&self) -> impl Iterator<Item = (K, &V)> {
         K::ALL.iter().map(|&key| (key, &self[key]))
     }

@@ -19,7 +19,7 @@ pub struct Stall {
     pub cgroup: Option<Name>,
     pub latency_ns: Nanos,
     pub ongoing: bool,
-    /// It was under way when it was first seen, so it is longer than it says.
+    /// It was under way when it was first seen, so it is longer than `latency_ns` says.
     #[serde(skip_serializing_if = "Not::not")]
     pub began_earlier: bool,
     /// Events are missing for this long within it. Its other times leave that out.
@@ -38,7 +38,7 @@ pub struct Stall {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Chain {
-    /// The stalled thread first. There is at least that one.
+    /// The stalled thread comes first, and is always there.
     #[serde(rename = "chain")]
     pub links: Vec<Link>,
     pub root: Root,
@@ -68,14 +68,14 @@ kinds! {
     }
 }
 
-/// A thread, and what it mostly did while the one before waited for it.
+/// A thread, and what it mostly did while the previous link's thread waited for it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Link {
     #[serde(flatten)]
     pub who: Who,
     pub cause: Cause,
     pub ns: Nanos,
-    /// From when to when that time lies.
+    /// The start and the end of the time in which `ns` lies.
     #[serde(skip)]
     pub during: (Nanos, Nanos),
     #[serde(skip)]
@@ -89,7 +89,7 @@ pub struct Link {
     pub device: Option<Name>,
     #[serde(flatten)]
     pub note: Note,
-    /// What to call the note's cgroup.
+    /// The display name of `note.cgroup`.
     #[serde(skip)]
     pub cgroup_label: Option<Name>,
     /// Who had the lock.
@@ -109,7 +109,7 @@ pub struct Link {
     pub peer: Option<Who>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub culprits: Vec<Culprit>,
-    /// What the culprits' `device_ns` are parts of.
+    /// The total of which each culprit's `device_ns` is a part.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub served_ns: Option<Nanos>,
     #[serde(rename = "culprits", skip_serializing_if = "Vec::is_empty")]
@@ -135,7 +135,7 @@ kinds! {
         Cpu = "cpu",
         Lock = "lock",
         Thread = "thread",
-        /// In the row for all the rest.
+        /// Used in the row that sums all the rows past the table's limit.
         Other = "other",
     }
 }
@@ -145,7 +145,7 @@ kinds! {
 pub struct Interference {
     pub cgroup: Name,
     pub culprit: Name,
-    /// What people call those two.
+    /// The display names of `cgroup` and `culprit`.
     pub service: Option<Name>,
     pub culprit_service: Option<Name>,
     pub resource: Resource,
@@ -153,7 +153,7 @@ pub struct Interference {
 }
 
 impl Interference {
-    /// The row for all that a table has no room for.
+    /// The row that sums all the rows past the table's limit.
     pub fn rest(ns: Nanos) -> Self {
         let [cgroup, culprit] = [OTHER; 2].map(Name::from);
         Self {

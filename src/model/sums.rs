@@ -6,7 +6,7 @@ use super::{Cause, DeviceId, FileId, InstantBitmap, Kind, Nanos, Op, Origin, Rea
 /// Some durations, as a histogram with their true sum and maximum.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Times {
-    /// How many took about each time.
+    /// Pairs of an approximate duration and how many took that long.
     pub counts: Vec<(Nanos, u64)>,
     pub sum: Nanos,
     pub max: Nanos,
@@ -19,18 +19,18 @@ impl Times {
     }
 }
 
-/// Requests that completed between `since` and the time of the event; or, with `by_thread`, from
-/// the time of the event on.
+/// Totals of requests that completed between `since` and the time of the event. With `by_thread`,
+/// they complete from the time of the event on instead.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sums {
     pub device: DeviceId,
     pub op: Op,
-    /// Their thread, or the stand-in for their cgroup.
+    /// The requests' thread, or the pseudo-owner that represents their cgroup.
     pub owner: Option<ThreadId>,
     pub since: Nanos,
     pub bytes: u64,
     pub errors: u64,
-    /// Those of unknown latency.
+    /// How many have no known latency.
     pub untimed: u64,
     pub latency: Times,
     /// The sum of their times on the device.
@@ -38,13 +38,14 @@ pub struct Sums {
     pub by_thread: Option<ThreadRequestSums>,
 }
 
-/// What else is known of the short requests that one thread has made, of about one size.
+/// The further details of a [`Sums`] that holds one thread's short requests of about one size.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ThreadRequestSums {
     /// From the first completion to the last.
     pub length: Nanos,
     pub origin: Origin,
-    /// That of the first. With many files, the others may have had another.
+    /// The file of the first request. If the thread uses many files, the other requests may have
+    /// been for others.
     pub file: Option<FileId>,
     pub via: Option<DeviceId>,
     pub queue: Times,
@@ -63,21 +64,21 @@ impl Sums {
     }
 }
 
-/// What a thread does from the time of the event on, all in short stretches. The parts add up to
-/// the length of that time, and an event at its end says what the thread does next.
+/// How a thread spends its time from the event on, summed because every stretch is short. The parts
+/// add up to the length of that time, and an event at its end says what the thread does next.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SummedThread {
     pub thread: ThreadId,
-    /// Where it runs last.
+    /// The last CPU that it runs on.
     pub cpu: u32,
     pub running: Nanos,
-    /// Its time in waits for a CPU, and their number.
+    /// Its time waiting for a CPU. `turns` is the number of those waits.
     pub runnable: Nanos,
     pub turns: u32,
-    /// In plain sleeps.
+    /// Its time in interruptible sleeps that have no cause.
     pub asleep: Nanos,
     pub waits: Vec<WaitSum>,
-    /// When it is in those that have a reason.
+    /// The sampling instants at which it is in a wait that has a `reason`.
     pub waiting: InstantBitmap,
 }
 
@@ -112,7 +113,7 @@ kinds! {
 }
 
 impl Estimate {
-    /// What a sentence calls it. The two forms of system I/O wait have one name.
+    /// The figure's name in a sentence. The two forms of system I/O wait have one name.
     pub fn words(self) -> Option<&'static str> {
         Some(match self {
             Self::SystemIoWait => "system I/O wait",

@@ -18,24 +18,26 @@ pub struct Trial {
     /// It was ended by `--duration`.
     pub stopped: bool,
 
-    /// Of the command's block requests.
+    /// This and the next three describe the command's block requests.
     pub bytes_per_second: f64,
     pub iops: f64,
     pub p50_ns: Option<Nanos>,
     pub p99_ns: Option<Nanos>,
-    /// The mean number of them that were queued or on a device.
+    /// The mean number of its requests that were queued or on a device.
     pub outstanding: f64,
-    /// The device on which they spent most time. Its depth includes other programs' requests.
+    /// The device on which its requests spent most time. Its depth includes other programs'
+    /// requests.
     pub device: Option<Name>,
     pub depth: Option<f64>,
-    /// The busiest of the links that they crossed.
+    /// The busiest PCIe link that its requests crossed.
     pub pcie: Option<LinkUse>,
 
-    /// Of all CPUs' time: the command's use, everything's, and system I/O wait.
+    /// This and the next two are percentages of all CPUs' time: the command's use, the whole
+    /// machine's use, and system I/O wait.
     pub cpu_percent: Option<f64>,
     pub cpu_busy_percent: Option<f64>,
     pub io_wait_percent: Option<f64>,
-    /// The CPU time of its busiest thread, against `duration_ns`.
+    /// The CPU time of its busiest thread, as a percentage of `duration_ns`.
     pub busiest_thread_percent: f64,
     pub runqueue_mean_ns: Option<Nanos>,
     pub runqueue_p99_ns: Option<Nanos>,
@@ -83,11 +85,11 @@ pub struct Occupancy {
 pub struct LinkUse {
     #[serde(flatten)]
     pub link: PcieLink,
-    /// Of its bandwidth, in the busier direction.
+    /// The share of the link's bandwidth that was used, in the busier direction.
     pub percent: f64,
 }
 
-/// What stands for throughput.
+/// The figure that a sweep takes as throughput.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Measure {
@@ -135,7 +137,8 @@ impl Measure {
 /// The runs at one count.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Step {
-    /// In the sweep's measure: of the median run, of the slowest and of the fastest.
+    /// The throughput of the median run, in the sweep's measure. `lowest` and `highest` are those
+    /// of the slowest run and the fastest.
     pub throughput: f64,
     pub lowest: f64,
     pub highest: f64,
@@ -147,7 +150,8 @@ pub struct Step {
 }
 
 impl Step {
-    /// Half the range of its runs, as a percentage of its middle. `None` for a single run.
+    /// Half the range of its runs' throughput, as a percentage of the midpoint of that range.
+    /// `None` for a single run.
     pub fn spread_percent(&self) -> Option<f64> {
         (self.runs > 1 && self.highest > 0.0)
             .then(|| (self.highest - self.lowest) / (self.highest + self.lowest) * 100.0)
@@ -226,7 +230,7 @@ impl Verdict {
 pub struct Sweep {
     /// As given, with its `{}`.
     pub command: Vec<String>,
-    /// Of the first trial.
+    /// The settings and the machine of the first trial.
     pub run: Arc<Run>,
     pub verdict: Verdict,
     /// Why it ended before all of its runs were made.

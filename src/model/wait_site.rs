@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{CallKind, Cause, DeviceId, FileId, Name, ThreadId};
 
-/// A note replaces the one whose id is the same modulo this.
+/// How many notes are kept. A note replaces the one whose id is the same modulo this.
 pub const NOTES: u32 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,27 +16,30 @@ pub struct Site {
     pub call: Option<CallKind>,
     /// The file that the call names.
     pub file: Option<FileId>,
-    /// Where the sleep's reason does not say it, or it has none.
+    /// Set where the sleep has no `reason`, or where the reason does not imply this cause.
     pub cause: Option<Cause>,
     pub note: Option<NoteId>,
     /// The file whose page or lock it waits for.
     pub subject: Option<FileId>,
-    /// Who has that lock, reads what it writes, or has stopped it. Where only a process is known,
-    /// as for a file lock, it is the main thread.
+    /// The thread that has the lock, reads what the sleeper writes, or has stopped the sleeper.
+    /// Where only a process is known, as for a file lock, this is its main thread.
     pub holder: Option<ThreadId>,
-    /// The same for threads that sleep on one futex, or in one process on one descriptor.
+    /// Identifies what is slept on. Threads have the same value if they sleep on one futex, or on
+    /// one descriptor of one process.
     pub object: u32,
     pub evidence: Evidence,
 }
 
-/// What may show that a plain sleep is a wait. Analysis decides whether it does.
+/// Signs that a plain (interruptible) sleep may be a wait and not idleness. Analysis decides which
+/// it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Evidence {
     pub awaits: Option<Awaits>,
     /// The thread has read a request, and has neither answered it nor set it aside.
     pub is_handling_request: bool,
-    /// These three are about [`Awaits::Answer`]: it watches nothing else; it has slept for that
-    /// same answer before; and the server's address is one of this machine's.
+    /// These three describe an [`Awaits::Answer`]. `is_sole`: the thread watches nothing else.
+    /// `is_again`: it has slept for the same answer before. `is_local`: the server's address is one
+    /// of this machine's.
     pub is_sole: bool,
     pub is_again: bool,
     pub is_local: bool,
@@ -44,27 +47,28 @@ pub struct Evidence {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaits {
-    /// One that names its owner.
+    /// A mutex that records its owner.
     Mutex,
     /// Room in a pipe or a socket.
     Reader,
-    /// The same in a connection that it has accepted.
+    /// Room in a connection that the thread's process has accepted.
     Client,
-    /// To what it sent on a connection that it opened.
+    /// The answer to what the thread sent on a connection that it opened.
     Answer,
 }
 
-/// What keeps a thread from its work, whether it sleeps or not.
+/// Something that keeps a thread from its work, whether it sleeps or not: reclaim, a throttle or a
+/// quota.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Hold {
     pub cause: Cause,
     pub note: Option<NoteId>,
 }
 
-/// The `function` of a wait for memory that is for pages that lie together.
+/// The [`Note::function`] of a wait for contiguous pages of memory.
 pub const COMPACTION: &str = "compact_zone";
 
-/// What a cause names. Field names are those of the JSON.
+/// The names that go with a wait's cause. Field names are those of the JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Note {
     /// The kernel function that waits.
@@ -84,17 +88,18 @@ pub struct Note {
     /// The setting, with its value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<Name>,
-    /// That of a socket, or of a remote filesystem's server.
+    /// The address of a socket, or of a remote filesystem's server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Name>,
-    /// The one that stopped it.
+    /// The signal that stopped the thread.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<Name>,
     #[serde(skip)]
     pub device: Option<DeviceId>,
 }
 
-/// Whether a kernel function is part of how threads sleep, and so says nothing of why.
+/// Whether a kernel function is generic sleeping machinery, and so says nothing of why a thread
+/// sleeps.
 pub fn only_sleeps(function: &str) -> bool {
     const STARTS: [&str; 12] = [
         "schedule",

@@ -4,7 +4,7 @@ use crate::model::{CpuState, Event, MAX_CPUS, Nanos};
 
 #[derive(Default)]
 pub struct CpuTracker {
-    /// Each one's state, and since when. A CPU whose state is unknown counts as offline.
+    /// Each CPU's state, and when that state began. A CPU whose state is unknown counts as offline.
     states: Vec<(CpuState, Nanos)>,
     idle: u64,
     busy: u64,

@@ -1,8 +1,8 @@
 //! What is open now: requests, and the state of each thread and CPU.
 //!
-//! This is the only such state machine. Analysis hangs its own data on each request and thread, and
-//! accounts for the changes that it is told of. A recording restates the state as events, so that a
-//! reader can begin in the middle. Events for a slot or a thread that is not known change nothing.
+//! This is the only such state machine. Analysis attaches its own data to each request and thread,
+//! and accounts for each change. A recording restates the state as events, so that a reader can
+//! begin in the middle. Events for an unknown slot or thread change nothing.
 
 mod cpus;
 mod requests;
@@ -14,10 +14,10 @@ pub use threads::{Phase, Status, ThreadTracker, Tracked, Wait};
 
 use crate::model::{CpuState, Event, Nanos};
 
-/// All three parts, with no more data than it takes to restate them.
+/// Tracks requests, threads and CPUs, with only the data that it takes to restate them.
 pub struct Tracker {
     requests: RequestTracker<()>,
-    /// Each with the start of its wait, if that is known.
+    /// Each thread's data is the start of its wait, if that is known.
     threads: ThreadTracker<Option<Nanos>>,
     cpus: CpuTracker,
 }

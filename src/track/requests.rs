@@ -10,7 +10,7 @@ pub struct RequestTracker<T> {
 
 #[derive(Clone)]
 pub struct OpenRequest<T> {
-    /// With the extent of its first try.
+    /// It has the sector and size of the first issue, not those of a retry.
     pub request: Request,
     /// Negative if it was queued before the run.
     pub queued: i64,
@@ -19,7 +19,7 @@ pub struct OpenRequest<T> {
     /// Time on the device before `issued`.
     pub device_time: Nanos,
     pub retries: u32,
-    /// Whose its bytes are, where `request` does not tell.
+    /// The owners of its bytes, if `request` does not name them all.
     pub shares: Option<Arc<[Share]>>,
     pub data: T,
 }
@@ -53,7 +53,7 @@ impl<T> RequestTracker<T> {
         self.slots.get_mut(slot.0 as usize)?.as_mut()
     }
 
-    /// It replaces any request that had its slot.
+    /// Opens a request. It replaces any request that had its slot.
     #[inline(always)]
     pub fn queue(&mut self, now: Nanos, request: &Request, data: T) {
         let (index, prior) = (request.slot.0 as usize, request.prior);
@@ -80,7 +80,7 @@ impl<T> RequestTracker<T> {
         Some(open)
     }
 
-    /// Returns it, unless it was on its device already.
+    /// Returns the request, unless it was on its device already.
     #[inline(always)]
     pub fn issue(
         &mut self,
@@ -98,7 +98,7 @@ impl<T> RequestTracker<T> {
         Some(open)
     }
 
-    /// Returns it if it has thereby left its device.
+    /// Takes a request off its device unfinished. Returns it, unless it was not on the device.
     pub fn take_back(&mut self, now: Nanos, slot: Slot, retry: bool) -> Option<&OpenRequest<T>> {
         let open = self.get_mut(slot)?;
         open.retries = open.retries.saturating_add(retry.into());
@@ -106,7 +106,8 @@ impl<T> RequestTracker<T> {
         Some(open)
     }
 
-    /// Returns the absorbed request. Like the kernel, the other keeps the earlier start.
+    /// Returns the absorbed request. As in the kernel, the surviving request keeps the earlier of
+    /// the two starts.
     pub fn merge(&mut self, slot: Slot, into: Option<Slot>) -> Option<OpenRequest<T>> {
         let absorbed = self.remove(slot)?;
         if let Some(open) = into.and_then(|into| self.get_mut(into)) {
@@ -132,7 +133,8 @@ impl<T> RequestTracker<T> {
         self.slots.iter_mut().flatten()
     }
 
-    /// In the order in which they were issued, so that each meets about the depth that it did.
+    /// Writes the open requests as events, in the order of their issue, so that each sees about the
+    /// same queue depth as it first did.
     pub(super) fn restate(&self, now: Nanos, events: &mut Vec<Event>) {
         let mut all = Vec::from_iter(self.slots.iter().flatten());
         all.sort_unstable_by_key(|open| (open.issued, open.queued, open.request.slot));

@@ -1,6 +1,6 @@
 //! What each thread waits for and, with `--sched`, whether and where it runs.
 //!
-//! A method that changes a thread returns it with its status from before.
+//! A method that changes a thread returns the thread and its previous status.
 
 use std::ops::{Deref, DerefMut};
 
@@ -13,7 +13,7 @@ pub struct ThreadTracker<T> {
     occupants: Vec<Option<ThreadId>>,
 }
 
-/// It dereferences to the data hung on it.
+/// A thread's state. It dereferences to the caller's attached data.
 pub struct Tracked<T> {
     status: Status,
     site: Site,
@@ -60,13 +60,13 @@ impl<T> Tracked<T> {
         &self.status
     }
 
-    /// That of its present sleep, or else of an earlier one.
+    /// The site of its present sleep, or else of an earlier one.
     #[inline]
     pub fn site(&self) -> &Site {
         &self.site
     }
 
-    /// The cause of its wait, whatever holds it besides.
+    /// The cause of its wait, ignoring any [`Hold`].
     #[inline]
     pub fn cause_of_wait(&self) -> Option<Cause> {
         let wait = self.status.wait?;
@@ -176,7 +176,8 @@ impl<T> ThreadTracker<T> {
         Self::change(&mut self.all, id, |status| status.wait = None)
     }
 
-    /// `displaced` is given the thread that was taken to be there still; see [`Self::vacate`].
+    /// If another thread was believed to be still on the CPU, `displaced` is called with that
+    /// thread; see [`Self::vacate`].
     #[inline(always)]
     pub fn on_cpu(
         &mut self,
@@ -214,7 +215,7 @@ impl<T> ThreadTracker<T> {
         })
     }
 
-    /// What it does from here on is known only as sums.
+    /// Makes a thread's status unknown, since its time from here on is known only as sums.
     pub fn leave_to_sums(&mut self, id: ThreadId) -> Changed<'_, T> {
         Self::change(&mut self.all, id, |status| {
             if let Some(cpu) = std::mem::take(status).cpu {

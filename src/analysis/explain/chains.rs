@@ -1,7 +1,7 @@
 //! Follows a wait from waiter to waker, to its root.
 //!
-//! Each step asks what the next thread did over the very time for which the last one waited. Where
-//! that is not known, the chain ends as unknown.
+//! Each step looks at what the next thread did during exactly the time for which the previous
+//! thread waited. Where that is not known, the chain ends as unknown.
 
 use rustc_hash::FxHashSet;
 
@@ -16,7 +16,7 @@ use crate::model::{
 };
 
 const MAX_STEPS: usize = 16;
-/// Of a queue in which each waiter hands the lock to the next.
+/// How many waiters are skipped in a queue in which each hands the lock to the next.
 const MAX_HANDOFFS: usize = 4096;
 
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ impl WaitChain {
     }
 }
 
-/// Passes over those that were only waiting in the same queue.
+/// Skips the threads that were only waiting for the same lock as `waiter`.
 fn past_queue(
     waiter: &Step,
     mut step: Step,
@@ -86,7 +86,7 @@ fn past_queue(
     step
 }
 
-/// The wait of the furthest thread ahead in this one's queue that only waited too.
+/// The wait of the thread furthest ahead in this step's queue that was itself only waiting.
 fn head_of_queue(step: &Step, measure: &Measure) -> Option<Step> {
     let (threads, Stretch { from, to, .. }) = (&measure.threads, step.stretch);
     let (queue, number) = threads.get(Some(step.thread))?.timeline.last_lock_wait?;
@@ -97,8 +97,8 @@ fn head_of_queue(step: &Step, measure: &Measure) -> Option<Step> {
     Some(Step { thread: head.thread, stretch: waits.max_by_key(|part| part.ns)? })
 }
 
-/// What the thread that this one waited for was doing. The error is the root, where the step's own
-/// cause does not give it.
+/// The next step: what the awaited thread was doing. An error ends the chain, and has the root if
+/// the step's own cause does not imply it.
 fn next(
     step: &Step,
     is_same_queue: bool,
@@ -117,7 +117,7 @@ fn next(
         Cause::Idle if is_same_queue && !is_open => {}
         // A program such as flock(1) holds a lock for its child.
         Cause::Idle if facts.call == Some(CallKind::Wait) => {}
-        // Only its wake-up will tell.
+        // Only the thread's wake-up will show whether this sleep is a wait.
         Cause::Idle if is_open && facts.call.is_some_and(CallKind::can_await_thread) => {
             return Err(Some(Root::Unknown));
         }
@@ -134,7 +134,7 @@ fn next(
     }
     let other = threads.get(Some(thread)).ok_or(Some(Root::Unknown))?;
     // A file lock or a pipe belongs to a process, and only the wake-up shows which thread had it.
-    // A stop is that of all its threads.
+    // That does not matter if the process is stopped, since a stop holds all its threads.
     let is_of_process = cause == Cause::Backpressure
         || matches!(facts.call, Some(CallKind::Flock | CallKind::Fcntl));
     let is_stopped =
@@ -147,9 +147,10 @@ fn next(
     let (held, is_program) = (causes.stalled(), !other.thread.kernel);
     let unblocked = [Cause::Idle, Cause::Running].into_iter().max_by_key(|&cause| causes[cause]);
     let chosen = match cause {
-        // A moment's wait does not explain a long one, whatever has become of the rest.
+        // A brief wait of the other thread does not explain a long wait of this one, whatever
+        // became of the rest of the time.
         Cause::Thread => causes.worst().filter(|_| is_notable(held, ns)),
-        // That a commit waits for its own device is no news.
+        // A commit always waits for its own device, so only another cause continues the chain.
         Cause::Journal => causes.worst().filter(|&cause| {
             !cause.is_on_device() && cause != Cause::Other && is_most(causes[cause], ns)
         }),
@@ -164,13 +165,14 @@ fn next(
     chosen.and_then(|chosen| step_of(other, (from, to), chosen)).ok_or(None)
 }
 
-/// A thread's time with one cause.
+/// A step made of a thread's time with the `chosen` cause.
 pub fn step_of(other: &ThreadAccount, (from, to): TimeRange, chosen: Cause) -> Option<Step> {
     let parts = || {
         other.timeline.between(from, to).map(|(part, _)| part).filter(|part| part.cause == chosen)
     };
     let longest = parts().max_by_key(|part| part.ns)?;
-    // Those that led to another thread or disk must not be put down to this one's.
+    // Stretches that waited for another thread or disk than the longest did must not be added to
+    // the longest.
     let alike = parts().filter(|part| match chosen.is_on_device() {
         true => part.facts.place == longest.facts.place,
         false => part.facts.by == longest.facts.by,
@@ -227,8 +229,8 @@ pub fn device_of(stretch: &Stretch, measure: &Measure) -> Option<DeviceId> {
     }
 }
 
-/// The kernel does not flag a wait for its flusher threads as I/O. The device that they were
-/// writing to, and whether that is a guess.
+/// The device that the kernel's flusher threads were writing to while this step waited for them,
+/// and whether that device is a guess. The kernel does not flag such a wait as I/O.
 pub fn flushed_device(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)> {
     let Stretch { from, to, cause, facts, .. } = step.stretch;
     let function = measure.note(facts.note.get(NoteId)).and_then(|note| note.function.as_deref());
@@ -258,7 +260,7 @@ pub fn flushed_device(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)
     (share(busy, to - from) >= 1.0 - NOTABLE).then_some((disk, facts.call != Some(CallKind::Sync)))
 }
 
-/// What to ask of `device` about a step.
+/// Describes a step as a wait for `device`.
 pub fn disk_wait<'a>(step: &Step, device: DeviceId, measure: &'a Measure) -> Option<DiskWait<'a>> {
     let Stretch { from, to, cause, facts, .. } = step.stretch;
     Some(DiskWait {

@@ -18,9 +18,10 @@ use crate::model::{
 };
 
 const CULPRIT_LIMIT: usize = 8;
-/// A program with more processes and files than this has one entry for all of them.
+/// A program with more than this many pairs of a process and a file has one entry for all of them.
 const MAX_LISTED_APART: usize = 3;
-/// A device's windows are compared for so many stalls in each window. Later ones share the result.
+/// In each 100 ms window, a device's load is compared for at most this many stalls. Later stalls
+/// reuse the results.
 const MAX_COMPARISONS: usize = 8;
 
 /// A wait for a device.
@@ -40,15 +41,16 @@ pub struct DiskWait<'a> {
 pub struct DiskUse {
     pub bytes: u64,
     pub own_bytes: u64,
-    /// The time that was looked at, or that of all the disks together if that is more.
+    /// The length of the time that was looked at, or the disks' total busy time if that is more.
     pub ns: Nanos,
-    /// The history reaches back only over the end of the wait.
+    /// The disks' history covers only the end of the wait.
     pub partial: bool,
-    /// By their share of the time. Empty if the others held nobody up.
+    /// Ordered by share of the busy time. Empty if the others held nobody up.
     pub culprits: Vec<Culprit>,
 }
 
-/// The latest comparisons, by device and program, and the window that they were made in.
+/// The results of the latest comparisons, by device and program, and the window that they were made
+/// in.
 #[derive(Default)]
 pub struct ComparisonCache {
     window: Nanos,
@@ -58,7 +60,8 @@ pub struct ComparisonCache {
 }
 
 impl ComparisonCache {
-    /// The processes of the waiter's program that are neighbours to it.
+    /// The processes of the waiter's own program that use the device so much more that they count
+    /// as neighbours.
     fn heavy_siblings(
         &mut self,
         DiskWait { device, waiter, .. }: &DiskWait,
@@ -85,7 +88,8 @@ impl ComparisonCache {
         }
     }
 
-    /// False if the wait was the device's doing, or no longer than it would have been alone.
+    /// False if the device itself caused the wait, or if the wait was no longer than it would have
+    /// been without the others.
     fn may_be_behind(
         &mut self,
         disk_wait: &DiskWait,
@@ -151,7 +155,7 @@ pub fn on_disk(
         bottom.into_iter().filter_map(|disk| measure.disk_history.between(disk, (from, to)));
     let mut histories =
         Vec::from_iter(histories.map(|(recent, partial)| (Vec::from_iter(recent), partial)));
-    // Of the disks under a volume, it may have used only some.
+    // The waiter may have used only some of the disks under a volume.
     let is_used =
         |recent: &[CompletedRequest]| recent.iter().any(|served| served.program == waiter.program);
     if histories.iter().any(|(recent, _)| is_used(recent)) {
@@ -167,7 +171,8 @@ pub fn on_disk(
             let is_heavy_sibling = owner
                 .and_then(|process| process.pid)
                 .is_some_and(|pid| heavy_siblings.contains(&pid));
-            // It asked for the pages of its file, whoever dirtied them or reads them too.
+            // The pages of the waiter's file count as its own, whoever dirtied them or reads them
+            // too.
             let is_own = served.program == waiter.program && !is_heavy_sibling
                 || file.is_some() && served.file == file && served.origin != Origin::Direct
                 || [owner, process(served.flusher)].contains(&Some(waiter.thread.process));
@@ -191,7 +196,7 @@ pub fn on_disk(
     disk_use
 }
 
-/// The processes of one name in one cgroup stand together.
+/// Lists the users as culprits. The processes of one name in one cgroup are listed together.
 fn culprits(users: Users, measure: &Measure) -> Vec<Culprit> {
     let threads = &measure.threads;
     let mut users = Vec::from_iter(users);
@@ -235,16 +240,17 @@ fn culprits(users: Users, measure: &Measure) -> Vec<Culprit> {
     programs.into_iter().flat_map(listed).take(CULPRIT_LIMIT).collect()
 }
 
-/// A process that had a CPU, by one of its threads.
+/// A process that had a CPU, represented by one of its threads.
 pub struct OnCpu<'a> {
     pub thread: &'a ThreadAccount,
     pub ns: Nanos,
-    /// That of all its program's processes.
+    /// The CPU time of all the processes of its program.
     program_ns: Nanos,
 }
 
 impl OnCpu<'_> {
-    /// Those of the program that had the CPU longest come first, and of those the longest.
+    /// A sort key: the program that had the CPU longest comes first, and within a program the
+    /// process that had it longest.
     pub fn rank(&self) -> impl Ord + use<> {
         (
             Reverse(self.program_ns),
@@ -255,7 +261,8 @@ impl OnCpu<'_> {
     }
 }
 
-/// In no order, since a busy CPU has hundreds and most callers want one.
+/// The processes that had a CPU during a wait. They are not sorted, since a busy CPU has hundreds
+/// and most callers want one.
 pub fn on_cpu(cpu: u32, during: TimeRange, waiter: ThreadId, measure: &Measure) -> Vec<OnCpu<'_>> {
     let threads = &measure.threads;
     let (mut rivals, mut programs) = (FxHashMap::default(), FxHashMap::<_, Nanos>::default());
@@ -274,7 +281,7 @@ pub fn on_cpu(cpu: u32, during: TimeRange, waiter: ThreadId, measure: &Measure) 
     rivals.map(|(thread, ns)| OnCpu { thread, ns, program_ns: programs[&thread.program] }).collect()
 }
 
-/// The same, as a marker lists them.
+/// As [`on_cpu`], but sorted and cut short for a marker.
 pub fn rivals(cpu: u32, during: TimeRange, waiter: ThreadId, measure: &Measure) -> Vec<Rival> {
     let rival = |OnCpu { thread: state, ns: cpu_ns, .. }| Rival {
         pid: state.thread.process.pid,

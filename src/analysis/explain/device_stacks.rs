@@ -1,4 +1,4 @@
-//! Follows a wait down a stack of devices, to the layer or the disk whose doing it was.
+//! Follows a wait down a stack of devices, to the layer or the disk that caused it.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::model::{Detail, DeviceId, FindingKind as Kind, Nanos};
 pub struct DeviceCauses {
     /// Disjoint, and in order: when, the share of each wait, and the cause of that share.
     pub periods: Vec<(TimeRange, f64, Arc<DiskCause>)>,
-    /// That of all the rest.
+    /// The cause of all the time that `periods` leave.
     pub own: Arc<DiskCause>,
 }
 
@@ -34,7 +34,7 @@ pub fn causes(device: DeviceId, waiter: &Waiter, measure: &Measure) -> DeviceCau
     let mut views = Vec::from_iter(
         layers.into_iter().filter_map(|layer| DeviceView::new(layer, waiter, measure)),
     );
-    // Of the disks under a volume, it may have used only some.
+    // The waiter may have used only some of the disks under a volume.
     views.retain(|view| {
         view.device == device || view.cells(view.all(), Role::Awaited).next().is_some()
     });
@@ -62,7 +62,7 @@ pub fn causes(device: DeviceId, waiter: &Waiter, measure: &Measure) -> DeviceCau
 }
 
 impl DeviceCauses {
-    /// Only where there is no spell yet.
+    /// Adds a period, in only those parts of its time that have no period yet.
     fn fill(&mut self, (mut from, to): TimeRange, share: f64, cause: Arc<DiskCause>) {
         let mut at = self.periods.partition_point(|((_, end), ..)| *end <= from);
         while from < to {
@@ -91,7 +91,8 @@ impl DeviceStack<'_> {
         stacking.is_some_and(|stacking| kinds.iter().any(|kind| stacking.kind.starts_with(kind)))
     }
 
-    /// The array that gives this disk the same work as others, and those others.
+    /// The array that gives this disk the same work as other disks, and those other disks: its
+    /// twins.
     fn array_of(&self, disk: DeviceId) -> Option<(DeviceId, Vec<&DeviceView<'_>>)> {
         let arrays =
             self.views.iter().filter(|view| self.is_a(view.device, &["raid", "mirror", "striped"]));
@@ -101,7 +102,8 @@ impl DeviceStack<'_> {
         Some((array, self.below(array).filter(|view| view.device != disk).collect()))
     }
 
-    /// Its twins show what is usual, even if it has been slow all along.
+    /// The periods in which a member of an array was slower than its twins. The twins show what is
+    /// usual, even if the member has been slow all along.
     fn slow_member(&self, view: &DeviceView) -> Vec<CausePeriod> {
         let Some((_, twins)) = self.array_of(view.device) else { return Vec::new() };
         let Some((op, _)) = view.main_requests(view.all()) else { return Vec::new() };
@@ -143,7 +145,8 @@ impl DeviceStack<'_> {
         rules::late_stretches(&samples, twin.count as f64).into_iter().map(period).collect()
     }
 
-    /// The lowest layer that alone accounts for the waits.
+    /// The cause of the time outside all periods, from the lowest layer that accounts for the waits
+    /// by itself.
     fn own_work(&self) -> Option<DiskCause> {
         let top = self.views.last()?;
         let (span, time) =
@@ -158,8 +161,9 @@ impl DeviceStack<'_> {
         ))
     }
 
-    /// Whether the devices right below got several requests for each of the layer's own. Pieces of
-    /// a large one are no more bytes, and a mirror's copies take no longer.
+    /// Whether the devices right below got several requests for each of the layer's own. Splitting
+    /// a large request does not count, since it adds no bytes. Nor does mirroring, since the copies
+    /// take no longer.
     fn amplifies(&self, layer: &DeviceView, during: TimeRange) -> bool {
         let devices = &self.measure.devices;
         let lower = devices.get(layer.device).into_iter().flat_map(|state| &state.device.below);
@@ -175,7 +179,8 @@ impl DeviceStack<'_> {
             && !self.is_a(layer.device, &["raid1", "mirror"])
     }
 
-    /// Adds what the layers' types and states say of a device's trouble, or who its neighbours are.
+    /// Adds to a cause what the layers' types and states say about the device's trouble, or who its
+    /// neighbours are.
     fn describe(
         &self,
         cause: &mut DiskCause,

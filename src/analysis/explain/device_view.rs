@@ -22,7 +22,8 @@ use crate::model::{
 pub struct Waiter<'a> {
     pub program: u32,
     pub cgroup: Option<&'a Name>,
-    /// The processes of that program that are neighbours to these.
+    /// The processes of the same program that use the device so much more that they count as
+    /// neighbours.
     pub heavy_siblings: &'a [u32],
     /// They waited for pages to be written, or for a commit.
     pub syncs: bool,
@@ -68,25 +69,26 @@ impl<'a> Waiter<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Awaited,
-    /// The waiter's own, but nobody waits for it.
+    /// The request is the waiter's own, but nobody waits for it.
     Background,
     Foreign,
 }
 
-/// The program that had most of a device, of those that are not the waiter.
+/// Of the programs other than the waiter, the one that had most of a device's time.
 pub struct Neighbour {
     pub program: u32,
     pub owner: Option<Arc<Thread>>,
     pub processes: usize,
     pub class: RequestClass,
     pub file: Option<Name>,
-    /// Where no one file stands out: the folder that has most of them, and how many it has.
+    /// If no one file stands out: the folder that holds most of the files, and how many files were
+    /// used there.
     pub folder: Option<(Name, usize)>,
     pub share: f64,
     pub runner_up: Option<Name>,
 }
 
-/// The requests of a time that others are held against, by program and class.
+/// The requests of the time that other times are compared with, by program and class.
 pub struct Baseline(FxHashMap<(u32, RequestClass), Usage>);
 
 impl Baseline {
@@ -98,9 +100,9 @@ impl Baseline {
         Self(sums)
     }
 
-    /// What a figure of the cell's would usually be. Where its own size is rare, the nearest that
-    /// is not stands in: a smaller request takes no longer, and a larger one at most as much longer
-    /// as it is larger.
+    /// What a figure of the cell would usually be. If the cell's size class is rare in the
+    /// baseline, the nearest common class is used: a smaller request is expected to take no longer,
+    /// and a larger one to take longer at most in proportion to its size.
     pub fn expected(
         &self,
         LoadCell { key, usage, .. }: &LoadCell,
@@ -131,16 +133,17 @@ pub struct DeviceView<'a> {
     pub device: DeviceId,
     pub load: &'a DeviceLoad,
     pub waiter: &'a Waiter<'a>,
-    /// The open requests come last.
+    /// The device's windows. The last entry holds the requests that are still open.
     windows: Vec<(TimeRange, &'a Load)>,
-    /// A filesystem's bookkeeping is done for whoever writes, and a layer's for all who use it.
+    /// The waiter also waits for shared requests. A filesystem does its bookkeeping for whoever
+    /// writes, and a layer for all who use it.
     awaits_shared: bool,
     /// The pages of no known owner are taken to be the waiter's.
     awaits_unowned: bool,
     /// Some requests are known to be the waiter's.
     has_own: bool,
-    /// The device has often been silent, and never for long without. So it is slow, and has not
-    /// paused.
+    /// The device has often been silent, and never went long without a silence. So it is slow, as
+    /// opposed to having paused.
     pub is_slow: bool,
 }
 
@@ -167,7 +170,8 @@ impl<'a> DeviceView<'a> {
             (own().next().is_some(), own().any(|cell| cell.key.class.op != Op::Read));
         (view.awaits_shared, view.has_own) = (waiter.syncs || writes || !has_own, has_own);
         view.is_slow = view.is_often_silent();
-        // Whoever has dirtied as much since the run began is the likeliest to have dirtied the rest.
+        // Pages with no known owner were dirtied before the run. A program that has dirtied at
+        // least as much since then is the likeliest owner.
         view.awaits_unowned |= view.written_back(waiter.program) >= view.written_back(UNOWNED);
         Some(view)
     }
@@ -193,7 +197,7 @@ impl<'a> DeviceView<'a> {
         rules::is_recurring(self.load.silences.len() as u64, all, longest_run)
     }
 
-    /// Whether its times show the device's pace, and not a pause.
+    /// Whether the cell's times show the device's speed, and not a pause.
     pub fn shows_device_speed(&self, cell: &LoadCell) -> bool {
         !cell.key.met_silence || self.is_slow && cell.usage.busy_time > 0
     }
@@ -261,8 +265,8 @@ impl<'a> DeviceView<'a> {
         ends.map_or(0, |(((from, _), _), ((_, to), _))| to - from)
     }
 
-    /// The time of the device that each cell took. Flushes and a driver's refusals are caused by
-    /// the bytes that came before, so their time is divided by bytes.
+    /// Each cell with its share of the device's busy time. Flushes and a driver's refusals are
+    /// caused by the bytes that came before, so their time is divided among the cells by bytes.
     fn busy_time(&self, range: Range<usize>) -> impl Iterator<Item = (&'a LoadCell, Nanos)> {
         let loads = || self.windows[range.clone()].iter().map(|&(_, load)| load);
         let cells = || loads().flat_map(|load| &load.cells);
@@ -292,8 +296,8 @@ impl<'a> DeviceView<'a> {
         })
     }
 
-    /// The device's time that the waiter had, and that others had. What is done for both is
-    /// neither's.
+    /// The device's busy time for the waiter, and for others. Requests that are made for everyone
+    /// count for neither.
     pub fn own_and_foreign_time(&self, range: Range<usize>) -> (Nanos, Nanos) {
         self.busy_time(range).fold((0, 0), |(own, foreign), (cell, busy_time)| {
             match self.role(cell) {
@@ -326,7 +330,7 @@ impl<'a> DeviceView<'a> {
             KeyedTotals::from_iter(cells(program).map(|(cell, ns)| (cell.file.clone(), ns)));
         let (top, next) =
             (pids.top()?, programs.get(1).filter(|&&(_, time)| is_notable(time, busy_time)));
-        // Of many files, none is to blame.
+        // If no file has half of the time, no file is named.
         let file = files.top_above(busy_time / 2).flatten();
         let folder = file.is_none().then(|| common_folder(&files)).flatten().map(|folder| {
             let count = self.load.files.count(program, &folder, self.during(range, Role::Foreign));
@@ -347,7 +351,7 @@ impl<'a> DeviceView<'a> {
         })
     }
 
-    /// Those of the operation that the waiter waited for most.
+    /// The operation that the waiter waited for most, and the waiter's cells with that operation.
     pub fn main_requests(
         &self,
         range: Range<usize>,
@@ -359,7 +363,8 @@ impl<'a> DeviceView<'a> {
         Some((op, self.cells(range, Role::Awaited).filter(move |cell| cell.key.class.op == op)))
     }
 
-    /// `quickest` has the usual ones.
+    /// The waiter's main requests in `range`. Their usual latency comes from the windows in
+    /// `quickest`.
     pub fn requests(&self, range: Range<usize>, quickest: Range<usize>) -> Option<AwaitedRequests> {
         let (op, cells) = self.main_requests(range)?;
         let Usage { count, latency, .. } = cells.map(|cell| &cell.usage).sum();
@@ -373,7 +378,7 @@ impl<'a> DeviceView<'a> {
     }
 }
 
-/// The deepest folder whose files had three quarters of the time, the root aside.
+/// The deepest folder whose files had three quarters of the time, not counting `/`.
 fn common_folder(files: &KeyedTotals<Option<Name>>) -> Option<Name> {
     let folders = files.by(|file| {
         let file = file.as_deref().unwrap_or_default();
@@ -387,8 +392,8 @@ fn common_folder(files: &KeyedTotals<Option<Name>>) -> Option<Name> {
         .filter(|folder| !folder.is_empty())
 }
 
-/// The processes of a program that had the device far more than others of its name did, while those
-/// used it too.
+/// The processes of a program that used the device far more than the program's other processes did
+/// at the same time.
 pub fn heavy_processes(program: u32, load: &DeviceLoad) -> Vec<u32> {
     let windows = load.windows.iter().map(|window| {
         let cells = window.sum.cells.iter().filter(move |cell| cell.key.program == program);
@@ -400,10 +405,10 @@ pub fn heavy_processes(program: u32, load: &DeviceLoad) -> Vec<u32> {
     for (to, processes) in &windows {
         processes.clone().for_each(|(pid, _)| spans.entry(pid).or_insert((*to, *to)).1 = *to);
     }
-    // One that stops in the window in which another starts may never have met that other.
+    // A process that stops in the window in which another starts may never have overlapped with it.
     let overlap = |one, other| spans[&one].0 < spans[&other].1 && spans[&other].0 < spans[&one].1;
 
-    // Each process's usage, the windows that it was in, and the latest of those.
+    // Each process's usage, how many windows it was in, and the end of the latest.
     let mut used = FxHashMap::<u32, (Usage, u64, Nanos)>::default();
     for (to, processes) in windows {
         let is_shared =

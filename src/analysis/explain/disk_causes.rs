@@ -1,7 +1,7 @@
-//! Says whose doing a wait for one device was: the device's, a neighbour's, or the waiter's own.
+//! Decides what caused a wait for one device: the device, a neighbour, or the waiter's own load.
 //!
-//! Three comparisons are tried in turn. The device fell silent; or the waiter's requests took
-//! longer than at another time; or they took longer than they would have without the others' load.
+//! Three tests are tried in turn. Did the device fall silent? Did the waiter's requests take longer
+//! than at another time? Did they take longer than they would have without the others' load?
 //!
 //! Requests that became slower are a neighbour's doing if others had more of the device than the
 //! waiter, and their load had doubled. They are the waiter's own doing if its load rose and the
@@ -26,13 +26,13 @@ use crate::model::{AwaitedRequests, Detail, DeviceId, FindingKind as Kind, Nanos
 pub enum Doubt {
     /// Whether the device slowed down, or the reads stopped hitting its cache.
     Pattern,
-    /// Whether it slowed down, or the waiter asked more of it.
+    /// Whether the device slowed down, or the waiter asked more of it.
     OwnLoad,
-    /// Whether it is slow, or the neighbour makes it so.
+    /// Whether the device is slow, or the neighbour makes it so.
     Neighbour,
     /// Whether a flat rate is a cap.
     Cap,
-    /// Why a layer keeps its requests.
+    /// Why a layer does not pass its requests on.
     Layer,
 }
 
@@ -43,14 +43,15 @@ pub struct DiskCause {
     pub detail: Option<Detail>,
     pub requests: Option<AwaitedRequests>,
     pub neighbour: Option<Neighbour>,
-    /// With a neighbour: who would have to be limited.
+    /// With a neighbour: the cgroups that would have to be limited.
     pub rivals: Vec<DiskRival>,
-    /// The requests a second, where the device completed them at a flat rate.
+    /// Requests a second, if the device completed them at a flat rate.
     pub rate: Option<f64>,
     /// For a slow member, its array; for a full pool, the device that waited.
     pub above: Option<DeviceId>,
     pub is_silent: bool,
-    /// For the waiter's own work: a request's time, as a multiple of the slowest that is healthy.
+    /// For the waiter's own load: a request's time, as a multiple of the longest that a healthy
+    /// disk takes.
     pub slowness: f64,
     pub doubt: Option<Doubt>,
 }
@@ -83,7 +84,8 @@ pub struct CausePeriod {
     pub cause: DiskCause,
 }
 
-/// The likeliest first; they may overlap.
+/// The periods in which the waits had a cause other than the waiter's own load. The likeliest come
+/// first, and they may overlap.
 pub fn periods(view: &DeviceView) -> Vec<CausePeriod> {
     let each = |sample: &dyn Fn(Range<usize>) -> Sample| {
         Vec::from_iter(view.all().map(|at| sample(at..at + 1)))
@@ -96,7 +98,8 @@ pub fn periods(view: &DeviceView) -> Vec<CausePeriod> {
         BaselineComparison::new(view, rules::quickest_stretch(&against_overall, 1));
     let samples = each(&|window| comparison.sample(window, Role::Awaited));
     let known = Sample::sum(samples[comparison.quickest.clone()].to_vec()).count;
-    // A stretch begins when its first request did, and what others did from then on is not usual.
+    // A late stretch begins when its first request was queued. What others did from then on must
+    // not count as usual.
     let from_start = |stretch: Range<usize>| {
         view.covering(view.during(stretch.clone(), Role::Awaited)).start.min(stretch.start)
             ..stretch.end
@@ -122,7 +125,8 @@ pub fn periods(view: &DeviceView) -> Vec<CausePeriod> {
     let crowded = crowded(view, &late);
     let is_apart = |at: &usize| !crowded.iter().chain(&late).any(|range| range.contains(at));
     let apart = Sample::sum(view.all().filter(is_apart).map(|at| samples[at]));
-    // Requests that are no quicker without the others were not waiting behind those.
+    // If the requests are no quicker without the others' load, they were not waiting behind that
+    // load.
     let (own, foreign) = view.own_and_foreign_time(recent.clone());
     let is_crowded_throughout = apart.count < FEW as f64 || exceeds(foreign as f64, own as f64);
     let wait_apart = wait_per_request(view, recent.clone().filter(is_apart));
@@ -137,7 +141,8 @@ pub fn periods(view: &DeviceView) -> Vec<CausePeriod> {
     };
     let crowded = crowded.iter().filter(|range| differs(range));
     periods.extend(crowded.filter_map(|range| behind_others(view, range.clone())));
-    // A commit can be caught behind another's data once, beside a load that is otherwise harmless.
+    // One commit can be caught behind another program's data, even if that program's load is
+    // otherwise harmless.
     for &during in view.waiter.long_syncs {
         let period =
             behind_others(view, view.covering(during)).filter(|period| period.cause.is_incident);
@@ -146,8 +151,9 @@ pub fn periods(view: &DeviceView) -> Vec<CausePeriod> {
     periods
 }
 
-/// For how long the waiter waited for each of its requests in some windows. Unlike their latency, that
-/// includes the wait for a place in the queue. `None` if they are few, or it keeps several in flight.
+/// The waiter's mean wait for each of its requests in some windows. Unlike their latency, this
+/// includes the wait for a place in the queue. `None` if the requests are few, or the waiter keeps
+/// several in flight.
 fn wait_per_request(view: &DeviceView, windows: impl Iterator<Item = usize>) -> Option<f64> {
     let (count, waited) = windows.fold((0, 0), |(count, waited), at| {
         let requests = view.usage(at..at + 1, Role::Awaited).count;
@@ -156,7 +162,8 @@ fn wait_per_request(view: &DeviceView, windows: impl Iterator<Item = usize>) -> 
     (count >= FEW && !view.waiter.is_async).then(|| waited as f64 / count as f64)
 }
 
-/// A device's windows, with the stretch in which the waiter's requests were quickest.
+/// Compares a device's windows with a baseline: the stretch in which the waiter's requests were
+/// quickest.
 struct BaselineComparison<'a> {
     view: &'a DeviceView<'a>,
     quickest: Range<usize>,
@@ -196,7 +203,8 @@ impl<'a> BaselineComparison<'a> {
             let range = view.covering((row[0].to, row[row.len() - 1].to));
             let ended: Usage =
                 view.cells(range.clone(), Role::Awaited).map(|cell| &cell.usage).sum();
-            // Between pauses, many quick requests end. On a slow disk, each takes a whole silence.
+            // A disk that pauses completes many quick requests between its silences. On a disk that
+            // is just slow, each request takes a whole silence.
             let (silences, silent) = (
                 row.len() as u64,
                 row.iter().map(|silence| silence.to - silence.from).sum::<Nanos>(),
@@ -219,7 +227,8 @@ impl<'a> BaselineComparison<'a> {
         periods
     }
 
-    /// What else changed when the waiter's requests became late. `None` if that was its own load.
+    /// Finds what else changed when the waiter's requests became late in `range`. `None` if the
+    /// change was in the waiter's own load.
     fn change(&self, range: Range<usize>) -> Option<CausePeriod> {
         let view = self.view;
         let both = [range.clone(), self.quickest.clone()];
@@ -233,7 +242,7 @@ impl<'a> BaselineComparison<'a> {
         let asked_more = |role| rose(role, |usage| usage.count) || rose(role, |usage| usage.bytes);
         let (own, foreign) =
             (view.usage(range.clone(), Role::Awaited), view.usage(range.clone(), Role::Foreign));
-        // These requests would not usually have kept the device as busy.
+        // Whether these requests kept the device much busier than such requests usually do.
         let was_slowed = |roles: &[Role]| {
             let cells = || roles.iter().flat_map(|&role| view.cells(range.clone(), role));
             let usual =
@@ -243,7 +252,7 @@ impl<'a> BaselineComparison<'a> {
         let gets_less_done = was_slowed(&[Role::Awaited, Role::Background, Role::Foreign]);
 
         let during = view.during(range.clone(), Role::Awaited);
-        // A pause has a spell of its own.
+        // A pause has a period of its own, so its time is left out here.
         let silent = if self.silences().is_empty() { 0 } else { own.silent };
         let late = Sample {
             time: own.latency.saturating_sub(silent) as f64,
@@ -278,7 +287,7 @@ impl<'a> BaselineComparison<'a> {
                 return Some(CausePeriod { during, share: late.excess() * covered, cause });
             }
         }
-        // With no neighbour to show for it, so little says nothing about the device.
+        // With no neighbour to explain it, a delay this small says nothing about the device.
         if late.time - late.expected < late.count * NOISE {
             return None;
         }
@@ -294,7 +303,8 @@ impl<'a> BaselineComparison<'a> {
         }
         let others = self.sample(range.clone(), Role::Foreign);
         let is_confirmed = others.count >= FEW as f64 && exceeds(others.time, others.expected);
-        // A program that chooses its own depth moves its latency by that much with each burst.
+        // A program that chooses its own queue depth changes such short latencies this much with
+        // each of its bursts.
         let is_quick = late.time < late.count * CACHE_HIT as f64;
         if view.waiter.is_async && is_quick && !is_confirmed {
             return None;
@@ -302,12 +312,13 @@ impl<'a> BaselineComparison<'a> {
         let may_have_hit = |requests: AwaitedRequests| {
             requests.op == Op::Read && requests.usual_ns.is_none_or(|ns| ns < CACHE_HIT)
         };
-        // The first window that is late, and the last, may be so only in part.
+        // The first and the last late window may be late only in part.
         let is_late = |&at: &usize| self.sample(at..at + 1, Role::Awaited).ratio() >= CONTRAST;
         let start = range.clone().find(is_late).map_or(range.end, |first| first + 1);
         let inner = start..range.end.saturating_sub(1).max(start);
         let rate = self.flat_rate(inner.clone());
-        // A disk that gets slower serves as many at once as it did.
+        // A disk that merely gets slower still serves as many requests at once as before. A capped
+        // one spaces them evenly.
         let before = view.usage(self.quickest.clone(), Role::Awaited);
         let was_parallel = is_most(before.order.count, before.count)
             && !is_evenly_spaced(&before.order)
@@ -325,7 +336,8 @@ impl<'a> BaselineComparison<'a> {
             _ => (Detail::Slower, None),
         };
         let cause = DiskCause { detail: Some(detail), rate, doubt, ..cause(Kind::Device) };
-        // Where the best stretch is far from healthy too, none of the time was needed anyway.
+        // If even the quickest stretch is far from healthy, all of the wait is blamed on the
+        // device.
         let [latency, bytes] = [before.latency, before.bytes].map(|sum| sum / before.count.max(1));
         if exceeds(latency as f64, rules::slowest_healthy(bytes) as f64)
             && detail != Detail::Paused
@@ -336,8 +348,8 @@ impl<'a> BaselineComparison<'a> {
         Some(CausePeriod { during, share: late.excess() * covered, cause })
     }
 
-    /// The requests a second, if the device was always busy and completed as many in each quarter of
-    /// that time.
+    /// Requests a second, if the device was always busy and completed about as many in each quarter
+    /// of `range`.
     fn flat_rate(&self, range: Range<usize>) -> Option<f64> {
         let (view, quarter) = (self.view, range.len() / 4);
         let count = |part: Range<usize>| -> u64 {
@@ -380,8 +392,9 @@ fn is_evenly_spaced(order: &CompletionOrder) -> bool {
         && share(order.busy_time_change, order.busy_time) < 1.0 / CONTRAST
 }
 
-/// Whether requests end a steady time after the one before them, or a steady time after their own
-/// issue. `None` if neither is much steadier.
+/// `Some(true)` if requests end a steady time after the previous completion, as on a device that
+/// serves one at a time. `Some(false)` if they end a steady time after their own issue. `None` if
+/// neither time is much steadier.
 fn serves_serially(order: &CompletionOrder) -> Option<bool> {
     let [busy_time, on_device] =
         [order.busy_time_change, order.device_time_change].map(|ns| ns as f64);
@@ -394,9 +407,9 @@ fn serves_serially(order: &CompletionOrder) -> Option<bool> {
     }
 }
 
-/// Whether requests end right after the others', where by chance they would end anywhere between two
-/// of those. `drift` is by how much the two kinds differ in length. One late completion upsets the
-/// steadiness of the spacing, but not this mean.
+/// Whether the waiter's requests end right after the others' requests, when by chance they would
+/// end anywhere between two of those. `drift` is the difference in latency between the two kinds.
+/// This uses a mean, which one late completion does not upset, as it would a test for even spacing.
 fn completes_right_after(own: &CompletionOrder, others: &Usage, drift: Nanos) -> bool {
     let (after, between) =
         (own.busy_time / own.count.max(1), others.busy_time / others.count.max(1));
@@ -406,7 +419,8 @@ fn completes_right_after(own: &CompletionOrder, others: &Usage, drift: Nanos) ->
         && exceeds(drift as f64, after as f64)
 }
 
-/// The share of their latency that the waiter's requests would have needed without the others'.
+/// The share of their latency that the waiter's requests would have needed without the others'
+/// load. `None` if the evidence does not tell.
 fn uncontended_share(view: &DeviceView, range: Range<usize>) -> Option<f64> {
     let (own, ever) =
         (view.usage(range.clone(), Role::Awaited), view.usage(view.all(), Role::Awaited));
@@ -419,7 +433,8 @@ fn uncontended_share(view: &DeviceView, range: Range<usize>) -> Option<f64> {
     }
     let foreign = view.usage(view.all(), Role::Foreign);
     let all: Usage = [ever, foreign].iter().sum();
-    // Requests of one length can keep in step by themselves. Those of two lengths cannot.
+    // Requests of equal latency can stay in lockstep without queueing. Requests of two different
+    // latencies cannot.
     let [one, other] = [ever, foreign].map(|usage| usage.latency / usage.count.max(1));
     let is_in_lockstep = is_evenly_spaced(&ever.order)
         && rules::is_notable(one.abs_diff(other), one.max(other))
@@ -436,7 +451,8 @@ fn uncontended_share(view: &DeviceView, range: Range<usize>) -> Option<f64> {
     }
 }
 
-/// `None` if the others held nothing up.
+/// The period in which the waiter was queued behind others' requests. `None` if the others held
+/// nothing up.
 fn behind_others(view: &DeviceView, range: Range<usize>) -> Option<CausePeriod> {
     let (during, own) =
         (view.during(range.clone(), Role::Foreign), view.usage(range.clone(), Role::Awaited));
@@ -444,10 +460,12 @@ fn behind_others(view: &DeviceView, range: Range<usize>) -> Option<CausePeriod> 
     let (waited, (own_time, foreign_time)) =
         (waiter.waited.within(during), view.own_and_foreign_time(range.clone()));
     let foreign = view.usage(range.clone(), Role::Foreign);
-    // A few small requests that fill a device's time show that the device is slow.
+    // If a few small requests fill a device's time, the device is slow, and their owner is not to
+    // blame.
     let is_load = neighbour.class.op == Op::Discard
         || foreign_time <= rules::most_time_for(foreign.count, foreign.bytes);
-    // Of two that use a device alike, either has more of it now and then.
+    // Of two programs that use a device alike, either has more of it now and then, so the neighbour
+    // must be clearly heavier.
     let is_heavier = exceeds(foreign_time as f64, own_time as f64) && foreign.count >= FEW
         || foreign.bytes > FEW * own.bytes;
     if !rules::is_notable(foreign_time, waited.saturating_sub(own.silent))
@@ -465,7 +483,8 @@ fn behind_others(view: &DeviceView, range: Range<usize>) -> Option<CausePeriod> 
         true if waiter.is_throttled => 0.0,
         true => share(own.latency, waited).max(1.0 - share(foreign_time, waited)),
         false if own.count == 0 => return None,
-        // Direct I/O waits for no other's pages, so the rest was the wait for a place in the queue.
+        // Direct I/O does not wait for others' pages, so the rest was the wait for a place in the
+        // queue.
         false if is_direct && !waiter.is_async && !is_most(own.latency, waited) => {
             share(own.latency, waited)
         }
@@ -487,8 +506,8 @@ fn behind_others(view: &DeviceView, range: Range<usize>) -> Option<CausePeriod> 
     Some(CausePeriod { during, share, cause })
 }
 
-/// Whether a wait of this length can have been behind others, where no comparison has shown that
-/// yet.
+/// Whether a wait of this length may have been spent behind others' requests, when no comparison
+/// has shown that yet.
 pub fn may_have_queued(view: &DeviceView, length: Nanos) -> bool {
     let own = view.usage(view.all(), Role::Awaited);
     let all: Usage = [own, view.usage(view.all(), Role::Foreign)].iter().sum();
@@ -498,7 +517,7 @@ pub fn may_have_queued(view: &DeviceView, length: Nanos) -> bool {
     }
 }
 
-/// For the time that no spell has: the waiter's own requests, at their usual pace.
+/// The cause of the time outside all periods: the waiter's own requests, at their usual latency.
 pub fn own_work(view: &DeviceView) -> DiskCause {
     let range = view.covering(view.waiter.waited.span());
     let main: Usage = view
@@ -509,8 +528,8 @@ pub fn own_work(view: &DeviceView) -> DiskCause {
         .sum();
     let alone = main.unloaded_latency.checked_div(main.unloaded_count);
     let busy_time = main.busy_time.checked_div(main.count).unwrap_or(0);
-    // That leaves out the requests that took so long that the device fell silent. They count if they
-    // are how it works.
+    // `alone` leaves out the requests that took so long that the device counted as silent. They
+    // count if the device always works that way.
     let (from, to) = view.waiter.waited.span();
     let silences =
         view.load.silences.iter().filter(|silence| silence.to > from && silence.from < to);

@@ -1,4 +1,4 @@
-//! Makes a story's finding: its kind, its victims, its culprit and its figures.
+//! Makes a problem's finding: its kind, its victims, its culprit and its figures.
 
 use super::disk_causes::DiskCause;
 use super::impacts::Impact;
@@ -12,10 +12,10 @@ use crate::model::{
     Blamed, Detail, Finding, FindingKind as Kind, Note, Op, Root, Severity, Victim, VictimReplies,
 };
 
-/// The threads between, and the further victims, that are listed.
+/// How many threads between the victim and the root are listed, and how many further victims.
 const MAX_THROUGH: usize = 8;
 const MAX_OTHER_VICTIMS: usize = 32;
-/// The name of a culprit that is the filesystem, trimming what was deleted.
+/// The culprit's name when the filesystem is trimming what was deleted.
 const DISCARDS: &str = "(discards)";
 
 pub fn finding(problem: &Problem, measure: &Measure) -> Finding {
@@ -97,7 +97,7 @@ fn kind(problem: &Problem, disk: Option<&DiskCause>) -> Kind {
         (&problem.victims[0], |kind| problem.victims[0].paths.sum(|path| path.kind == kind));
     let is_own_work =
         |disk: &DiskCause| !disk.is_incident && disk.detail.is_none() && disk.kind != Kind::Unknown;
-    // To name the journal is to clear the disk, which nothing does once replies are slow.
+    // Blaming the journal implies that the disk is fine. That cannot be said once replies are slow.
     let is_quick = |disk: &DiskCause| {
         impact.replies.slow == 0
             && disk.slowness < 1.0
@@ -161,7 +161,7 @@ fn blamed(
             (owner.filter(|thread| !thread.kernel), owner.filter(|thread| thread.kernel));
         let (cgroup, (folder, files)) =
             (program.and_then(|owner| owner.cgroup.clone()), neighbour.folder.clone().unzip());
-        // The neighbour is as one spell saw it, and may have used more files in the others.
+        // `neighbour` describes one period only. It may have used more files in the other periods.
         let files = files.zip(folder.as_ref()).zip(measure.devices.get(*device)).map(
             |((seen, folder), state)| {
                 state.load.files.count(neighbour.program, folder, problem.during()).max(seen)
@@ -172,7 +172,7 @@ fn blamed(
             pid: program.and_then(|owner| owner.process.pid),
             comm: match kernels {
                 Some(_) if neighbour.class.op == Op::Discard => Some(DISCARDS.into()),
-                // A worker of the kernel's does another's work.
+                // A kworker does work for others, so its name says nothing.
                 _ => owner
                     .map(|thread| thread.process_comm.clone())
                     .filter(|comm| !comm.starts_with("kworker/")),
@@ -186,7 +186,7 @@ fn blamed(
             ..on_device
         };
     }
-    // Of the threads that take turns at a lock, the stranger has made them wait.
+    // Among the threads that take turns at a lock, the one from another service is the culprit.
     let party = problem.root.party;
     let is_alike = |other: &WaitPath| kind != Kind::Application || other.end == path.end;
     let culprits = impact.paths.by(|path| {
@@ -205,7 +205,7 @@ fn blamed(
     let culprits_cgroup = culprit.as_ref().and_then(|task| task.cgroup.clone());
     let cgroup = note.cgroup.clone().or(culprits_cgroup.filter(|_| kind != Kind::Stopped));
     let file = problem.root.file.clone().or(files.top_above(impact.paths.sum(|_| true) / 4));
-    // That file is one that the victim waited for.
+    // The file is one that the victim waited for, so its path is given as the victim sees it.
     let victims = impact.processes.top().and_then(|process| process.cgroup);
     Blamed {
         pid: culprit.as_ref().and_then(|task| task.who.pid),

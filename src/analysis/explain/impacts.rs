@@ -30,10 +30,11 @@ pub struct Impact {
     pub threads: KeyedTotals<ThreadId>,
     pub processes: KeyedTotals<NamedTask>,
     pub paths: KeyedTotals<Arc<WaitPath>>,
-    /// Each with the time lost that it accounts for.
+    /// The main cause on a device, with the lost time that it accounts for. `example` comes with
+    /// its own length.
     pub disk: Option<(Nanos, Arc<DiskCause>)>,
     pub example: Option<(Nanos, Arc<Stall>)>,
-    /// Those that the service sent meanwhile, and what one usually takes.
+    /// The replies that the service sent meanwhile. `usual_reply` is how long one usually takes.
     pub replies: Timings,
     pub usual_reply: Option<Nanos>,
     /// Under a shortage of memory, the bytes that it read meanwhile.
@@ -61,7 +62,7 @@ impl Impact {
         self.usual_reply = self.usual_reply.or(later.usual_reply);
     }
 
-    /// Whether that is so of most of its time.
+    /// Whether `holds` is true for the paths of most of the time.
     pub fn mostly(&self, holds: impl Fn(&WaitPath) -> bool) -> bool {
         is_most(self.paths.sum(|path| holds(path)), self.paths.sum(|_| true))
     }
@@ -77,7 +78,7 @@ impl Impact {
     }
 }
 
-/// The cases of the waits within `range`, each with its root and whether it is trouble.
+/// The impacts of the waits within `range`, each with its root and whether it is trouble.
 pub fn judge(
     waits: &RecentWaits,
     range: TimeRange,
@@ -107,8 +108,9 @@ fn programs(parts: &[WaitPart]) -> BTreeSet<u32> {
     parts.iter().filter_map(|part| Some(part.wait.waiter.as_ref()?.0)).collect()
 }
 
-/// Whether a limit does what it was set for: it holds work that serves nobody, and that would take
-/// all of the disk or the CPU. Such work never pauses, or moves large blocks, or many at once.
+/// Whether a limit is doing what it was set for: holding back work that serves no clients, and that
+/// would take all of the disk or the CPU. Such work never pauses, or moves large blocks, or has
+/// many requests in flight.
 fn is_limited_bulk_work(
     impact: &Impact,
     root: &RootKey,
@@ -140,7 +142,8 @@ fn is_limited_bulk_work(
     is_large || is_deep && !impact.mostly(|path| path.call.is_some_and(CallKind::is_sync))
 }
 
-/// Leaves out the short waits that are far apart, and divides the rest where they pause.
+/// Drops the short waits that are far apart, and splits the rest into groups wherever there is a
+/// long pause.
 fn dense_stretches<'a>(
     root: &RootKey,
     mut parts: Vec<WaitPart<'a>>,
@@ -175,7 +178,7 @@ fn add_up(
     range: TimeRange,
     measure: &Measure,
 ) -> Impact {
-    // A follower's wait lies within its leader's.
+    // A follower waits for another thread of its service, so its wait lies within that thread's.
     let leaders: TimeSet =
         parts.iter().filter(|part| !part.wait.path.is_follower).map(|part| part.during).collect();
     let held = if leaders.total() > 0 { leaders } else { covered_time(parts) };
@@ -192,7 +195,8 @@ fn add_up(
 
     let (mut disks, mut last) = (Vec::<(Nanos, Arc<DiskCause>)>::new(), None);
     for &WaitPart { wait, during: (from, to), ref disk, ref substitute_path, .. } in parts {
-        // A wait counts once, however many parts it has, and a failure whatever its length.
+        // A wait counts once, however many parts it has. A failure counts the same whatever its
+        // length.
         let is_new = last.replace(wait).is_none_or(|last| !std::ptr::eq(last, wait));
         let (ns, is_counted) = (to - from, is_new && wait.during.1 <= range.1);
         let weight = if root.kind == Kind::Errors { wait.count } else { ns };
@@ -221,7 +225,7 @@ fn add_up(
             request_rates::of_programs(&programs(parts), |op| op == Op::Read, during, measure)
                 .bytes;
     }
-    // A stop takes idle threads too, and they have lost nothing.
+    // A stop also holds idle threads, which have lost nothing.
     impact.lost = if root.kind == Kind::Stopped { impact.held } else { impact.lost };
     impact
 }

@@ -1,5 +1,5 @@
-//! Tells of each incident when it opens and when it closes, and counts what cgroups cost each
-//! other.
+//! Reports each incident when it opens and when it closes, and counts how long cgroups kept each
+//! other waiting.
 
 use std::collections::BTreeMap;
 
@@ -14,14 +14,14 @@ use crate::analysis::measure::windows::WINDOW;
 use crate::analysis::measure::{Measure, Span};
 use crate::model::{Finding, FindingKind, Interference, Name, Nanos, Report, Resource};
 
-/// The closed incidents whose ids are remembered.
+/// How many reported incidents are remembered, with their ids.
 const CAPACITY: usize = 4096;
 
 struct ReportedIncident {
     root: RootKey,
     victim: ServiceKey,
     finding: Finding,
-    /// What each victim's time has added to the interference.
+    /// How much of each victim's lost time has already been added to the interference.
     counted: BTreeMap<ServiceKey, Nanos>,
 }
 
@@ -33,7 +33,8 @@ pub struct IncidentReporter {
 }
 
 impl IncidentReporter {
-    /// More evidence may have given an incident another root since it was told.
+    /// The index of the reported incident that is this problem. More evidence may have given the
+    /// incident another root since it was reported.
     fn find(&self, problem: &Problem, problems: &[Problem]) -> Option<usize> {
         let during =
             |reported: &ReportedIncident| (reported.finding.from_ns, reported.finding.to_ns);
@@ -54,7 +55,8 @@ impl IncidentReporter {
         })
     }
 
-    /// A run's `end` shows an incident to be over as soon as nobody is held up.
+    /// A problem's finding, with its id if it has been reported. At the `end` of a run, an incident
+    /// is closed as soon as nobody is held up.
     pub fn finding(
         &self,
         problem: &Problem,
@@ -67,7 +69,7 @@ impl IncidentReporter {
         Finding { id, open, is_last_word: end, ..findings::finding(problem, measure) }
     }
 
-    /// Ids go on from those of an earlier run.
+    /// Makes ids continue after an earlier run's last `id`.
     pub fn number_after(&mut self, id: u64) {
         self.last_id = id;
     }
@@ -77,7 +79,8 @@ impl IncidentReporter {
         self.last_id
     }
 
-    /// `problems` has all the incidents that went on after `since`.
+    /// Reports the incidents that have opened, changed, closed or been withdrawn. `problems` must
+    /// have all the incidents that went on after `since`.
     pub fn report_incidents(
         &mut self,
         problems: &[Problem],
@@ -143,7 +146,8 @@ impl IncidentReporter {
             else {
                 continue;
             };
-            // A limit is named by its cgroup, which may be the parent of the victim's.
+            // A limit is not interference. It is named by its cgroup, which may be a parent of the
+            // victim's.
             if finding.culprit.as_ref().is_some_and(|blamed| blamed.comm.is_none()) {
                 continue;
             }

@@ -1,9 +1,9 @@
-//! Amounts by key, of which only the largest matter.
+//! Totals by key, of which only the largest matter.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// Past this many keys, the lighter half is forgotten.
+/// Past this many keys, the half with the smaller totals is forgotten.
 const CAPACITY: usize = 4096;
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ impl<K: Ord + Clone> KeyedTotals<K> {
         other.0.iter().for_each(|(key, &amount)| self.add(key.clone(), amount));
     }
 
-    /// The same amounts, by what `keys` makes of each key.
+    /// Regroups the totals under the new keys that `keys` gives for each key.
     pub fn by<L: Ord + Clone, I: IntoIterator<Item = L>>(
         &self,
         keys: impl Fn(&K) -> I,

@@ -8,8 +8,9 @@ use crate::analysis::measure::Measure;
 use crate::analysis::measure::windows::{Timings, WINDOW, Windows};
 use crate::model::Nanos;
 
-/// The calmest stretch's mean and count, and each window against that mean. Calls and replies ask
-/// for different amounts of work, which is not known here, so a quick moment is not what is usual.
+/// The mean and the count of the quickest stretch, and each window compared with that mean. Calls
+/// and replies ask for different amounts of work, which are not known here, so the stretch must be
+/// longer than a moment.
 fn against_usual(windows: &Windows<Timings>) -> (f64, f64, Vec<Sample>) {
     let against_mean = |mean: f64| {
         let sample = |timings: Timings| Sample {
@@ -26,7 +27,8 @@ fn against_usual(windows: &Windows<Timings>) -> (f64, f64, Vec<Sample>) {
     (mean, quickest.count, against_mean(mean))
 }
 
-/// Each with the share of its time that is beyond the usual.
+/// The stretches that took longer than usual, each with the share of its time that is beyond the
+/// usual.
 pub fn late_stretches(timings: &Windows<Timings>) -> Vec<(Range<Nanos>, f64)> {
     let ((_, known, samples), windows) = (against_usual(timings), Vec::from_iter(timings.iter()));
     let stretch = |range: Range<usize>| {
@@ -38,7 +40,7 @@ pub fn late_stretches(timings: &Windows<Timings>) -> Vec<(Range<Nanos>, f64)> {
     rules::late_stretches(&samples, known).into_iter().map(stretch).collect()
 }
 
-/// The replies of a service that has sent more than a few.
+/// The usual reply time of a service that has sent more than a few replies.
 pub struct ReplyBaseline<'a> {
     windows: &'a Windows<Timings>,
     pub mean: Nanos,
@@ -72,8 +74,8 @@ impl<'a> ReplyBaseline<'a> {
         count >= FEW && !is_most(longest_run, all) && rules::is_unbroken(count, all, longest_run)
     }
 
-    /// Whether this is one of the long requests that the service always has, and it is not seen to
-    /// have kept the quick ones waiting.
+    /// Whether a reply is one of the long requests that the service always has, and was not seen to
+    /// keep the quick ones waiting.
     pub fn is_heavy_request(&self, (from, to): TimeRange) -> bool {
         let answered_meanwhile =
             || self.windows.iter().any(|window| from <= window.from && window.to <= to);

@@ -1,4 +1,4 @@
-//! Joins the parts that were sorted under two roots, and have one.
+//! Merges the parts of waits that were classified under two roots, but really have one.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,8 +20,8 @@ impl<'a> ClassifiedWaits<'a> {
         self.extend_broken_chains();
     }
 
-    /// A neighbour that is proven for only some of the time beside it is undetermined for all of
-    /// it.
+    /// If a neighbour is proven to be the culprit for only some of the time that it was active, all
+    /// of that time becomes undetermined.
     fn demote_unproven_neighbours(&mut self) {
         for (service, root) in Vec::from_iter(
             self.trouble.keys().filter(|(_, root)| root.kind == Kind::Neighbour).cloned(),
@@ -40,8 +40,8 @@ impl<'a> ClassifiedWaits<'a> {
         }
     }
 
-    /// Some waits lack the name of their mount or their limit. If others of the service's have one,
-    /// and no two differ, it is theirs too.
+    /// Some waits lack the name of their mount or their limit. If the service's other such waits
+    /// all have the same name, these get that name too.
     fn fill_in_root_names(&mut self) {
         let is_named = |root: &RootKey| root.note.mount.is_some() || root.note.cgroup.is_some();
         let unnamed = |(_, root): &&(ServiceKey, RootKey)| {
@@ -76,8 +76,9 @@ impl<'a> ClassifiedWaits<'a> {
         }
     }
 
-    /// A throttle shows only in the bios that it holds as a sleep begins. A wait for a device that
-    /// had none of the waiter's requests, while its program was throttled, was for that throttle.
+    /// A throttle is seen only if it holds a bio when a sleep begins. So if a program was
+    /// throttled, its waits meanwhile for a device that had none of its requests were for the
+    /// throttle too.
     fn blame_throttles(&mut self) {
         let program = |part: &WaitPart| part.wait.waiter.as_ref().map(|(program, _)| *program);
         let throttles = self.trouble.iter().filter(|((_, root), _)| root.kind == Kind::IoLimit);
@@ -119,8 +120,8 @@ impl<'a> ClassifiedWaits<'a> {
         self.add_to_trouble(moved);
     }
 
-    /// A service that is short of memory faults its own pages back in, wherever they are stored. A
-    /// server that answers nobody is a root of its own.
+    /// When a service is short of memory, its page faults on a remote filesystem belong to that
+    /// shortage. The exception is a server that answers nobody, which is a root of its own.
     fn blame_reclaim(&mut self) {
         let keys = self.trouble.keys().filter(|(_, root)| root.kind == Kind::Memory);
         for key in Vec::from_iter(keys.cloned()) {
@@ -143,7 +144,8 @@ impl<'a> ClassifiedWaits<'a> {
         }
     }
 
-    /// Where a chain breaks off at a program that was itself held up meanwhile, that is the root.
+    /// If a chain breaks off at a program that was itself held up meanwhile, whatever held that
+    /// program up is the root.
     fn extend_broken_chains(&mut self) {
         let is_open_ended = |root: &RootKey| {
             matches!(root.kind, Kind::Lock | Kind::Application | Kind::Unknown)

@@ -36,9 +36,10 @@ use std::sync::Arc;
 use super::measure::{Measure, PendingSlowCall};
 use crate::model::{Call, Cause, Nanos, Report, SECOND, SlowCall, Stack, StackId, Stall, ThreadId};
 
-/// Slow calls that may wait for their stacks at once. Past this the oldest goes without.
+/// How many slow calls may wait for their stacks at once. Past this, the oldest is reported without
+/// its stack.
 const AWAITING_LIMIT: usize = 4096;
-/// A stall waits this long for the call that it is in to return.
+/// A stall's report is held this long for the call that it is in to return.
 const CALL_GRACE: Nanos = SECOND;
 
 /// A slow call, and the stalls in it.
@@ -53,7 +54,7 @@ pub struct Explain {
 }
 
 impl Explain {
-    /// Takes the episodes that have ended or have been found to last, the late replies and the
+    /// Takes the episodes that have ended or have been found to be long, the late replies and the
     /// failed requests.
     #[inline(never)]
     pub fn episodes(&mut self, measure: &mut Measure) {
@@ -83,7 +84,8 @@ impl Explain {
         measure.threads.shared.ended = ended;
     }
 
-    /// Reports a call that was slow, unless it must wait for its stack, and the stalls in it.
+    /// Reports the stalls in a call that has returned, and the call if it was slow. A slow call
+    /// that has a stack is held until the stack comes.
     pub fn call(&mut self, call: &Call, measure: &mut Measure) {
         let stalls = self.parked.remove(&(call.thread, measure.now.saturating_sub(call.latency)));
         let stalls = stalls.unwrap_or_default();
@@ -126,7 +128,8 @@ impl Explain {
     pub fn stack(&mut self, id: StackId, stack: &Arc<Stack>, reports: &mut Vec<Report>) {
         let Some((mut call, mut stalls)) = self.awaiting.remove(&id) else { return };
         call.stack = Some(stack.clone());
-        // The kernel's half is that of the longest sleep.
+        // The kernel stack is that of the call's longest sleep, so the other stalls get only the
+        // user stack.
         let longest = stalls.iter().map(|stall| stall.latency_ns).max();
         for stall in &mut stalls {
             stall.stack = Some(match Some(stall.latency_ns) == longest {
@@ -137,7 +140,7 @@ impl Explain {
         report((call, stalls), reports);
     }
 
-    /// Reports the stalls whose calls have gone on for long since.
+    /// Reports the stalls that ended `CALL_GRACE` ago, and whose calls have still not returned.
     pub fn release_stalls(&mut self, now: Nanos, reports: &mut Vec<Report>) {
         let is_late = |first: &Stall| {
             now - (first.began + first.latency_ns + first.gap_ns.unwrap_or(0)) >= CALL_GRACE
@@ -147,7 +150,8 @@ impl Explain {
             .extend(late.flat_map(|(_, stalls)| stalls).map(|stall| Report::Stall(stall.into())));
     }
 
-    /// At the end: the stalls whose calls never returned, and the calls whose stacks never came.
+    /// At the end of the run, reports the stalls whose calls never returned, and the calls whose
+    /// stacks never came.
     pub fn release_all(&mut self, reports: &mut Vec<Report>) {
         std::mem::take(&mut self.awaiting).into_values().for_each(|marker| report(marker, reports));
         self.release_stalls(Nanos::MAX, reports);

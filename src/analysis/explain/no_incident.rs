@@ -10,9 +10,10 @@ use crate::model::{
     ThreadRow, Victim, percent,
 };
 
-/// The long sleeps that an all-clear lists.
+/// How many long sleeps an all-clear lists.
 const MAX_SLEEPS_LISTED: usize = 3;
-/// Without chains, a wait must fill this much of a program's time to be sure that it is the bound.
+/// Without chains, a wait must fill this share of a program's time before it is surely what limits
+/// the program.
 const BINDING: f64 = 2.0 / 3.0;
 
 pub struct SummaryFigures<'a> {
@@ -25,7 +26,8 @@ impl SummaryFigures<'_> {
         self.summary.duration_ns.saturating_sub(self.summary.gap_ns)
     }
 
-    /// Kernel threads wait on programs' behalf; that is no delay to anyone by itself.
+    /// The processes other than iowatch and kernel threads. Kernel threads wait on programs'
+    /// behalf, which by itself delays nobody.
     fn programs(&self) -> impl Iterator<Item = &ProcessRow> {
         self.summary.processes.iter().filter(|row| !row.kernel && !row.own)
     }
@@ -53,8 +55,8 @@ impl SummaryFigures<'_> {
         Finding::plain(kind, text.into(), evidence, (offset_ns, offset_ns + duration_ns))
     }
 
-    /// Adds to the findings of those stories. `forgotten` is the most that an incident which found
-    /// no room had cost.
+    /// Adds to the `findings` of `problems` what the totals show: an all-clear, a limit of the CPU,
+    /// or a doubt. `forgotten` is the longest that a forgotten incident held anyone up.
     pub fn complete(
         &self,
         findings: &mut Vec<Finding>,
@@ -75,7 +77,7 @@ impl SummaryFigures<'_> {
         if let Some(unexplained) = self.unexplained(findings) {
             return findings.insert(0, unexplained);
         }
-        // With most of the run missing, any more would be a guess.
+        // With most of the run missing, saying more would be a guess.
         if self.observed() == 0 || self.observed() < self.summary.gap_ns {
             return;
         }
@@ -126,12 +128,13 @@ impl SummaryFigures<'_> {
             .disk
             .as_ref()
             .is_some_and(|(_, disk)| disk.slowness >= 1.0 || disk.doubt.is_some());
-        // Without even the waits for locks, `missing` says what may be hidden.
+        // If even the waits for locks are unknown, the list of missing features already says what
+        // may be hidden.
         !(problem.is_incident || self.run.features.why || binds || is_slow)
             && self.run.knows(Cause::Lock)
     }
 
-    /// What is missing that waits may have gone unseen for.
+    /// A sentence on a loss that may have hidden waits, if there is one.
     fn loss(&self) -> Option<String> {
         match (self.summary.gap_ns, self.summary.lost.causes[Loss::Names]) {
             (0, 0) => None,
@@ -140,7 +143,8 @@ impl SummaryFigures<'_> {
         }
     }
 
-    /// Slow requests that no finding accounts for, where their waits may have been lost.
+    /// A finding for slow requests that no other finding accounts for, if their waits may have been
+    /// lost.
     fn unexplained(&self, findings: &[Finding]) -> Option<Finding> {
         let (loss, worst) = (self.loss()?, slow_requests::worst_device(self.summary)?);
         let is_about_device = |finding: &Finding| {
@@ -287,7 +291,8 @@ impl SummaryFigures<'_> {
     }
 }
 
-/// A program that sends no replies may be asked for things in ways that iowatch does not see.
+/// A sentence on the long sleeps of programs that sent no replies. Such a program may get requests
+/// in ways that iowatch does not see.
 fn unjudged_sleeps(measure: &Measure) -> Option<String> {
     let sleeps = measure.threads.long_sleeps((measure.run.from, measure.now), measure.run.slow);
     let listed = sleeps.iter().take(MAX_SLEEPS_LISTED).map(|(ns, thread, call)| {

@@ -1,4 +1,4 @@
-//! Joins cases into incidents and bottlenecks, and ranks them by harm.
+//! Groups impacts into problems (incidents and bottlenecks), and ranks those by harm.
 
 use std::cmp::Reverse;
 
@@ -9,7 +9,7 @@ use super::time_set::TimeRange;
 use crate::analysis::measure::Measure;
 use crate::model::{DeviceId, FindingKind as Kind, Nanos, Op, SECOND};
 
-/// Past this many, the lighter half is forgotten.
+/// Past this many problems, the less harmful half is forgotten.
 const CAPACITY: usize = 1024;
 
 /// An incident with all its victims, or one service's bottleneck.
@@ -48,8 +48,9 @@ impl Problem {
         from < own.1 + CLOSE_AFTER && own.0 < to + CLOSE_AFTER
     }
 
-    /// A failed request is as bad as a slow one. A late reply has kept a client waiting too, while
-    /// a program that was stopped may have had nothing to do.
+    /// The time held up, weighted by how much it hurts. A failed request counts as a slow one. Time
+    /// with late replies counts for more, since clients waited too. A stop counts for less, since
+    /// the program may have had nothing to do.
     fn harm(&self, slow: Nanos) -> Nanos {
         let impact = &self.victims[0];
         let weight = match (self.root.kind, &impact.disk) {
@@ -62,7 +63,8 @@ impl Problem {
             }
             _ if impact.has_late_replies() => CONTRAST,
             (Kind::Stopped, _) => 1.0 / CONTRAST,
-            // Whoever streams is bound by the disk, however quick that is.
+            // A program that streams is bound by the disk however quick the disk is, so the weight
+            // is the disk's slowness.
             (_, Some((_, disk))) if !self.is_incident => disk.slowness,
             _ if !self.is_incident => {
                 share(impact.lost / impact.count.max(1), rules::slowest_healthy(0))
@@ -88,7 +90,7 @@ impl Problem {
                 .is_some_and(|most| rules::exceeds(held_share(own), most))
     }
 
-    /// The more, the sooner it is told.
+    /// A sort key: the greatest is reported first.
     fn rank(&self, all: &[Problem], slow: Nanos) -> impl Ord + use<> {
         let is_urgent = self.is_incident || self.outweighs_incidents(all);
         let impact = &self.victims[0];
@@ -99,7 +101,8 @@ impl Problem {
         let serves = !is_urgent && impact.replies.count > 0;
         let class =
             (!impact.service.is_descendant, !is_idle, !is_cpu_hog, is_urgent || is_direct, serves);
-        // A write that fails has lost data, and a program's says whose.
+        // A failed write has lost data. One that has a known program ranks higher, since it shows
+        // whose data.
         let is_write =
             |path: &WaitPath| path.failure.as_ref().is_some_and(|(_, op)| *op != Op::Read);
         let is_loss = self.victims.iter().any(|impact| impact.mostly(is_write));
@@ -131,7 +134,7 @@ impl Problems {
         }
     }
 
-    /// Only those that went on after this time.
+    /// A copy with only the problems that went on after this time.
     pub fn since(&self, time: Nanos, with_bottlenecks: bool) -> Self {
         let is_wanted = |problem: &&Problem| {
             problem.during().1 >= time && (problem.is_incident || with_bottlenecks)
@@ -139,7 +142,7 @@ impl Problems {
         Self { all: self.all.iter().filter(is_wanted).cloned().collect(), ..*self }
     }
 
-    /// Forgets what has closed without doing harm, and keeps the rest within its room.
+    /// Forgets the incidents that closed without doing harm, and keeps the rest within `CAPACITY`.
     pub fn prune(&mut self, now: Nanos, measure: &Measure) {
         let is_over =
             |problem: &Problem| problem.is_incident && problem.during().1 + CLOSE_AFTER < now;
@@ -156,9 +159,9 @@ impl Problems {
         }
     }
 
-    /// Those that matter, the worst first, each with its victims in that order too. With
-    /// `is_io_bound`, programs waited for long between them, so the one that waited most is given
-    /// in any case.
+    /// The problems that matter, the worst first, each with its worst victim first. `is_io_bound`
+    /// says that all programs together waited long for devices. The bottleneck on a device with the
+    /// longest wait is then listed even if it is too small by itself.
     pub fn ranked(mut self, is_io_bound: bool, measure: &Measure) -> Vec<Problem> {
         let on_device = self
             .all
@@ -181,7 +184,7 @@ impl Problems {
             victims.sort_by_key(|impact| {
                 let is_named = impact.processes.top().is_some();
                 let is_direct = impact.mostly(|path| path.is_direct && !path.may_be_harmless);
-                // The daemon of a mount only serves those who use it.
+                // The users of a remote mount rank above its daemon, which only serves them.
                 let is_direct = (impact.mostly(|path| path.kind == Kind::RemoteFs), is_direct);
                 Reverse((
                     !impact.service.is_descendant,
@@ -222,7 +225,8 @@ impl Problems {
     }
 }
 
-/// A job that nobody asks about gives way to others now and then: that is what a scheduler is for.
+/// Whether a job that serves no clients, and that no filter asks about, merely gave way to others
+/// now and then. That is what a scheduler is for.
 fn is_normal_cpu_sharing(root: &RootKey, impact: &Impact, measure: &Measure) -> bool {
     let is_starved = rules::is_most(impact.held, SECOND.max(impact.during.1 - impact.during.0));
     root.kind == Kind::Cpu

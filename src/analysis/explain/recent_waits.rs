@@ -1,4 +1,4 @@
-//! The recent waits of each service, by what their chains ended at.
+//! The recent waits of each service, grouped by the root that their chains ended at.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,11 +11,12 @@ use crate::model::{
     Stall, TaskName, Thread,
 };
 
-/// Past so many waits in a series, they are summed. Past so many series, those that are over go.
+/// Past this many waits in a series, similar ones are merged. Past `MAX_SERIES` series, those with
+/// no waits left are dropped.
 const CAPACITY: usize = 1 << 16;
 const MAX_SERIES: usize = 4096;
 
-/// What waits have in common that have one root.
+/// Identifies a root: what all the waits with that root have in common.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RootKey {
     pub kind: FindingKind,
@@ -23,7 +24,7 @@ pub struct RootKey {
     pub note: Note,
     /// The file that is locked.
     pub file: Option<Name>,
-    /// The service whose doing it is, or 0.
+    /// The service that is to blame, or 0.
     pub party: u64,
 }
 
@@ -33,7 +34,7 @@ impl RootKey {
     }
 }
 
-/// A process or a thread that is named.
+/// A process or a thread that a finding can name, with its service.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NamedTask {
     pub service: u64,
@@ -58,36 +59,39 @@ impl NamedTask {
 /// How a wait got from its victim to its root.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WaitPath {
-    /// What the victim met. It can be narrower than the source's kind.
+    /// The kind of wait that the victim met. It can be narrower than the [`RootKey`]'s kind.
     pub kind: FindingKind,
     pub end: Root,
     pub through: Vec<TaskName>,
     pub lock: Option<ChainLock>,
-    /// What the last thread that waited was doing, and the names that go with its cause.
+    /// This and the next four say what the last waiting thread was doing, and give the names that
+    /// go with its cause.
     pub call: Option<CallKind>,
     pub file: Option<Name>,
     pub subject: Option<Name>,
     pub device: Option<DeviceId>,
     pub note: Note,
     pub culprit: Option<NamedTask>,
-    /// Of a failed request: its error and its operation.
+    /// For a failed request, its error and its operation.
     pub failure: Option<(Name, Op)>,
     /// It waited for a kernel thread to write pages.
     pub awaits_flusher: bool,
-    /// That thread is of the victim's own service.
+    /// The last waiting thread belongs to the victim's own service.
     pub is_direct: bool,
-    /// That thread is another one of that service, and its own wait is entered too.
+    /// The last waiting thread is another thread of the victim's service, whose own wait is filed
+    /// too.
     pub is_follower: bool,
-    /// It is how the victim works, however long it takes.
+    /// The wait is how the victim normally works, however long it takes.
     pub is_routine: bool,
-    /// It is routine only because too little was seen: of the thread's past, or of its CPU.
+    /// The wait counts as routine only because too little was seen of the thread's past, or of its
+    /// CPU.
     pub is_unjudged: bool,
     /// The victim may be content to wait, as a standby or a supervisor is.
     pub may_be_harmless: bool,
     pub is_doubtful: bool,
     /// A remote filesystem answered nobody meanwhile.
     pub is_unanswered: bool,
-    /// The thread that waited takes all the CPU that it can get, and serves nobody.
+    /// The thread that waited takes all the CPU that it can get, and serves no clients.
     pub is_cpu_hog: bool,
 }
 
@@ -124,7 +128,7 @@ impl WaitPath {
     }
 }
 
-/// A long wait, or a short one that stands for the `count` that its thread had lately.
+/// A long wait, or a sampled short one that represents `count` recent waits of its thread.
 #[derive(Clone)]
 pub struct RecentWait {
     /// Unknown for some failed requests.
@@ -135,7 +139,7 @@ pub struct RecentWait {
     pub count: u64,
     pub longest: Nanos,
     pub is_ongoing: bool,
-    /// The share of it in which the culprit had the CPU.
+    /// The share of the wait in which the culprit had the CPU.
     pub culprit_cpu: f64,
     pub path: Arc<WaitPath>,
     pub example: Option<Arc<Stall>>,
@@ -144,7 +148,7 @@ pub struct RecentWait {
 pub struct KeptWaiting {
     pub during: TimeRange,
     pub is_ongoing: bool,
-    /// The program whose waits did that.
+    /// The program whose waits kept the client or the thread waiting.
     pub program: u32,
     /// The service whose replies show how long such a wait usually is.
     pub server: u64,
@@ -153,12 +157,13 @@ pub struct KeptWaiting {
 #[derive(Default)]
 pub struct WaitSeries {
     pub waits: Vec<RecentWait>,
-    /// How many were left when they were last summed.
+    /// How many waits were left after they were last merged.
     summed: usize,
-    /// When such waits kept a client, or a thread behind a lock, waiting for `--slow`.
+    /// The times when these waits kept a client, or a thread behind a lock, waiting for `--slow` or
+    /// longer.
     pub kept_waiting: Vec<KeptWaiting>,
-    /// Of the short waits in each call, for the sources whose waits are held against their usual
-    /// length.
+    /// The times of the short waits in each call, for the roots whose waits are compared with their
+    /// usual length.
     pub timings: BTreeMap<Option<CallKind>, Windows<Timings>>,
     /// The length and the end of the latest wait that was given an example.
     pub example: (Nanos, Nanos),
@@ -184,7 +189,7 @@ impl WaitSeries {
         }
     }
 
-    /// Makes one of each thread's like waits in each second.
+    /// Merges each thread's similar waits in each second into one.
     #[cold]
     fn sum(&mut self) {
         let key = |wait: &RecentWait| {
@@ -213,7 +218,7 @@ impl WaitSeries {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ServiceKey {
-    /// `--pid` selects only an ancestor of it.
+    /// The filter does not select the service, but `--pid` selects one of its ancestors.
     pub is_descendant: bool,
     pub id: u64,
 }
@@ -237,7 +242,8 @@ impl RecentWaits {
         own.filter_map(|(_, source)| source.device)
     }
 
-    /// Those are entered anew each time, since their ends may tell more.
+    /// Drops the waits that are still going on. They are added anew at each judgement, since their
+    /// ends may show more.
     pub fn forget_unfinished(&mut self) {
         for series in self.0.values_mut() {
             series.waits.retain(|wait| !wait.is_ongoing);

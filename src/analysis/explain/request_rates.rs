@@ -1,4 +1,5 @@
-//! What programs asked of the devices while a wait lasted. A remedy takes its numbers from that.
+//! The rates at which programs made requests while a wait lasted. A remedy takes its numbers from
+//! these.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,20 +12,22 @@ use crate::analysis::measure::device_load::{LoadCell, Usage};
 use crate::analysis::measure::devices::DeviceState;
 use crate::model::{DeviceId, Name, Op, Origin};
 
-/// A cgroup that had a notable part of the others' time on a device.
+/// A cgroup that had a notable share of the time that others than the waiter had on a device.
 pub struct DiskRival {
     /// `None` for the kernel, and for an owner that is not known.
     pub cgroup: Option<Name>,
-    /// The highest layer that its requests went through, where a limit holds no other's.
+    /// The highest layer that its requests went through. A limit there holds back nobody else's
+    /// requests.
     pub device: DeviceId,
-    /// That of most of its time.
+    /// The origin of the requests that took most of its time.
     pub origin: Origin,
     pub rates: Vec<Rate>,
-    /// The waiter waits for its pages to be written, and so would be slowed by its limit.
+    /// The waiter waits for this cgroup's pages to be written, so a limit on the cgroup would slow
+    /// the waiter too.
     pub is_awaited: bool,
 }
 
-/// In each second. A throttle counts discards among the writes.
+/// Requests and bytes a second. Discards count as writes, as they do for a throttle.
 pub struct Rate {
     pub op: Op,
     pub requests: f64,
@@ -38,7 +41,7 @@ fn cells(device: &DeviceState, during: TimeRange) -> impl Iterator<Item = &LoadC
         .flat_map(|window| &window.sum.cells)
 }
 
-/// The heaviest first.
+/// The cgroups that competed with the waiter, the heaviest first.
 pub fn rivals(view: &DeviceView, during: TimeRange, measure: &Measure) -> Vec<DiskRival> {
     let cgroup =
         |cell: &LoadCell| cell.owner.as_ref().filter(|thread| !thread.kernel)?.cgroup.clone();
@@ -88,7 +91,8 @@ pub fn rivals(view: &DeviceView, during: TimeRange, measure: &Measure) -> Vec<Di
     ranked.iter().filter(|(_, time)| is_notable(*time, ranked[0].1)).filter_map(rival).collect()
 }
 
-/// These programs' requests to the disks at the bottom of all stacks, of the operations that count.
+/// The usage of these programs on the disks at the bottom of all stacks, for the operations that
+/// `counts` accepts.
 pub fn of_programs(
     programs: &BTreeSet<u32>,
     counts: impl Fn(Op) -> bool,

@@ -1,4 +1,5 @@
-//! Enters each wait under the root of its chain; and so each late reply and each failed request.
+//! Files each wait under the root of its chain. It does the same for each late reply and each
+//! failed request.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::model::{
     Nanos, Note, Root, SECOND, Stall, ThreadId,
 };
 
-/// So many of a thread's latest stretches show whom it works with.
+/// How many of a thread's latest stretches are searched for the threads that it works with.
 const LATEST_STRETCHES: usize = 16;
 
 /// Where a chain ends, as the verdict needs it.
@@ -113,7 +114,8 @@ fn chain_end<'a>(
             (path.culprit, path.is_doubtful) =
                 (holder.map(|state| NamedTask::thread(state)), !is_seen_to_end);
             source.file = path.subject.clone().or(path.file.clone());
-            // That a process waits for its own file lock says nothing of why.
+            // A process that waits for a file lock of its own shows nothing of why the lock is
+            // held.
             if !is_seen_to_end
                 && holder.is_some_and(|state| state.process == waiter.process)
                 && matches!(path.call, Some(CallKind::Flock | CallKind::Fcntl))
@@ -136,7 +138,7 @@ fn chain_end<'a>(
         }
         Kind::Stopped => {
             path.culprit = other.map(|state| process(state));
-            // A job that was stopped from its terminal is where its user wants it.
+            // A job that its user stopped from the terminal is not in trouble.
             path.is_routine =
                 at == 0 && path.note.signal.as_deref().is_some_and(|signal| signal != "SIGSTOP");
             if let Some(remote) = steps.iter().rfind(|step| step.stretch.cause == Cause::RemoteFs) {
@@ -155,8 +157,8 @@ fn chain_end<'a>(
     Some(ChainEnd { source, path, waiter, culprit_cpu })
 }
 
-/// Whether this is an event loop that another service has woken, and that may have been waiting for
-/// anything.
+/// Whether the step is an event loop that another service woke. Such a loop may have been waiting
+/// for anything.
 fn is_supervising(step: &Step, woken_by: &ThreadAccount, measure: &Measure) -> bool {
     let Stretch { cause, facts, .. } = step.stretch;
     cause == Cause::Thread
@@ -167,8 +169,9 @@ fn is_supervising(step: &Step, woken_by: &ThreadAccount, measure: &Measure) -> b
             .is_some_and(|state| state.service != woken_by.service)
 }
 
-/// The last lock that a thread waited for before the last of these steps. A runtime's own lock is
-/// known by its threads taking turns at one call on one file.
+/// The last lock that a thread waited for, before the last of these steps. A futex also counts as a
+/// lock if its waiter earlier made the same call on the same file as the holder: that is how a
+/// language runtime's own lock shows.
 fn chain_lock(steps: &[Step], measure: &Measure) -> Option<ChainLock> {
     let work = |stretch: &Stretch| (stretch.facts.call, stretch.facts.file.get(FileId));
     let takes_turns = |waiter: &Step, holder: &Step| {
@@ -193,7 +196,8 @@ fn chain_lock(steps: &[Step], measure: &Measure) -> Option<ChainLock> {
     })
 }
 
-/// Whether one has just woken the other, as a client and its server do, or the ends of a pipe.
+/// Whether either thread's program has just woken the other, as a client and its server do, or the
+/// two ends of a pipe.
 fn works_with(one: &ThreadAccount, other: &ThreadAccount, measure: &Measure) -> bool {
     let was_woken = |sleeper: &ThreadAccount, by: &ThreadAccount| {
         let sleeps = sleeper.timeline.history.after(0).take(LATEST_STRETCHES);
@@ -209,7 +213,8 @@ fn is_cpu_hog(state: &ThreadAccount, measure: &Measure) -> bool {
         && !measure.threads.processes.server(state.process).has_replied
 }
 
-/// Returns the share of the wait in which the culprit had the CPU.
+/// Names in `path` the program that had the CPU. Returns the share of the wait in which that
+/// program had it.
 fn blame_rival(step: &Step, waiter: &ThreadAccount, path: &mut WaitPath, measure: &Measure) -> f64 {
     let Stretch { from, to, ns, facts, .. } = step.stretch;
     let cpu = facts.place.get(|cpu| cpu);
@@ -225,9 +230,10 @@ fn blame_rival(step: &Step, waiter: &ThreadAccount, path: &mut WaitPath, measure
     let top = top.map(|rival| rival.thread).filter(|_| is_most(time(&is_other), ns));
     path.is_doubtful = !is_most(all, ns);
     path.culprit = top.map(process);
-    // Whoever takes all the CPU that there is must share it. A filter may still ask about that one.
+    // A thread that takes all the CPU it can get must expect to share it, unless a filter singles
+    // that thread out.
     let is_cpu_hog = is_cpu_hog(waiter, measure);
-    // What watching costs is told, but it is not the trouble that is being looked for.
+    // iowatch's own use of the CPU is reported, but not as the trouble that is being looked for.
     let is_observer = |top: &ThreadAccount| {
         rivals
             .iter()
@@ -243,7 +249,8 @@ fn blame_rival(step: &Step, waiter: &ThreadAccount, path: &mut WaitPath, measure
     top.map_or(0.0, |top| share(time(&|rival| rival.program == top.program), ns))
 }
 
-/// A wait for a server goes on with what kept that server from answering.
+/// The end of a chain. A wait for a server is followed on to whatever kept that server from
+/// answering.
 fn through_server<'a>(
     chain: &WaitChain,
     victim: &ThreadAccount,
@@ -269,7 +276,7 @@ fn through_server<'a>(
     Some(found)
 }
 
-/// A wait that has been followed.
+/// A wait with its chain.
 pub struct FollowedWait<'a> {
     pub episode: &'a Episode,
     pub chain: WaitChain,
@@ -279,7 +286,7 @@ pub struct FollowedWait<'a> {
 }
 
 impl FollowedWait<'_> {
-    /// Enters the part after `since`, and returns the device that it waited for.
+    /// Adds to `waits` the part of this wait after `since`. Returns the device that it waited for.
     pub fn enter(
         &self,
         waits: &mut RecentWaits,
@@ -301,14 +308,14 @@ impl FollowedWait<'_> {
             let busy = Vec::from_iter(waits.devices(ServiceKey::of(victim)).filter(was_busy));
             source.device = busy.first().copied().filter(|_| busy.len() == 1);
         }
-        // A standby waits for its lock from the start, and for ever.
+        // A standby waits for its lock from its start, and for ever, and is in no trouble.
         if matches!(path.call, Some(CallKind::Flock | CallKind::Fcntl)) && path.kind == Kind::Lock {
             path.may_be_harmless =
                 episode.ongoing && matches!(path.end, Root::Idle | Root::Unknown);
             let is_asked_about = measure.run.filter.selects_threads();
             path.is_routine = path.may_be_harmless && episode.began_earlier && !is_asked_about;
         }
-        // The part before a gap has been counted as a wait.
+        // The part before a gap has already been counted as a wait.
         let earlier = episode.earlier.as_ref().map(|earlier| earlier.causes.stalled());
         let longest = length.min(to - began) + earlier.unwrap_or(0);
         let is_compared = matches!(source.kind, Kind::Lock | Kind::RemoteFs)
@@ -370,7 +377,8 @@ fn plain_wait(
     }
 }
 
-/// The waits of a server that was held up are entered by themselves.
+/// Files a late reply. If the server was held up, its own waits are filed separately, so this only
+/// notes that they kept a client waiting.
 pub fn enter_reply(
     waits: &mut RecentWaits,
     reply: &LateReply,
@@ -425,7 +433,7 @@ pub fn enter_failure(waits: &mut RecentWaits, failure: Failure, measure: &Measur
     let device = Some(measure.devices.whole(request.device));
     let series =
         waits.0.entry((service, RootKey { device, ..RootKey::new(Kind::Errors) })).or_default();
-    // A dead disk fails requests as fast as they come.
+    // A dead disk fails requests as fast as they come, so consecutive failures share an entry.
     match series
         .waits
         .last_mut()

@@ -11,42 +11,45 @@ use std::ops::Range;
 use crate::analysis::measure::device_load::NANOS_PER_BYTE;
 use crate::model::{MILLISECOND, Nanos, SECOND};
 
-/// The effect size: something has changed if it is this many times what it was.
+/// The effect size: a figure has changed if it is this many times what it was.
 pub const CONTRAST: f64 = 2.0;
-/// The sample count: the logarithm of how much likelier the times must be with a change than
-/// without one. Times are taken to scatter as widely as exponential ones, which real ones seldom
-/// do.
+/// The evidence needed: the natural logarithm of how much likelier the times must be with a change
+/// than without one. Times are assumed to scatter as widely as exponential ones, which real ones
+/// seldom do.
 const EVIDENCE: f64 = 12.0;
-/// The change that the search for late stretches is tuned to.
+/// The ratio to the usual time that the search for late stretches is tuned to find.
 const TUNED_RATIO: f64 = 3.0;
-/// Fewer requests or waits than this show no habit.
+/// Fewer requests or waits than this show no pattern.
 pub const FEW: u64 = 5;
 
-/// Short waits are harm if they fill this part of a second, and come to that much of one in all.
+/// Short waits count as harm if they fill this share of some second, and add up to this share of a
+/// second.
 pub const NOTABLE: f64 = 0.2;
-/// Waits that are known to be longer than usual need fill only this part.
+/// Waits that are known to be longer than usual need fill only this share.
 pub const SLIGHT: f64 = 0.05;
 /// Nothing shorter is an incident, unless it is a tenth of the run.
 pub const LEAST_HARM: Nanos = 50 * MILLISECOND;
 /// An incident closes when nobody has been held up for this long.
 pub const CLOSE_AFTER: Nanos = 5 * SECOND;
-/// A thread that has run for this long without a sleep takes all the CPU that it can get.
+/// A thread that has run for this long without a sleep is assumed to take all the CPU that it can
+/// get.
 pub const COMPUTING: Nanos = 200 * MILLISECOND;
 /// Requests of this size move data in bulk, and their bytes cost more than their number.
 pub const LARGE_REQUEST: u64 = 64 << 10;
-/// A read that is quicker than this may have come from a cache, since no platter is so quick.
+/// A read that is quicker than this may have come from a cache, since no spinning disk is this
+/// quick.
 pub const CACHE_HIT: Nanos = 2 * MILLISECOND;
 /// A request's time varies by this many nanoseconds with the state of the CPUs alone: how deeply
 /// they sleep, how fast they run, and what their caches hold.
 pub const NOISE: f64 = 50_000.0;
 
 /// The longest that a healthy disk of any kind takes for a request of this size, when it has no
-/// other: a seek, a turn of the platter, and 50 MB a second.
+/// other request: a seek, a turn of the platter, and 50 MB a second.
 pub fn slowest_healthy(bytes: u64) -> Nanos {
     20 * MILLISECOND + bytes * 20
 }
 
-/// The longest that so many requests keep even a poor disk busy.
+/// The longest that this many requests and bytes keep even a poor disk busy.
 pub fn most_time_for(count: u64, bytes: u64) -> Nanos {
     count * slowest_healthy(0) * CONTRAST as u64 + bytes * NANOS_PER_BYTE
 }
@@ -67,13 +70,14 @@ pub fn exceeds(amount: f64, usual: f64) -> bool {
     amount > 0.0 && amount >= CONTRAST * usual
 }
 
-/// Whether something that happened `count` times in `all` is how things are: it is frequent, and
-/// has not let up.
+/// Whether something that happened `count` times out of `all` is the normal state: it is frequent,
+/// and has never stopped for long.
 pub fn is_recurring(count: u64, all: u64, longest_run: u64) -> bool {
     count > 2 && share(count, all) >= 2.0 * SLIGHT && is_unbroken(count, all, longest_run)
 }
 
-/// Whether chance explains the longest run without it.
+/// Whether chance explains the `longest_run` of trials without an event that happened `count` times
+/// out of `all`.
 pub fn is_unbroken(count: u64, all: u64, longest_run: u64) -> bool {
     (1.0 - share(count, all)).powf(longest_run as f64) > (-EVIDENCE / 2.0).exp()
 }
@@ -83,7 +87,8 @@ pub fn stands_out(time: Nanos, mean: Nanos) -> bool {
     time as f64 >= EVIDENCE * mean as f64
 }
 
-/// Some requests, waits or replies: their time, and what that would be at some other pace.
+/// Some requests, waits or replies: their number, their total time, and the time that a baseline
+/// predicts for them.
 #[derive(Clone, Copy, Default)]
 pub struct Sample {
     pub count: f64,
@@ -109,7 +114,8 @@ impl Sample {
         (1.0 - 1.0 / self.ratio()).max(0.0)
     }
 
-    /// Whether these took longer than the `known` ones from which the expectation comes.
+    /// Whether these took significantly longer than expected. `known` is the size of the sample
+    /// that the expectation comes from.
     pub fn is_late(self, known: f64) -> bool {
         let (count, ratio) = (self.count, self.ratio());
         let pooled = (known + count * ratio) / (known + count);
@@ -117,8 +123,8 @@ impl Sample {
     }
 }
 
-/// The stretch that is surest to be quick: its pace, plus what chance could hide, is the least. It
-/// has at least `shortest` samples.
+/// The stretch that is most surely quick: its ratio to the expected time, raised by what chance
+/// could hide, is the lowest. It has at least `shortest` samples.
 pub fn quickest_stretch(samples: &[Sample], shortest: usize) -> Range<usize> {
     let mut sums = vec![Sample::default()];
     samples.iter().for_each(|&next| sums.push(Sample::sum([sums[sums.len() - 1], next])));
@@ -136,7 +142,8 @@ pub fn quickest_stretch(samples: &[Sample], shortest: usize) -> Range<usize> {
     bounds.min_by(|one, other| one.0.total_cmp(&other.0)).map_or(0..0, |(_, range)| range)
 }
 
-/// The stretches that are late, by a cumulative sum of each sample's evidence for that.
+/// The stretches that took longer than expected, found by a cumulative sum (CUSUM) of each sample's
+/// evidence for that.
 pub fn late_stretches(samples: &[Sample], known: f64) -> Vec<Range<usize>> {
     let (mut found, mut stretch, mut sum, mut peak) = (Vec::new(), 0..0, 0.0, 0.0);
     for (index, sample) in samples.iter().enumerate().filter(|(_, sample)| sample.count > 0.0) {

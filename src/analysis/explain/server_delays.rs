@@ -11,7 +11,7 @@ use crate::analysis::measure::thread_account::ThreadAccount;
 use crate::analysis::measure::thread_history::Stretch;
 use crate::model::{Cause, Nanos, ThreadId};
 
-/// Wakers are followed this far, and a process's threads are looked at up to this many.
+/// How far wakers are followed. `MAX_THREADS` is how many of a process's threads are looked at.
 const MAX_WAKERS: usize = 256;
 const MAX_THREADS: usize = 256;
 
@@ -19,8 +19,8 @@ pub enum Delay<'a> {
     /// The kernel, a lock or another server held this thread up.
     Held(Step),
     Computing(&'a ThreadAccount),
-    /// The thread that the request's own waited for in the end, and the client that this waited
-    /// for.
+    /// The thread that the request's thread was in the end waiting for, and the client that this
+    /// other thread waited for.
     Waiting(&'a ThreadAccount, Option<&'a ThreadAccount>),
 }
 
@@ -42,7 +42,7 @@ fn held(thread: &ThreadAccount, during: TimeRange) -> Option<Delay<'_>> {
     chains::step_of(thread, during, cause).map(Delay::Held)
 }
 
-/// `first` read the request, or should have.
+/// Why a server delayed a reply. `first` is the thread that read the request, or should have.
 pub fn delay(first: ThreadId, during: TimeRange, measure: &Measure) -> Option<Delay<'_>> {
     let (threads, length) = (&measure.threads, during.1 - during.0);
     let first: &ThreadAccount = threads.get(Some(first))?;
@@ -92,7 +92,8 @@ pub fn delay(first: ThreadId, during: TimeRange, measure: &Measure) -> Option<De
         let top = times.into_iter().max_by_key(|(ns, thread)| (*ns, thread.id));
         top.map(|(_, thread)| thread).filter(|_| is_most(total, length))
     };
-    // A server that answers others meanwhile is busy with those.
+    // A server that answers other requests meanwhile is busy with those, so its threads' time
+    // explains nothing.
     let is_silent = server.prompt.covers(during.0, during.1);
     match (most(is_running), most(Stretch::holds_up)) {
         (Some(thread), _) if is_silent => Some(Delay::Computing(thread)),

@@ -1,5 +1,5 @@
 //! What requests alone can say, with `--light` or where the waits went unseen: whether a disk was
-//! slow, and whose requests it had. That names no victim and blames nobody.
+//! slow, and whose requests it had. Such a finding names no victim and blames nobody.
 
 use crate::model::units::duration;
 use crate::model::{DeviceRow, Finding, FindingKind, OpRow, Run, Snapshot, percent};
@@ -19,7 +19,7 @@ pub fn worst_device(summary: &Snapshot) -> Option<&DeviceRow> {
     summary.devices.iter().rev().max_by_key(trouble).filter(|row| trouble(row) > (0, 0))
 }
 
-/// `limitation` is the sentence on why no more is known.
+/// `limitation` is a sentence that says why no more is known.
 pub fn finding(summary: &Snapshot, run: &Run, limitation: &str, remedy: &str) -> Finding {
     let disks = || summary.devices.iter().filter(|row| row.disk.is_none());
     let worst = worst_device(summary);

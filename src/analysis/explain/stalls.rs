@@ -1,4 +1,5 @@
-//! Makes a stall of an episode that was long enough, and says which episodes the filters let through.
+//! Makes a [`Stall`] from an episode that was long enough, and says which episodes the filters let
+//! through.
 
 use super::chains::{Step, WaitChain, flushed_device};
 use super::culprits::ComparisonCache;
@@ -24,12 +25,14 @@ fn first_step(episode: &Episode) -> Option<Step> {
     Some(Step { thread: episode.thread, stretch })
 }
 
-/// A server on another machine may have parked the request, and no client waits behind it.
+/// Whether a remote server may have parked the request, while no client waits for this thread in
+/// turn.
 fn may_be_long_poll(step: &Step) -> bool {
     step.stretch.cause == Cause::Peer && !step.stretch.facts.matters
 }
 
-/// `None` for an episode that is of no concern.
+/// Follows an episode's chain. `None` if the episode is a bystander's, has no stall, or is filtered
+/// out.
 pub fn follow<'a>(episode: &'a Episode, measure: &'a Measure) -> Option<FollowedWait<'a>> {
     let victim = measure.threads.get(Some(episode.thread))?;
     let step = first_step(episode).filter(|_| !is_bystander(victim, measure))?;
@@ -38,7 +41,7 @@ pub fn follow<'a>(episode: &'a Episode, measure: &'a Measure) -> Option<Followed
     (selected > 0.0).then_some(FollowedWait { episode, chain, victim, selected })
 }
 
-/// Whether it is told as a stall.
+/// Whether the wait is reported as a stall.
 pub fn is_stall(
     FollowedWait { episode, chain, victim, selected }: &FollowedWait,
     measure: &Measure,
@@ -49,7 +52,8 @@ pub fn is_stall(
         && (episode.causes.stalled() + earlier) as f64 * selected >= measure.run.slow as f64
 }
 
-/// A kernel thread waits on programs' behalf, and shows in their chains.
+/// Kernel threads and iowatch's own are not victims unless a filter names them. A kernel thread
+/// waits on programs' behalf, and shows in their chains.
 fn is_bystander(state: &ThreadAccount, measure: &Measure) -> bool {
     let filter = &measure.run.filter;
     let is_named = state.selected && !(filter.pids.is_empty() && filter.comms.is_empty());
@@ -57,7 +61,7 @@ fn is_bystander(state: &ThreadAccount, measure: &Measure) -> bool {
 }
 
 /// The share of an episode that the filters on requests select. A wait that leads to a selected
-/// device through other threads is all for that device.
+/// device through other threads counts in full.
 fn selected_share(episode: &Episode, chain: &WaitChain, measure: &Measure) -> f64 {
     let is_selected = |step: &Step| step.stretch.facts.awaited != AwaitedSetId::NONE;
     let flushes_selected = |step: &Step| {

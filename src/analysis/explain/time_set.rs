@@ -1,4 +1,4 @@
-//! Time by the clock: stretches of it, of which those that overlap count once.
+//! A set of ranges of time, in which time that overlaps counts once.
 
 use super::rules::is_most;
 use crate::model::Nanos;
@@ -9,7 +9,7 @@ pub fn overlap(one: TimeRange, other: TimeRange) -> Nanos {
     one.1.min(other.1).saturating_sub(one.0.max(other.0))
 }
 
-/// Disjoint stretches in order, each with the time in all those before it.
+/// Disjoint ranges in order, each with the total time of all the ranges before it.
 #[derive(Default)]
 pub struct TimeSet(Vec<(TimeRange, Nanos)>);
 
@@ -36,7 +36,7 @@ impl TimeSet {
         self.0.last().map_or(0, |&((from, to), before)| before + to - from)
     }
 
-    /// From the start of the first to the end of the last.
+    /// From the start of the first range to the end of the last.
     pub fn span(&self) -> TimeRange {
         self.0.first().zip(self.0.last()).map_or((0, 0), |(first, last)| (first.0.0, last.0.1))
     }

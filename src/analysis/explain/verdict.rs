@@ -1,5 +1,6 @@
-//! Keeps the verdict up to date. Waits are judged again and again while they are recent, since what
-//! follows them can show what is usual; then they are settled. No interval enters into it.
+//! Keeps the verdict up to date. Recent waits are judged again and again, since what follows them
+//! can show what is usual. After that they are finalized. The verdict does not depend on the
+//! intervals.
 
 use rustc_hash::FxHashSet;
 
@@ -18,12 +19,12 @@ use crate::model::{DeviceId, Finding, LONG_WAIT, Nanos, SECOND, Snapshot, Thread
 
 /// How often a run looks for incidents that have opened or closed.
 const CHECK_PERIOD: Nanos = 2 * SECOND;
-/// A wait is settled when it is between one and two times this old.
+/// A wait is finalized when it is between one and two times this old.
 const HINDSIGHT: Nanos = 10 * SECOND;
-/// `top`'s findings are worked out at most so often.
+/// `top`'s findings are worked out at most this often.
 const TOP_REFRESH: Nanos = SECOND / 5;
-/// The findings that are given; and the late replies in a window, or the open requests, that are
-/// looked into.
+/// How many findings are listed. `MAX_REQUESTS` is how many late replies in one window, or
+/// unanswered requests, are examined.
 const MAX_FINDINGS: usize = 16;
 const MAX_REQUESTS: usize = 256;
 
@@ -32,25 +33,26 @@ pub struct VerdictBuilder {
     pub waits: RecentWaits,
     pub reporter: IncidentReporter,
     pub comparisons: ComparisonCache,
-    /// What the waits came to, up to when.
+    /// The problems that the waits up to `finalized_to` came to.
     finalized: Problems,
     finalized_to: Nanos,
-    /// The waits that went on then, by their threads and their starts.
+    /// The waits that were still going on at `finalized_to`, by thread and start.
     carried: FxHashSet<(ThreadId, Nanos)>,
     /// The latest window that had late replies, and how many.
     late_replies: (Nanos, usize),
     next_check: Nanos,
-    /// The findings that are current, and when they were found.
+    /// When the current findings were worked out, and those findings.
     current: Option<(Nanos, Vec<Finding>)>,
 }
 
 impl VerdictBuilder {
-    /// What lies before this time has been counted, or is not asked about.
+    /// The time from which a wait counts. What lies before has been counted already, or is before
+    /// the start of the report.
     fn since(&self, wait: (ThreadId, Nanos), measure: &Measure) -> Nanos {
         measure.run.from.max(if self.carried.contains(&wait) { self.finalized_to } else { 0 })
     }
 
-    /// Returns the device that it waited for.
+    /// Adds a wait to the recent ones. Returns the device that it waited for.
     pub fn enter(&mut self, wait: &FollowedWait, measure: &Measure) -> Option<DeviceId> {
         let since = self.since((wait.episode.thread, wait.episode.began), measure);
         let example = || stalls::of(wait, &mut self.comparisons, measure);
@@ -70,7 +72,8 @@ impl VerdictBuilder {
         roots::enter_reply(&mut self.waits, reply, since, measure);
     }
 
-    /// Adds to `problems` the recent waits up to `until`, those that go on too. Returns the latter.
+    /// Adds to `problems` the recent waits up to `until`, including those that are still going on.
+    /// Returns the thread and start of each wait that is still going on.
     fn judge(
         &mut self,
         problems: &mut Problems,
@@ -97,7 +100,8 @@ impl VerdictBuilder {
         unfinished
     }
 
-    /// Those that went on after `since`. The bottlenecks need `figures`.
+    /// The ranked problems that went on after `since`. Bottlenecks are included only with
+    /// `figures`.
     fn problems(
         &mut self,
         since: Nanos,
@@ -113,7 +117,7 @@ impl VerdictBuilder {
             .ranked(figures.is_some_and(SummaryFigures::is_io_bound), measure)
     }
 
-    /// Call it as time passes.
+    /// Reports incidents and finalizes old waits, when either is due. Call it as time passes.
     pub fn tick(&mut self, measure: &mut Measure) {
         let (now, from) = (measure.now, measure.run.from);
         if !measure.counting || now < self.next_check.max(from + CHECK_PERIOD) {
@@ -132,7 +136,7 @@ impl VerdictBuilder {
         }
     }
 
-    /// Tells of the incidents that have opened or closed.
+    /// Reports the incidents that have opened or closed.
     pub fn report_incidents(&mut self, end: bool, measure: &mut Measure) {
         let since = self.finalized_to.saturating_sub(CLOSE_AFTER);
         let mut problems = self.problems(since, None, measure);

@@ -1,4 +1,4 @@
-//! Divides each recent wait into trouble and routine, and sorts the parts by service and root.
+//! Divides each recent wait into trouble and routine, and groups the parts by service and root.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,24 +14,26 @@ use super::time_set::{TimeRange, TimeSet};
 use crate::analysis::measure::Measure;
 use crate::model::{DeviceId, FindingKind as Kind, LONG_WAIT, Nanos, SECOND};
 
-/// Of the programs that waited for a device lately, only so many are judged: those that waited
+/// Of the programs that waited for a device lately, only this many are judged: those that waited
 /// most.
 const MAX_WAITERS: usize = 48;
 
-/// Some of a wait.
+/// A part of a wait that is all trouble, or all routine.
 #[derive(Clone)]
 pub struct WaitPart<'a> {
     pub wait: &'a RecentWait,
     pub during: TimeRange,
     pub disk: Option<Arc<DiskCause>>,
-    /// In place of its own, which broke off: that of the program that it waited for.
+    /// Replaces the wait's own path, which broke off, with the path of the program that it waited
+    /// for.
     pub substitute_path: Option<Arc<WaitPath>>,
     /// The wait was longer than usual.
     pub is_late: bool,
 }
 
 impl WaitPart<'_> {
-    /// Its own requests to a healthy disk or to a server, or its turn among its own threads.
+    /// Whether the wait was for the program's own requests to a healthy disk or to a server, or for
+    /// a CPU that its own threads had.
     fn is_plain_work(&self) -> bool {
         let is_healthy = |disk: &DiskCause| disk.slowness < 1.0 && disk.doubt.is_none();
         self.disk
@@ -64,7 +66,8 @@ fn reply_excess(wait: &RecentWait, usual: Option<&ReplyBaseline>) -> f64 {
     1.0 - share(usual.mean, wait.longest)
 }
 
-/// Whatever a program does to those who wait for it has one root.
+/// The root to group a part under. All the ways in which one program delays those who wait for it
+/// share one root.
 fn root_of(source: &RootKey, disk: Option<&DiskCause>) -> RootKey {
     match disk {
         Some(disk) => {
@@ -98,7 +101,7 @@ impl<'a> ClassifiedWaits<'a> {
         match source.device.filter(|_| source.kind == Kind::Device) {
             Some(device) => split.on_device(series, device, measure),
             None => {
-                // A wait for a server on another machine shows in the waiter's own replies.
+                // For a server on another machine, the waiter's own reply times show what is usual.
                 let server = if source.party == 0 { service.id } else { source.party };
                 let is_reply = matches!(source.kind, Kind::Application | Kind::Peer);
                 let usual = is_reply.then(|| ReplyBaseline::of(server, measure)).flatten();
@@ -122,7 +125,8 @@ impl<'a> ClassifiedWaits<'a> {
 }
 
 impl<'a> SeriesSplit<'a> {
-    /// Adds the part that lies within `during`. A failed request may have taken no time.
+    /// Adds as much of `part` as lies within its wait and before `until`. A failed request is added
+    /// even if it took no time.
     fn add(&mut self, is_trouble: bool, part: WaitPart<'a>) {
         let (from, to) =
             (part.during.0.max(part.wait.during.0), part.during.1.min(part.wait.during.1));
@@ -133,7 +137,8 @@ impl<'a> SeriesSplit<'a> {
         }
     }
 
-    /// Where the last `excess` of that much of a wait begins. The rest was needed anyway.
+    /// The time at which the last `excess` share of a wait's part between `from` and `to` begins.
+    /// The time before that was needed anyway.
     fn cut(wait: &RecentWait, (from, to): TimeRange, excess: f64) -> Nanos {
         let (from, to) = (from.max(wait.during.0), to.min(wait.during.1));
         to - (to.saturating_sub(from) as f64 * excess) as Nanos
@@ -181,7 +186,7 @@ impl<'a> SeriesSplit<'a> {
             let late = stretches
                 .find(|(stretch, _)| stretch.contains(&wait.during.1))
                 .map(|(_, excess)| *excess)
-                // A call's waits differ in size, so it takes a larger change.
+                // The waits in one call differ in size, so only a larger change counts.
                 .filter(|&excess| excess >= 1.0 - NOTABLE);
             let excess = match kind {
                 _ if wait.path.is_routine => 0.0,
@@ -222,7 +227,8 @@ impl<'a> SeriesSplit<'a> {
         }));
     }
 
-    /// A service that mostly waits for a CPU behind its own work would have waited anyway.
+    /// Makes short waits behind a rival routine, if the service waited longer for a CPU behind its
+    /// own work. It would have waited anyway.
     fn excuse_lesser_rivals(&mut self, slow: Nanos) {
         let (rivals, own) = (covered_time(&self.trouble), covered_time(&self.routine));
         let is_lesser = |WaitPart { wait, during: (from, to), .. }: &mut WaitPart| {
@@ -233,7 +239,8 @@ impl<'a> SeriesSplit<'a> {
     }
 
     /// A program's routine waits are trouble too while they keep others waiting for unusually long.
-    /// Where they do so all the time, all but its plain work is trouble.
+    /// If they do so all the time, all of them are trouble except those that are
+    /// [`WaitPart::is_plain_work`].
     fn add_what_kept_others_waiting(&mut self, series: &WaitSeries, measure: &Measure) {
         let key = |kept: &KeptWaiting| (kept.program, kept.server);
         for (program, server) in BTreeSet::from_iter(series.kept_waiting.iter().map(key)) {

@@ -1,4 +1,4 @@
-//! The tables of threads, processes and cgroups for one span, all fed from threads' work.
+//! The tables of threads, processes and cgroups for one span, all fed from threads' activity.
 
 use std::sync::Arc;
 
@@ -24,10 +24,11 @@ pub struct ActivityTables {
     pub wait_items: Vec<WaitItem>,
 }
 
-/// A row of any of the three.
+/// A row of the table of threads, processes or cgroups.
 #[derive(Clone)]
 pub struct ActivityRow {
-    /// The latest to have added to it, which gives it its names; `None` in the row for the rest.
+    /// The latest thread that added to the row, from which the row takes its names. `None` in the
+    /// "(other)" row.
     pub thread: Option<Arc<Thread>>,
     pub title: Option<Name>,
     pub exited: bool,
@@ -35,13 +36,13 @@ pub struct ActivityRow {
 }
 
 impl ActivityTables {
-    /// `entry` is the thread's own, and is left so.
+    /// Adds a thread's row to all three tables. `entry` is changed along the way, and restored.
     pub fn add(&mut self, thread: &Thread, entry: &mut ActivityRow, process_exited: bool) {
         self.total += &entry.activity;
         self.threads.add(thread.id, entry);
         let exited = std::mem::replace(&mut entry.exited, process_exited);
         self.processes.add(thread.process, entry);
-        // No cgroup is sure to keep its row.
+        // Marking the row as exited unpins it: any cgroup's row may be merged into "(other)".
         entry.exited = true;
         self.cgroups.add(thread.cgroup.clone(), entry);
         entry.exited = exited;
@@ -66,13 +67,13 @@ impl ActivityTables {
         entries.into_iter().flatten().for_each(|entry| entry.title.clone_from(title));
     }
 
-    /// `interval` is the number of the latest.
+    /// `interval` is the number of the latest interval.
     pub fn fill(&self, snapshot: &mut Snapshot, why: bool, interval: u64, services: &Services) {
         snapshot.threads = self.threads.sorted().map(|row| row.thread_row(why)).collect();
         snapshot.processes =
             self.processes.sorted().map(|row| row.process_row(why, interval)).collect();
         snapshot.cgroups = self.cgroups.sorted().map(|row| row.cgroup_row(why, interval)).collect();
-        // They are named last, since a container's name can come after its work.
+        // Rows are named last, since a container's name can arrive after its activity.
         let mut names = FxHashMap::default();
         let mut name = |cgroup: &Option<Name>| {
             let cgroup = cgroup.as_ref()?;

@@ -1,11 +1,11 @@
-//! Remembers when something that usually answers did not.
+//! Tracks a server's answers, to tell whether it was silent during a wait.
 
 use crate::model::Nanos;
 
 #[derive(Clone, Copy, Default)]
 pub struct AnswerTracker {
     last_answer: Option<Nanos>,
-    /// The latest long time between two answers.
+    /// The start and the end of the latest long gap between two answers.
     latest: (Nanos, Nanos),
 }
 

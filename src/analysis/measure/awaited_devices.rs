@@ -1,7 +1,8 @@
 //! Which devices and operations each wait is for, so that `--device` and `--op` can select waits.
 //!
 //! A wait is for the requests that its thread has open, for as long as each is open: so a mirrored
-//! write waits for the fast disk only briefly. With none open, it is for the device of its file.
+//! write waits for the fast disk only briefly. If the thread has none open, the wait is for the
+//! device of its file.
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -12,24 +13,24 @@ use crate::model::{
     AwaitedSetId, CallKind, Cause, DeviceId, FileId, NoteId, Op, Origin, Request, ThreadId,
 };
 
-/// The operation is `None` where nothing tells it.
+/// A device and an operation that a wait is for. The operation is `None` if it is unknown.
 pub type AwaitedDevice = (DeviceId, Option<Op>);
 
-/// It is kept only for a run that selects or itemises by device and operation.
+/// Kept only for a run that selects or itemises by device and operation.
 #[derive(Default)]
 pub struct AwaitedDevices {
     of_thread: FxHashMap<ThreadId, Requester>,
     /// One thread may wait in libaio or io_uring for what another has submitted.
     of_process: FxHashMap<usize, Requester>,
-    /// For an output that itemises waits: each set, in the order of its number.
+    /// For an output that itemises waits: each set of awaited devices, in the order of its id.
     numbered: Option<IndexSet<Vec<AwaitedDevice>, FxBuildHasher>>,
-    /// How many of those the output has been given.
+    /// How many of the `numbered` sets the output has been given.
     reported: usize,
 }
 
 #[derive(Default)]
 struct Requester {
-    /// How many requests are open for each.
+    /// How many requests are open for each device and operation.
     open: Vec<(AwaitedDevice, u32)>,
     latest: Option<AwaitedDevice>,
     /// For a process: the threads that may still be asleep in libaio or io_uring.
@@ -37,7 +38,7 @@ struct Requester {
 }
 
 impl Requester {
-    /// Returns whether that has changed the set.
+    /// Counts a request that opens or ends. Returns whether the set of awaited devices has changed.
     fn count(&mut self, device_op: AwaitedDevice, opens: bool) -> bool {
         let before = self.open.len();
         match self.open.iter_mut().find(|(known, _)| *known == device_op) {
@@ -101,7 +102,7 @@ impl Measure {
             requester.latest = if request.via.is_none() { Some(own) } else { requester.latest };
             let changed = requester.count(own, opens);
             let changed = flush.is_some_and(|flush| requester.count(flush, opens)) || changed;
-            // The wake-up that follows its last request belongs to that request.
+            // The time from the end of its last request to its wake-up is charged to that request.
             changed && !requester.open.is_empty()
         };
         // Whoever dirtied pages does not wait for another thread's writeback of them.
@@ -123,7 +124,7 @@ impl Measure {
         affected.into_iter().for_each(|thread| self.update_awaited(thread));
     }
 
-    /// Works out anew what a thread is waiting for, if it is.
+    /// Works out anew which devices a thread is waiting for, if it is waiting.
     #[inline(never)]
     pub(super) fn update_awaited(&mut self, thread: ThreadId) {
         let (Some(all), Some(state)) = (&mut self.awaited, self.threads.get(Some(thread))) else {
@@ -158,7 +159,8 @@ impl Measure {
             && (ops.is_empty() || op.is_some_and(|op| ops.contains(&op)))
     }
 
-    /// `open` and `latest` are the thread's own requests.
+    /// `open` has the devices of the thread's own open requests, and `latest` that of its latest
+    /// request.
     fn awaited_devices(
         &self,
         cause: Cause,
@@ -185,7 +187,8 @@ impl Measure {
             return open;
         }
         if stack.is_empty() {
-            // A throttle holds its next request back; otherwise the device must be at work.
+            // Under a throttle the thread's next request is being held back. Otherwise the device
+            // must be busy to be awaited.
             let is_busy = |&(device, _): &AwaitedDevice| {
                 self.devices.get(device).is_some_and(|state| state.depth.value() > 0)
             };

@@ -16,7 +16,7 @@ use crate::model::{
 #[derive(Default)]
 pub struct Calls {
     pub layers: CallsVsRequests,
-    /// By id until the interval ends, and then by path.
+    /// Keyed by file id. When the interval ends, these move to `rows`, which are keyed by path.
     recent: FxHashMap<(Option<FileId>, CallKind), CallCounts>,
     rows: IntervalAndTotal<Table<(Option<Name>, CallKind), FileCalls>>,
 }
@@ -62,7 +62,7 @@ impl Measure {
             return None;
         }
         let device = of_file.or(state.disk.filter(|_| waits_ns.io() > 0));
-        // A call has no operation, but what made it slow has.
+        // A call has no block operation, so `--op` is applied to what the call waited for.
         let is_marked = self.counting && (filter.ops.is_empty() || state.selects(awaited));
         // Most of the time in io_uring_enter can be spent waiting for a network or for nothing.
         let slow = self.run.slow
@@ -117,7 +117,7 @@ impl Measure {
 }
 
 impl Calls {
-    /// Before a file is forgotten.
+    /// Moves a file's counts to the rows. Call it before the file is forgotten.
     pub fn flush_file(&mut self, id: FileId, files: &Files) {
         self.layers.forget(id);
         for &kind in CallKind::ALL {

@@ -1,4 +1,4 @@
-//! Holds what programs asked for against what reached the devices.
+//! Compares what programs asked for in system calls with what reached the devices.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,8 @@ struct LayerCounts {
     submissions: u64,
     faults: u64,
     disks: BTreeMap<DeviceId, DiskCounts>,
-    /// By file, so that pages read for a mapping of one do not count against calls on another.
+    /// By file, so that pages read for a mapping of one file do not count as misses of calls on
+    /// another.
     cached: FxHashMap<FileId, Cached>,
     /// The sum over files that are forgotten.
     forgotten: Cached,
@@ -44,7 +45,7 @@ struct Cached {
 }
 
 impl Cached {
-    /// Readahead past what was asked for is no miss.
+    /// Readahead past what was asked for is not a miss.
     fn plus(self, file: &Self) -> Self {
         Self {
             asked: self.asked + file.asked,
@@ -78,8 +79,7 @@ impl CallsVsRequests {
         }
     }
 
-    /// Any request at the top of its stack; `selected` if it passes the filters, and `has_unknown_thread` if its
-    /// thread is not known.
+    /// Counts a request at the top of its stack. `selected` says that it passes the filters.
     pub fn add_request(
         &mut self,
         request: &Request,

@@ -4,8 +4,8 @@ use super::{Measure, Span};
 use crate::model::{DeviceId, Loss, Nanos, Origin, Sums, Traffic};
 
 impl Measure {
-    /// No more than their cgroup is known, so other filters on threads have to leave them out. They
-    /// count in a span only if all of them completed in it.
+    /// Only the requests' cgroup is known, so any other filter on threads has to leave them out.
+    /// They count in an interval only if all of them completed in it.
     #[inline(never)]
     pub(super) fn summed_by_cgroup(&mut self, sums: &Sums) {
         let Sums { device: id, op, since, bytes, .. } = *sums;
@@ -54,8 +54,10 @@ impl Measure {
         }
     }
 
-    /// With `--light`, a request is first heard of when it has had this long on its device. Like
-    /// those that are summed it counts where it ends, unless that would swell the interval's depth.
+    /// With `--light`, a request is first seen when it has already been on its device for `time`.
+    /// Like a summed request, it adds that time to the depth of the interval in which it ends. A
+    /// long time would inflate that interval, so the part before the interval goes only to the
+    /// total.
     pub(super) fn add_earlier_depth(&mut self, id: DeviceId, time: Nanos) {
         let all = time.min(self.now.saturating_sub(self.run.from));
         let is_long = all >= self.run.interval / 2;

@@ -1,4 +1,5 @@
-//! What a thread or a group of them did, in little room. It becomes an [`Activity`] only in a report.
+//! What a thread or a group of them did, stored compactly. It becomes an [`Activity`] only in a
+//! report.
 
 use std::ops::AddAssign;
 
@@ -13,13 +14,13 @@ pub struct CompactActivity {
     pub causes: SparseMap<Cause, Nanos>,
     /// Time in waits that `--device` or `--op` leaves out, which is not idle either.
     pub left_out: Nanos,
-    /// With `--sched`; the second has its run-queue delays.
+    /// With `--sched`. The histogram has the run-queue delays.
     pub sched: Option<Box<(Sched, CoarseHistogram)>>,
     pub replies: Option<Box<ReplyCounts>>,
 }
 
 impl CompactActivity {
-    /// Whether it has more than waits that are left out.
+    /// Whether it has anything besides `left_out`.
     pub fn has_figures(&self) -> bool {
         self.sched.is_some()
             || self.replies.is_some()

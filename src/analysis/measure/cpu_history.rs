@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::windows::WINDOW;
 use crate::model::{MAX_CPUS, Nanos, ThreadId, ratio};
 
-/// Kept for each CPU.
+/// How many slices are kept for each CPU.
 const MAX_SLICES: usize = 1024;
 
 pub struct CpuHistory {
@@ -19,7 +19,7 @@ pub struct CpuHistory {
     summed: FxHashMap<u32, VecDeque<(CpuSlice, Nanos)>>,
 }
 
-/// One that has not ended does so at the end of time.
+/// A time in which one thread ran on a CPU. `to` is `Nanos::MAX` until the slice ends.
 #[derive(Clone, Copy)]
 pub struct CpuSlice {
     pub thread: ThreadId,
@@ -56,7 +56,7 @@ impl CpuHistory {
         }
     }
 
-    /// The CPU's slice, if it has one, has ended unseen.
+    /// Drops the CPU's open slice, if it has one, because the slice has ended unseen.
     #[inline]
     pub fn lose_slice(&mut self, cpu: u32) {
         if let Some(slices) = self.traced.get_mut(cpu as usize) {
@@ -77,8 +77,9 @@ impl CpuHistory {
         slices.push_back((during, ran));
     }
 
-    /// Who had a CPU between two times in which it was never idle, and for how long. The time that
-    /// no traced thread had is divided among those that were summed, as far as they ran at all.
+    /// The threads that had a CPU between two times in which it was never idle, and for how long.
+    /// The time that no traced thread had is divided among the summed threads, up to the time that
+    /// each ran.
     pub fn slices(&self, cpu: u32, (from, to): (Nanos, Nanos)) -> Vec<(ThreadId, Nanos)> {
         let inside = |slice: &CpuSlice| slice.to.min(to).saturating_sub(slice.from.max(from));
         let traced =

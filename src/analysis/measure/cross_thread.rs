@@ -1,5 +1,5 @@
-//! What the threads' courses share: the episodes that have ended, who had each CPU, and what is
-//! known of the mutexes and the servers that they wait for.
+//! The state that all threads' timelines share: the episodes that have ended, who had each CPU, and
+//! what is known of the mutexes and the servers that threads wait for.
 
 use rustc_hash::FxHashMap;
 
@@ -18,26 +18,27 @@ const MAX_REMOTES: usize = 256;
 pub struct CrossThreadState {
     pub why: bool,
     pub keeps_history: bool,
-    /// Every episode that is this long is told.
+    /// Every episode that is this long is reported, without sampling.
     pub slow: Nanos,
     pub sampler: sampler::MachineSampler,
-    /// Of selected threads and their offspring; for the caller to take.
+    /// The ended episodes of selected threads and their descendants, for the caller to take.
     pub ended: Vec<Episode>,
-    /// When the interval began, and what it has of earlier ones if that is wanted.
+    /// When the interval began. `late` has the waits counted in it that began in earlier intervals,
+    /// if an output wants those.
     pub began: Nanos,
     pub late: Option<Vec<LateWaitItem>>,
     pub cpus: CpuHistory,
     /// Time counts in the figures from here on.
     pub counted_from: Nanos,
-    /// A filter chooses whose waits are told.
+    /// A filter chooses whose waits are reported.
     pub selects_threads: bool,
     /// By futex: who last took each mutex that has sleepers, and when.
     pub mutex_owners: FxHashMap<u32, (ThreadId, Nanos)>,
     pub lock_handoffs: LockHandoffs,
     pub unanswered: UnansweredRequests,
-    /// By disk: the kernel's thread that an I/O limit last held up there.
+    /// By disk: the kernel thread that an I/O limit last held up there.
     pub throttled: FxHashMap<DeviceId, ThreadId>,
-    /// By the notes of their mounts.
+    /// When each remote filesystem answered, keyed by its mount's note.
     remotes: FxHashMap<NoteId, AnswerTracker>,
 }
 
@@ -62,7 +63,8 @@ impl CrossThreadState {
         }
     }
 
-    /// A long wait can end only to try again, so it takes a short one to show an answer.
+    /// Only a short wait shows that the server answered: a long one may have ended just to try
+    /// again.
     #[cold]
     pub fn remote_wait_ended(&mut self, wait: &Stretch) {
         if self.remotes.len() > MAX_REMOTES {

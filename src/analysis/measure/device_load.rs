@@ -1,8 +1,9 @@
 //! What each whole device was asked to do, window by window: by owner, operation and size.
 //!
-//! A request *took* the device's time from the completion before it, or from its own issue if that
-//! is later. Those times add up to the time for which the device was busy. Two requests that complete
-//! together can be seen in either order, so the time before both goes to the one issued first.
+//! A request's *busy time* runs from the previous completion, or from its own issue if that is
+//! later, to its own completion. Those times add up to the time for which the device was busy. Two
+//! requests that complete together can be seen in either order, so the time before both goes to the
+//! one issued first.
 
 use std::collections::VecDeque;
 use std::ops::AddAssign;
@@ -14,18 +15,22 @@ use super::used_files::UsedFiles;
 use super::windows::{Sum, Window, Windows};
 use crate::model::{MILLISECOND, Name, Nanos, Op, Origin, PerOp, Thread, ratio};
 
-/// A working device answers within this time, and this much more for each byte: 2 MB a second.
+/// A working device answers within this time, plus `NANOS_PER_BYTE` for each byte, which is 2 MB a
+/// second. A longer time is a silence.
 pub const MIN_SILENCE: Nanos = 100 * MILLISECOND;
 pub const NANOS_PER_BYTE: Nanos = 500;
-/// The latest silences that are kept.
+/// How many of the latest silences are kept.
 const KEPT_SILENCES: usize = 256;
-/// Past so many cells in a window, processes are not told apart; and then programs.
+/// Past the first number of cells in a window, processes are no longer told apart. Past the second,
+/// nor are programs.
 const CELL_LIMITS: (usize, usize) = (48, 192);
-/// The program of the requests that have no known owner, or no room. Real ones have odd numbers.
+/// The `program` of requests that have no known owner, or that came past the limit on cells. Real
+/// programs have odd numbers.
 pub const UNOWNED: u32 = 2;
-/// Two completions come together if the time between them is this many times less than that before.
+/// Two completions count as simultaneous if the time between them is this many times shorter than
+/// the time before the first.
 const SIMULTANEOUS_RATIO: Nanos = 10;
-/// Up to 4 KiB, and then in steps of four times.
+/// The first class is up to 4 KiB, and each next one is four times as large.
 const SIZE_CLASSES: usize = 5;
 
 /// Requests that should take about as long as each other.
@@ -46,11 +51,12 @@ impl RequestClass {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LoadKey {
-    /// As in a thread's account. 0 for what a filesystem or a layer does for everyone.
+    /// As in [`super::thread_account::ThreadAccount`]. 0 for requests that a filesystem or a layer
+    /// makes for everyone.
     pub program: u32,
     pub pid: Option<u32>,
     pub class: RequestClass,
-    /// They were open during a silence.
+    /// The requests were open during a silence.
     pub met_silence: bool,
 }
 
@@ -59,26 +65,27 @@ pub struct Usage {
     pub count: u64,
     pub bytes: u64,
     pub latency: Nanos,
-    /// Two parts of the latency: before the first issue, and during silences.
+    /// The part of `latency` before the first issue. `silent` is the part during silences.
     pub queued: Nanos,
     pub silent: Nanos,
     pub busy_time: Nanos,
-    /// Of those that found the device empty.
+    /// The count and the latency of the requests that found the device empty.
     pub unloaded_count: u64,
     pub unloaded_latency: Nanos,
     pub order: CompletionOrder,
 }
 
-/// Of the requests that were on the device when another completed. Each is held against the last
-/// like one.
+/// Describes the requests that were on the device when another request completed. Each is compared
+/// with the previous such request of its operation and size.
 #[derive(Clone, Copy, Default)]
 pub struct CompletionOrder {
     pub count: u64,
-    /// That other one was issued later.
+    /// How many were issued before the request that completed ahead of them.
     pub overtaken: u64,
     pub device_time: Nanos,
     pub busy_time: Nanos,
-    /// By how much those two differed from the last one's. One long request does not dominate.
+    /// The summed differences from the previous request, in `device_time` and in `busy_time`. One
+    /// long request does not dominate the first.
     pub device_time_change: Nanos,
     pub busy_time_change: Nanos,
 }
@@ -113,10 +120,10 @@ impl<'a> std::iter::Sum<&'a Self> for Usage {
 
 pub struct LoadCell {
     pub key: LoadKey,
-    /// Those of its first request.
+    /// The owner and the file of the cell's first request.
     pub owner: Option<Arc<Thread>>,
     pub file: Option<Name>,
-    /// When the earliest was queued.
+    /// When the cell's earliest request was queued.
     pub since: Nanos,
     pub usage: Usage,
 }
@@ -124,7 +131,7 @@ pub struct LoadCell {
 #[derive(Default)]
 pub struct Load {
     pub cells: Vec<LoadCell>,
-    /// The time in which the driver had requests waiting, and took none.
+    /// The time in which requests were waiting, and the driver accepted none.
     pub refused: Nanos,
 }
 
@@ -133,7 +140,7 @@ type CellIndexes = FxHashMap<LoadKey, usize>;
 pub type CellNames = (Option<Arc<Thread>>, Option<Name>);
 
 impl Load {
-    /// Returns the place of the cell.
+    /// Returns the index of the cell.
     #[inline]
     fn add(
         &mut self,
@@ -184,7 +191,7 @@ impl Sum for Load {
 pub struct DeviceSilence {
     pub from: Nanos,
     pub to: Nanos,
-    /// That of the request that ended it. `None` while it lasts.
+    /// The operation of the request that ended the silence. `None` while the silence lasts.
     pub op: Option<Op>,
 }
 
@@ -195,7 +202,8 @@ pub struct Completion {
     /// Its time in the queue before its first issue.
     pub queue_time: Nanos,
     pub found_empty: bool,
-    /// When the device completed the one before, and when it last got a request while it had none.
+    /// When the device completed the previous request. `busy_since` is when the device last got a
+    /// request while it had none.
     pub last_done: Nanos,
     pub busy_since: Nanos,
 }
@@ -204,7 +212,8 @@ pub struct Completion {
 struct Latest {
     at: Nanos,
     index: usize,
-    /// Its time outside silences, and the part of that in `CompletionOrder::busy_time`.
+    /// Its busy time outside silences. `in_order` is the part of that which is in
+    /// `CompletionOrder::busy_time`.
     busy_time: Nanos,
     in_order: Nanos,
 }
@@ -214,19 +223,20 @@ pub struct DeviceLoad {
     pub windows: Windows<Load>,
     pub silences: VecDeque<DeviceSilence>,
     pub files: UsedFiles,
-    /// The requests that have been open for long, as if they had just completed, and the silence
-    /// that goes on. Both are as they were when last listed.
+    /// The requests that have been open for long, counted as if they had just completed.
+    /// `open_silence` is the silence that is going on. Both are as of the last listing of open
+    /// requests.
     pub open: Load,
     pub open_silence: Option<DeviceSilence>,
-    /// Where the latest window has each key, and where `open` does.
+    /// The index of each key's cell in the latest window, and in `open`.
     cell_indexes: CellIndexes,
     open_cell_indexes: CellIndexes,
-    /// Of the latest request, when it was issued; and of the latest that overlapped, by size, its
-    /// time on the device and the time that it took.
+    /// When the latest request was issued. `last` has, by operation and size, the device time and
+    /// the busy time of the latest request that overlapped another.
     last_issued: Nanos,
     last: PerOp<[(Nanos, Nanos); SIZE_CLASSES]>,
     latest: Option<Latest>,
-    /// What a flush may have to write.
+    /// The bytes written since the last flush, which a flush may have to write out.
     unflushed: u64,
 }
 
@@ -238,8 +248,8 @@ impl DeviceLoad {
         MIN_SILENCE.saturating_add(bytes.saturating_mul(NANOS_PER_BYTE))
     }
 
-    /// Returns the request's usage, without its bytes, and the time for which the driver refused
-    /// it.
+    /// Divides the time of a request that has just completed. Returns the request's usage, without
+    /// its bytes, and the time for which the driver refused it.
     #[inline]
     pub fn time_completion(
         &mut self,
@@ -311,7 +321,8 @@ impl DeviceLoad {
         (usage, refused)
     }
 
-    /// Leaves the `latest` request only the time `between` the two completions. Returns the rest.
+    /// Cuts the `latest` request's busy time to the time `between` the two completions. Returns
+    /// what was cut.
     fn reassign_busy_time(&mut self, now: Nanos, latest: &Latest, between: Nanos) -> Nanos {
         let Some(LoadCell { usage, .. }) = self.current(now).cells.get_mut(latest.index) else {
             return 0;
@@ -353,8 +364,8 @@ impl DeviceLoad {
         self.latest = (usage.count == 1).then_some(Latest { at: now, index, busy_time, in_order });
     }
 
-    /// The device's time that requests take which are on it for `device_time`, by what like ones
-    /// have taken in this window or else by what all have.
+    /// Estimates the busy time of requests that were on the device for `device_time`. It uses the
+    /// ratio of similar requests in this window, or else that of all requests.
     pub fn estimate_busy_time(&self, now: Nanos, key: LoadKey, device_time: Nanos) -> Nanos {
         let Some(Window { sum: Load { cells, .. }, .. }) = self.windows.iter().next_back() else {
             return device_time;
@@ -372,7 +383,7 @@ impl DeviceLoad {
         (self.open, self.open_silence, self.open_cell_indexes) = Default::default();
     }
 
-    /// A request that is still open `now`.
+    /// Adds a request that is still open `now`.
     pub fn add_open(
         &mut self,
         (last_done, now): (Nanos, Nanos),

@@ -1,4 +1,4 @@
-//! Enters requests in their devices' windows and histories.
+//! Adds requests to their devices' load windows and to the disks' histories.
 
 use super::Measure;
 use super::device_load::{Completion, CompletionOrder, MIN_SILENCE, RequestClass, Usage};
@@ -7,9 +7,8 @@ use super::requests::OpenRequest;
 use crate::model::{DeviceId, Nanos, Request};
 
 impl Measure {
-    /// A request is done with its device. `times` are when it was queued and issued, if that is
-    /// known.
-    /// Returns the whole device.
+    /// Accounts for a request that has left its device. `times` are when it was queued and issued,
+    /// if known. Returns the whole device, and the request's class and usage.
     #[inline(always)]
     pub(super) fn left_device(
         &mut self,
@@ -32,7 +31,7 @@ impl Measure {
             let times =
                 Completion { queued, issued, queue_time, found_empty, last_done, busy_since };
             (usage, refused.1) = device.load.time_completion(now, class, bytes, &times);
-            // Sums hide the completion before this one.
+            // The previous completion may be hidden in sums, so the busy time has to be estimated.
             if now < device.summed_until {
                 let (key, _) = self.threads.load_key(request, class, false);
                 let busy_time = device.load.estimate_busy_time(now, key, now - issued);
@@ -67,7 +66,7 @@ impl Measure {
         }
     }
 
-    /// Requests like this one complete over the `length` that begins now.
+    /// Adds summed requests, which resemble `like` and complete over the `length` that begins now.
     pub(super) fn add_summed_load(
         &mut self,
         like: &Request,
@@ -80,7 +79,8 @@ impl Measure {
         self.disk_history.add_sums((self.now, self.now + length), disk, like, program, usage);
     }
 
-    /// `since` is when the earliest was queued. Returns the program whose load that is.
+    /// `since` is when the earliest of the requests was queued. Returns the program that the load
+    /// is charged to.
     #[inline(always)]
     fn add_to_load(
         &mut self,

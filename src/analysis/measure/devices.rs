@@ -23,9 +23,9 @@ const STACK_DEPTH: usize = 16;
 #[derive(Default)]
 pub struct Devices {
     states: IdMap<DeviceId, DeviceState>,
-    /// Those that a selected device is stacked on.
+    /// The devices that a selected device is stacked on.
     covered: FxHashSet<DeviceId>,
-    /// The removed devices past the limit.
+    /// The summed counts of the removed devices past `REMOVED_LIMIT`.
     other: Option<(DeviceId, PerOp<OpStats>)>,
 }
 
@@ -36,14 +36,14 @@ pub struct DeviceState {
     pub stuck: u32,
     /// When a request last completed.
     pub last_done: Nanos,
-    /// Up to when requests complete that are known only as sums.
+    /// The time up to which summed requests are completing.
     pub summed_until: Nanos,
     /// When it last got a request while it had none.
     pub busy_since: Nanos,
-    /// Only a whole device has any.
+    /// Empty for a partition: only a whole device has load windows.
     pub load: DeviceLoad,
     pub layer: Option<Arc<Stacking>>,
-    /// When it was last found to be full, and when it no longer was.
+    /// When this pool was last found to be full, and when that ended.
     pub full: Option<(Nanos, Nanos)>,
     /// A selected thread has asked it for something, or waited for it.
     pub touched: bool,
@@ -64,7 +64,7 @@ pub struct OpStats {
     pub latency: FineHistogram,
     pub queue: FineHistogram,
     pub device: FineHistogram,
-    /// With `--light`, in place of those two.
+    /// With `--light`, the sum of the times on the device, in place of `queue` and `device`.
     pub summed_device: Nanos,
 }
 
@@ -135,7 +135,7 @@ impl Devices {
         })
     }
 
-    /// For a partition, its disk.
+    /// For a partition, its disk. For any other device, itself.
     pub fn whole(&self, id: DeviceId) -> DeviceId {
         self.get(id).and_then(|state| state.device.disk).unwrap_or(id)
     }
@@ -213,7 +213,7 @@ impl Devices {
         self.descend(id, |device| below_disk(device).unwrap_or(&device.below).iter())
     }
 
-    /// Each device that `next` leads to from this one, once, the nearest first.
+    /// This device and all that `next` leads to from it, each once, the nearest first.
     fn descend<'a, Next: Iterator<Item = &'a DeviceId>>(
         &'a self,
         id: DeviceId,
@@ -248,7 +248,8 @@ impl Devices {
             state.depth.clear(span);
             state.ops.clear(span);
             state.just_removed = false;
-            // A part of a recording must not depend on how early its reader entered.
+            // The report on a part of a recording must not depend on how much earlier the reader
+            // began.
             if span == Span::Total {
                 (state.load, state.touched) = Default::default();
             }

@@ -1,4 +1,4 @@
-//! What each disk served lately, and how much of its time each request took.
+//! What each disk served lately, and how much of the disk's busy time each request took.
 
 use std::collections::VecDeque;
 
@@ -10,22 +10,26 @@ use crate::model::{
 
 /// Entries kept for each disk: with `--calls`, and without.
 const CAPACITY: (usize, usize) = (16_384, 4096);
-/// Like requests that complete this close together share an entry, if it is one of the latest few.
+/// Similar requests that complete this close together share an entry, if that entry is among the
+/// latest `MERGE_LOOKBACK`.
 const MERGE_WITHIN: Nanos = MILLISECOND;
 const MERGE_LOOKBACK: usize = 4;
-/// A driver's refusal is put down to whoever moved most bytes in this many entries, and this time.
+/// When a driver accepts no requests, the blame goes to the owner that moved most bytes in this
+/// many of the latest entries, within this time.
 const BURST: (usize, Nanos) = (16, 25 * MILLISECOND);
 
 pub struct DiskHistory {
     capacity: usize,
     disks: IdMap<DeviceId, VecDeque<CompletedRequest>>,
-    /// Those that the kernel has summed, in the order of their starts. None lasts past its window.
+    /// The requests that the kernel has summed, in the order of their starts. No entry lasts past
+    /// its window.
     sums: IdMap<DeviceId, VecDeque<CompletedRequest>>,
 }
 
 #[derive(Clone, Copy)]
 pub struct CompletedRequest {
-    /// When the first began to take the disk's time, when that completed, and when the last did.
+    /// An entry can hold several requests. `from` is when the first began to take the disk's time,
+    /// `at` is when the first completed, and `to` is when the last did.
     pub from: Nanos,
     at: Nanos,
     to: Nanos,
@@ -34,7 +38,7 @@ pub struct CompletedRequest {
     pub file: Option<FileId>,
     pub origin: Origin,
     pub op: Op,
-    /// As in the disk's windows.
+    /// As in [`super::device_load::LoadKey`].
     pub program: u32,
     pub bytes: u64,
     pub busy_time: Nanos,
@@ -91,7 +95,7 @@ impl DiskHistory {
         });
     }
 
-    /// Requests like this one complete between two times.
+    /// Adds summed requests, which resemble `like` and complete between two times.
     pub fn add_sums(
         &mut self,
         (from, to): (Nanos, Nanos),
@@ -122,8 +126,8 @@ impl DiskHistory {
         });
     }
 
-    /// Until `to`, the disk had requests waiting for `busy_time`, and took none. A driver that keeps to
-    /// a rate does so after a burst.
+    /// For the `busy_time` up to `to`, the disk had requests waiting and accepted none. A driver
+    /// that limits its rate does that after a burst, so the time is charged to the burst's owner.
     #[cold]
     pub fn refused(&mut self, now: Nanos, disk: DeviceId, to: Nanos, busy_time: Nanos) {
         let Some(history) = self.disks.get_mut(&disk) else { return };
@@ -149,8 +153,8 @@ impl DiskHistory {
         self.disks.iter().map(|(&id, _)| id)
     }
 
-    /// What a disk served between two times, and whether that is only the end of it.
-    /// Of the requests that completed later, only the time that they took meanwhile is given.
+    /// What a disk served between two times, and whether the history covers only the end of that
+    /// time. For a request that completed later, only its busy time up to `to` is given.
     pub fn between(
         &self,
         disk: DeviceId,

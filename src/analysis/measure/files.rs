@@ -11,9 +11,9 @@ use crate::model::{File, FileId, FileRow, Name, OTHER, Op, Traffic};
 #[derive(Default)]
 pub struct Files {
     known: FxHashMap<FileId, Arc<File>>,
-    /// By id until the interval ends, since hashing a path for each request would be slow.
+    /// Keyed by id until the interval ends, since hashing a path for each request would be slow.
     recent: FxHashMap<FileId, FileRow>,
-    /// By path, so that a file that is made again and again has one row.
+    /// Keyed by path, so that a file that is made again and again has one row.
     pub rows: IntervalAndTotal<Table<Name, FileRow>>,
 }
 

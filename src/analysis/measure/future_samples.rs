@@ -1,4 +1,5 @@
-//! What sums have said of the instants that are still to come.
+//! Values at the sampling instants that are still to come. Sums arrive at the start of the time
+//! that they cover.
 
 use std::collections::VecDeque;
 
@@ -6,13 +7,14 @@ use crate::model::{INSTANT, InstantBitmap, Nanos};
 
 #[derive(Default)]
 pub struct FutureSamples<T> {
-    /// The number of the first.
+    /// The number of the instant that the first value is for.
     first: u64,
     values: VecDeque<T>,
 }
 
 impl<T: Default> FutureSamples<T> {
-    /// Changes the marked ones in the `length` that begins now. Those up to now must have been taken.
+    /// Applies `change` to the `marked` instants in the `length` that begins now. The values up to
+    /// `now` must have been taken.
     pub fn mark(
         &mut self,
         now: Nanos,
@@ -28,7 +30,7 @@ impl<T: Default> FutureSamples<T> {
         }
     }
 
-    /// The next one, if it has come.
+    /// Takes the next instant's value, if that instant has come.
     #[inline]
     pub fn take(&mut self, now: Nanos) -> Option<T> {
         let value = self.values.pop_front_if(|_| self.first * INSTANT <= now)?;

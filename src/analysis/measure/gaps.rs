@@ -1,4 +1,4 @@
-//! Carries waits over a gap in the events, which takes only its own length from each.
+//! Carries waits over a gap in the events, so that each wait loses only the length of the gap.
 //!
 //! The part before a gap is explained when the gap begins, while its evidence is still there. If
 //! the thread is found in the same wait afterwards, the two parts make one stall.
@@ -11,7 +11,8 @@ use super::timeline::Episode;
 use crate::model::{Cause, Causes, MILLISECOND, Nanos};
 use crate::track::Tracked;
 
-/// A shorter wait is given up. Gaps come with overload, and explaining thousands would add to that.
+/// A shorter wait is not carried over. Gaps come with overload, and explaining thousands of waits
+/// would add to the overload.
 const SHORTEST_KEPT: Nanos = 10 * MILLISECOND;
 
 /// The parts of an episode that lie before a gap.
@@ -31,14 +32,14 @@ pub struct Interrupted {
     earlier: BeforeGap,
     cause: Cause,
     facts: StretchFacts,
-    /// The start of its stretch, and the time in that.
+    /// The start of its present stretch, and the time counted in that stretch.
     stretch: (Nanos, Nanos),
     in_call: InCall,
     is_reported: bool,
 }
 
 impl Threads {
-    /// A gap is about to begin. Adds to the book's episodes the waits that are under way.
+    /// Adds the waits that are under way to the ended episodes, since a gap is about to begin.
     pub fn interrupt_waits(&mut self, now: Nanos) {
         let waiting = self.known_waits(now, SHORTEST_KEPT.min(self.shared.slow));
         let part = |episode| Episode { ongoing: false, is_interrupted: true, ..episode };
@@ -47,7 +48,7 @@ impl Threads {
 }
 
 impl Tracked<ThreadAccount> {
-    /// What it will take to go on with its episode after a gap that begins now.
+    /// The state that is needed to continue the thread's episode after a gap that begins now.
     pub fn interruption(&mut self, now: Nanos, processes: &Processes) -> Option<Box<Interrupted>> {
         let cause =
             self.timeline.cause.filter(|&cause| cause.is_stall() || cause == Cause::Idle)?;
@@ -70,7 +71,8 @@ impl Tracked<ThreadAccount> {
         }))
     }
 
-    /// The episode that has just been stated began before that: at `since`, if that is known.
+    /// The episode that has just been stated began earlier: at `since`, if that is known. If a gap
+    /// interrupted the same wait, the two are joined.
     pub fn backdate(&mut self, now: Nanos, since: Option<Nanos>) {
         let timeline = &mut self.timeline;
         let place = |facts: &StretchFacts| (facts.call, facts.file, facts.object);

@@ -10,7 +10,7 @@ pub struct Gauge {
     since: Nanos,
     interval_start: Nanos,
     integrals: IntervalAndTotal<Integral>,
-    /// Whether what is summed keeps it above zero.
+    /// For each coming sampling instant, whether summed activity keeps the count above zero.
     summed: FutureSamples<bool>,
 }
 
@@ -51,13 +51,15 @@ impl Gauge {
         }
     }
 
-    /// Counts `time` more at a value of one, in the interval or only in the total.
+    /// Adds `time` at a value of one to the integral: to the interval's, or with `Span::Total` only
+    /// to the total's.
     pub fn add(&mut self, span: Span, time: Nanos) {
         let IntervalAndTotal { interval, total } = &mut self.integrals;
         (if span == Span::Total { total } else { interval }).area += u128::from(time);
     }
 
-    /// It is above zero at these instants of the `length` that begins now.
+    /// Notes that summed activity keeps the count above zero at these instants of the `length` that
+    /// begins now.
     pub fn add_busy(&mut self, now: Nanos, length: Nanos, instants: InstantBitmap) {
         self.advance(now);
         self.summed.mark(now, length, instants, |is_busy| *is_busy = true);
@@ -67,7 +69,8 @@ impl Gauge {
     pub fn end_interval(&mut self, now: Nanos) {
         self.advance(now);
         let IntervalAndTotal { interval, total } = &mut self.integrals;
-        // What was added is a sample, and may have been deeper than what was traced.
+        // Summed busy time is a sample, so it can exceed the interval. Summed activity may also
+        // have been deeper than any that was traced.
         let length = now - std::mem::replace(&mut self.interval_start, now);
         interval.busy = interval.busy.min(length);
         let mean = interval.area.checked_div(length.into()).unwrap_or(0);

@@ -1,5 +1,5 @@
-//! Distributions of durations: fine ones for devices, sparse ones for replies, and coarse ones
-//! where there are many.
+//! Histograms of durations: fine ones for devices, sparse ones for replies, and coarse ones where
+//! many histograms are needed.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ const NARROWEST_BIN: Nanos = 8;
 /// Longer durations, of three days and more, share the last bin.
 const LONGEST: Nanos = 1 << 48;
 
-/// Within 1%. It takes memory only up to the longest duration that it has seen.
+/// Accurate to 1%. Its memory grows only with the longest duration that it has seen.
 #[derive(Clone, Default)]
 pub struct FineHistogram {
     histogram: Option<Histogram<u64>>,
@@ -74,7 +74,8 @@ impl FineHistogram {
         Distribution::of(bins.collect(), self.sum, self.max)
     }
 
-    /// With its bins, the one that spans `threshold` divided so that exactly `slow` lie above.
+    /// The distribution, with the bin that spans `threshold` split so that exactly `slow` durations
+    /// lie above the threshold.
     pub fn split_at(&self, threshold: Nanos, slow: u64) -> Option<Distribution> {
         let mut distribution = self.distribution()?;
         let bins = &mut distribution.bins;
@@ -127,17 +128,18 @@ impl CoarseHistogram {
     }
 }
 
-/// Within 2%. It takes memory only for the bins that it uses.
+/// Accurate to 2%. It takes memory only for the bins that it uses.
 #[derive(Clone, Default)]
 pub struct SparseHistogram {
-    /// By the upper ends of the bins, of which there are 64 to each doubling.
+    /// Counts, keyed by the upper end of each bin. There are 64 bins to each doubling.
     counts: BTreeMap<Nanos, u64>,
     sum: Nanos,
     max: Nanos,
 }
 
 impl SparseHistogram {
-    /// How many took about each duration, with their true sum and maximum.
+    /// Adds pairs of an approximate duration and a count, with the true sum and maximum of the
+    /// durations.
     pub fn record_all(&mut self, durations: &[(Nanos, u64)], sum: Nanos, max: Nanos) {
         for &(duration, count) in durations.iter().filter(|(_, count)| *count > 0) {
             let width = 1 << duration.max(1).ilog2().saturating_sub(6);

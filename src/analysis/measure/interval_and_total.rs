@@ -1,4 +1,4 @@
-//! The two spans that figures are kept for.
+//! Figures are kept for two spans: the current interval, and the whole run.
 
 /// A figure kept for the current interval and for the whole run.
 #[derive(Default)]

@@ -44,12 +44,13 @@ impl Measure {
         self.threads.shared.late = Some(Vec::new());
     }
 
-    /// The same without waits, which cost more.
+    /// As [`Self::itemise`], but without waits, which cost more.
     pub fn itemise_flows(&mut self) {
         self.items = Some(Itemiser::default());
     }
 
-    /// `traffic` has the request itself only for the first of its owners.
+    /// For a request with several owners, `traffic` counts the request itself only for the first
+    /// owner.
     #[cold]
     pub(super) fn itemise_request(
         &mut self,
@@ -68,7 +69,7 @@ impl Measure {
         }
     }
 
-    /// Requests of which only sums are known.
+    /// Itemises requests of which only sums by cgroup are known.
     pub(super) fn itemise_sums(
         &mut self,
         sums: &Sums,
@@ -86,7 +87,7 @@ impl Measure {
         );
     }
 
-    /// The same for a thread's, of which `like` is one.
+    /// Itemises one thread's summed requests. `like` is a typical one.
     pub(super) fn itemise_like(
         &mut self,
         like: &Request,
@@ -136,7 +137,7 @@ impl Measure {
         self.items = Some(items);
     }
 
-    /// Takes the items of the interval that has just ended, of which `rows` has the rest.
+    /// Takes the items of the interval that has just ended. `rows` is that interval's snapshot.
     pub fn take_items(&mut self, rows: &Snapshot) -> Option<Box<Items>> {
         self.items.as_ref()?;
         for request in self.open_requests() {
@@ -154,7 +155,8 @@ impl Measure {
         );
         let late = self.threads.shared.late.as_mut().map(std::mem::take).unwrap_or_default();
         let service = |cgroup: &Name| {
-            // Whatever was started by hand shares iowatch's cgroup.
+            // Programs that were started by hand share iowatch's cgroup, so that cgroup names no
+            // service.
             let path = cgroups::service(cgroup)
                 .filter(|_| Some(cgroup) != self.threads.own_cgroup.as_ref())?;
             Some((cgroup.clone(), self.service_name(path).unwrap_or_else(|| path.into())))

@@ -1,35 +1,35 @@
-//! Who was handed each lock by whom, so that a chain can pass over a long queue without asking each
-//! thread in it what it did.
+//! Records which thread handed each lock to which, so that a chain can skip a long queue of waiters
+//! without looking at the history of each.
 
 use std::collections::VecDeque;
 
 use super::thread_history::LockId;
 use crate::model::{Nanos, ThreadId};
 
-/// The latest waits that are kept, of all queues together.
+/// How many of the latest waits are kept, for all locks together.
 const CAPACITY: usize = 1 << 14;
 
-/// A wait in a queue that another thread has ended.
+/// A wait for a lock, which another thread ended.
 #[derive(Clone, Copy)]
 pub struct LockWait {
     pub thread: ThreadId,
     pub during: (Nanos, Nanos),
-    /// The number of the wait that this other thread had in the same queue.
+    /// The number of that other thread's own wait for the same lock.
     pub before: Option<u64>,
 }
 
-/// A thread's latest turn: its queue and its number.
+/// A thread's latest wait for a lock: the lock, and the wait's number.
 pub type LockWaitRef = (LockId, u64);
 
 #[derive(Default)]
 pub struct LockHandoffs {
     latest: VecDeque<LockWait>,
-    /// The number of the first.
+    /// The number of the first wait in `latest`.
     first: u64,
 }
 
 impl LockHandoffs {
-    /// Returns its number.
+    /// Returns the wait's number.
     pub fn add(&mut self, wait: LockWait) -> u64 {
         if self.latest.len() == CAPACITY {
             self.latest.pop_front();
@@ -43,8 +43,9 @@ impl LockHandoffs {
         self.latest.get(number.checked_sub(self.first)? as usize)
     }
 
-    /// The turns before the one that has this number and ends at `to`, the latest first, as far as
-    /// each thread was itself waiting for most of the time from `from` until it let go.
+    /// The waits that were ahead of the one with this `number`, which must end at `to`; the latest
+    /// first. The list goes back only while each thread was itself waiting for most of the time
+    /// from `from` until it released the lock.
     pub fn ahead_of(
         &self,
         number: u64,

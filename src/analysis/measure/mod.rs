@@ -73,27 +73,27 @@ pub struct Measure {
     pub files: files::Files,
     pub disk_history: disk_history::DiskHistory,
     pub settings: settings::KnownSettings,
-    /// By their ids modulo [`NOTES`].
+    /// Keyed by id modulo [`NOTES`].
     notes: FxHashMap<u32, (NoteId, Arc<Note>)>,
-    /// For the caller to take.
+    /// This and `late_replies` are for the caller to take.
     pub failures: Vec<Failure>,
     pub late_replies: Vec<LateReply>,
-    /// By service.
+    /// Reply times, keyed by service.
     pub reply_windows: FxHashMap<u64, Windows<Timings>>,
-    /// Ready to be passed on.
+    /// The reports that are ready for the outputs.
     pub reports: Vec<Report>,
-    /// Findings come with an example.
+    /// Each finding comes with an example stall.
     pub gives_examples: bool,
     items: Option<itemiser::Itemiser>,
     awaited: Option<Box<awaited_devices::AwaitedDevices>>,
     system: system::System,
     requests: track::RequestTracker<requests::RequestState>,
     calls: Option<calls::Calls>,
-    /// When the call that comes next was over, if that has been said.
+    /// When the next call really ended, if an [`Event::CallEnded`] has said so.
     call_ended: Option<Nanos>,
-    /// No episode will have lasted long enough to be told of before this.
+    /// No ongoing episode can have lasted long enough to be reported before this time.
     next_ongoing: Nanos,
-    /// How many have ended.
+    /// How many intervals have ended.
     intervals: u64,
     lost: IntervalAndTotal<PerLoss>,
     estimated: IntervalAndTotal<BTreeSet<Estimate>>,
@@ -132,7 +132,7 @@ impl Measure {
         }
     }
 
-    /// False for an event that it leaves to the caller.
+    /// Handles an event. Returns false for one that the caller must handle.
     #[inline(always)]
     pub fn event(&mut self, at: Nanos, event: &Event) -> bool {
         self.now = self.now.max(at);
@@ -244,14 +244,15 @@ impl Measure {
         }
     }
 
-    /// Forgets what is open. Its waits should have been explained first.
+    /// Forgets what is open. The waits that are under way should have been explained first.
     pub fn begin_gap(&mut self) {
         self.requests.drain().for_each(|open| self.release(&open));
         self.threads.lose_track(self.now, &mut self.system);
         self.system.set_gap(self.now, true);
     }
 
-    /// What ended before this time is needed only to know what is usual.
+    /// Merges the windows that ended before this time, since they are needed only to know what is
+    /// usual.
     pub fn coarsen_windows(&mut self, before: Nanos) {
         self.devices.coarsen_windows(before);
         self.reply_windows.values_mut().for_each(|windows| windows.coarsen(before));
@@ -263,7 +264,7 @@ impl Measure {
         self.system.gap_so_far()
     }
 
-    /// What people call a cgroup: its container's name, `namespace/pod/container` or short id, or
+    /// A cgroup's display name: its container's name, `namespace/pod/container` or short id, or
     /// else its unit. `None` for the root, a login, a slice, and any other plain cgroup.
     pub fn service_name(&self, cgroup: &str) -> Option<Name> {
         self.threads.services.name(cgroup)
@@ -283,8 +284,8 @@ impl Measure {
         }
     }
 
-    /// Judges the plain sleeps that have lasted. At the `end` of the run, it also reports those and
-    /// the open requests of servers that are slow.
+    /// Judges the plain sleeps that have lasted a while. At the `end` of the run, it also reports
+    /// the slow ones, and the slow requests that servers have not answered.
     pub fn judge_sleeps(&mut self, end: bool) {
         let (slow, stuck) = (self.run.slow, self.run.slow.max(SECOND));
         if self.counting && self.run.features.why {
@@ -299,7 +300,8 @@ impl Measure {
         }
     }
 
-    /// Whether requests are heard of only at their end, so that they tell nothing of each other.
+    /// Whether requests are seen only when they complete, with `--light` or in a gap. Nothing is
+    /// then known of how they overlapped.
     #[inline]
     fn is_completion_only(&self) -> bool {
         self.run.features.light || self.system.in_gap()
@@ -315,7 +317,8 @@ impl Measure {
         }
     }
 
-    /// Counts what the last comparison with diskstats finds missing, beyond what earlier ones did.
+    /// Counts as lost the requests that the latest comparison with diskstats finds missing, beyond
+    /// those that earlier comparisons found.
     pub fn audited(&mut self, audit: &Audit) {
         let short = audit.differences.iter().map(|difference| {
             let in_part = u64::from(difference.diskstats_bytes > difference.bytes);
@@ -339,7 +342,7 @@ impl Measure {
         self.files.end_interval();
     }
 
-    /// What came before the first is not part of the totals.
+    /// Begins an interval. Whatever came before the first one is cleared from the totals.
     pub fn begin_interval(&mut self) {
         let span = if self.counting { Span::Interval } else { Span::Total };
         self.system.clear(span);
@@ -356,7 +359,8 @@ impl Measure {
         if !self.counting {
             self.items = self.items.take().map(|_| Default::default());
             self.threads.shared.late.iter_mut().for_each(Vec::clear);
-            // A part of a recording must not depend on how early its reader entered.
+            // The report on a part of a recording must not depend on how much earlier the reader
+            // began.
             self.threads.reset_involved(&self.open_requests());
         }
         (self.counting, self.began) = (true, self.now);

@@ -1,7 +1,8 @@
-//! Follows plain sleeps, whose cause is known only at their end or once they have lasted.
+//! Follows plain sleeps: interruptible ones that count as idle unless evidence shows a wait. Their
+//! cause is known only at their end, or once they have lasted a while.
 //!
-//! A sleep that a timer ends, and that is taken up again at once, is one wait in several slices. So
-//! an episode is told only when it is clear that no slice follows.
+//! A sleep that times out and is begun again at once is one wait in several *slices*. So an episode
+//! is reported only when it is clear that no slice follows.
 
 use super::cross_thread::CrossThreadState;
 use super::sampler::Weight;
@@ -23,12 +24,14 @@ const MAX_SLICE_GAP: Nanos = 100 * MILLISECOND;
 #[derive(Default)]
 pub struct SleepState {
     wait: SlicedWait,
-    /// The wait on a condition that has timed out, while the thread sleeps for that one's mutex.
+    /// A wait on a condition variable that has timed out. It is kept here while the thread sleeps
+    /// to retake the condition's mutex.
     timed_out_wait: Option<Box<SlicedWait>>,
-    /// The latest futexes from which it was woken alone, and from which it woke one other.
+    /// The latest futexes from which this thread alone was woken. `released` has those from which
+    /// it woke one other thread.
     acquired: [u32; 4],
     released: [u32; 4],
-    /// The last answer that it waited for on this machine was one that the server had parked.
+    /// The last answer that it waited for from a local server was one that the server had parked.
     pub was_parked: bool,
 }
 
@@ -37,26 +40,30 @@ struct SlicedWait {
     began: Nanos,
     began_earlier: bool,
     place: (Option<CallKind>, u32),
-    /// The start of its latest slice, and the end of that if another may follow.
+    /// The start of the wait's latest slice. `paused` is the end of that slice, if another may
+    /// follow.
     slice: Option<Nanos>,
     paused: Option<Nanos>,
     /// When the thread last woke from that slice, or from a sleep on another futex after it.
     woke: Option<Nanos>,
-    /// What has not been judged for good: its start, and its time in slices that have ended.
+    /// The start of the part that has no final judgement yet. `slept` is that part's time in slices
+    /// that have ended.
     from: Nanos,
     slept: Nanos,
-    /// How much of that the figures have, for a thread and otherwise; and up to when.
+    /// How much of that part is already in the figures, as a wait for a thread and with any other
+    /// cause. `counted_to` says up to when.
     counted: [Nanos; 2],
     counted_to: Nanos,
-    /// The latest judgement of the present slice, and the episode with that.
+    /// The latest provisional judgement of the present slice, and the episode that follows from it.
     lasting: Option<Box<(Judgement, Episode)>>,
-    /// The slices that have been judged.
+    /// The episode of the slices that have been judged.
     episode: Option<Box<Episode>>,
     is_reported: bool,
 }
 
 impl SlicedWait {
-    /// Whether the sleep at `site` from `since` is its next slice. The thread last woke at `woke`.
+    /// Whether the sleep at `site` from `since` is this wait's next slice. The thread last woke at
+    /// `woke`.
     fn is_continued_by(&self, site: &Site, since: Nanos, woke: Option<Nanos>) -> bool {
         self.place == (site.call, site.object)
             && self.slice.zip(self.paused).is_some_and(|(began, ended)| {
@@ -94,8 +101,9 @@ impl ThreadAccount {
         self.sleep.get_or_insert_default()
     }
 
-    /// Whether an episode of a plain sleep is worth explaining. That a writer outruns its reader is
-    /// not, until the reader has stopped; nor is every program's wait for a distant server.
+    /// Whether an episode of a plain sleep is worth explaining. A writer that outruns its reader is
+    /// not, until the reader has stopped. Nor is a wait for a remote server, unless it matters or a
+    /// filter selects threads.
     fn is_notable(&self, episode: &Episode, shared: &CrossThreadState) -> bool {
         let length = episode.ended - episode.began;
         match (episode.causes.worst(), episode.facts.matters) {
@@ -110,7 +118,7 @@ impl ThreadAccount {
         }
     }
 
-    /// No slice follows.
+    /// Ends the wait, since no slice follows, and queues its episode if that is worth explaining.
     fn end_wait(&mut self, now: Nanos, shared: &mut CrossThreadState) {
         let episode = self.sleep.as_mut().and_then(|sleep| std::mem::take(&mut sleep.wait).episode);
         let Some(episode) = episode.filter(|episode| self.is_notable(episode, shared)) else {
@@ -126,7 +134,8 @@ impl ThreadAccount {
         shared.ended.extend(weight.map(|weight| Episode { weight, ..*episode }));
     }
 
-    /// Adds to the figures. The part of `during` that lies in an earlier interval is late.
+    /// Adds a wait's time to the figures. If `during` began in an earlier interval, it is itemised
+    /// as a late wait.
     fn count_late(
         &mut self,
         cause: Cause,
@@ -156,7 +165,8 @@ impl Tracked<ThreadAccount> {
         self.timeline.cause == Some(Cause::Idle) && self.site().evidence.awaits == Some(awaited)
     }
 
-    /// Makes its wait describe the present slice, and returns the start of what is still to judge.
+    /// Makes the thread's [`SlicedWait`] describe the present slice. Returns the start of the part
+    /// that is still to be judged.
     #[inline]
     fn enter_slice(&mut self, now: Nanos, shared: &mut CrossThreadState) -> Nanos {
         let (site, since, woke) = (*self.site(), self.timeline.since, self.timeline.woke);
@@ -190,7 +200,8 @@ impl Tracked<ThreadAccount> {
         wait.from
     }
 
-    /// The stretches into which a judgement divides what it covers: for a thread, and otherwise.
+    /// Divides the time that a judgement covers into two stretches: the wait for a held-up thread,
+    /// and the rest.
     fn divide(&mut self, now: Nanos, judgement: &Judgement) -> [Stretch; 2] {
         let Judgement { by, held, rest, matters } = *judgement;
         let facts =
@@ -216,7 +227,8 @@ impl Tracked<ThreadAccount> {
         [Stretch { from, to, ns, cause: Cause::Thread, facts, ..rest }, rest]
     }
 
-    /// Brings the figures up to those stretches. What an earlier judgement has put there stays.
+    /// Adds to the figures what they lack of `parts`. What an earlier judgement added is not taken
+    /// back.
     fn count_judged(&mut self, now: Nanos, parts: &[Stretch; 2], shared: &mut CrossThreadState) {
         let [thread, rest] =
             parts.map(|part| part.between(shared.counted_from, now).map_or(0, |(part, _)| part.ns));
@@ -237,7 +249,7 @@ impl Tracked<ThreadAccount> {
         }
     }
 
-    /// The episode of all its slices, the last of which has these parts.
+    /// The episode of all the wait's slices. The last slice consists of `parts`.
     fn episode_with(&mut self, now: Nanos, parts: &[Stretch; 2]) -> Episode {
         let (thread, earlier, is_for_client) =
             (self.id, self.timeline.earlier.clone(), self.awaits(Awaits::Client));
@@ -275,7 +287,8 @@ impl Tracked<ThreadAccount> {
         }
     }
 
-    /// The present slice goes on, as judged. It is told once it has lasted for `limit`.
+    /// Records a provisional judgement of a slice that goes on. The wait is reported once it has
+    /// lasted for `limit`.
     fn keep_lasting(
         &mut self,
         now: Nanos,
@@ -295,12 +308,12 @@ impl Tracked<ThreadAccount> {
         wait.lasting = Some(Box::new((judgement, episode)));
     }
 
-    /// The present slice ends, as judged.
+    /// Records the final judgement of the present slice.
     fn keep_judged(&mut self, now: Nanos, judgement: &Judgement, shared: &mut CrossThreadState) {
         let parts = self.divide(now, judgement);
         self.count_judged(now, &parts, shared);
         for part in parts.into_iter().filter(|part| part.ns > 0) {
-            // Its history is in the order of ends, and has the time between its slices already.
+            // The history is ordered by end time, and already has the time between the slices.
             let to = part.to.max(self.timeline.since);
             self.timeline.history.push(Stretch { to, ..part }, 0);
             self.timeline.ns = self.timeline.ns.saturating_sub(part.ns);
@@ -313,7 +326,8 @@ impl Tracked<ThreadAccount> {
 }
 
 impl Threads {
-    /// A thread is being woken. Returns whether its waker's history fell short.
+    /// Ends a thread's plain sleep, since it is being woken. Returns whether the waker's history
+    /// was too short or too coarse to judge it fully.
     #[inline(never)]
     pub(super) fn end_slice(&mut self, now: Nanos, id: ThreadId, waker: Option<Waker>) -> bool {
         let Some(sleeper) = self.states.get_mut(id).filter(|sleeper| sleeper.may_wait()) else {
@@ -330,7 +344,7 @@ impl Threads {
             self.record_handoff(now, site.object, thread, id);
         }
         let Some(sleeper) = self.states.get_mut(id) else { return false };
-        // A wait that has been told stays one, however it ends.
+        // A sleep that has already been judged a wait stays one, however it ends.
         let lasting = sleeper.sleep_mut().wait.lasting.take().map(|lasting| lasting.0);
         match judgement.or(lasting) {
             Some(judgement) => sleeper.keep_judged(now, &judgement, &mut self.shared),
@@ -362,8 +376,8 @@ impl Threads {
         }
     }
 
-    /// Judges the sleeps that have lasted for `age`, and tells once those that have for `limit`. At
-    /// the `end` of the run no slice follows any more.
+    /// Judges the sleeps that have lasted for `age`, and reports, once each, those that have lasted
+    /// for `limit`. At the `end` of the run, no further slice is expected.
     pub(super) fn judge_lasting(&mut self, now: Nanos, [age, limit]: [Nanos; 2], end: bool) {
         let mut awaiting = Vec::new();
         for state in self.states.iter_mut() {
@@ -378,7 +392,8 @@ impl Threads {
         }
         awaiting.sort_unstable();
         self.update_mutex_owners(awaiting.iter().map(|&(id, ..)| id));
-        // First all are judged, so that each old one then sees which of the others are held up.
+        // All the sleeps are judged first, so that the judgement of each old one sees which other
+        // threads are held up.
         let old = Vec::from_iter(awaiting.iter().filter(|(.., is_old)| *is_old));
         for &(id, from, _) in awaiting.iter().filter(|_| !old.is_empty()) {
             self.judge_for_now(now, id, from);
@@ -392,7 +407,8 @@ impl Threads {
         }
     }
 
-    /// Others see the judgement as the cause of its present stretch.
+    /// Judges a sleep that goes on. Other threads then see the judgement as the cause of its
+    /// present stretch.
     fn judge_for_now(&mut self, now: Nanos, id: ThreadId, from: Nanos) -> Option<Judgement> {
         let judgement = self.judge(id, (from, now), None);
         self.states.get_mut(id)?.timeline.judged = judgement
@@ -400,7 +416,8 @@ impl Threads {
         judgement
     }
 
-    /// Keeps the latest word on each mutex that one of these threads sleeps on, and on no other.
+    /// Keeps the latest known owner of each mutex that one of `sleepers` sleeps on, and forgets all
+    /// other mutexes.
     fn update_mutex_owners(&mut self, sleepers: impl Iterator<Item = ThreadId>) {
         let earlier = std::mem::take(&mut self.shared.mutex_owners);
         for state in sleepers.filter_map(|id| self.states.get(id)) {

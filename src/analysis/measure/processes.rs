@@ -1,5 +1,5 @@
-//! What a process's threads share: its title; how it serves clients; and its open requests, which
-//! decide when a sleep in libaio or io_uring is I/O wait.
+//! What a process's threads share: its title; how it serves clients; and its open block requests,
+//! which decide when a sleep in libaio or io_uring is I/O wait.
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -13,21 +13,21 @@ use crate::model::{LONG_WAIT, Name, Nanos, Process, ThreadId};
 pub struct Processes {
     indexes: FxHashMap<Process, usize>,
     states: Slab<ProcessState>,
-    /// For a process of which nothing is known.
+    /// Returned for a process of which nothing is known.
     no_server: Server,
 }
 
-/// What tells whether a process was working on a request.
+/// The evidence on whether a process was working on a client's request.
 #[derive(Default)]
 pub struct Server {
-    /// Those that live.
+    /// The process's living threads.
     pub threads: IndexSet<ThreadId, FxBuildHasher>,
     pub has_replied: bool,
-    /// Between its prompt replies.
+    /// Tracks the gaps between its prompt replies.
     pub prompt: AnswerTracker,
 }
 
-/// It lasts while a thread or a request refers to it.
+/// Kept while a thread or a request refers to it.
 struct ProcessState {
     process: Process,
     threads: u32,
@@ -90,7 +90,8 @@ impl Processes {
         self.release(index);
     }
 
-    /// Capture defines a process's main thread along with any other, so this is not early.
+    /// Capture defines a process's main thread along with any other thread, so the process is never
+    /// taken to have exited too early.
     pub fn has_exited(&self, index: usize) -> bool {
         self.states[index].living == 0
     }

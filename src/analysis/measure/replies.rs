@@ -1,5 +1,6 @@
-//! Counts replies for their process and cgroup, and reports the slow ones. A long one counts as a
-//! reply time only if the server was working on it, or was held up; otherwise it was parked.
+//! Counts replies for their process and cgroup, and reports the slow ones. A long reply counts as a
+//! reply time only if the server was working on the request or was held up; otherwise it was
+//! parked.
 //!
 //! A long reply also counts if a server that answers others promptly had stopped watching the
 //! connection, or if it relays the answer of another server that had not parked the request.
@@ -21,13 +22,14 @@ pub struct ReplyCounts {
     slow: u64,
     parked: u64,
     one_way: u64,
-    /// The number of the interval at whose end requests were open; how many, and how many slow ones.
+    /// The number of the interval at whose end requests were unanswered; then how many were, and
+    /// how many of those were already slow.
     waiting: (u64, [u64; 2]),
     latencies: SparseHistogram,
 }
 
 impl ReplyCounts {
-    /// At the end of the interval with that number.
+    /// The counts as they stand at the end of the interval with this number.
     pub fn replies(&self, interval: u64) -> Replies {
         let Self { slow, parked, one_way, waiting: (counted_in, waiting), .. } = *self;
         let latency_ns = self.latencies.distribution();
@@ -52,11 +54,11 @@ impl AddAssign<&Self> for ReplyCounts {
     }
 }
 
-/// A request that was unanswered when they were last listed.
+/// A client's request that was unanswered when capture last listed such requests.
 pub struct UnansweredRequest {
     reply: Reply,
     arrived: i64,
-    /// The requests that it stands for.
+    /// How many similar requests it represents.
     count: u32,
     pub is_parked: bool,
     /// The thread of the server that keeps it waiting.
@@ -64,7 +66,7 @@ pub struct UnansweredRequest {
     is_reported: bool,
 }
 
-/// A long reply of a selected server, or a request of its that has been open for long.
+/// A selected server's long reply, or a request that such a server has long left unanswered.
 pub struct LateReply {
     /// The thread that read the request, or else the one that should have.
     pub thread: ThreadId,
@@ -75,7 +77,7 @@ pub struct LateReply {
 /// Services past this many have no reply windows.
 const MAX_SERVICES: usize = 4096;
 
-/// By their connections.
+/// Keyed by connection.
 pub type UnansweredRequests = IndexMap<u32, UnansweredRequest, FxBuildHasher>;
 
 impl Measure {
@@ -100,7 +102,7 @@ impl Measure {
         is_wanted.then_some(LateReply { thread: state.id, during, is_open })
     }
 
-    /// The oldest first.
+    /// The requests that have long been unanswered, the oldest first.
     pub fn late_open_requests(&self) -> Vec<LateReply> {
         let open = self.threads.shared.unanswered.values().filter(|open| !open.is_parked);
         let long = open.filter(|open| open.reply.latency >= LONG_WAIT);
@@ -110,7 +112,7 @@ impl Measure {
         late
     }
 
-    /// Whether the server had parked it, and else the thread that kept it waiting.
+    /// Whether the server had parked the request, and the thread that kept the request waiting.
     fn judge_reply(&self, reply: &Reply) -> (bool, Option<ThreadId>) {
         let (threads, after_reading) = (&self.threads, reply.latency - reply.unread);
         let Some(reader) = threads.get(reply.reader).or(threads.get(reply.thread)) else {
@@ -234,7 +236,7 @@ impl Measure {
         due.into_iter().for_each(|(reply, arrived)| self.report_reply(&reply, arrived, true));
     }
 
-    /// At the end of the interval with this number.
+    /// Counts the requests that are unanswered at the end of the interval with this number.
     pub(super) fn count_unanswered(&mut self, interval: u64) {
         let open = self.threads.shared.unanswered.values().filter(|open| !open.is_parked);
         for (reply, count) in Vec::from_iter(open.map(|open| (open.reply, u64::from(open.count)))) {

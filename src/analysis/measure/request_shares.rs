@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::Measure;
 use crate::model::{Origin, Share, ShareRow, ThreadId};
 
-/// A share, with what the filters on threads make of it.
+/// A share, with the result of applying the filters on threads to it.
 pub struct FilteredShare {
     pub share: Share,
     pub selected: bool,
@@ -13,7 +13,8 @@ pub struct FilteredShare {
 }
 
 impl Measure {
-    /// Those that `bytes` reach, and at least one. The largest that is selected comes first.
+    /// The shares that cover the first `bytes` of a request; there is at least one. The largest
+    /// selected share comes first.
     pub(super) fn filtered_shares(&self, shares: &[Share], mut bytes: u32) -> Vec<FilteredShare> {
         let unowned = Share {
             bytes: u32::MAX,

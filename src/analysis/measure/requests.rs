@@ -14,22 +14,22 @@ use crate::track;
 
 pub(super) type OpenRequest = track::OpenRequest<RequestState>;
 
-/// What is kept of a request besides what the tracker keeps.
+/// What analysis keeps of a request, besides what the tracker keeps.
 #[derive(Clone, Copy)]
 pub struct RequestState {
     /// Its time in the queue before its first issue.
     pub(super) queue_time: Option<Nanos>,
     pub(super) depth: u32,
-    /// It is not followed beside others; see [`Measure::is_completion_only`].
+    /// Only its completion was seen; see [`Measure::is_completion_only`].
     pub(super) is_completion_only: bool,
     /// Whether it passes the filters on requests.
     wanted: bool,
-    /// Whether it passes all filters, and the thread that it is then counted for.
+    /// Whether it passes all filters. `payer` is then the thread that it is counted for.
     selected: bool,
     payer: Option<ThreadId>,
     /// The submitter's process, whose asynchronous waits count while the request is open.
     process: Option<usize>,
-    /// It came with no data.
+    /// It came with no data, only to flush.
     is_flush_only: bool,
     stuck: bool,
 }
@@ -138,7 +138,8 @@ impl Measure {
         }
     }
 
-    /// Lets go of what a request that has ended was holding.
+    /// Takes an ended request out of its device's depth, the awaited devices and its process's open
+    /// requests.
     #[inline(always)]
     pub(super) fn release(&mut self, open: &OpenRequest) {
         self.devices.update(open.request.device, |device| {
@@ -225,7 +226,7 @@ impl Measure {
                 traffic,
                 is_load.then_some((class, usage)),
             ),
-            // The request itself, with its time, goes with the first.
+            // The request's count and time go to the first share.
             Some(filtered_shares) => {
                 let (mut rest, whole) = (traffic, usage.busy_time);
                 for FilteredShare { share, selected, payer } in filtered_shares {
@@ -267,7 +268,8 @@ impl Measure {
         self.release(open);
     }
 
-    /// `payer` is `None` for what the filters leave out, and `Some(None)` for what is unowned.
+    /// Charges a request to its thread, its file and its device's load. `payer` is `None` if the
+    /// filters leave the request out, and `Some(None)` if it has no owner.
     #[inline(always)]
     pub(super) fn charge(
         &mut self,
@@ -296,7 +298,8 @@ impl Measure {
         }
     }
 
-    /// Whether a selected layer above counts its bytes too. In a gap only the stack can tell.
+    /// Whether a selected layer above counts the request's bytes too. For a completion-only
+    /// request, only the stacking of the devices can tell.
     #[inline(always)]
     pub(super) fn is_lower(&self, request: &Request) -> bool {
         match self.is_completion_only() {

@@ -1,21 +1,23 @@
-//! Chooses which short waits are looked into. Each stands for those of its cause that were passed
-//! over before it, so the time adds up and the work does not grow with the rate.
+//! Samples short waits, so that the work of explaining them does not grow with their rate. Each
+//! sampled wait represents those of its cause that were skipped before it, so the time still adds
+//! up.
 //!
-//! Each thread chooses among its own, which keeps its time exact. Where that still leaves too many,
-//! the machine chooses among those, which is right on average.
+//! First each thread samples its own waits, which keeps its total time exact. If that leaves too
+//! many, a machine-wide sampler samples those again, which is right on average.
 
 use super::windows::WINDOW;
 use crate::model::{Cause, LONG_WAIT, MILLISECOND, Nanos, SparseMap};
 
-/// What is passed over at a time is at most this, and this part of a thread's waits so far.
+/// The wait time that is skipped in one go is at most this, and at most the thread's wait time so
+/// far divided by `SKIP_DIVISOR`.
 const MAX_SKIPPED: Nanos = 32 * MILLISECOND;
 const SKIP_DIVISOR: Nanos = 128;
-/// While the machine is within its budget, only so much is passed over.
+/// While the machine is within its budget, no more than this is skipped in one go.
 const MIN_SKIPPED: Nanos = MILLISECOND;
-/// The machine aims at looking into no more than this many in this time.
+/// The machine-wide sampler aims at no more than this many waits in this time.
 const BUDGET: (u32, Nanos) = (256, 100 * MILLISECOND);
 
-/// The time and the number of the waits that one stands for, itself included.
+/// The total time and the number of the waits that a sampled wait represents, itself included.
 #[derive(Clone, Copy, Default)]
 pub struct Weight {
     pub ns: Nanos,
@@ -42,13 +44,15 @@ impl Skipped {
 pub struct ThreadSampler {
     total: Nanos,
     skipped: Skipped,
-    /// The waits that the kernel has summed, and when that time ends.
+    /// The time and count of the waits that the kernel has summed. `summed_until` is when those
+    /// sums end.
     summed: SparseMap<Cause, (u32, u32)>,
     summed_until: Nanos,
 }
 
 impl ThreadSampler {
-    /// Its next short wait with this cause will stand for these too, which lie between two times.
+    /// The thread's next short wait with this cause will also represent these summed waits, which
+    /// lie between `from` and `to`.
     pub fn add_summed(
         &mut self,
         (from, to): (Nanos, Nanos),
@@ -64,7 +68,7 @@ impl ThreadSampler {
         self.summed_until = to;
     }
 
-    /// A wait that comes a window later is no sample of them.
+    /// A wait that comes a whole window after the sums does not represent them.
     #[inline]
     fn take_summed(&mut self, now: Nanos, cause: Cause, ns: Nanos) -> Weight {
         if now >= self.summed_until + WINDOW || ns >= LONG_WAIT || self.summed_until == 0 {
@@ -79,13 +83,13 @@ impl ThreadSampler {
 pub struct MachineSampler {
     least: Nanos,
     skipped: Skipped,
-    /// How many have been chosen, and since when.
+    /// How many waits have been sampled since `since`.
     chosen: u32,
     since: Nanos,
 }
 
 impl MachineSampler {
-    /// For a thread's wait of `ns` that ends `now`. `None` if it is passed over.
+    /// The weight of a thread's wait of `ns` that ends `now`. `None` if the wait is skipped.
     #[inline]
     pub fn weigh(
         &mut self,

@@ -1,5 +1,5 @@
-//! The latest known settings of cgroups and threads. A cgroup's are kept after it has gone, since
-//! its unit or its container may come back.
+//! The latest known settings of cgroups and threads. A cgroup's settings are kept after the cgroup
+//! has gone, since its unit or its container may come back.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use crate::model::{CgroupSettings, Name, Nanos, Scheduling};
 
-/// Past so many of either, the older half is forgotten.
+/// Past this many cgroups or threads, the older half is forgotten.
 const CAPACITY: usize = 8192;
 
-/// Each with the time at which it was told.
+/// Each entry has the time at which it arrived.
 #[derive(Default)]
 pub struct KnownSettings {
     cgroups: BTreeMap<Name, (Nanos, Arc<CgroupSettings>)>,

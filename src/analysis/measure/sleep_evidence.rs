@@ -23,7 +23,8 @@ use crate::model::{
 };
 use crate::track::Tracked;
 
-/// Wakers and the owners of mutexes are followed this far, and a process's threads are looked at up to this many.
+/// How far wakers and the owners of mutexes are followed. `MAX_THREADS` is how many of a process's
+/// threads are looked at.
 const MAX_DEPTH: usize = 16;
 const MAX_THREADS: usize = 256;
 
@@ -38,11 +39,11 @@ pub struct Waker {
 #[derive(Clone, Copy)]
 pub struct Judgement {
     pub by: Option<ThreadId>,
-    /// The part in which that thread was held up, which has the cause `thread`.
+    /// The part in which the thread `by` was held up. That part gets [`Cause::Thread`].
     pub held: HeldUp,
     /// The cause of the remainder, unless that is idle.
     pub rest: Option<Cause>,
-    /// As in a stretch's facts.
+    /// As [`super::thread_history::StretchFacts::matters`].
     pub matters: bool,
 }
 
@@ -51,14 +52,14 @@ pub struct Judgement {
 pub struct HeldUp {
     pub ns: Nanos,
     pub during: (Nanos, Nanos),
-    /// Its history no longer tells, so it may have been more.
+    /// The thread's history is no longer exact for this time, so `ns` may be too low.
     pub is_incomplete: bool,
-    /// Those of its longest wait.
+    /// The awaited devices of its longest wait.
     pub awaited: AwaitedSetId,
 }
 
-/// The time in a thread's long waits or, if that is more, in its longest. Many short waits are how
-/// a busy thread works, and hold up nobody else.
+/// The total time of a thread's long waits, or its longest wait if that is more. Many short waits
+/// are how a busy thread works, and hold up nobody else.
 fn in_long_waits(waits: impl Iterator<Item = Stretch>) -> Nanos {
     let unbroken = waits.filter(|wait| !wait.is_many_short).map(|wait| wait.ns);
     let (sum, longest) = unbroken.fold((0, 0), |(sum, longest), ns| {
@@ -76,7 +77,8 @@ impl Tracked<ThreadAccount> {
         self.timeline.between(from, to).map(|(stretch, _)| stretch)
     }
 
-    /// Its own wait for the futex `queue` is left out: it stood in the same line.
+    /// How much the thread was held up between two times. Its waits for the futex `queue` are left
+    /// out, since it was only queueing there like the sleeper.
     pub(super) fn held_up(&self, (from, to): (Nanos, Nanos), queue: u32) -> HeldUp {
         let is_incomplete = self.timeline.history.kept_from > from;
         let mut held =
@@ -96,8 +98,8 @@ impl Tracked<ThreadAccount> {
         HeldUp { ns: held.ns.min(to - from), ..held }
     }
 
-    /// False if it was mostly waiting for work, as the leader of a pool does in `accept`. Those
-    /// who wait for its mutex are then idle too.
+    /// False if the thread was mostly waiting for work, as the leader of a pool does in `accept`.
+    /// Threads that wait for its mutex are then idle too.
     fn was_at_work(&self, span: (Nanos, Nanos)) -> bool {
         let for_work = self
             .stretches(span)
@@ -112,13 +114,15 @@ impl Tracked<ThreadAccount> {
         is_most(in_long_waits(self.stretches(span).filter(Stretch::holds_up)), span)
     }
 
-    /// Whether it was stalled for most of that time, and did not wait for work before the end. A
-    /// writer may have paused for a tenth of it, since its reader can have no other source.
+    /// Whether the thread was stalled for most of `span`, and did not wait for work before the last
+    /// tenth. A writer may also have paused for a tenth of the span, since its reader can have no
+    /// other source.
     fn was_stalled_throughout(&self, span @ (from, to): (Nanos, Nanos), is_writer: bool) -> bool {
         if !self.was_stalled(span) {
             return false;
         }
-        // The earlier slices of a wait for a thread, and its remainder, lie beside it as idle.
+        // The earlier slices of a wait for a thread, and that wait's remainder, appear as idle
+        // stretches that overlap the wait.
         let waits = || self.stretches(span).filter(|wait| wait.holds_up() && !wait.is_many_short);
         let is_slice =
             |rest: &Stretch| waits().any(|wait| wait.from < rest.to && rest.from < wait.to);
@@ -136,7 +140,7 @@ impl Tracked<ThreadAccount> {
 }
 
 impl Threads {
-    /// Judges the plain sleep of `id` from `from` to `now`. `None` if nothing shows it to be a wait.
+    /// Judges the plain sleep of `id` over `span`. `None` if nothing shows it to be a wait.
     pub(super) fn judge(
         &mut self,
         id: ThreadId,
@@ -144,7 +148,7 @@ impl Threads {
         waker: Option<Waker>,
     ) -> Option<Judgement> {
         let sleeper = self.states.get(id)?;
-        // What a kernel thread did before was for others.
+        // A kernel thread is no evidence as a waker: its earlier work was for other threads.
         let program = waker
             .filter(|waker| self.info(Some(waker.thread)).is_some_and(|thread| !thread.kernel));
         let answerer = program.filter(|waker| waker.how != WakeKind::NoAnswer);
@@ -210,8 +214,8 @@ impl Threads {
         })
     }
 
-    /// The stalled thread that has handed its work on to `waker` at the end, through wake-ups within
-    /// their process, as the leader of a group commit does to a pool.
+    /// The stalled thread that in the end handed its work on to `waker`, through wake-ups within
+    /// their process. The leader of a group commit does that to a pool.
     fn stalled_source<'a>(
         &'a self,
         waker: &'a Tracked<ThreadAccount>,
@@ -252,14 +256,16 @@ impl Threads {
         Some(Judgement { by: Some(owner.id), held, rest: Some(Cause::Lock), matters: true })
     }
 
-    /// The owner that its mutex named, unless the mutex has been seen to change hands since.
+    /// The owner that the sleeper's mutex recorded, or a later owner if the mutex has been seen to
+    /// change hands.
     pub(super) fn owner_for(&self, sleeper: &Tracked<ThreadAccount>) -> Option<ThreadId> {
         let later = self.shared.mutex_owners.get(&sleeper.site().object);
         let later = later.filter(|&&(_, since)| since >= sleeper.timeline.since);
         later.map(|&(owner, _)| owner).or(sleeper.site().holder)
     }
 
-    /// The first of a line of owners that waits for no mutex itself. `None` in a deadlock.
+    /// Follows owners that wait for other mutexes, to the first owner that waits for none. `None`
+    /// in a deadlock.
     fn last_owner<'a>(
         &'a self,
         mut owner: &'a Tracked<ThreadAccount>,
@@ -289,8 +295,9 @@ impl Threads {
         Some(Judgement { by, held: HeldUp::default(), rest: Some(Cause::Backpressure), matters })
     }
 
-    /// A server on this machine shows whether it worked on the request, or parked it. Of any other,
-    /// that is not known, and the wait matters only if a client waits behind it.
+    /// For a server on this machine, its threads show whether it worked on the request or parked
+    /// it. For a remote server that is unknown, and the wait matters only if the asker has a client
+    /// waiting in turn.
     fn judge_wait_for_answer(
         &self,
         asker: &Tracked<ThreadAccount>,
@@ -315,8 +322,9 @@ impl Threads {
         }
     }
 
-    /// The thread of a server that most kept a request waiting over that time, of which `first` read
-    /// or answered it. `None` if the server had nothing in hand, and so had parked the request.
+    /// The server thread that did most to keep a request waiting during `span`. `first` is the
+    /// thread that read or answered the request. `None` if the server was not working on any
+    /// request, and so had parked this one.
     pub(super) fn delaying_thread(
         &self,
         first: ThreadId,
@@ -325,7 +333,8 @@ impl Threads {
         let process = self.states.get(first)?.process;
         let server = self.processes.server(process);
         let delays_request = |thread: ThreadId, stretch: &Stretch| match stretch.cause {
-            // Where nothing is ever answered promptly, a wait on a condition is what the service is for.
+            // If a server never answers promptly, waiting on a condition is its purpose and no
+            // delay.
             Cause::Idle if stretch.facts.call == Some(CallKind::Futex) => {
                 stretch.facts.matters && server.prompt.has_answered()
             }
@@ -333,7 +342,8 @@ impl Threads {
             Cause::Running => true,
             _ => stretch.holds_up() || thread == first,
         };
-        // A server that answers others meanwhile is busy with those, and only its long waits tell.
+        // A server that answers other requests meanwhile is busy with those, so only its long waits
+        // count.
         let is_overtaken = !server.prompt.covers(from, to);
         let time = |thread: ThreadId| {
             let kept = self

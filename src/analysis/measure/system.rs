@@ -9,7 +9,7 @@ use super::interval_and_total::{IntervalAndTotal, Span};
 use crate::model::{CpuState, INSTANT, InstantBitmap, Nanos, Snapshot, percent};
 use crate::track::CpuTracker;
 
-/// One thread or CPU, in the units of those that are summed.
+/// One thread or CPU, in the fixed-point unit that is used for summed ones.
 const ONE: u64 = 1 << 20;
 
 #[inline]
@@ -21,15 +21,16 @@ fn scaled(time: Nanos, by: u64) -> Nanos {
 pub struct System {
     cpus: CpuTracker,
     waiting: u64,
-    /// The sums under way, each with its end and what it adds to the idle CPUs on average; and what
-    /// they add together.
+    /// The sums that are under way, each with its end and the mean number of idle CPUs that it
+    /// adds. `summed_idle` is the total of those numbers.
     sums: BinaryHeap<Reverse<(Nanos, u64)>>,
     summed_idle: u64,
-    /// What they add to the threads in I/O wait and to the idle CPUs at each instant.
+    /// What the sums add at each sampling instant: to the threads in I/O wait, and to the idle
+    /// CPUs.
     samples: FutureSamples<[u64; 2]>,
     since: Nanos,
     times: IntervalAndTotal<CpuTimes>,
-    /// The total has the interval in it.
+    /// The current interval has already been added to the total.
     total_has_interval: bool,
     pub runnable: Gauge,
 }
@@ -76,14 +77,15 @@ impl System {
         times.gap += if self.cpus.in_gap() { elapsed } else { 0 };
     }
 
-    /// A thread waits at these instants of the `length` that begins now. `share` of that is I/O wait.
+    /// A summed thread waits at these instants of the `length` that begins now. `share` of its
+    /// waiting is I/O wait.
     pub fn summed_waits(&mut self, now: Nanos, length: Nanos, instants: InstantBitmap, share: f64) {
         self.advance(now);
         self.sums.push(Reverse((now + length, 0)));
         self.samples.mark(now, length, instants, |sample| sample[0] += (share * ONE as f64) as u64);
     }
 
-    /// The CPU counts as busy, less its share of idle time.
+    /// A summed CPU counts as busy for the `length` that begins now, less its `idle` time.
     pub fn summed_cpu(
         &mut self,
         now: Nanos,
@@ -104,7 +106,8 @@ impl System {
         self.cpus.set(now, cpu, state);
     }
 
-    /// Takes back a CPU's latest busy time, as far as the start of the interval, which `began` then.
+    /// Moves a CPU's latest busy time to the unseen time, back to at most the start of the
+    /// interval, `began`.
     pub fn unseen(&mut self, now: Nanos, cpu: u32, began: Nanos) {
         self.advance(now);
         if let Some(since) = self.cpus.busy_since(cpu) {
@@ -137,7 +140,7 @@ impl System {
         self.times.total.gap + if self.total_has_interval { 0 } else { self.times.interval.gap }
     }
 
-    /// `cpus` is given where they are not followed.
+    /// `cpus` is the number of CPUs, for a run that does not follow their states.
     pub fn kernel_io_wait(&mut self, io_wait: Nanos, span: Nanos, cpus: Option<u64>) {
         let times = &mut self.times.interval;
         if let cpus @ 1.. = cpus.unwrap_or(self.cpus.idle() + self.cpus.busy()) {
@@ -151,7 +154,7 @@ impl System {
         self.runnable.end_interval(now);
         self.total_has_interval = true;
         let IntervalAndTotal { interval, total } = &mut self.times;
-        // A sample can pass the whole.
+        // A sampled figure can exceed the idle time that it is part of.
         interval.io_wait = interval.io_wait.min(interval.idle);
         total.io_wait += interval.io_wait;
         total.idle += interval.idle;
@@ -175,7 +178,7 @@ impl System {
         snapshot.cpu_total_ns = times.idle + times.busy;
         snapshot.cpu_busy_ns = times.busy;
         snapshot.cpu_unseen_ns = times.unseen;
-        // The kernel counts in ticks of 10 ms, so over a short span it can pass the whole.
+        // The kernel counts in ticks of 10 ms, so over a short span its iowait can exceed the span.
         snapshot.kernel_io_wait_percent =
             percent(times.kernel_io_wait.min(times.kernel_total), times.kernel_total);
         if sched {

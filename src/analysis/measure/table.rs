@@ -1,4 +1,4 @@
-//! A table that stays small whatever runs: past its limit, the lightest rows are added into one.
+//! A table of bounded size: past its limit, the lightest rows are merged into one "(other)" row.
 
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
@@ -6,7 +6,8 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-/// Rows that are kept besides the pinned ones. Up to twice as many stand between two prunings.
+/// How many rows are kept besides the pinned ones. Between two prunings, there can be twice as
+/// many.
 pub const ROW_LIMIT: usize = 1024;
 
 pub trait Row: Clone {
@@ -24,7 +25,7 @@ pub trait Row: Clone {
         false
     }
 
-    /// The same figures, under the name of the row for all the rest.
+    /// The same figures, renamed as the "(other)" row.
     fn anonymous(self) -> Self;
 }
 
@@ -73,7 +74,7 @@ impl<K: Hash + Ord + Clone, R: Row> Table<K, R> {
         self.prune_at = self.rows.len() + ROW_LIMIT.max(self.rows.len() / 4);
     }
 
-    /// Heaviest first, with the row for the rest last.
+    /// Heaviest first, with the "(other)" row last.
     pub fn sorted(&self) -> impl Iterator<Item = &R> {
         let mut rows: Vec<_> =
             self.rows.iter().map(|(key, row)| (Reverse(row.weight()), key, &**row)).collect();

@@ -17,30 +17,34 @@ pub struct ThreadAccount {
     pub id: ThreadId,
     pub thread: Arc<Thread>,
     pub process: usize,
-    /// The same for the processes of one service, and for those of one name in one cgroup. Both
-    /// also differ by what the filters select. A kernel thread's service is 0.
+    /// `service` is the same for all the processes of one service, and `program` for all the
+    /// processes of one name in one cgroup. Both also differ between threads that the filters
+    /// select and those that they do not. A kernel thread's service is 0.
     pub service: u64,
     pub program: u32,
-    /// What people call its cgroup.
+    /// The display name of its cgroup.
     pub service_name: Option<Name>,
     pub timeline: ThreadTimeline,
-    /// From its first plain sleep.
+    /// Allocated at its first plain sleep.
     pub sleep: Option<Box<SleepState>>,
     /// It passes the filters on threads.
     pub selected: bool,
-    /// It would with `--children`.
+    /// It does not pass them, but would with `--children`.
     pub is_descendant: bool,
     /// There are no filters on requests, so all its waits count.
     pub is_unfiltered: bool,
-    /// That is so, or it has had a request or a wait that passes them. Only then has it a row.
+    /// `is_unfiltered` is set, or it has had a request or a wait that passes the filters on
+    /// requests. Only then does it get a row.
     pub involved: bool,
     /// Its waits in the interval, for an output that itemises them.
     pub wait_items: Vec<WaitItem>,
     /// The disk of its latest request.
     pub disk: Option<DeviceId>,
-    /// Only a selected thread has any.
+    /// What it has done since its activity was last added to the tables. Only a selected thread has
+    /// any.
     pub activity: Option<CompactActivity>,
-    /// Sleep in intervals in which it did nothing else, and so had no row. The summary gets it.
+    /// Sleep in intervals in which it did nothing else, and so had no row. This goes only to the
+    /// summary.
     pub quiet_sleep: Nanos,
     pub in_call: InCall,
     /// Up to when its wait is counted, on the clock of [`ThreadAccount::wait_clock`].
@@ -54,7 +58,7 @@ pub struct ThreadAccount {
 pub struct InCall {
     pub began: Option<Nanos>,
     pub waits: Waits,
-    /// Those of its last wait that had any.
+    /// The awaited devices of the last wait in the call that had any.
     pub awaited: AwaitedSetId,
 }
 
@@ -94,13 +98,14 @@ impl ThreadAccount {
         Some(&mut self.activity()?.sched.get_or_insert_default().0)
     }
 
-    /// Whether the filters on requests select a wait for these.
+    /// Whether the filters on requests select a wait for `awaited`.
     #[inline]
     pub fn selects(&self, awaited: AwaitedSetId) -> bool {
         self.is_unfiltered || awaited != AwaitedSetId::NONE
     }
 
-    /// `awaited` are those of a wait, which `itemises` also enters among the items.
+    /// Counts `time` under `cause`. For a wait, `awaited` has its devices. With `itemises`, the
+    /// time is also added to the wait items.
     #[inline]
     pub fn add_cause(&mut self, cause: Cause, time: Nanos, awaited: AwaitedSetId, itemises: bool) {
         if time == 0 || !self.selected {
@@ -193,7 +198,7 @@ impl ThreadAccount {
 }
 
 impl Tracked<ThreadAccount> {
-    /// Closes what the status from `before` was counting, and opens what the present one does.
+    /// Stops counting time for the status `before`, and starts counting for the present one.
     #[inline(always)]
     pub fn changed(
         &mut self,
@@ -257,7 +262,7 @@ impl Tracked<ThreadAccount> {
         self.changed(now, before, processes, system);
     }
 
-    /// Returns its phase.
+    /// Brings its wait and its cause up to `now`. Returns its phase.
     pub fn count_waits(&mut self, now: Nanos, processes: &Processes) -> Option<Phase> {
         if let Some(reason) = self.status().reason() {
             self.count_wait(now, reason, processes);
@@ -272,7 +277,7 @@ impl Tracked<ThreadAccount> {
         self.count_phase(now, phase);
     }
 
-    /// The same at the end of an interval, without making a row for sleep alone.
+    /// As [`Self::count_up_to`], but a thread that has only slept gets no row.
     pub fn end_interval(&mut self, now: Nanos, processes: &Processes) {
         let phase = self.count_waits(now, processes);
         if self.activity.is_none() && phase == Some(Phase::Asleep) {

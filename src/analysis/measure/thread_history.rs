@@ -1,7 +1,8 @@
-//! What one thread did lately, within a fixed room.
+//! What one thread did lately, as stretches of time that each have one cause, in bounded memory.
 //!
-//! When that is full, stretches of one cause are summed. A sum no longer says where in it its time
-//! lies, so the less that matters, and the longer ago it was, the more is summed.
+//! When the history is full, stretches of one cause are merged. A merged stretch no longer says
+//! where within it the time lies. So stretches are merged first where that loses least, and the
+//! older they are, the more may be lost.
 
 use super::windows::WINDOW;
 use crate::model::{
@@ -9,17 +10,17 @@ use crate::model::{
     Site, ThreadId,
 };
 
-/// Stretches for each thread, which take 4.4 KiB.
+/// The most stretches that a thread keeps. They take 4.4 KiB.
 const CAPACITY: usize = 80;
-/// Summing stops when this many are left; for a thread that has exited, this many.
+/// Merging stops when this many stretches are left, or `AFTER_EXIT` for a thread that has exited.
 const AFTER_MERGING: usize = CAPACITY * 3 / 5;
 const AFTER_EXIT: usize = 16;
-/// The latest few are never summed, so that short waits are divided exactly.
+/// This many of the latest stretches are never merged, so that short waits are divided exactly.
 const KEPT_EXACT: usize = 8;
-/// A sum may always misplace this much.
+/// A merge may always misplace this much time.
 const TOLERANCE: Nanos = MILLISECOND;
 
-/// An optional id, in half the room.
+/// An optional id, in half the size of an `Option<u32>`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PackedId(u32);
 
@@ -35,7 +36,7 @@ impl PackedId {
     }
 }
 
-/// What is known of a stretch besides its time. The first five are as in its [`Site`].
+/// What is known of a stretch besides its time. The first five fields are as in its [`Site`].
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct StretchFacts {
     pub call: Option<CallKind>,
@@ -43,14 +44,16 @@ pub struct StretchFacts {
     pub subject: PackedId,
     pub note: PackedId,
     pub object: u32,
-    /// The thread that ended it, or else the holder of its lock.
+    /// The thread that ended the stretch, or else the holder of the awaited lock.
     pub by: PackedId,
     /// The CPU that it waited for, or the disk of its latest request.
     pub place: PackedId,
-    /// What it was waiting for at its end. Only some runs keep this, so it decides nothing else.
+    /// The devices that the thread was waiting for at the stretch's end. Only some runs keep this,
+    /// so nothing else may depend on it.
     pub awaited: AwaitedSetId,
-    /// For idle time: the thread had a request in hand. For a wait for a reader or an answer: that
-    /// is trouble, and not how the program works. For a wait for a thread: that one held a mutex.
+    /// Its meaning depends on the cause. For idle time: the thread was handling a client's request.
+    /// For a wait for a reader or an answer: the wait is trouble, and not how the program normally
+    /// works. For a wait for a thread: that thread held a mutex.
     pub matters: bool,
 }
 
@@ -64,7 +67,7 @@ impl StretchFacts {
             note: PackedId::new(site.note.map(|NoteId(id)| id)),
             object: site.object,
             by: PackedId::new(site.holder.map(|ThreadId(id)| id)),
-            // One that it has passed on is in the other server's hands.
+            // A request that the thread has passed on is being handled by the other server.
             matters: site.evidence.is_handling_request
                 && site.evidence.awaits != Some(Awaits::Answer),
             ..Self::default()
@@ -76,7 +79,7 @@ impl StretchFacts {
     }
 }
 
-/// What tells one lock from another: its file, its note and its futex.
+/// Identifies a lock by its file, its note and its futex.
 pub type LockId = (Option<FileId>, PackedId, u32);
 
 /// `ns` of the time between `from` and `to` had this cause.
@@ -86,9 +89,9 @@ pub struct Stretch {
     pub to: Nanos,
     pub ns: Nanos,
     pub cause: Cause,
-    /// For a sum, those of its larger part.
+    /// For a merged stretch, the facts of its larger part.
     pub facts: StretchFacts,
-    /// It is a sum whose larger part is of short stretches.
+    /// It is a merged stretch whose larger part consists of short stretches.
     pub is_many_short: bool,
     /// The kernel has summed it, so its time is taken to be spread evenly.
     pub is_summed: bool,
@@ -106,7 +109,7 @@ impl Stretch {
         self.cause == Cause::Lock || self.cause == Cause::Thread && self.facts.matters
     }
 
-    /// The lock that it may be a wait for.
+    /// The lock that this stretch may be a wait for.
     pub fn lock_id(&self) -> Option<LockId> {
         let StretchFacts { call, file, subject, note, object, .. } = self.facts;
         match self.cause {
@@ -130,13 +133,13 @@ impl Stretch {
             == (Cause::Lock, Some(CallKind::Futex), futex)
     }
 
-    /// The most that a cut through it can misplace.
+    /// The most time that splitting this stretch can put on the wrong side.
     fn max_error(&self) -> Nanos {
         self.ns.min((self.to - self.from).saturating_sub(self.ns))
     }
 
-    /// Its part between two times, and whether that is only the least it can be. That is so where
-    /// a cut could be wrong by a quarter of the time asked about.
+    /// Its part between two times, and whether that part's `ns` is only a lower bound. It is a
+    /// lower bound if the split could be wrong by more than a quarter of the time asked about.
     #[inline]
     pub fn between(self, from: Nanos, to: Nanos) -> Option<(Self, bool)> {
         let part = Self { from: self.from.max(from), to: self.to.min(to), ..self };
@@ -153,7 +156,7 @@ impl Stretch {
     }
 }
 
-/// In the order of their ends.
+/// A thread's stretches, in the order of their ends.
 #[derive(Default)]
 pub struct ThreadHistory {
     stretches: Vec<Stretch>,
@@ -162,7 +165,7 @@ pub struct ThreadHistory {
 }
 
 impl ThreadHistory {
-    /// No sum will span `boundary`.
+    /// No merged stretch will span `boundary`.
     #[inline]
     pub fn push(&mut self, stretch: Stretch, boundary: Nanos) {
         if self.stretches.len() == self.stretches.capacity() {
@@ -182,16 +185,17 @@ impl ThreadHistory {
         }
     }
 
-    /// For a thread that has exited. Nothing is dropped, since its exit may end others' long waits.
+    /// Compacts the history of a thread that has exited. Nothing is dropped, since the exit may end
+    /// other threads' long waits.
     pub fn shrink(&mut self, now: Nanos) {
         self.merge(AFTER_EXIT, now, 0);
         self.stretches.shrink_to_fit();
     }
 
-    /// Each pass allows more doubt for a stretch's age, and begins with the oldest. Returns how many
-    /// more than `wanted_len` are left.
+    /// Merges stretches, the oldest first. Each pass allows a larger error in proportion to a
+    /// stretch's age. Returns how many more than `wanted_len` are left.
     fn merge(&mut self, wanted_len: usize, now: Nanos, boundary: Nanos) -> usize {
-        // A thirty-second of it, an eighth, a half.
+        // The error allowed is a thirty-second of the age, then an eighth, then a half.
         for (pass, shift) in [5, 3, 1].into_iter().enumerate() {
             let mut excess = self.stretches.len().saturating_sub(wanted_len);
             let mut latest = [None::<usize>; Cause::ALL.len()];
@@ -205,14 +209,16 @@ impl ThreadHistory {
                 let earlier = &mut before[place];
                 let (from, ns) = (earlier.from.min(later.from), earlier.ns + later.ns);
                 let tolerance = TOLERANCE.max(now.saturating_sub(later.to) >> shift);
-                // The lesser part loses its facts, so that must be small too.
+                // The smaller stretch loses its facts, so it must be within the tolerance too,
+                // unless the facts are equal.
                 if (earlier.ns.min(later.ns) <= tolerance
                     || earlier.facts.equals_ignoring_awaited(later.facts))
                     && (Stretch { from, ns, ..*later }).max_error() <= tolerance
                     && (from >= boundary || later.to <= boundary)
                 {
                     let larger = if earlier.ns > later.ns { *earlier } else { *later };
-                    // Two sums are spread evenly together only if one follows the other at once.
+                    // Two of the kernel's sums are still evenly spread when merged only if one
+                    // follows the other at once.
                     later.is_summed = larger.is_summed && later.to - from <= 2 * WINDOW;
                     later.facts = larger.facts;
                     later.is_many_short = larger.is_many_short || larger.ns < LONG_WAIT;
@@ -228,7 +234,7 @@ impl ThreadHistory {
         self.stretches.len().saturating_sub(wanted_len)
     }
 
-    /// Those that end after `from`, latest first.
+    /// The stretches that end after `from`, latest first.
     #[inline]
     pub fn after(&self, from: Nanos) -> impl Iterator<Item = Stretch> {
         self.stretches.iter().rev().take_while(move |stretch| stretch.to > from).copied()

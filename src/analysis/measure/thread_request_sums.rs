@@ -1,7 +1,7 @@
-//! Counts a thread's summed requests, and enters them in the same windows as single ones.
+//! Counts a thread's summed requests, and adds them to the same load windows as traced requests.
 //!
-//! Sums do not say what share of the device's time they took. That comes from the sample with which
-//! each window begins, in which every request of the device was traced.
+//! Sums do not say what share of the device's busy time their requests took. That is estimated from
+//! the sample at the start of each window, in which every request of the device was traced.
 
 use super::device_load::{RequestClass, Usage};
 use super::{Measure, Span};

@@ -1,4 +1,4 @@
-//! Counts the time of a thread that the kernel has summed, and enters it in the thread's history.
+//! Counts the time of a thread that the kernel has summed, and adds it to the thread's history.
 //!
 //! Sums have no files, wakers or devices. Those come from the thread's latest traced waits, which
 //! also show how much of its plain sleep is a wait for another thread.
@@ -14,7 +14,7 @@ use crate::model::{
     CallKind, Cause, Estimate, LONG_WAIT, Nanos, Reason, SummedThread, WaitSum, ratio,
 };
 
-/// From when to when.
+/// A start and an end.
 type TimeRange = (Nanos, Nanos);
 
 impl Measure {
@@ -69,7 +69,7 @@ impl ThreadAccount {
             sched.runqueue_ns += sums.runnable;
             sched.sleep_ns += asleep;
         }
-        // Before the history has grown by these sums.
+        // This must come before these sums are added to the history.
         let sleeps = self.divide_sleep(during.0, sums.asleep);
         let on_cpu =
             StretchFacts { place: PackedId::new(Some(sums.cpu)), ..StretchFacts::default() };
@@ -108,7 +108,8 @@ impl ThreadAccount {
         }
     }
 
-    /// Divides plain sleep among causes as its short sleeps in the window before `now` were.
+    /// Divides summed plain sleep among causes, in the proportions of the thread's short sleeps in
+    /// the window before `now`.
     fn divide_sleep(&self, now: Nanos, asleep: Nanos) -> Vec<(Cause, Weight, StretchFacts)> {
         let recent = self.timeline.history.after(now.saturating_sub(WINDOW)).filter(is_short_sleep);
         let (summed, traced): (Vec<_>, Vec<_>) = recent.partition(|stretch| stretch.is_summed);

@@ -1,4 +1,5 @@
-//! All threads: passes each change on to the thread's account, and enters their work in the ledgers.
+//! All threads: passes each change on to the thread's account, and adds each thread's activity to
+//! the tables.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ pub struct Threads {
     pub(super) states: track::ThreadTracker<ThreadAccount>,
     pub processes: Processes,
     pub shared: CrossThreadState,
-    /// The one that iowatch was started in.
+    /// The cgroup that iowatch was started in.
     pub own_cgroup: Option<Name>,
     pub services: Services,
     filter: ThreadFilter,
@@ -33,11 +34,11 @@ pub struct Threads {
     span_tables: IntervalAndTotal<ActivityTables>,
 }
 
-/// Who a new request concerns.
+/// The thread and the process that a new request is attributed to.
 pub struct Attribution {
     /// The selected thread that it is counted for: its owner, or else its flusher.
     pub payer: Option<ThreadId>,
-    /// The submitter's process, which now holds it as open.
+    /// The submitter's process, which now counts the request as open.
     pub process: Option<usize>,
 }
 
@@ -64,11 +65,12 @@ impl Threads {
                 self.processes.list_thread(process, thread.id);
             }
             let mut state = ThreadAccount::new(thread.clone(), process, self.is_unfiltered);
-            // One that is first heard of within the run has just been born or woken.
+            // A thread that is first seen within the run has just been born or woken.
             state.timeline.ran = (now > self.shared.counted_from).then_some(0);
             state
         });
-        // What it did so far belongs to the old cgroup, and was selected by the old name.
+        // The thread's activity so far belongs to its old cgroup, and was selected under its old
+        // name.
         if state.selected != selected || state.thread.cgroup != thread.cgroup {
             state.count_up_to(now, &self.processes);
             flush_activity(state, &self.processes, &mut self.span_tables);
@@ -86,7 +88,7 @@ impl Threads {
         }
     }
 
-    /// Its threads take its name, by which the filter may select them.
+    /// Gives the container's name to its threads, since the filter may select them by that name.
     pub fn define_container(&mut self, now: Nanos, container: &Arc<Container>) {
         let before = self.services.name(&container.cgroup);
         self.services.define(container);
@@ -157,7 +159,7 @@ impl Threads {
         }
     }
 
-    /// Ends its plain sleep, if it is in one that no thread has ended.
+    /// Ends the thread's plain sleep, if it is in one and no waker has been named.
     #[inline]
     fn end_unanswered_slice(&mut self, now: Nanos, id: ThreadId) {
         if self.shared.why
@@ -185,7 +187,7 @@ impl Threads {
 
     #[inline(never)]
     pub(super) fn on_cpu(&mut self, now: Nanos, id: ThreadId, cpu: u32, system: &mut System) {
-        // The kernel may have withheld its wake-up.
+        // The kernel may have withheld the thread's wake-up.
         self.end_unanswered_slice(now, id);
         let Self { processes, shared, .. } = self;
         let changed = self.states.on_cpu(id, cpu, |other, before| {
@@ -236,7 +238,7 @@ impl Threads {
         self.shared.cpus.lose_track();
     }
 
-    /// `wanted` says whether it passes the filters on requests.
+    /// `wanted` says whether the request passes the filters on requests.
     #[inline(always)]
     pub fn request_queued(
         &mut self,
@@ -253,7 +255,8 @@ impl Threads {
         Attribution { payer, process }
     }
 
-    /// Returns the fields of a [`Attribution`].
+    /// Notes that the request's owner and flusher use `disk`, and with `wanted` that they get a
+    /// row. Returns the fields of an [`Attribution`].
     #[inline(always)]
     pub fn mark_involved(
         &mut self,
@@ -283,7 +286,8 @@ impl Threads {
         owner.into_iter().chain(flusher).find(is_selected).filter(|_| self.may_pay(owner))
     }
 
-    /// Forgets who has made requests that pass the filters, but for these.
+    /// Forgets which threads have made requests that pass the filters, except the threads of
+    /// `requests`.
     pub(super) fn reset_involved(&mut self, requests: &[Request]) {
         self.states.iter_mut().for_each(|state| state.involved = self.is_unfiltered);
         for id in requests.iter().flat_map(|request| [request.owner, request.flusher]).flatten() {
@@ -291,14 +295,16 @@ impl Threads {
         }
     }
 
-    /// Writeback of unknown pages is not the flusher's, unless the flusher is what was asked about.
+    /// Writeback of pages with no known owner is not charged to the flusher, unless a filter on
+    /// threads asks about the flusher.
     #[inline(always)]
     fn may_pay(&self, owner: Option<ThreadId>) -> bool {
         owner.is_some() || !self.filter.selects_all()
     }
 
-    /// Also returns the thread whose use of the disk a request is. A program that syncs another's
-    /// pages is not held up by that one: it asked for them.
+    /// The key of a request in its device's load, and the thread that counts as using the disk. If
+    /// a program syncs another's pages, that thread is the syncing one: it asked for the writes, so
+    /// the other did not hold it up.
     #[inline(always)]
     pub fn load_key(
         &self,
@@ -320,7 +326,7 @@ impl Threads {
         (LoadKey { program, pid, class, met_silence }, user.map(|state| &state.thread))
     }
 
-    /// An unowned one has no `payer`.
+    /// Counts a request for its `payer`, or as unowned if it has none.
     #[inline(always)]
     pub fn request_completed(
         &mut self,
@@ -337,7 +343,7 @@ impl Threads {
         }
     }
 
-    /// Requests that were summed for a stand-in.
+    /// Counts requests that were summed for a cgroup's pseudo-owner.
     pub fn add_owned(&mut self, payer: ThreadId, op: Op, traffic: Traffic) {
         if let Some(state) = self.states.get_mut(payer) {
             state.involved = true;
@@ -345,7 +351,7 @@ impl Threads {
         }
     }
 
-    /// What is in the interval is in the total too.
+    /// Counts unowned requests in the total, and with `Span::Interval` in the interval too.
     pub fn add_unowned(&mut self, span: Span, op: Op, origin: Origin, traffic: Traffic) {
         self.span_tables.total.add_unowned(op, origin, traffic);
         if span == Span::Interval {
@@ -363,7 +369,7 @@ impl Threads {
         self.span_tables.total.delays.add(&self.span_tables.interval.delays);
     }
 
-    /// At the end: the sleep that no interval has a row for.
+    /// At the end of the run, adds to the total the sleep that no interval has a row for.
     pub fn count_quiet_sleep(&mut self) {
         for state in self.states.iter_mut() {
             flush_quiet_sleep(state, &self.processes, &mut self.span_tables.total);
@@ -381,18 +387,19 @@ impl Threads {
         }
     }
 
-    /// Those of the interval that has just been settled.
+    /// The wait items of the interval that has just ended.
     pub fn take_wait_items(&mut self) -> Vec<WaitItem> {
         std::mem::take(&mut self.span_tables.interval.wait_items)
     }
 
-    /// `interval` is the number of the latest.
+    /// `interval` is the number of the latest interval.
     pub fn fill(&self, span: Span, interval: u64, snapshot: &mut Snapshot) {
         self.span_tables.get(span).fill(snapshot, self.shared.why, interval, &self.services);
     }
 }
 
-/// Whatever was started by hand shares iowatch's `own_cgroup`, and has nothing else in common.
+/// Programs that were started by hand share iowatch's `own_cgroup` and nothing else, so that cgroup
+/// makes no service.
 fn set_service_and_program(state: &mut ThreadAccount, own_cgroup: Option<&Name>) {
     let Thread { cgroup, process_comm, kernel, .. } = &*state.thread;
     let chosen = (state.selected, state.is_descendant);

@@ -1,5 +1,5 @@
-//! Gives each moment of a thread its cause, and joins moments into episodes: one sleep, one wait
-//! for a CPU, or one round of reclaim.
+//! Gives each moment of a thread its cause. Time with one cause is a *stretch*. Stretches join into
+//! *episodes*: one sleep, one wait for a CPU, or one round of reclaim.
 
 use super::cross_thread::CrossThreadState;
 use super::gaps::{BeforeGap, Interrupted};
@@ -26,12 +26,12 @@ pub struct Episode {
     pub began_earlier: bool,
     pub ongoing: bool,
     pub causes: Causes,
-    /// Those of its worst cause, and when that time lies.
+    /// The facts of the cause with the most stalled time. `during` is when that time lies.
     pub facts: StretchFacts,
     pub during: (Nanos, Nanos),
-    /// When its system call began, if `--calls` follows that one.
+    /// When its system call began, if `--calls` follows that call.
     pub call: Option<Nanos>,
-    /// What its worst cause stands for.
+    /// The waits with its worst cause that this episode represents as a sample.
     pub weight: Weight,
     /// It is a wait for a client to read.
     pub is_for_client: bool,
@@ -39,7 +39,7 @@ pub struct Episode {
     pub selected_ns: Nanos,
     /// A gap has begun, so this is only its first part.
     pub is_interrupted: bool,
-    /// It is the rest of one that a gap interrupted.
+    /// Set if this is the rest of an episode that a gap interrupted.
     pub earlier: Option<Box<BeforeGap>>,
 }
 
@@ -47,14 +47,14 @@ type EndedStretches = (Causes, Vec<(Cause, StretchFacts)>);
 
 #[derive(Default)]
 pub struct ThreadTimeline {
-    /// The present stretch: its cause, its start, its time so far, and up to when that is counted,
-    /// on the clock of [`ThreadAccount::wait_clock`].
+    /// This and the next three describe the present stretch: its cause, its start, its time so far,
+    /// and up to when that time is counted, on the clock of [`ThreadAccount::wait_clock`].
     pub(super) cause: Option<Cause>,
     pub(super) since: Nanos,
     pub(super) ns: Nanos,
     counted: Nanos,
     pub(super) facts: StretchFacts,
-    /// The present episode.
+    /// This and the next five describe the present episode.
     episode_kind: Option<EpisodeKind>,
     pub(super) began: Nanos,
     pub(super) began_earlier: bool,
@@ -63,20 +63,21 @@ pub struct ThreadTimeline {
     pub(super) earlier: Option<Box<BeforeGap>>,
     /// The episode that the latest gap interrupted, until the thread is heard of again.
     pub(super) interrupted: Option<Box<Interrupted>>,
-    /// Its finished stretches, if it has any: their times, and each cause's facts, the latest last.
+    /// The present episode's finished stretches, if it has any: the time of each cause, and each
+    /// cause's facts with the latest last.
     ended_stretches: Option<Box<EndedStretches>>,
     pub is_reported: bool,
-    /// The thread whose wake-up of it is about to come.
+    /// The thread that is about to wake this one.
     pub(super) waker: Option<ThreadId>,
-    /// What its present idle stretch has been judged to be so far: the cause, for whom it waits, and
-    /// whether that matters.
+    /// The provisional judgement of its present idle stretch: the cause, the awaited thread, and
+    /// [`StretchFacts::matters`].
     pub(super) judged: Option<(Cause, Option<ThreadId>, bool)>,
     pub last_lock_wait: Option<LockWaitRef>,
     pub history: ThreadHistory,
     pub sampler: sampler::ThreadSampler,
     /// When its latest sleep ended.
     pub woke: Option<Nanos>,
-    /// How long it has run since then, or since it was born. `None` if neither was seen.
+    /// How long it has run since `woke`, or since it was born. `None` if neither was seen.
     pub ran: Option<Nanos>,
 }
 
@@ -113,7 +114,7 @@ impl ThreadTimeline {
         })
     }
 
-    /// What it did between two times, each part with whether it may have been more.
+    /// The thread's stretches between two times, each with whether its time is only a lower bound.
     #[inline]
     pub fn between(&self, from: Nanos, to: Nanos) -> impl Iterator<Item = (Stretch, bool)> {
         let present = self.present(to);
@@ -123,7 +124,8 @@ impl ThreadTimeline {
             .filter_map(move |stretch| stretch.between(from, to))
     }
 
-    /// The episode that has just been stated began before that: at `since`, if that is known.
+    /// Moves the start of the episode that has just been stated back to `since`. With `None`, the
+    /// episode began at an unknown earlier time.
     pub fn backdate(&mut self, now: Nanos, since: Option<Nanos>) {
         match since.map(|since| since.min(now)) {
             _ if self.episode_kind.is_none() || self.began != now => {}
@@ -143,7 +145,7 @@ impl ThreadTimeline {
         self.cause.is_some_and(Cause::is_stall) && now.saturating_sub(self.began) >= limit
     }
 
-    /// `last` is its last stretch.
+    /// The present episode, of which `last` is the last stretch.
     fn episode(&self, thread: ThreadId, last: Stretch) -> Episode {
         let (mut causes, earlier) = match self.ended_stretches.as_deref() {
             Some((causes, facts)) => (*causes, &facts[..]),
@@ -174,7 +176,7 @@ impl ThreadTimeline {
 }
 
 impl Tracked<ThreadAccount> {
-    /// What its status amounts to.
+    /// The cause and the kind of episode that its status implies.
     #[inline(always)]
     fn current_state(&self, why: bool) -> (Option<Cause>, Option<EpisodeKind>) {
         let status = self.status();
@@ -194,7 +196,7 @@ impl Tracked<ThreadAccount> {
         (Some(cause.map_or(hold.cause, |cause| cause.min(hold.cause))), episode_kind)
     }
 
-    /// Follows a change of its status.
+    /// Begins a new stretch if its status has changed the cause or the kind of episode.
     #[inline(always)]
     pub fn update_timeline(
         &mut self,
@@ -208,7 +210,8 @@ impl Tracked<ThreadAccount> {
         }
     }
 
-    /// What it is doing has ended unseen, or has become unknown, so there is no episode to tell.
+    /// Updates the timeline without reporting an episode, because what the thread was doing has
+    /// ended unseen or become unknown.
     pub fn abandon_episode(
         &mut self,
         now: Nanos,
@@ -248,7 +251,7 @@ impl Tracked<ThreadAccount> {
         if episode_kind == Some(EpisodeKind::Sleep) {
             facts.place = PackedId::new(self.disk.map(|disk| disk.0));
         }
-        // A thread that is woken may be sent to any CPU.
+        // Only a preempted thread's CPU is known. A woken thread may be sent to any CPU.
         if episode_kind == Some(EpisodeKind::Queue) && was_running {
             facts.place = PackedId::new(status.cpu);
         }
@@ -281,7 +284,8 @@ impl Tracked<ThreadAccount> {
         if ends {
             self.timeline.interrupted = None;
         }
-        // After the last request comes the wake-up, and no more of the throttle.
+        // The last stretch of a throttled wait runs from the last request to the wake-up. The
+        // throttle has no part in that, so the stretch gets the previous cause.
         if cause == Cause::IoLimit && ends {
             let served = self
                 .timeline
@@ -296,7 +300,7 @@ impl Tracked<ThreadAccount> {
         }
         self.count_cause(now, processes);
         let Some(mut last) = self.last_stretch(now) else { return };
-        // Whoever lets a stopped thread go on is not who stopped it.
+        // The thread that resumes a stopped thread is not the one that stopped it.
         if let Some(waker) = waker.filter(|_| cause != Cause::Stopped) {
             last.facts.by = PackedId::new(Some(waker.0));
         }
@@ -341,7 +345,7 @@ impl Tracked<ThreadAccount> {
         }
     }
 
-    /// The present stretch, with its place. Its time must have been counted.
+    /// The present stretch, with its CPU or disk. Its time must have been counted.
     #[inline]
     fn last_stretch(&self, now: Nanos) -> Option<Stretch> {
         let mut last = Stretch { ns: self.timeline.ns, ..self.timeline.present(now)? };
@@ -362,7 +366,8 @@ impl Tracked<ThreadAccount> {
         }
     }
 
-    /// Brings the present stretch up to `now`. Idle time is worked out from what the others leave.
+    /// Brings the present stretch up to `now`. Idle time is not counted here: it is what the other
+    /// causes leave.
     #[inline]
     pub fn count_cause(&mut self, now: Nanos, processes: &Processes) {
         let Some(cause) = self.timeline.cause else { return };
@@ -380,7 +385,8 @@ impl Tracked<ThreadAccount> {
     pub fn ongoing(&mut self, now: Nanos, processes: &Processes) -> Option<Episode> {
         self.count_cause(now, processes);
         let last = self.last_stretch(now)?;
-        // Chains that pass through it need its disk. Which CPU it will get is not known yet.
+        // A chain that passes through this wait needs its disk. For a wait for a CPU, the CPU that
+        // it will get is not known yet.
         let mut episode = self.timeline.episode(self.id, last);
         match self.timeline.episode_kind {
             Some(EpisodeKind::Queue) => episode.facts.place = self.timeline.facts.place,

@@ -1,4 +1,5 @@
-//! The events that concern only threads' courses, and the episodes that last.
+//! Handles the events that concern only threads' timelines, and finds the episodes that are still
+//! going on.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -30,7 +31,7 @@ impl Threads {
         }
     }
 
-    /// From now on, its wait is for these.
+    /// From now on, the thread's wait is for `awaited`.
     pub(super) fn set_awaited(&mut self, now: Nanos, id: ThreadId, awaited: AwaitedSetId) {
         if let Some(state) = self.states.get_mut(id) {
             state.count_waits(now, &self.processes);
@@ -38,7 +39,8 @@ impl Threads {
         }
     }
 
-    /// Returns whether the waker's history fell short.
+    /// Notes who is waking a thread. Returns whether the waker's history was too short or too
+    /// coarse to judge the sleep fully.
     #[inline]
     pub(super) fn woken(&mut self, now: Nanos, id: ThreadId, waker: Waker) -> bool {
         let Some(last_lock_wait) =
@@ -60,8 +62,8 @@ impl Threads {
             && self.end_slice(now, id, Some(waker))
     }
 
-    /// Adds to the book's episodes those that have lasted for `limit`, each once. Returns when the
-    /// next may have.
+    /// Adds the episodes that have lasted for `limit` to the ended episodes, each once. Returns the
+    /// earliest time at which another may have lasted that long.
     pub(super) fn find_ongoing(&mut self, now: Nanos, limit: Nanos) -> Nanos {
         let mut next = now.saturating_add(limit);
         for state in self.states.iter_mut().filter(|state| state.selected) {
@@ -78,7 +80,7 @@ impl Threads {
         next
     }
 
-    /// The episodes that have lasted for `limit`, whether they have been told or not.
+    /// The episodes that have lasted for `limit`, whether they have been reported or not.
     pub fn unfinished(&mut self, now: Nanos, limit: Nanos) -> Vec<Episode> {
         let mut all = self.lasting();
         all.retain(|episode| episode.ended - episode.began >= limit);
@@ -87,8 +89,8 @@ impl Threads {
         all
     }
 
-    /// Of each selected process that sends no replies, the longest sleep that may have been a wait
-    /// for another thread, if that was `slow`; the longest first.
+    /// For each selected process that sends no replies, its longest sleep that may have been a wait
+    /// for another thread, if that lasted for `slow`. The longest comes first.
     pub fn long_sleeps(
         &self,
         (from, to): (Nanos, Nanos),
@@ -105,7 +107,8 @@ impl Threads {
             for (sleep, _) in state.timeline.between(from, to) {
                 let is_long =
                     sleep.cause == Cause::Idle && sleep.ns >= slow && !sleep.is_many_short;
-                // Input would have ended any other sleep, and been its reason.
+                // Outside a futex or a semaphore, a sleep that no thread ended was a wait for
+                // input, and so idle.
                 let may_be_wait = |call: &CallKind| {
                     call.can_await_thread()
                         && (matches!(call, CallKind::Futex | CallKind::Semop)

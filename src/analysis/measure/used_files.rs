@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::windows::{RETENTION, WINDOW};
 use crate::model::{FileId, Name, Nanos};
 
-/// Past this many, the half that was used longest ago is forgotten.
+/// Past this many files, the least recently used half is forgotten.
 const CAPACITY: usize = 4096;
 
 struct Use {
@@ -46,7 +46,7 @@ impl UsedFiles {
         self.uses.extend(path.map(|path| (key, Use { path, first: window, last: window })));
     }
 
-    /// It remembers as far back as the windows do.
+    /// Forgets the files that were last used before the time that the load windows cover.
     pub fn forget_old(&mut self, now: Nanos) {
         self.uses.retain(|_, used| used.last >= now.saturating_sub(RETENTION) / WINDOW);
     }

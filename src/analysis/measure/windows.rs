@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::model::{MILLISECOND, Nanos, SECOND};
 
 pub const WINDOW: Nanos = 100 * MILLISECOND;
-/// How far back windows reach, and about how many there are of the wider ones.
+/// How far back the windows reach. `WIDE_WINDOWS` is about how many of the wider ones there are.
 pub const RETENTION: Nanos = 3600 * SECOND;
 const WIDE_WINDOWS: Nanos = 48;
 
@@ -13,7 +13,7 @@ pub trait Sum: Default {
     fn absorb(&mut self, later: Self);
 }
 
-/// What ended between two times.
+/// The sum of what ended between two times.
 pub struct Window<T> {
     pub from: Nanos,
     pub to: Nanos,
@@ -65,7 +65,7 @@ impl<T: Sum> Windows<T> {
     }
 }
 
-/// Some waits or replies.
+/// The count and the times of some waits or replies.
 #[derive(Clone, Copy, Default)]
 pub struct Timings {
     pub count: u64,

@@ -22,9 +22,9 @@ pub struct Design {
     /// Each time is multiplied by e to the power of up to this, either way.
     pub noise: f64,
     pub cap: Option<Cap>,
-    /// Within these times its servers take so many times as long.
+    /// Within these times its servers take this many times as long.
     pub slow: Vec<(Range<Nanos>, f64)>,
-    /// Within these it answers nothing.
+    /// Within these times it answers nothing.
     pub pauses: Vec<Range<Nanos>>,
 }
 

@@ -51,13 +51,14 @@ pub struct Root {
     pub involved: Vec<String>,
     /// The culprit's processes, for a finding that names one without its cgroup.
     pub pids: BTreeSet<u64>,
-    /// By the victims' own clock. `None` where they failed, and did not wait.
+    /// How long the victims were held up, by their own clock. `None` where they failed, and did not
+    /// wait.
     pub held_ns: Option<u64>,
-    /// That time, and what the work would have taken anyway. A run that holds nothing to compare
+    /// `held_ns` plus what the work would have taken anyway. A run that holds nothing to compare
     /// with cannot tell the two apart.
     pub busy_ns: Option<u64>,
     pub is_io: bool,
-    /// The run holds nothing to compare it with, or it is the program's own doing.
+    /// The run holds nothing to compare the trouble with, or the program caused the trouble itself.
     pub may_be_steady: bool,
 }
 
@@ -65,7 +66,7 @@ pub struct Root {
 pub enum Grade {
     Right,
     Undetermined,
-    /// With what was false.
+    /// The text says what was false.
     Wrong(String),
 }
 
@@ -120,7 +121,7 @@ impl Truth {
             return wrong("the culprit");
         }
         if let Some(held) = root.held_ns.map(|held| held as f64) {
-            // A trouble that comes twice may be told twice.
+            // A trouble that comes twice may be reported twice.
             let same = findings.iter().filter(|finding| finding["victim"]["cgroup"] == *victim);
             let (ours, others): (Vec<&Value>, _) =
                 same.partition(|finding| root.has_kind(finding) && root.allows_culprit(finding));

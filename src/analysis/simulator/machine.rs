@@ -17,14 +17,14 @@ pub struct Program {
     pub name: &'static str,
     pub disk: usize,
     pub threads: u32,
-    /// A thread sends so many requests at once, and sleeps until all have completed.
+    /// A thread sends this many requests at once, and sleeps until all have completed.
     pub batch: u32,
     pub op: Op,
     /// Each request has one of these sizes.
     pub sizes: Vec<u32>,
     /// The mean time that a thread computes between batches.
     pub think: Nanos,
-    /// After so many batches a thread exits, and a new process takes its place.
+    /// After this many batches a thread exits, and a new process takes its place.
     pub lifetime: Option<u32>,
     pub during: Range<Nanos>,
 }
@@ -55,11 +55,11 @@ pub fn disk_name(disk: usize) -> String {
     format!("sd{}", char::from(b'a' + disk as u8))
 }
 
-/// The place of one of a program's threads.
+/// A position for one of a program's threads. A new thread fills it when the last one exits.
 struct Worker {
     program: usize,
     rng: Rng,
-    /// The thread that has the place, and how many batches it has sent.
+    /// The thread that has the position, and how many batches it has sent.
     thread: Option<(ThreadId, u32)>,
     first_slot: u32,
 }
@@ -152,7 +152,7 @@ fn get_cpu(thread: ThreadId, cpu: u32) -> [Event; 2] {
     [Event::Cpu { cpu, state: CpuState::Busy }, Event::OnCpu { thread, cpu }]
 }
 
-/// Threads that last share a process.
+/// Long-lived threads share a process.
 fn describe(id: ThreadId, program: &Program, index: usize, now: Nanos) -> Thread {
     let tid = 1000 + id.0;
     let process = match program.lifetime {

@@ -32,7 +32,7 @@ pub struct Scenario {
     pub truth: Truth,
 }
 
-/// Evenly on a logarithmic scale.
+/// A random number, evenly distributed on a logarithmic scale.
 fn between(rng: &mut Rng, least: f64, most: f64) -> f64 {
     least * (most / least).powf(rng.f64())
 }
@@ -55,7 +55,7 @@ fn draw_disk(rng: &mut Rng) -> Design {
     }
 }
 
-/// One whose threads together keep this share of the disk's servers busy, at most.
+/// A program whose threads together keep this share of the disk's servers busy, at most.
 fn draw_program(rng: &mut Rng, name: &'static str, disk: &Design, load: f64) -> Program {
     let threads = between(rng, 1.0, 9.0) as u32;
     let sizes = [&[4][..], &[8], &[4, 4, 16, 64], &[4, 4, 4, 4, 128]];
@@ -90,7 +90,7 @@ fn draw_healthy(rng: &mut Rng) -> Machine {
     Machine { disks, programs, end: END }
 }
 
-/// From before the run, within it, or twice.
+/// The times of a trouble, which lasts from before the run, comes once within it, or comes twice.
 fn draw_times(rng: &mut Rng) -> Vec<Range<Nanos>> {
     let start = rng.u64(800..1300) * MILLISECOND;
     let spans: &[(Nanos, Nanos)] = match rng.u8(..3) {

@@ -1,6 +1,7 @@
 //! Chooses the count to run next.
 //!
-//! Repeats are interleaved, so that a slow spell of the machine does not fall on one count alone.
+//! Repeats are interleaved, so that a time when the machine is slow does not fall on one count
+//! alone.
 
 use super::{ENOUGH, Goal, best_within_target, steps};
 use crate::model::sweep::{Step, Trial};

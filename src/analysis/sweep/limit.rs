@@ -8,7 +8,8 @@ use super::best;
 use crate::model::sweep::{Limit, Measure, Step, Trial, threads};
 use crate::model::units;
 
-/// Packet headers take a tenth to a fifth of a link. Well over all of it, the link is emulated.
+/// Packet headers take a tenth to a fifth of a link. A link that seems to carry well over 100% is
+/// emulated.
 const FULL_LINK_PERCENT: std::ops::Range<f64> = 75.0..105.0;
 const FULL_CPU_PERCENT: f64 = 90.0;
 /// A place counts if at least this share of the added threads gathered there.
@@ -135,7 +136,8 @@ fn memory(at: &Trial, beyond: &Trial) -> Option<Finding> {
     };
     let (before, after) = (traffic(at)?, traffic(beyond)?);
     let slower = latency(beyond).zip(latency(at)).map(|(after, before)| after / before - 1.0);
-    // A lock leaves traffic level too, but low, and does not make loads slower.
+    // Contention for a lock also keeps memory traffic level, but low, and does not make loads
+    // slower.
     let strained = match slower {
         Some(slower) => slower >= 0.2 && after >= GIB,
         None => before >= 2.0 * GIB * at.mean_threads.running,
@@ -163,7 +165,7 @@ fn deeper_queue(at: &Trial, beyond: &Trial) -> Option<Finding> {
         .then(|| (Limit::Device, evidence.trim_end().into()))
 }
 
-/// What the device saw, or nothing if there was none.
+/// A sentence on the device's depth and latency, or nothing if no device was used.
 fn device(at: &Trial, beyond: &Trial) -> String {
     let (Some(name), Some((from, to)), Some((before, after))) =
         (&beyond.device, at.depth.zip(beyond.depth), at.p50_ns.zip(beyond.p50_ns))

@@ -1,4 +1,4 @@
-//! Decides what stands for throughput, from what the command was seen to do.
+//! Decides which figure to take as throughput, from what the command was seen to do.
 //!
 //! Bytes that reach a device come first. Failing those, bytes in read and write calls. A command
 //! that moves no data is judged by how its running time and CPU time change with the count.
@@ -24,7 +24,8 @@ fn is_bulk(bytes: u64, trial: &Trial) -> bool {
     bytes as f64 >= 8.0 * MIB && bytes as f64 >= 16.0 * MIB * trial.cpu_ns as f64 / 1e9
 }
 
-/// Whether its own block requests were a real part of the run, so that their bytes tell its work.
+/// Whether its own block requests were a real part of the run, so that their bytes measure its
+/// work.
 pub fn uses_devices(trial: &Trial) -> bool {
     let request_time = trial.outstanding * trial.measured_ns as f64;
     let weighty = is_bulk(trial.bytes, trial) || request_time > 0.05 * trial.duration_ns as f64;
@@ -68,7 +69,7 @@ pub fn caching(trials: &[Trial]) -> Option<Caching> {
     }
 }
 
-/// Tells a fixed total of work from a fixed amount for each thread, and both from a fixed time.
+/// Chooses between a fixed total of work, a fixed amount for each thread, and a fixed running time.
 fn kind_of_work(trials: &[Trial]) -> Measure {
     // The quickest run at each count is the one least disturbed.
     let quickest = |runs: Vec<_>| runs.into_iter().min_by_key(|trial: &&Trial| trial.duration_ns);
@@ -76,7 +77,8 @@ fn kind_of_work(trials: &[Trial]) -> Measure {
     let (first, last) = (runs[0], runs[runs.len() - 1]);
     let time = |trial: &&Trial| trial.duration_ns as f64 / first.duration_ns.max(1) as f64;
     let timed = runs.iter().map(time).all(|time| (0.9..1.1).contains(&time));
-    // Threads with fixed work of their own cannot finish sooner for being more.
+    // Threads that each have a fixed amount of work cannot finish sooner when there are more of
+    // them.
     let sooner = runs.iter().map(time).any(|time| time < 0.75);
     let idle = runs.iter().all(|trial| trial.mean_threads.running < 0.1 && !waits_for_io(trial));
     let more_threads = f64::from(last.threads) / f64::from(first.threads);

@@ -33,7 +33,7 @@ pub struct Observer {
 struct Slice {
     start: Nanos,
     duration: Nanos,
-    /// Without gaps.
+    /// `duration` without gaps.
     seen: Nanos,
     cpu_total: Nanos,
     cpu_busy: Nanos,
@@ -99,7 +99,8 @@ fn working(slices: &[Slice], work: impl Fn(&Activity) -> u64) -> &[Slice] {
     if last - first < 4 {
         return &slices[first..=last];
     }
-    // The work began and ended somewhere within the outer two. One that holds a burst must stay.
+    // The work began and ended somewhere within the first and the last slice, so those are dropped,
+    // unless they hold a burst.
     let inner = &slices[first + 1..last];
     let mean = inner.iter().map(work).sum::<u64>() / inner.len() as u64;
     let is_partial = |index: usize| usize::from(work(&slices[index]) <= mean);
@@ -201,7 +202,7 @@ fn outermost(rows: &[DeviceRow]) -> Vec<&DeviceRow> {
     used().filter(|row| !covered(&row.device)).collect()
 }
 
-/// Of all the durations in `parts` together.
+/// A percentile of all the durations in `parts` together.
 fn percentile(parts: &[&Distribution], percent: u64) -> Option<Nanos> {
     let mut bins: Vec<_> = parts.iter().flat_map(|part| &part.bins).collect();
     bins.sort_by_key(|bin| bin.le_ns);

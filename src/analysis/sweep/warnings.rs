@@ -9,7 +9,7 @@ use crate::model::{MILLISECOND, Nanos, PerLoss, units};
 const SHORT_RUN: Nanos = 500 * MILLISECOND;
 const NEIGHBOURS_PERCENT: f64 = 25.0;
 
-/// Says so if another count could as well have come out best.
+/// A warning, if another count could just as well have come out best.
 pub fn noise(steps: &[Step], best: &Step, measure: Measure) -> Option<Warning> {
     let steps: Vec<&Step> = steps.iter().filter(|step| !step.over_target).collect();
     let reason = unsteady_rival(&steps, best, measure).or_else(|| zigzag(&steps))?;
@@ -19,7 +19,7 @@ pub fn noise(steps: &[Step], best: &Step, measure: Measure) -> Option<Warning> {
 }
 
 fn unsteady_rival(steps: &[&Step], best: &Step, measure: Measure) -> Option<String> {
-    // How far the median may be from the truth: it settles as runs are added.
+    // How far the median may be from the truth: this shrinks as runs are added.
     let doubt = |step: &Step| (step.highest - step.lowest) / 2.0 / f64::from(step.runs).sqrt();
     let low = |step: &Step| step.throughput - doubt(step);
     let high = |step: &Step| step.throughput + doubt(step);
@@ -33,7 +33,7 @@ fn unsteady_rival(steps: &[&Step], best: &Step, measure: Measure) -> Option<Stri
         }
         _ => vec![],
     });
-    // A close call between steady counts is no noise: either would do.
+    // A close call between steady counts is not noise: either would do.
     let spread = |step: &Step| step.spread_percent().unwrap_or(0.0);
     let worst = rivalries.max_by(|a, b| spread(a).total_cmp(&spread(b)));
     let worst = worst.filter(|step| spread(step) > (1.0 - ENOUGH) * 100.0)?;

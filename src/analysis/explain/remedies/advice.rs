@@ -97,7 +97,7 @@ impl RemedyInput<'_> {
         }
     }
 
-    /// By the block layer's meaning of the commonest error.
+    /// Advice that follows the block layer's meaning of the commonest error.
     fn for_errors(&self, disk: &str) -> String {
         let mut errors = KeyedTotals::default();
         for impact in &self.problem.victims {

@@ -20,11 +20,11 @@ pub enum Memory {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Setting<'a> {
-    /// Of reads or writes on a disk, in each second.
+    /// A limit on a disk's reads or writes each second.
     Throttle(&'a str, Op, Unit),
-    /// In the unit of the mounted version.
+    /// The CPU weight, in the unit of the mounted cgroup version.
     Weight,
-    /// Microseconds in each period of so many.
+    /// A CPU quota in microseconds, for each period of the given length.
     Quota(u64),
     /// In bytes.
     Memory(Memory),
@@ -43,7 +43,7 @@ pub enum Runtime {
 }
 
 impl Setting<'_> {
-    /// By its names in version 2 and version 1.
+    /// The setting's controller, by its names in cgroup version 2 and version 1.
     pub fn controller(self) -> [&'static str; 2] {
         match self {
             Self::Throttle(..) => ["io", "blkio"],
@@ -53,7 +53,7 @@ impl Setting<'_> {
         }
     }
 
-    /// Its file, and its key there if it has one.
+    /// The setting's file, and its key in that file if it has one.
     pub fn file(self, is_legacy: bool) -> (String, Option<String>) {
         let either = |unified: &str, legacy: &str| if is_legacy { legacy } else { unified }.into();
         let file = match self {
@@ -104,13 +104,14 @@ impl<'a> Cgroup<'a> {
         Path::new(other).starts_with(self.path)
     }
 
-    /// From the top down to itself, without the root.
+    /// The cgroup's ancestors from the top down, then itself. The root is left out.
     pub fn lineage(self) -> impl Iterator<Item = Self> {
         let ends = self.path.match_indices('/').map(|(at, _)| at).chain([self.path.len()]);
         ends.filter(|&end| end > 1).map(move |end| Self { path: &self.path[..end], ..self })
     }
 
-    /// A rootless container is its user's to update, and so is treated as any other cgroup.
+    /// The runtime that manages this cgroup. Only its user can update a rootless container, so that
+    /// is treated as any other cgroup.
     pub fn runtime(self) -> Option<Runtime> {
         let has = |word| self.path.contains(word);
         match cgroups::container(self.path) {
@@ -151,12 +152,12 @@ impl<'a> Cgroup<'a> {
         self.text(file)?.parse().ok().filter(|&value| value < UNLIMITED)
     }
 
-    /// Whether the controller is enabled for it.
+    /// Whether the setting's controller is enabled for this cgroup.
     pub fn has(self, setting: Setting) -> bool {
         setting == Setting::Frozen || self.text(&setting.file(self.is_legacy(setting)).0).is_some()
     }
 
-    /// As it was last read.
+    /// The setting's value when it was last read.
     pub fn value(self, setting: Setting) -> Value {
         let is_legacy = self.is_legacy(setting);
         let (file, key) = setting.file(is_legacy);

@@ -1,21 +1,22 @@
 //! The remedy for a rival on a CPU. A policy or a nice value acts only among the threads of one
-//! group, and a weight only among sibling groups, so the remedy goes where the two part.
+//! group, and a weight only among sibling groups, so the remedy applies where the victim's and the
+//! rival's cgroups branch apart.
 
 use super::cgroups::{Cgroup, Runtime, Setting};
 use super::{Remedy, RemedyInput};
 use crate::analysis::measure::cgroups;
 use crate::model::{Policy, SECOND, Scheduling};
 
-/// How many times the culprit's weight the victim's is made; and that of a group which holds others
-/// too.
+/// The victim's weight is made this many times the culprit's. `SHARED_WEIGHT_RATIO` applies if the
+/// culprit's group holds other services too.
 const WEIGHT_RATIO: u64 = 100;
 const SHARED_WEIGHT_RATIO: u64 = 10;
 const MAX_NICE: i32 = 19;
-/// The processes that get a command each.
+/// The most processes that get a command each.
 const MAX_COMMANDS: usize = 8;
 
 impl<'a> RemedyInput<'a> {
-    /// Those of the culprit's processes that are known to have competed.
+    /// The threads of the culprit's processes that are known to have competed for a CPU.
     fn rivals(&self) -> Vec<&'a Scheduling> {
         let is_culprit = |comm| self.culprit.comm.as_ref() == Some(comm);
         let culprits = self.impact.paths.by(|path| path.culprit.clone());
@@ -72,7 +73,8 @@ impl<'a> RemedyInput<'a> {
             of.lineage().find(|ancestor| !ancestor.contains(without.path))
         };
         let (own_branch, others_branch) = (branch(own, other), branch(other, own));
-        // The victim was read before it had been moved, and would get the lower weight too.
+        // The victim's cgroup was read before the victim was moved. It lies in the culprit's
+        // branch, and would get the lower weight too.
         if others_branch.zip(named).is_some_and(|(branch, (own, _))| branch.contains(own.path)) {
             return apart;
         }
@@ -89,7 +91,8 @@ impl<'a> RemedyInput<'a> {
             Some(remedy) => remedy,
             None if is_grouped => apart,
             None => {
-                // The kernel groups by session only what is in no cgroup's group.
+                // The kernel's autogroups apply only to threads that are in no cgroup with the CPU
+                // controller.
                 let [own, other] = [own, other]
                     .map(|cgroup| !cgroup.lineage().any(|ancestor| ancestor.has(Setting::Weight)));
                 let shared = victim
@@ -132,7 +135,8 @@ impl<'a> RemedyInput<'a> {
         first.then(Some([rest.commands, rest.undo]))
     }
 
-    /// `branch` holds the culprit, and is a sibling of the victim's `own`, or of the victim itself.
+    /// `branch` is the cgroup that holds the culprit. It is a sibling of the victim's branch `own`,
+    /// or with `None` of the victim itself.
     fn by_weight(&self, own: Option<Cgroup>, branch: Cgroup, culprit: Cgroup) -> Option<Remedy> {
         if culprit.runtime() == Some(Runtime::Kubelet) {
             return Some(Remedy::advice(format!(
@@ -169,7 +173,8 @@ impl<'a> RemedyInput<'a> {
         (!remedy.commands.is_empty()).then_some(Remedy { text, ..remedy })
     }
 
-    /// For rivals that have no cgroup's weight. `session` gives the group that one has in its place.
+    /// For rivals that no cgroup's weight applies to. `session` gives the autogroup that a rival
+    /// has instead.
     fn by_policy(
         &self,
         who: &str,

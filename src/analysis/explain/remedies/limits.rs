@@ -8,8 +8,8 @@ use crate::model::units;
 use crate::model::{Detail, FindingKind as Kind, Op};
 
 const MIB: u64 = 1 << 20;
-/// A limit is at least doubled. Memory is raised for what was read back by no more than this factor,
-/// since the same pages are read again and again.
+/// A limit is at least doubled. To cover pages that were read back, a memory limit is raised by at
+/// most this factor, since the same pages are read again and again.
 const MAX_REREAD_FACTOR: u64 = 8;
 
 impl<'a> RemedyInput<'a> {
@@ -88,15 +88,16 @@ impl<'a> RemedyInput<'a> {
         (!values.is_empty()).then_some(Remedy { text, ..remedy })
     }
 
-    /// How many times as long its waits were as the device takes for a request.
+    /// The factor to raise a throttle by: twice the ratio of the victim's mean wait to the device's
+    /// time for a request.
     fn throttled_times(&self) -> f64 {
         let usual = self.path.device.and_then(|device| self.measure.devices.usual_request(device));
         let wait = self.impact.lost as f64 / self.impact.count.max(1) as f64;
         2.0 * usual.map_or(1.0, |(_, ns)| wait / ns.max(1) as f64).max(1.0)
     }
 
-    /// It used up its quota in the part of a period that it did not wait, and cannot use more than a
-    /// CPU for each thread.
+    /// The quota to suggest. The victim used up its quota in the part of each period in which it
+    /// did not wait, and it cannot use more than one CPU for each thread.
     fn cpu_wanted(&self, quota: u64, period: u64) -> u64 {
         let ran = period.saturating_sub(self.impact.longest / 1000).max(1);
         let cpus =
@@ -107,7 +108,8 @@ impl<'a> RemedyInput<'a> {
             .next_multiple_of((period / 10).max(1))
     }
 
-    /// As much as it has ever had, or as it had and read back. `None` if that is not free.
+    /// The memory limit to suggest: the cgroup's peak, or its limit plus what it read back. `None`
+    /// if too little memory is free.
     fn memory_wanted(&self, cgroup: Cgroup, limit: u64) -> Option<u64> {
         let peak = cgroup.number("memory.peak").or(cgroup.number("memory.max_usage_in_bytes"));
         let with_rereads = (limit + self.impact.reread).min(MAX_REREAD_FACTOR * limit);
@@ -116,7 +118,8 @@ impl<'a> RemedyInput<'a> {
         (wanted > limit + limit / 4).then(|| wanted.next_multiple_of(MIB))
     }
 
-    /// Raises the other limit that would be met next, or that the kernel holds this one under.
+    /// Also raises the other of `memory.high` and `memory.max`, if that would be met next or the
+    /// kernel keeps this one below it.
     fn make_room(&self, remedy: Remedy, cgroup: Cgroup, setting: Setting, bytes: u64) -> Remedy {
         let other = Setting::Memory(if setting == Setting::Memory(Memory::High) {
             Memory::Max
@@ -127,7 +130,8 @@ impl<'a> RemedyInput<'a> {
         remedy.then(now.and_then(|now| cgroup.change(other, Some(now), Some(bytes))))
     }
 
-    /// A cgroup has no more protection than each of those above it.
+    /// Suggests `memory.low` for the victim and its ancestors, since a cgroup has no more
+    /// protection than each cgroup above it.
     fn protect_memory(&self) -> Remedy {
         let (low, victim) = (Setting::Memory(Memory::Low), self.victims_cgroup());
         let swap = match self.finding.kind {
@@ -189,7 +193,7 @@ impl<'a> RemedyInput<'a> {
     }
 }
 
-/// The values in a limit's text, which is as `host::limits` has worded it.
+/// Parses the values from a limit's text, as `host::limits` wrote it.
 fn settings<'a>(cgroup: Cgroup, limit: &'a str) -> Vec<(Setting<'a>, u64)> {
     let of_file = |text: &'a str| {
         let (text, disk) = text.split_once(" on ").unwrap_or((text, ""));

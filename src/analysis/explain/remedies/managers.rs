@@ -1,15 +1,15 @@
-//! A change to a cgroup as lines of shell, for whatever manages that cgroup on this host.
+//! A change to a cgroup as shell commands, for whatever manages that cgroup on this host.
 
 use super::cgroups::{Cgroup, Memory, Runtime, Setting, Unit, Value};
 use crate::model::units::shell_word;
 use crate::model::{Op, UNLIMITED};
 
-/// In microseconds, that which a runtime's `--cpus` sets.
+/// The period that a runtime's `--cpus` sets, in microseconds.
 const PERIOD_OF_CPUS: u64 = 100_000;
 
 impl Cgroup<'_> {
-    /// The lines that change a setting `to` a value, and those that put it back. `None` if nothing on
-    /// this host can, or if the setting would not have been read.
+    /// The commands that change a setting `to` a value, and those that put it back. `None` if
+    /// nothing on this host can change it, or if the cgroup's settings were never read.
     pub fn change(self, setting: Setting, from: Value, to: Value) -> Option<[Vec<String>; 2]> {
         self.hierarchy(setting)?;
         if setting != Setting::Frozen {
@@ -20,7 +20,8 @@ impl Cgroup<'_> {
         if let Some((apply, undo)) =
             self.by_runtime(setting, to).zip(self.by_runtime(setting, from))
         {
-            // No number of shares gives back just the weight that there was, and none of bytes is none.
+            // The runtime cannot undo these exactly: no number of shares gives back the exact
+            // weight, and no number of bytes means "no limit".
             let is_lifted = matches!(setting, Setting::Throttle(.., Unit::Bytes)) && from.is_none();
             let is_rough = (setting == Setting::Weight || is_lifted) && !self.is_legacy(setting);
             let exact = direct(from).filter(|_| is_rough);
@@ -39,7 +40,8 @@ impl Cgroup<'_> {
         Some([apply, undo])
     }
 
-    /// The lines that give it a controller by hand, where it lacks that; and their reverse.
+    /// The commands that enable a setting's controller for this cgroup by hand, if it lacks that
+    /// controller; and the commands that undo them.
     pub fn enable(self, setting: Setting) -> Option<[Vec<String>; 2]> {
         let ((mount, is_legacy), [controller, _]) =
             (self.hierarchy(setting)?, setting.controller());
@@ -67,7 +69,8 @@ impl Cgroup<'_> {
             Runtime::Kubelet => return None,
         };
         let action = match (setting, value) {
-            // Docker sets these only when it makes a container. podman has no word for no limit.
+            // Docker sets these only when it makes a container. podman has no value that means "no
+            // limit".
             (Setting::Throttle(disk, op, unit), _) if program == "podman" => {
                 let (unit, most) = match unit {
                     Unit::Bytes => ("bps", UNLIMITED),
@@ -83,12 +86,12 @@ impl Cgroup<'_> {
             (Setting::Weight, Some(weight)) => {
                 format!("update --cpu-shares {}", if weight > 1 { weight * 1024 / 100 } else { 2 })
             }
-            // Docker refuses the one of these two that a container was not made with.
+            // Docker refuses whichever of `--cpus` and `--cpu-quota` a container was not made with.
             (Setting::Quota(PERIOD_OF_CPUS), Some(time)) => {
                 format!("update --cpus {}", time as f64 / PERIOD_OF_CPUS as f64)
             }
             (Setting::Quota(_), Some(time)) => format!("update --cpu-quota {time}"),
-            // Neither takes more memory than its memory and swap together.
+            // Neither runtime accepts a memory limit above the limit on memory and swap together.
             (Setting::Memory(Memory::Max), Some(bytes)) => {
                 let both = self.swap().map_or("-1".into(), |swap| size(bytes + swap));
                 format!("update --memory {} --memory-swap {both}", size(bytes))
@@ -112,7 +115,7 @@ impl Cgroup<'_> {
             (self.is_unit().then(|| shell_word(self.last()))?, self.is_legacy(setting));
         let shown = value.map_or("infinity".into(), |number| number.to_string());
         let property = match setting {
-            // On version 1 it sets no limit on requests.
+            // On cgroup version 1, systemd cannot limit the number of requests.
             Setting::Throttle(.., Unit::Requests) if is_legacy => return None,
             Setting::Throttle(disk, op, unit) => {
                 let op = if op == Op::Read { "Read" } else { "Write" };
@@ -160,7 +163,7 @@ impl Cgroup<'_> {
                 let limit = key.map_or(shown.clone(), |key| format!("{key}={shown}"));
                 match self.measure.run.settings.get(&format!("{disk}/dev")) {
                     Some(number) => format!("'{number} {limit}'"),
-                    // It has come since the run began.
+                    // The disk has appeared since the run began, so its number is not known.
                     None => {
                         format!("$(cat {}) {limit}", shell_word(&format!("/sys/block/{disk}/dev")))
                     }
@@ -176,7 +179,7 @@ impl Cgroup<'_> {
     }
 }
 
-/// As the kernel, systemd and the runtimes all read it.
+/// A size in a form that the kernel, systemd and the runtimes all accept.
 pub fn size(bytes: u64) -> String {
     match bytes % (1 << 20) {
         0 if bytes > 0 => format!("{}M", bytes >> 20),

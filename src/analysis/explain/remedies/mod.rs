@@ -1,4 +1,4 @@
-//! What to do about a finding: the advice, and the lines of shell that apply it and take it back.
+//! What to do about a finding: the advice, and the shell commands that apply and undo it.
 //! docs/remedies.md lists what is changed, and when there is no command.
 
 mod advice;
@@ -45,7 +45,7 @@ pub struct RemedyInput<'a> {
     pub culprit: &'a Blamed,
     pub problem: &'a Problem,
     pub impact: &'a Impact,
-    /// The one that most of the time took.
+    /// The path of most of the wait time.
     pub path: &'a WaitPath,
     pub disk: Option<&'a DiskCause>,
     pub measure: &'a Measure,
@@ -84,7 +84,7 @@ impl<'a> RemedyInput<'a> {
         Some(self.cgroup(self.finding.victim.as_ref()?.cgroup.as_deref()?))
     }
 
-    /// Whether a limit on it would hold a victim too.
+    /// Whether a limit on `cgroup` would hold a victim too.
     fn has_victim(&self, cgroup: Cgroup) -> bool {
         let mut victims = self.finding.victim.iter().chain(&self.finding.also);
         cgroup.path == "/"
@@ -92,7 +92,7 @@ impl<'a> RemedyInput<'a> {
                 .any(|victim| victim.cgroup.as_ref().is_some_and(|path| cgroup.contains(path)))
     }
 
-    /// Only then is a process's number sure enough to be that process's still.
+    /// Whether the problem is recent enough that a pid still surely names the same process.
     fn is_recent(&self) -> bool {
         self.problem.during().1 + CLOSE_AFTER > self.measure.now
     }
@@ -110,7 +110,7 @@ impl<'a> RemedyInput<'a> {
         shown + &self.value(&key).map(|now| format!(" (now {now})")).unwrap_or_default()
     }
 
-    /// The one of the two that is in force.
+    /// `vm.dirty_bytes` or `vm.dirty_ratio`, whichever is in force.
     fn dirty_limit(&self) -> String {
         let has_bytes = self.value("vm.dirty_bytes").is_some_and(|bytes| bytes != "0");
         self.setting(None, if has_bytes { "vm.dirty_bytes" } else { "vm.dirty_ratio" })

@@ -1,4 +1,4 @@
-//! The remedy for a neighbour on a disk: a limit of a part of what it was seen to ask for.
+//! The remedy for a neighbour on a disk: a limit at a fraction of the rate that it was seen to use.
 
 use super::super::request_rates::{DiskRival, Rate};
 use super::super::rules::LARGE_REQUEST;
@@ -11,7 +11,7 @@ use crate::model::{Op, Origin};
 /// The culprit's rate is divided by this, so that it has the disk for too little of the time to be
 /// an incident.
 const SLOWDOWN: f64 = 6.0;
-/// The kernel takes no lower limit on requests.
+/// The lowest limit on requests a second that the kernel accepts.
 const LEAST_RATE: u64 = 2;
 
 impl<'a> RemedyInput<'a> {
@@ -64,11 +64,11 @@ impl<'a> RemedyInput<'a> {
         if rival.origin == Origin::Writeback && (is_legacy || filesystem.is_some()) {
             return Err(Obstacle::Writeback(filesystem));
         }
-        // In version 1 a limit does not hold for the cgroups below.
+        // In cgroup version 1, a limit does not apply to the cgroups below.
         let above = cgroups::service(own.path).map(|path| self.cgroup(path));
         let unit =
             own.lineage().find(|cgroup| cgroup.is_unit() && !cgroup.path.ends_with(".slice"));
-        // A runtime keeps a container's limits where its processes are.
+        // A container runtime keeps a container's limits in the cgroup that has its processes.
         let above = above.filter(|_| !is_legacy && own.runtime().is_none());
         let places = [above, Some(own), unit.filter(|_| !is_legacy)];
         let mut places = places.into_iter().flatten().filter(|&cgroup| !self.has_victim(cgroup));
@@ -108,8 +108,8 @@ impl<'a> RemedyInput<'a> {
         })
     }
 
-    /// A check goes at no less than its least speed whoever waits, and at its most when it thinks
-    /// that nobody does.
+    /// A RAID check runs at `sync_speed_min` or more whoever waits, and at `sync_speed_max` when it
+    /// thinks that nobody does. So both are lowered.
     fn slow_resync(&self, who: &str, rival: Option<&DiskRival>) -> Remedy {
         let array = who.trim_start_matches('(').split(' ').next().unwrap_or_default();
         let fastest = rival
@@ -138,11 +138,12 @@ impl<'a> RemedyInput<'a> {
 }
 
 enum Obstacle<'a> {
-    /// It has none without a victim in it, or none that can be limited.
+    /// The rival has no cgroup without a victim in it, or none that can be limited.
     NoCgroup,
-    /// No throttle sees its writeback: on a filesystem of that type, or else in version 1.
+    /// No throttle sees the rival's writeback: because of this type of filesystem, or with `None`
+    /// because of cgroup version 1.
     Writeback(Option<&'a str>),
-    /// The victim waits for its data.
+    /// The victim waits for the rival's data.
     Awaited,
 }
 

@@ -215,7 +215,7 @@ fn the_all_clear_is_certain_only_if_nothing_was_missed() {
 fn a_history_that_has_been_dropped_is_counted_as_lost() {
     let script = &mut Script::new(2);
     script.on_mutex(0, 1, 7, 2);
-    // Each stretch is as long as all that come after it together, so that no two can be summed.
+    // Each stretch is as long as all that come after it together, so that no two can be merged.
     let mut events = Vec::new();
     let (thread, end) = (ThreadId(2), 1_u64 << 58);
     for step in 0..200_u64 {

@@ -1,4 +1,4 @@
-//! Remedies on made-up hosts: the lines for each manager, and the advice where there are none.
+//! Remedies on made-up hosts: the commands for each manager, and the advice where there are none.
 
 use std::sync::Arc;
 

@@ -167,7 +167,7 @@ impl Script {
         self.play(end).1.pop().unwrap()
     }
 
-    /// In milliseconds, of the thread with that id.
+    /// The time with this cause of the thread with this id, in milliseconds.
     pub fn time(&mut self, id: u32, cause: Cause) -> Nanos {
         let summary = self.summary(5000);
         let row = summary.threads.iter().find(|row| row.who.thread == Some(ThreadId(id)));
@@ -186,7 +186,7 @@ impl Script {
         (stalls, snapshots)
     }
 
-    /// Those of one thread's stalls, each as `1:thread:500 2:disk:500 device`.
+    /// The chains of one thread's stalls, each as `1:thread:500 2:disk:500 device`.
     pub fn chains(&mut self, id: u32) -> Vec<String> {
         let link =
             |it: &Link| format!("{}:{}:{} ", it.who.comm.as_deref().unwrap(), it.cause, it.ns / MS);

@@ -1,4 +1,4 @@
-//! What the kernel has summed, against the same work told singly.
+//! Compares work that the kernel has summed with the same work traced request by request.
 
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@ use super::Wording;
 use crate::model::{Feature, FindingKind as Kind};
 
 impl Wording<'_> {
-    /// What is open, and what would settle it.
+    /// A sentence on what is undetermined, and how to find out.
     pub(super) fn doubt(&self) -> Option<String> {
         let (kind, run, lacks_evidence) =
             (self.finding.kind, &self.measure.run, self.impact.mostly(|path| path.is_doubtful));

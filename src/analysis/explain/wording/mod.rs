@@ -15,7 +15,8 @@ use crate::model::{
     Blamed, ChainLock, Finding, FindingKind as Kind, Name, Op, TaskName, VictimReplies,
 };
 
-/// Its text, its evidence, and whether that leaves nothing open. Most of the time took `path`.
+/// A finding's text, its evidence, and whether it is certain. `path` is the path of most of the
+/// wait time.
 pub fn describe(
     problem: &Problem,
     path: &WaitPath,
@@ -69,7 +70,7 @@ fn lock(kind: Option<&str>, place: &str, holder: Option<String>) -> String {
 struct Wording<'a> {
     problem: &'a Problem,
     impact: &'a Impact,
-    /// The one that most of the time took.
+    /// The path of most of the wait time.
     path: &'a WaitPath,
     disk: Option<&'a DiskCause>,
     finding: &'a Finding,

@@ -1,4 +1,4 @@
-//! What a finding's words call its parties, devices and files.
+//! How a finding's text names its victims, culprits, devices and files.
 
 use super::Wording;
 use crate::model::units::{in_service, task};
@@ -11,7 +11,7 @@ const MAX_FILES: usize = 1000;
 fn party(service: Option<&str>, comm: &str, id: Option<u32>, processes: usize) -> String {
     let first = task(comm, id);
     match (service, processes.saturating_sub(1)) {
-        // It stands in for that service.
+        // This is the pseudo-owner of the service's cgroup, so the service's name is enough.
         (Some(service), _) if id.is_none() && comm.starts_with("(cgroup ") => service.into(),
         (_, 0) => in_service(service, first),
         (Some(service), more) => format!("{service} ({first} and {more} more)"),
@@ -20,7 +20,8 @@ fn party(service: Option<&str>, comm: &str, id: Option<u32>, processes: usize) -
 }
 
 impl Wording<'_> {
-    /// Whatever was started by hand shares iowatch's cgroup, whose name says nothing of it.
+    /// Programs that were started by hand share iowatch's cgroup, whose name says nothing about
+    /// them.
     fn is_started_by_hand(&self, cgroup: &Option<Name>) -> bool {
         *cgroup == self.measure.threads.own_cgroup
     }
@@ -77,7 +78,7 @@ impl Wording<'_> {
         }
     }
 
-    /// The culprit's device, off the path of a request.
+    /// The culprit's device, for a root other than a wait for that device's requests.
     pub(super) fn blamed_device(&self) -> Option<String> {
         self.culprit.device.as_ref()?;
         Some(self.device(self.impact.paths.by(|path| path.device).top()))

@@ -1,4 +1,4 @@
-//! Waits for a CPU: when they are an incident, and whose doing.
+//! Waits for a CPU: when they are an incident, and who is to blame.
 
 use super::*;
 use crate::analysis::Analysis;
