@@ -128,14 +128,14 @@ impl ComparisonCache {
 }
 
 #[derive(Default)]
-struct User {
+struct DiskUser {
     owner: Option<ThreadId>,
     bytes: PerOrigin<u64>,
     origins: PerOrigin<Nanos>,
     time: PerOp<Nanos>,
 }
 
-type Users = FxHashMap<(Option<Process>, Option<FileId>), User>;
+type DiskUsers = FxHashMap<(Option<Process>, Option<FileId>), DiskUser>;
 
 fn largest<K: Kind, const N: usize>(table: &Per<K, u64, N>) -> K {
     table.iter().max_by_key(|&(_, amount)| amount).map_or(K::ALL[0], |(kind, _)| kind)
@@ -149,7 +149,7 @@ pub fn on_disk(
     let DiskWait { device, during: (from, to), waiter, file, .. } = *disk_wait;
     let process = |id| measure.threads.info(id).map(|thread| thread.process);
     let heavy_siblings = comparisons.heavy_siblings(disk_wait, measure);
-    let (mut disk_use, mut users, mut since) = (DiskUse::default(), Users::default(), from);
+    let (mut disk_use, mut users, mut since) = (DiskUse::default(), DiskUsers::default(), from);
     let bottom = measure.devices.bottom(device);
     let histories =
         bottom.into_iter().filter_map(|disk| measure.disk_history.between(disk, (from, to)));
@@ -197,7 +197,7 @@ pub fn on_disk(
 }
 
 /// Lists the users as culprits. The processes of one name in one cgroup are listed together.
-fn culprits(users: Users, measure: &Measure) -> Vec<Culprit> {
+fn culprits(users: DiskUsers, measure: &Measure) -> Vec<Culprit> {
     let threads = &measure.threads;
     let mut users = Vec::from_iter(users);
     users.retain(|(_, user)| user.time.total() + user.bytes.total() > 0);
@@ -205,7 +205,7 @@ fn culprits(users: Users, measure: &Measure) -> Vec<Culprit> {
         (Reverse((user.time.total(), user.bytes.total())), *key)
     });
     let mut programs = indexmap::IndexMap::<_, Vec<Culprit>, rustc_hash::FxBuildHasher>::default();
-    for ((process, file), User { owner, bytes, origins, time }) in users {
+    for ((process, file), DiskUser { owner, bytes, origins, time }) in users {
         let state = threads.get(owner);
         let thread = state.map(|state| &state.thread);
         programs

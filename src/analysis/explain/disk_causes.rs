@@ -272,9 +272,9 @@ impl<'a> BaselineComparison<'a> {
                     .map_or(0.0, |period| period.share)
                     .max(1.0 - covered * (1.0 - late.excess()));
                 // A neighbour has held up nothing before its first request.
-                let came = view.during(range.clone(), Role::Foreign).0;
+                let first_request = view.during(range.clone(), Role::Foreign).0;
                 return Some(CausePeriod {
-                    during: (during.0.max(came), during.1),
+                    during: (during.0.max(first_request), during.1),
                     share,
                     cause: DiskCause { neighbour, ..cause(Kind::Neighbour) },
                 });

@@ -157,7 +157,7 @@ fn blamed(
             return on_device;
         };
         let owner = neighbour.owner.as_ref();
-        let (program, kernels) =
+        let (program, kernel_thread) =
             (owner.filter(|thread| !thread.kernel), owner.filter(|thread| thread.kernel));
         let (cgroup, (folder, files)) =
             (program.and_then(|owner| owner.cgroup.clone()), neighbour.folder.clone().unzip());
@@ -170,7 +170,7 @@ fn blamed(
         let path = neighbour.file.clone().or(folder);
         return Blamed {
             pid: program.and_then(|owner| owner.process.pid),
-            comm: match kernels {
+            comm: match kernel_thread {
                 Some(_) if neighbour.class.op == Op::Discard => Some(DISCARDS.into()),
                 // A kworker does work for others, so its name says nothing.
                 _ => owner
@@ -194,10 +194,10 @@ fn blamed(
             is_alike(path) && (kind != Kind::Cpu || party == 0 || task.service == party)
         })
     });
-    let stranger = culprits
+    let other_service = culprits
         .by(|task| (task.service != impact.service.id).then(|| task.clone()))
         .top_above(culprits.sum(|_| true) / 20);
-    let culprit = stranger
+    let culprit = other_service
         .or(culprits.top())
         .filter(|_| kind != Kind::Cpu || impact.mostly(|path| path.culprit.is_some()));
     let files = impact.paths.by(|path| path.subject.clone());

@@ -123,9 +123,9 @@ fn is_limited_bulk_work(
     let is_within = limited
         .zip(own)
         .is_some_and(|(limited, own)| std::path::Path::new(&*own).starts_with(limited));
-    let serves = measure.reply_windows.contains_key(&impact.service.id);
+    let is_server = measure.reply_windows.contains_key(&impact.service.id);
     if !is_within
-        || serves
+        || is_server
         || !impact.mostly(|path| path.is_direct)
         || !is_most(impact.held, impact.during.1 - impact.during.0)
     {

@@ -98,9 +98,14 @@ impl Problem {
             impact.may_be_idle() && !self.victims.iter().any(|victim| victim.service.is_descendant);
         let is_cpu_hog = !self.is_incident && self.root.kind == Kind::Cpu;
         let is_direct = impact.mostly(|path| path.is_direct);
-        let serves = !is_urgent && impact.replies.count > 0;
-        let class =
-            (!impact.service.is_descendant, !is_idle, !is_cpu_hog, is_urgent || is_direct, serves);
+        let is_server = !is_urgent && impact.replies.count > 0;
+        let class = (
+            !impact.service.is_descendant,
+            !is_idle,
+            !is_cpu_hog,
+            is_urgent || is_direct,
+            is_server,
+        );
         // A failed write has lost data. One that has a known program ranks higher, since it shows
         // whose data.
         let is_write =

@@ -158,7 +158,7 @@ pub struct KeptWaiting {
 pub struct WaitSeries {
     pub waits: Vec<RecentWait>,
     /// How many waits were left after they were last merged.
-    summed: usize,
+    len_after_merging: usize,
     /// The times when these waits kept a client, or a thread behind a lock, waiting for `--slow` or
     /// longer.
     pub kept_waiting: Vec<KeptWaiting>,
@@ -172,8 +172,8 @@ pub struct WaitSeries {
 impl WaitSeries {
     pub fn add(&mut self, wait: RecentWait) {
         self.waits.push(wait);
-        if self.waits.len() >= CAPACITY.max(2 * self.summed) {
-            self.sum();
+        if self.waits.len() >= CAPACITY.max(2 * self.len_after_merging) {
+            self.merge_similar();
         }
     }
 
@@ -191,7 +191,7 @@ impl WaitSeries {
 
     /// Merges each thread's similar waits in each second into one.
     #[cold]
-    fn sum(&mut self) {
+    fn merge_similar(&mut self) {
         let key = |wait: &RecentWait| {
             (
                 wait.during.1 / SECOND,
@@ -201,18 +201,19 @@ impl WaitSeries {
             )
         };
         self.waits.sort_by_cached_key(key);
-        self.waits.dedup_by(|later, sum| {
-            let is_like = key(later) == key(sum);
+        self.waits.dedup_by(|later, merged| {
+            let is_like = key(later) == key(merged);
             if is_like {
-                let (length, to) = (sum.during.1 - sum.during.0, later.during.1.max(sum.during.1));
-                sum.during = (to.saturating_sub(length + later.during.1 - later.during.0), to);
-                (sum.count, sum.longest) =
-                    (sum.count + later.count, sum.longest.max(later.longest));
-                sum.example = later.example.take().or(sum.example.take());
+                let (length, to) =
+                    (merged.during.1 - merged.during.0, later.during.1.max(merged.during.1));
+                merged.during = (to.saturating_sub(length + later.during.1 - later.during.0), to);
+                (merged.count, merged.longest) =
+                    (merged.count + later.count, merged.longest.max(later.longest));
+                merged.example = later.example.take().or(merged.example.take());
             }
             is_like
         });
-        self.summed = self.waits.len();
+        self.len_after_merging = self.waits.len();
     }
 }
 
@@ -259,7 +260,7 @@ impl RecentWaits {
             series.kept_waiting.retain(|kept| kept.during.1 > time);
             series.timings.values_mut().for_each(|windows| windows.coarsen(time));
             series.timings.retain(|_, windows| !windows.is_empty());
-            series.summed = 0;
+            series.len_after_merging = 0;
             !(series.waits.is_empty() && (series.timings.is_empty() || is_full))
         });
     }

@@ -209,7 +209,7 @@ pub struct Completion {
 }
 
 /// What the latest request has added to the current window.
-struct Latest {
+struct LatestRequest {
     at: Nanos,
     index: usize,
     /// Its busy time outside silences. `in_order` is the part of that which is in
@@ -235,7 +235,7 @@ pub struct DeviceLoad {
     /// the busy time of the latest request that overlapped another.
     last_issued: Nanos,
     last: PerOp<[(Nanos, Nanos); SIZE_CLASSES]>,
-    latest: Option<Latest>,
+    latest: Option<LatestRequest>,
     /// The bytes written since the last flush, which a flush may have to write out.
     unflushed: u64,
 }
@@ -323,7 +323,7 @@ impl DeviceLoad {
 
     /// Cuts the `latest` request's busy time to the time `between` the two completions. Returns
     /// what was cut.
-    fn reassign_busy_time(&mut self, now: Nanos, latest: &Latest, between: Nanos) -> Nanos {
+    fn reassign_busy_time(&mut self, now: Nanos, latest: &LatestRequest, between: Nanos) -> Nanos {
         let Some(LoadCell { usage, .. }) = self.current(now).cells.get_mut(latest.index) else {
             return 0;
         };
@@ -361,7 +361,8 @@ impl DeviceLoad {
         let index = self.windows.at(now).add(&mut self.cell_indexes, since, key, usage, names);
         let (busy_time, in_order) =
             (usage.busy_time.saturating_sub(usage.silent), usage.order.busy_time);
-        self.latest = (usage.count == 1).then_some(Latest { at: now, index, busy_time, in_order });
+        self.latest =
+            (usage.count == 1).then_some(LatestRequest { at: now, index, busy_time, in_order });
     }
 
     /// Estimates the busy time of requests that were on the device for `device_time`. It uses the

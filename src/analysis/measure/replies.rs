@@ -127,9 +127,10 @@ impl Measure {
             .get(reply.thread)
             .and_then(|state| state.sleep.as_ref())
             .is_some_and(|sleep| sleep.was_parked);
-        let is_kept =
+        let is_unwatched =
             !reply.is_watched && threads.processes.server(reader.process).prompt.has_answered();
-        let is_real = delaying_thread.is_some() || is_kept || (reply.is_relayed && !was_parked);
+        let is_real =
+            delaying_thread.is_some() || is_unwatched || (reply.is_relayed && !was_parked);
         (!is_real, delaying_thread.or(Some(reader.id)))
     }
 

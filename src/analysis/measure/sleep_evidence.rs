@@ -199,11 +199,11 @@ impl Threads {
                 span,
             );
         // A server's threads wait for requests, which stop coming whenever its clients are held up.
-        let serves = self.processes.server(sleeper.process).has_replied;
+        let is_server = self.processes.server(sleeper.process).has_replied;
         let is_wait = is_contended
             || (held.ns > 0 || held.is_incomplete)
                 && (site.evidence.is_handling_request
-                    || !serves
+                    || !is_server
                         && other.was_stalled_throughout(span, site.call != Some(CallKind::Futex)));
         let rest = is_contended.then_some(Cause::Lock);
         is_wait.then_some(Judgement {
@@ -288,10 +288,10 @@ impl Threads {
         waker: Option<ThreadId>,
     ) -> Option<Judgement> {
         let (site, by) = (writer.site(), waker.or(writer.site().holder));
-        let serves =
+        let is_server =
             site.evidence.is_handling_request || self.processes.server(writer.process).has_replied;
         let matters = site.evidence.awaits == Some(Awaits::Reader)
-            && (serves || self.get(by).is_some_and(|reader| reader.was_stalled(span)));
+            && (is_server || self.get(by).is_some_and(|reader| reader.was_stalled(span)));
         Some(Judgement { by, held: HeldUp::default(), rest: Some(Cause::Backpressure), matters })
     }
 

@@ -8,7 +8,7 @@ use crate::model::{FileId, Name, Nanos};
 /// Past this many files, the least recently used half is forgotten.
 const CAPACITY: usize = 4096;
 
-struct Use {
+struct FileUse {
     path: Name,
     /// The numbers of the first and the last window with a request for it.
     first: u64,
@@ -18,7 +18,7 @@ struct Use {
 #[derive(Default)]
 pub struct UsedFiles {
     /// By program and file.
-    uses: FxHashMap<(u32, FileId), Use>,
+    uses: FxHashMap<(u32, FileId), FileUse>,
     /// The key and the window of the latest request, which the next one mostly repeats.
     latest: Option<((u32, FileId), u64)>,
 }
@@ -43,7 +43,7 @@ impl UsedFiles {
             let (_, &mut middle, _) = ages.select_nth_unstable(CAPACITY / 2);
             self.uses.retain(|&key, used| (used.last, key) >= middle);
         }
-        self.uses.extend(path.map(|path| (key, Use { path, first: window, last: window })));
+        self.uses.extend(path.map(|path| (key, FileUse { path, first: window, last: window })));
     }
 
     /// Forgets the files that were last used before the time that the load windows cover.
@@ -53,7 +53,7 @@ impl UsedFiles {
 
     /// How many paths under `folder` the program used between two times.
     pub fn count(&self, program: u32, folder: &str, (from, to): (Nanos, Nanos)) -> usize {
-        let counts = |&(&(user, _), used): &(&(u32, FileId), &Use)| {
+        let counts = |&(&(user, _), used): &(&(u32, FileId), &FileUse)| {
             user == program
                 && used.first <= to / WINDOW
                 && used.last >= from / WINDOW
