@@ -15,9 +15,7 @@
 /* A cache line for the contexts that have the same hash. One of them owns it at a time. */
 struct context_clock {
 	u64 open;
-	/*
-	 * The sum of the times at which it stopped, minus the sum of the times at which it started.
-	 */
+	/* The sum of its stop times, minus the sum of its start times. */
 	u64 edges;
 	/* The end of the latest span in which the context had a pending request. */
 	u64 summed_until;
@@ -40,9 +38,7 @@ static __always_inline struct context_clock *clock_of(u64 context)
 	return bpf_map_lookup_elem(&context_clocks, &index);
 }
 
-/*
- * False if another context owns the clock. This context's requests and sleeps must then be traced.
- */
+/* False if another context owns the clock. This one's requests and sleeps must then be traced. */
 static __always_inline bool claim_clock(u64 context, u64 now)
 {
 	struct context_clock *clock = clock_of(context);

@@ -179,9 +179,7 @@ int request_complete(u64 *ctx)
 	    end_pending(pending, !status && bytes == pending->bytes && !in_sequence,
 			is_whole && (!in_sequence || settings.starts_by_bio)))
 		return 0;
-	/*
-	 * This comes before the branches below, or the verifier would walk it once for each path.
-	 */
+	/* Before the branches below, or the verifier would walk it once for each path. */
 	if (settings.light)
 		disk = introduce_disk(view.disk, view.part);
 	else

@@ -24,9 +24,7 @@ struct socket_user {
 	/* The socket on which it last sent a question, and the one that it was serving then. */
 	u64 asked;
 	u64 asked_for;
-	/*
-	 * If it is a server: when it asked for the last answer that it read, and when it read it.
-	 */
+	/* If it is a server: when it asked for, and when it read, its latest answer. */
 	u64 last_asked;
 	u64 last_answered;
 	/* How often it has slept for the answer on `asked`, and whether it is doing so now. */

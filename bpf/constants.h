@@ -8,9 +8,7 @@ enum limit {
 	REGION_BITS = 24,
 	/* A region is 256 KiB. */
 	REGION_SHIFT = 18,
-	/*
-	 * Slots that are reserved for the gap record, and for programs interrupted during a claim.
-	 */
+	/* Slots reserved for the gap record, and for programs interrupted during a claim. */
 	RING_MARGIN = 32,
 	BUCKET_BITS = 15,
 	KNOWN_FILES = 16384,

@@ -25,15 +25,15 @@ struct end_io {
 /* btrfs wraps each bio in a struct of its own, which has its own end_io function. */
 static __always_inline void unwrap_btrfs(struct end_io *end_io)
 {
-	u64 own = end_io->bio - module_fields.btrfs_bio, whole = own, private;
+	u64 own = end_io->bio - module_fields.btrfs_bio, whole = own, data;
 
 	/* A part that was split off has no function, and points to the whole. */
 	if (!fetch_word(own + module_fields.btrfs_end))
 		whole = fetch_word(own + module_fields.btrfs_private);
-	private = fetch_word(whole + module_fields.btrfs_private);
+	data = fetch_word(whole + module_fields.btrfs_private);
 	end_io->role = role_at(fetch_word(whole + module_fields.btrfs_end));
 	if (module_fields.btrfs_old_direct_bio)
-		own = private;
+		own = data;
 	if (end_io->role == ROLE_BTRFS_COMPRESSED) {
 		end_io->private =
 			fetch_word(own + module_fields.btrfs_inode) + module_fields.btrfs_vfs_inode;
@@ -41,9 +41,9 @@ static __always_inline void unwrap_btrfs(struct end_io *end_io)
 	} else if (end_io->role == ROLE_BTRFS_DIRECT) {
 		end_io->role = ROLE_IOMAP_DIRECT;
 		if (module_fields.btrfs_old_direct_bio)
-		private = (u64)READ((struct bio *)(private + module_fields.btrfs_old_direct_bio),
-				    bi_private);
-		end_io->private = private;
+			data = (u64)READ((struct bio *)(data + module_fields.btrfs_old_direct_bio),
+					 bi_private);
+		end_io->private = data;
 	}
 }
 

@@ -29,9 +29,7 @@ static __always_inline u64 fetch_bytes(u64 address, u32 bytes)
 	return number;
 }
 
-/*
- * Reads a number of 1, 2, 4 or 8 bytes. The cast could be to any struct that begins with 8 bytes.
- */
+/* Reads 1, 2, 4 or 8 bytes. The cast could be to any struct that begins with 8 bytes. */
 static __always_inline u64 peek_bytes(u64 address, u32 bytes)
 {
 	u32 type = settings.casts.__kernel_timespec;

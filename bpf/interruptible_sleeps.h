@@ -125,9 +125,7 @@ __noinline int examine_socket_use(struct caller *caller, struct wait_facts *fact
 	return 0;
 }
 
-/*
- * Whether a thread sleeps for an answer that has not come, so that its wake-up has another reason.
- */
+/* Whether a thread sleeps for an answer that has not come, so is woken for another reason. */
 static __always_inline bool lacks_answer(u32 tid)
 {
 	struct socket_user *socket_user = settings.with.replies ? socket_user_of(tid, false) : NULL;

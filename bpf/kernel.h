@@ -2,7 +2,7 @@
 /*
  * The kernel's types, with only the fields that are read. CO-RE finds their offsets at load time.
  * A type with a ___suffix is the same type as another kernel version has it. Declare a number at
- * least as wide as any kernel has it, and read it as read.h says.
+ * least as wide as any kernel has it, and read it as field_access.h says.
  */
 #pragma once
 

@@ -271,9 +271,7 @@ static __always_inline bool sum_pending(struct pending *pending)
 	return true;
 }
 
-/*
- * Handles a completion of a pending request. Returns true if it was summed, and so needs no record.
- */
+/* Handles a completion of a pending request. True if it was summed, and so needs no record. */
 static __always_inline bool end_pending(struct pending *pending, bool is_plain, bool is_last)
 {
 	if (is_plain && sum_pending(pending))

@@ -163,6 +163,7 @@ enum reply_flag {
 	REPLY_ONE_WAY = 4,
 };
 
+/* What is delaying a thread, whether it sleeps or runs. HOLD_NONE ends that. */
 enum hold_kind {
 	HOLD_NONE,
 	HOLD_RECLAIM,
@@ -179,9 +180,7 @@ enum complete_flag {
 	/* The data of a flush sequence is written; the request waits for its flush. */
 	COMPLETE_DATA_DONE = 8,
 	COMPLETE_ISSUED = 16,
-	/*
-	 * The request has no bio: this repeats an earlier completion, or its bios were taken away.
-	 */
+	/* It has no bio: this repeats an earlier completion, or its bios were taken away. */
 	COMPLETE_EMPTY = 32,
 };
 
@@ -312,9 +311,7 @@ struct switch_record {
 	u32 prev_tgid;
 	u32 next_tid;
 	u64 prev_born;
-	/*
-	 * When the system call that it sleeps in began, or IN_FAULT; 0 if the call is not traced.
-	 */
+	/* When the system call that it sleeps in began, or IN_FAULT; 0 if it is not traced. */
 	u64 call;
 	/* The run queue that it waits in, if a CPU quota would stop all threads there at once. */
 	u64 queue;

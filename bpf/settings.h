@@ -59,9 +59,7 @@ struct module_fields {
 	/* From a mirror's struct btrfs_io_stripe to the bio that it copies, in two steps. */
 	u32 btrfs_context;
 	u32 btrfs_original;
-	/*
-	 * In struct stripe_head: its state, and the state's bits for a check, rebuild or reshape.
-	 */
+	/* In struct stripe_head: its state, and the bits for a check, rebuild or reshape. */
 	u32 stripe_state;
 	u64 stripe_syncing;
 	/* In struct mapped_device. */

@@ -264,9 +264,7 @@ __noinline int find_remote_mount(u64 top, struct wait_facts *facts)
 	return 0;
 }
 
-/*
- * `link` is the list entry of a file lock. Returns its process if another waits for it, or else 0.
- */
+/* `link` is the list entry of a file lock. Returns its process if another waits for it, or 0. */
 __noinline int blocking_process(u64 link)
 {
 	struct file_lock___before_6_9 *old;

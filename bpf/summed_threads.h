@@ -260,9 +260,7 @@ __noinline u64 may_begin_sums(struct cpu_state *state, struct departure *departu
 		return 0;
 	if ((until = count_event(state, bucket, now)) || departure->sleep != SLEEP_ASYNC)
 		return until;
-	/*
-	 * The context's requests have no records, so a traced sleep could not be matched to them.
-	 */
+	/* The context's requests have no records, so a traced sleep could not find them. */
 	clock = clock_of(departure->context);
 	if (!clock || clock->owner != departure->context || now >= clock->summed_until ||
 	    !state->span_end)

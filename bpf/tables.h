@@ -27,9 +27,7 @@ struct cpu_state {
 	 */
 	u64 span_end;
 	u64 summed_until;
-	/*
-	 * The CPU's switches and requests in the current span, and how many of them had a record.
-	 */
+	/* The CPU's switches and requests in this span, and how many of them had a record. */
 	u64 events;
 	u64 traced;
 	/* The previous span had more events than the budget. */
@@ -80,9 +78,7 @@ struct totals_key {
 	 */
 	u64 until;
 	u32 disk;
-	/*
-	 * With `by_thread`, a thread's id; otherwise the serial number of a cgroup's blkcg, or 0.
-	 */
+	/* With `by_thread`, a thread's id; otherwise the serial number of a blkcg, or 0. */
 	u32 owner;
 	/* The disk key of the bio above, which the requests carry out; or 0. */
 	u32 via;
@@ -155,9 +151,7 @@ struct pending {
 	u64 issued;
 	u64 request;
 	u64 context;
-	/*
-	 * The disk key of the bio above, which it carries out, or 0; and that bio's index plus one.
-	 */
+	/* The disk key of the bio that it carries out, or 0; and that bio's index plus one. */
 	u32 via;
 	u32 upper;
 	/* For a bio that has been passed down: as in its remap record. */

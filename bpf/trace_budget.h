@@ -9,18 +9,14 @@
 
 #include "threads.h"
 
-/*
- * How many events of a thread are traced on a CPU that is over its budget; and how many always are.
- */
+/* How many events of a thread are traced on a CPU over its budget; and how many always are. */
 #define SAMPLE_EVENTS 64
 #define FEWEST_EVENTS 4
 #define SUMMED 0xffff
 
 volatile struct schedule schedule;
 
-/*
- * The end of the span that contains an offset. No span crosses the end of an interval or the run.
- */
+/* The end of the span around an offset. No span crosses the end of an interval or the run. */
 static __always_inline u64 span_end(u64 offset)
 {
 	u64 interval = schedule.interval, step = schedule.step, until;
@@ -118,9 +114,7 @@ static __always_inline void *reserve_late(u64 size, enum record_kind kind)
 	return header;
 }
 
-/*
- * Sends the reserved record, unless another program or the collector has changed the stamp first.
- */
+/* Sends the reserved record, unless another program or the collector changed the stamp first. */
 static __always_inline void submit_late(void *record, u64 *stamp, u64 before, u64 after)
 {
 	bool is_ours = __sync_val_compare_and_swap(stamp, before, after) == before;

@@ -11,9 +11,7 @@
 #include "interruptible_sleeps.h"
 #include "stops.h"
 
-/*
- * A lock's function is within this many frames of the tracepoint, and words of the stack pointer.
- */
+/* A lock's function is within so many frames of the top, and words of the stack pointer. */
 #define LOCK_FRAMES 10
 #define LOCK_WORDS 48
 #define OVERLAY_MAGIC 0x794c7630

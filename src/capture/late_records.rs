@@ -28,6 +28,7 @@ const _: () = assert!(offset_of!(pending, stamp) == 0 && offset_of!(pending, unt
 const _: () =
     assert!(offset_of!(summed_thread, stamp) == 0 && offset_of!(summed_thread, until) == WORD);
 
+/// The programs' tables of summed threads and of pending requests.
 pub struct UnsentRecords {
     pub threads: Mapped,
     pub requests: Mapped,

@@ -1,4 +1,5 @@
-//! Finds, in the BTF of btrfs, of RAID 5 and 6 and of the device mapper, the fields that the programs read there.
+//! Finds, in the BTF of btrfs, of RAID 5 and 6 and of the device mapper, the fields that the
+//! programs read there.
 
 use std::path::Path;
 

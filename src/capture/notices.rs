@@ -1,5 +1,5 @@
-//! Notices: the records of the BPF ring buffers, and what surveys found. They wait here, in order of
-//! time, until the CPUs' rings have caught up with them.
+//! Notices: the records of the BPF ring buffers, and what surveys found. They wait here, in order
+//! of time, until the CPUs' rings have caught up with them.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
@@ -18,6 +18,7 @@ use super::wire::{
 };
 use crate::model::{Frame, Nanos, ReplySums};
 
+/// Anything that the decoder learns from outside the CPUs' rings.
 pub enum Notice {
     Thread(Box<thread_record>),
     Cgroup(Box<cgroup_record>),

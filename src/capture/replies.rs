@@ -27,6 +27,7 @@ const IDLE_FETCHES: u8 = 10;
 /// key may still add to the row.
 const RETIRED: u64 = u64::MAX;
 
+/// The programs' tables of summed replies and of connections.
 pub struct ReplyTables {
     rows: Mapped,
     /// For each row: its latest key, and how often it has been found empty.

@@ -41,6 +41,7 @@ pub struct UndecodedSums {
     pub sector: u64,
 }
 
+/// The programs' `totals` map, and how far it has been read.
 pub struct TotalsTable {
     rows: Mapped,
     tags: Mapped,

@@ -1,5 +1,6 @@
-//! A made-up machine that does what the programs would, for benchmarks of the collector. Its threads
-//! make direct reads one at a time: a sample of those is traced in each span, and the rest is summed.
+//! A made-up machine that does what the programs would, for benchmarks of the collector. Its
+//! threads make direct reads one at a time: a sample of those is traced in each span, and the rest
+//! is summed.
 
 use super::decode::{Decoder, Settings};
 use super::drain::{Backlog, decode_rings};

@@ -51,6 +51,7 @@ impl<V> RecentMap<V> {
     }
 }
 
+/// The files and the dirtied regions that were used most recently.
 #[derive(Default)]
 pub struct Files {
     by_key: RecentMap<(FileId, Arc<File>)>,

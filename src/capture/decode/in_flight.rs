@@ -14,6 +14,7 @@ pub struct InFlightTable {
     pub absorbed: Vec<Slot>,
 }
 
+/// A request or a bio that has begun and not ended.
 #[derive(Clone, Copy)]
 pub struct InFlight {
     pub request: Request,
@@ -46,6 +47,7 @@ pub enum Stage {
     Returned,
 }
 
+/// How a request first came to the decoder.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SeenAs {
     Request,

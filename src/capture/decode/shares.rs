@@ -37,6 +37,7 @@ impl Extent {
     }
 }
 
+/// The extents and shares of the requests that have several owners, files or origins.
 #[derive(Default)]
 pub struct Shares {
     /// The extents of each open request or bio that had several from its start.

@@ -6,6 +6,7 @@ use crate::model::{Cause, Frame, Name, Reason, only_sleeps};
 /// A sleep is for the journal or a buffer only if that is within this many frames of it.
 const NEAR: usize = 10;
 
+/// What the functions in one kernel stack show.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StackSigns {
     /// The reason, for a sleep that the kernel does not flag as I/O wait.

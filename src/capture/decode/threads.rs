@@ -37,6 +37,7 @@ pub struct Threads {
     knows_processes: bool,
 }
 
+/// A living thread, with what the decoder remembers of it between records.
 pub struct KnownThread {
     pub id: ThreadId,
     pub thread: Arc<Thread>,

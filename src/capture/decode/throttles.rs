@@ -27,6 +27,7 @@ impl Awaited {
 #[derive(Default)]
 pub struct Throttles(FxHashMap<Awaited, Group>);
 
+/// The throttled threads that wait for the same requests, and how many of those are open.
 struct Group {
     requests: usize,
     sleepers: Vec<(ThreadId, Hold)>,

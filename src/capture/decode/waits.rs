@@ -25,6 +25,7 @@ pub struct WaitClassifier {
     reclaims: Reclaims,
 }
 
+/// What a sleep is for.
 #[derive(Default)]
 pub struct Diagnosis {
     pub reason: Option<Reason>,
