@@ -325,7 +325,9 @@ fn totals_count_only_in_spans_that_hold_all_of_them() {
     };
     let events = [totals(50, 150, 1), totals(100, 200, 10), totals(150, 350, 100)].concat();
     let Outcome { intervals, summary, .. } = analyse(Run { from: 100, ..run(100) }, events, END);
-    let counts = |it: &Arc<Snapshot>| (it.total.traffic.requests, it.lost.causes[Loss::Unplaced]);
+    let counts = |snapshot: &Arc<Snapshot>| {
+        (snapshot.total.traffic.requests, snapshot.lost.causes[Loss::Unplaced])
+    };
     assert_eq!(Vec::from_iter(intervals.iter().map(counts)), [(10, 1), (0, 0), (0, 100)]);
     assert_eq!((counts(&summary), summary.devices[0].ops[&Op::Read].count), ((110, 101), 110));
 }
@@ -352,5 +354,5 @@ fn what_the_kernel_withheld_is_counted_as_lost_once() {
     let Outcome { intervals, summary, .. } = analyse(run(100), events, END);
     let lost = summary.lost.causes;
     assert_eq!((lost[Loss::Unseen], lost[Loss::Switches], summary.lost.total), (7, 1, 8));
-    assert_eq!(intervals.iter().map(|it| it.lost.total).sum::<u64>(), 8);
+    assert_eq!(intervals.iter().map(|snapshot| snapshot.lost.total).sum::<u64>(), 8);
 }

@@ -71,11 +71,10 @@ pub fn delay(first: ThreadId, during: TimeRange, measure: &Measure) -> Option<De
             woken.max_by_key(|sleep| sleep.ns).and_then(|stretch| stretch.facts.by.get(ThreadId));
         let Some(waker) = threads.get(waker).filter(|waker| !waker.thread.kernel) else { break };
         if waker.program != first.program {
-            let is_handling_request = time(first, during, |stretch| {
+            let handling_time = time(first, during, |stretch| {
                 stretch.cause == Cause::Idle && stretch.facts.matters
             });
-            client =
-                (thread.id != first.id && is_most(is_handling_request, length)).then_some(&**waker);
+            client = (thread.id != first.id && is_most(handling_time, length)).then_some(&**waker);
             break;
         }
         thread = waker;

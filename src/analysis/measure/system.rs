@@ -1,4 +1,4 @@
-//! The machine as a whole: idle CPUs, threads in I/O wait, and the integral of the lesser of the two.
+//! The whole machine: idle CPUs, threads in I/O wait, and the integral of the lesser of the two.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -126,10 +126,10 @@ impl Truth {
             let (ours, others): (Vec<&Value>, _) =
                 same.partition(|finding| root.has_kind(finding) && root.allows_culprit(finding));
             let counts = |finding: &&Value| is_incident(finding) == is_incident(verdict);
-            let told: f64 = ours.into_iter().filter(counts).map(time).sum();
+            let reported: f64 = ours.into_iter().filter(counts).map(time).sum();
             let most = root.busy_ns.filter(|_| root.may_be_steady).map_or(held, |busy| busy as f64);
-            if told < held * (1.0 - TOLERANCE) || told > most * (1.0 + TOLERANCE) {
-                return wrong(&format!("{:.2} times the time", told / held));
+            if reported < held * (1.0 - TOLERANCE) || reported > most * (1.0 + TOLERANCE) {
+                return wrong(&format!("{:.2} times the time", reported / held));
             }
             let is_rival = |other: &&Value| is_incident(other) && time(other) > held * TOLERANCE;
             if let Some(other) = others.into_iter().find(is_rival) {
@@ -160,7 +160,8 @@ impl Root {
     /// Whether all that it says of the culprit is true.
     fn allows_culprit(&self, finding: &Value) -> bool {
         let culprit = &finding["culprit"];
-        let is_true = |name| name == self.culprit || self.involved.iter().any(|it| it == name);
+        let is_true =
+            |name| name == self.culprit || self.involved.iter().any(|other| other == name);
         (culprit["comm"].is_null() || !culprit["cgroup"].is_null() || self.has_process(finding))
             && named(finding).all(is_true)
     }

@@ -154,7 +154,8 @@ impl Scenario {
 
         let trace = machine.run(seed);
         // A hog's last requests outlast it.
-        let hogs = machine.programs.iter().zip(&trace.waits).filter(|(it, _)| it.name == "hog");
+        let hogs =
+            machine.programs.iter().zip(&trace.waits).filter(|(program, _)| program.name == "hog");
         for (during, (_, waits)) in times.iter_mut().zip(hogs) {
             during.end = waits.iter().map(|wait| wait.end).fold(during.end, Nanos::max);
         }

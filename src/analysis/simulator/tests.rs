@@ -53,7 +53,7 @@ fn a_thousand_scenarios_are_mostly_right_and_hardly_ever_wrong() {
     println!("{:10}right    ? wrong", "");
     by_trouble.iter().for_each(|(trouble, score)| println!("{:10}{score}", format!("{trouble:?}")));
     println!("{:10}{}", "percent", all.percent());
-    let counts = by_trouble.values().map(|it| it.right + it.undetermined + it.wrong);
+    let counts = by_trouble.values().map(|score| score.right + score.undetermined + score.wrong);
     assert!(counts.filter(|&count| count >= 150).count() == 5, "too few bit: {by_trouble:?}");
     let total = all.right + all.undetermined + all.wrong;
     assert!(all.right * 100 >= total * 85 && all.wrong * 100 < total, "{all:?}");
@@ -65,7 +65,10 @@ fn a_seed_always_gives_the_same_scenario_and_seeds_differ() {
     assert!(one.trace.events == again.trace.events && one.truth == again.truth);
     assert!(one.trace.events != other.trace.events);
     let servers = (0..200).map(|seed| Scenario::draw(seed).machine.disks[0].servers);
-    assert_eq!(servers.fold((32, 1), |(least, most), it| (it.min(least), it.max(most))), (1, 32));
+    assert_eq!(
+        servers.fold((32, 1), |(least, most), count| (count.min(least), count.max(most))),
+        (1, 32)
+    );
 }
 
 #[test]
@@ -73,7 +76,7 @@ fn the_analysis_measures_the_waits_that_the_simulated_threads_timed() {
     for seed in 0..40 {
         let Scenario { machine, trace, .. } = Scenario::draw(seed);
         let measured: Nanos =
-            analyse(&machine, &trace).0.cgroups.iter().map(|it| it.activity.io_wait_ns).sum();
+            analyse(&machine, &trace).0.cgroups.iter().map(|row| row.activity.io_wait_ns).sum();
         let waited: Nanos = trace.waits[0].iter().map(|wait| wait.end - wait.start).sum();
         assert_eq!(measured, waited, "seed {seed}");
     }
@@ -119,7 +122,8 @@ fn disks_obey_their_servers_sizes_caches_caps_and_faults() {
         };
         let machine = Machine { disks: vec![design], programs: vec![program], end: 2 * SECOND };
         let events = machine.run(1).events;
-        let done = events.iter().filter(|(_, it)| matches!(it, Event::Completed { .. })).count();
+        let done =
+            events.iter().filter(|(_, event)| matches!(event, Event::Completed { .. })).count();
         assert!(done.abs_diff(expected) <= 4, "{done}, not {expected}: {machine:?}");
     }
 }

@@ -35,10 +35,13 @@ fn each_of_two_thousand_in_a_queue_is_led_to_its_head() {
         let thread = ThreadId(id);
         let woken = Event::Woken { thread, by: ThreadId(id + 1), how: WakeKind::Plain };
         let turn = [woken, Event::Wake { thread }, Event::OnCpu { thread, cpu: id }];
-        script.on_futex(0, id, 7).0.extend(turn.map(|it| (503 * MS - 1000 * Nanos::from(id), it)));
+        script
+            .on_futex(0, id, 7)
+            .0
+            .extend(turn.map(|event| (503 * MS - 1000 * Nanos::from(id), event)));
     }
     let (stalls, _) = script.play(600);
-    let ends = |it: &Stall| (it.chain.links.last().unwrap().who.thread, it.chain.root);
+    let ends = |stall: &Stall| (stall.chain.links.last().unwrap().who.thread, stall.chain.root);
     assert_eq!(
         Vec::from_iter(stalls.iter().map(ends)),
         [(Some(ThreadId(2001)), Root::Device); 2001]
@@ -84,8 +87,9 @@ fn a_wait_that_a_gap_cuts_is_not_said_to_have_ended() {
     let script = &mut Script::new(2);
     script.on_futex(0, 1, 7).writes([0, 900], 2).at(500, [Event::Gap]).at(600, [Event::Resume]);
     let stalls = script.wakes(900, 1, Some(2)).play(1000).0;
-    let told = Vec::from_iter(stalls.iter().map(|it| (it.who.tid, it.latency_ns, it.ongoing)));
-    assert_eq!(told, [(Some(2), 500 * MS, true)]);
+    let reported =
+        Vec::from_iter(stalls.iter().map(|stall| (stall.who.tid, stall.latency_ns, stall.ongoing)));
+    assert_eq!(reported, [(Some(2), 500 * MS, true)]);
 }
 
 #[test]
@@ -97,9 +101,10 @@ fn gaps_take_only_themselves_from_a_wait_that_outlasts_them() {
         script.at(to, [Event::Since(ThreadId(1), None)]);
     }
     let (stalls, mut snapshots) = script.wakes(9000, 1, None).play(9500);
-    let ended = Vec::from_iter(stalls.iter().filter(|it| !it.ongoing));
-    let told = ended.iter().map(|it| (it.began, it.causes_ns[Cause::Lock], it.gap_ns));
-    assert_eq!(Vec::from_iter(told), [(0, 7700 * MS, Some(1300 * MS))]);
+    let ended = Vec::from_iter(stalls.iter().filter(|stall| !stall.ongoing));
+    let reported =
+        ended.iter().map(|stall| (stall.began, stall.causes_ns[Cause::Lock], stall.gap_ns));
+    assert_eq!(Vec::from_iter(reported), [(0, 7700 * MS, Some(1300 * MS))]);
     let verdict = snapshots.pop().unwrap().findings[0].clone();
     assert_eq!((verdict.kind, verdict.lost_ns), (FindingKind::Lock, 7700 * MS));
     assert!(verdict.evidence.contains("missing for 1.30 s"), "{}", verdict.evidence);
@@ -124,8 +129,9 @@ fn culprits_are_ranked_by_the_devices_time_and_not_by_bytes() {
     let script = &mut Script::new(3);
     script.request([0, 20], 2, 1 << 20).request([0, 110], 3, 512).writes([0, 120], 1);
     let link = script.play(1000).0.remove(0).chain.links.remove(0);
-    let culprits =
-        Vec::from_iter(link.culprits.iter().map(|it| (it.pid.unwrap(), it.device_ns / MS)));
+    let culprits = Vec::from_iter(
+        link.culprits.iter().map(|culprit| (culprit.pid.unwrap(), culprit.device_ns / MS)),
+    );
     assert_eq!((culprits, link.served_ns), (vec![(3, 90), (2, 20)], Some(120 * MS)));
 }
 
@@ -145,7 +151,8 @@ fn a_drivers_refusal_is_put_down_to_the_burst_before_it_even_for_the_first_in_li
     let script = &mut Script::new(2);
     for tick in (0..1000).step_by(20) {
         script.request([tick + 1, tick + 2], 2, 1 << 20).writes([tick + 5, tick + 20], 1);
-        let issue = script.0.iter_mut().rfind(|it| matches!(it.1, Event::Issued { .. })).unwrap();
+        let issue =
+            script.0.iter_mut().rfind(|(_, event)| matches!(event, Event::Issued { .. })).unwrap();
         issue.0 = (tick + 19) * MS;
     }
     let verdict = script.play(1000).1.pop().unwrap().findings[0].clone();
@@ -158,7 +165,9 @@ fn a_device_that_is_slow_from_the_first_request_has_not_paused() {
     let script = &mut Script::new(1);
     (0..20).for_each(|turn| _ = script.writes([turn * 151, turn * 151 + 150], 1));
     let summary = script.play(3100).1.pop().unwrap();
-    let said = Vec::from_iter(summary.findings.iter().map(|it| (it.steady, it.lost_ns / MS)));
+    let said = Vec::from_iter(
+        summary.findings.iter().map(|finding| (finding.steady, finding.lost_ns / MS)),
+    );
     assert_eq!(said, [(true, 3000)]);
 }
 
@@ -253,11 +262,11 @@ proptest! {
                 let end = now + length;
                 match kind {
                     0 => script.writes([now, end], id),
-                    1 => script.on_futex(now, id, 7).wakes(end, id, Some(waker).filter(|&it| it != id)),
+                    1 => script.on_futex(now, id, 7).wakes(end, id, Some(waker).filter(|&other| other != id)),
                     2 => script.on_lock(now, id, Some(waker)).wakes(end, id, None),
-                    5 => script.on_mutex(now, id, waker, waker).wakes(end, id, Some(waker).filter(|&it| it != id)),
-                    6 => script.awaits(now, id, Awaits::Reader).wakes(end, id, Some(waker).filter(|&it| it != id)),
-                    7 => script.awaits(now, id, Awaits::Answer).wakes(end, id, Some(waker).filter(|&it| it != id)),
+                    5 => script.on_mutex(now, id, waker, waker).wakes(end, id, Some(waker).filter(|&other| other != id)),
+                    6 => script.awaits(now, id, Awaits::Reader).wakes(end, id, Some(waker).filter(|&other| other != id)),
+                    7 => script.awaits(now, id, Awaits::Answer).wakes(end, id, Some(waker).filter(|&other| other != id)),
                     3 => script.at(now, [Event::Held(thread, reclaim)]).at(end, [Event::Held(thread, None)]),
                     _ => script.at(now, [Event::OffCpu { thread, runnable: true }]).at(end, [Event::OnCpu { thread, cpu: id }]),
                 };
@@ -269,11 +278,11 @@ proptest! {
         for row in &summary.threads {
             prop_assert_eq!(row.activity.causes_ns.total(), 3000 * MS);
         }
-        let stalled: Nanos = intervals.iter().map(|it| it.total.causes_ns.stalled()).sum();
+        let stalled: Nanos = intervals.iter().map(|interval| interval.total.causes_ns.stalled()).sum();
         prop_assert_eq!(stalled, summary.total.causes_ns.stalled());
         for stall in stalls {
             prop_assert_eq!(stall.causes_ns.total(), stall.latency_ns);
-            prop_assert!(stall.chain.links.windows(2).all(|it| it[1].during.0 >= it[0].during.0 && it[1].during.1 <= it[0].during.1));
+            prop_assert!(stall.chain.links.windows(2).all(|pair| pair[1].during.0 >= pair[0].during.0 && pair[1].during.1 <= pair[0].during.1));
         }
     }
 }

@@ -93,14 +93,14 @@ fn a_neighbour_is_limited_through_whatever_manages_its_cgroup() {
             io,
             1 << 20,
             ["5200000", "90000000"]
-                .map(|it| set("b.service", &format!("IOWriteBandwidthMax=/dev/sda {it}"))),
+                .map(|value| set("b.service", &format!("IOWriteBandwidthMax=/dev/sda {value}"))),
         ),
         (
             &docker,
             &[UNIFIED, SYSTEMD],
             io,
             4096,
-            ["5", "infinity"].map(|it| set(in_docker, &format!("IOWriteIOPSMax=/dev/sda {it}"))),
+            ["5", "infinity"].map(|value| set(in_docker, &format!("IOWriteIOPSMax=/dev/sda {value}"))),
         ),
         (
             &podman,
@@ -108,23 +108,23 @@ fn a_neighbour_is_limited_through_whatever_manages_its_cgroup() {
             io,
             1 << 20,
             ["5200000", "90000000"]
-                .map(|it| format!("podman update --device-write-bps /dev/sda:{it} batch")),
+                .map(|value| format!("podman update --device-write-bps /dev/sda:{value} batch")),
         ),
         (
             unit,
             &[UNIFIED],
             io,
             4096,
-            ["5", "max"].map(|it| format!("echo '8:0 wiops={it}' > /sys/fs/cgroup{unit}/io.max")),
+            ["5", "max"].map(|value| format!("echo '8:0 wiops={value}' > /sys/fs/cgroup{unit}/io.max")),
         ),
         (
             "/a b",
             &[LEGACY],
             blkio,
             4096,
-            ["5", "0"].map(|it| {
+            ["5", "0"].map(|value| {
                 format!(
-                    "echo '8:0 {it}' > '/sys/fs/cgroup/blkio/a b/blkio.throttle.write_iops_device'"
+                    "echo '8:0 {value}' > '/sys/fs/cgroup/blkio/a b/blkio.throttle.write_iops_device'"
                 )
             }),
         ),
@@ -184,14 +184,14 @@ fn a_limit_is_raised_to_what_was_wanted() {
         ((Cause::CpuLimit, "cpu.max 20000 100000"), (Cause::Memory, "memory.max 64M"));
     let set = "systemctl set-property --runtime a.service";
     for (cgroup, (cause, limit), expected) in [
-        (unit, quota, ["100%", "20%"].map(|it| format!("{set} CPUQuota={it}"))),
-        (unit, memory, ["200M", "64M"].map(|it| format!("{set} MemoryMax={it}"))),
-        (&docker, quota, ["1", "0.2"].map(|it| format!("docker update --cpus {it} batch"))),
+        (unit, quota, ["100%", "20%"].map(|value| format!("{set} CPUQuota={value}"))),
+        (unit, memory, ["200M", "64M"].map(|value| format!("{set} MemoryMax={value}"))),
+        (&docker, quota, ["1", "0.2"].map(|value| format!("docker update --cpus {value} batch"))),
         (
             &docker,
             memory,
             ["200M", "64M"]
-                .map(|it| format!("docker update --memory {it} --memory-swap {it} batch")),
+                .map(|value| format!("docker update --memory {value} --memory-swap {value} batch")),
         ),
     ] {
         let finding = verdict(&mut held_by(cause, cgroup, limit, files), &[UNIFIED, SYSTEMD], 3000);
@@ -288,7 +288,8 @@ fn a_silent_server_and_a_slow_one_get_different_advice() {
         ("fuse.sshfs", 150, "the daemon's load", "hangs"),
     ] {
         let (script, note) = (&mut Script::new(1), Some(NoteId(1)));
-        let [mount, filesystem, address] = ["/mnt", filesystem, "nas"].map(|it| Some(it.into()));
+        let [mount, filesystem, address] =
+            ["/mnt", filesystem, "nas"].map(|name| Some(name.into()));
         let remote = Note { mount, filesystem, address, ..Note::default() };
         script.at(0, [Event::Note(NoteId(1), remote.into())]);
         let site = Site { cause: Some(Cause::RemoteFs), note, ..Site::default() };

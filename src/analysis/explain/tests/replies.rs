@@ -34,9 +34,9 @@ fn is_real(script: &mut Script, is_watched: bool) -> bool {
         .awaits(100, 2, Awaits::Answer)
         .wakes(600, 2, Some(1))
         .at(600, [Event::Reply(reply(500, is_watched))]);
-    let ([_, slow, _, parked], told) = counted(script, 1000);
+    let ([_, slow, _, parked], reported) = counted(script, 1000);
     assert_eq!(
-        (slow + parked, told.len() as u64, script.time(2, Cause::Peer)),
+        (slow + parked, reported.len() as u64, script.time(2, Cause::Peer)),
         (1, slow, slow * 500)
     );
     assert_eq!(script.chains(2).len() as u64, slow);
@@ -86,7 +86,7 @@ fn a_short_wait_that_the_servers_read_ends_is_one_for_the_answer() {
 }
 
 #[test]
-fn an_unanswered_request_is_told_once_and_counts_as_waiting_only_while_it_is_open() {
+fn an_unanswered_request_is_reported_once_and_counts_as_waiting_only_while_it_is_open() {
     let script = &mut Script::new(1);
     script.idles(0, 1, EpollWait);
     for at in (200..=2000).step_by(200) {

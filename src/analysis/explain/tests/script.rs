@@ -188,10 +188,15 @@ impl Script {
 
     /// The chains of one thread's stalls, each as `1:thread:500 2:disk:500 device`.
     pub fn chains(&mut self, id: u32) -> Vec<String> {
-        let link =
-            |it: &Link| format!("{}:{}:{} ", it.who.comm.as_deref().unwrap(), it.cause, it.ns / MS);
-        let its = self.play(5000).0.into_iter().filter(|it| it.who.thread == Some(ThreadId(id)));
-        its.map(|it| String::from_iter(it.chain.links.iter().map(link)) + it.chain.root.name())
+        let link = |link: &Link| {
+            format!("{}:{}:{} ", link.who.comm.as_deref().unwrap(), link.cause, link.ns / MS)
+        };
+        let own_stalls =
+            self.play(5000).0.into_iter().filter(|stall| stall.who.thread == Some(ThreadId(id)));
+        own_stalls
+            .map(|stall| {
+                String::from_iter(stall.chain.links.iter().map(link)) + stall.chain.root.name()
+            })
             .collect()
     }
 }

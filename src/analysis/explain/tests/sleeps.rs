@@ -5,7 +5,7 @@ use crate::model::CallKind::{Accept, EpollWait, Futex, Read, Sleep};
 use crate::model::*;
 
 const NONE: [&str; 0] = [];
-const IN_HAND: Evidence = Evidence {
+const HANDLING_REQUEST: Evidence = Evidence {
     awaits: None,
     is_handling_request: true,
     is_sole: false,
@@ -14,7 +14,7 @@ const IN_HAND: Evidence = Evidence {
 };
 
 #[test]
-fn with_a_request_in_hand_the_part_in_which_the_waker_was_held_up_is_a_stall() {
+fn while_a_request_is_handled_the_part_in_which_the_waker_was_held_up_is_a_stall() {
     let script = |evidence| {
         let mut script = Script::new(2);
         script.writes([0, 150], 2).in_call(100, 1, Futex, evidence).idles(200, 2, EpollWait);
@@ -22,10 +22,10 @@ fn with_a_request_in_hand_the_part_in_which_the_waker_was_held_up_is_a_stall() {
         script
     };
     assert_eq!(script(Evidence::default()).chains(1), NONE);
-    let script = &mut script(IN_HAND);
+    let script = &mut script(HANDLING_REQUEST);
     assert_eq!(script.chains(1), ["1:thread:550 2:disk:550 device"]);
     assert_eq!(
-        [Cause::Thread, Cause::Idle, Cause::Running].map(|it| script.time(1, it)),
+        [Cause::Thread, Cause::Idle, Cause::Running].map(|cause| script.time(1, cause)),
         [550, 350, 4100]
     );
     // The disk held both up.
@@ -33,8 +33,8 @@ fn with_a_request_in_hand_the_part_in_which_the_waker_was_held_up_is_a_stall() {
 }
 
 #[test]
-fn a_servers_thread_waits_for_a_stalled_one_only_with_a_request_in_hand() {
-    for (evidence, stalls) in [(Evidence::default(), 0), (IN_HAND, 1)] {
+fn a_servers_thread_waits_for_a_stalled_one_only_while_it_handles_a_request() {
+    for (evidence, stalls) in [(Evidence::default(), 0), (HANDLING_REQUEST, 1)] {
         let reply = Reply { thread: Some(ThreadId(1)), latency: MS, ..Reply::default() };
         let script = &mut Script::new(2);
         script.at(5, [Event::Reply(reply)]).in_call(10, 1, Futex, evidence);
@@ -47,7 +47,11 @@ fn a_request_waits_for_the_stalled_thread_that_hands_its_work_on_to_an_idle_one(
     for (by, chain) in [(Some(3), "1:thread:495 3:disk:495 device"), (None, "")] {
         let script = &mut Script::new(2);
         script.at(0, [Event::Reply(Reply { thread: Some(ThreadId(2)), ..Reply::default() })]);
-        script.born(0, 3, 2).on_futex(0, 2, 7).in_call(0, 1, Futex, IN_HAND).writes([0, 495], 3);
+        script
+            .born(0, 3, 2)
+            .on_futex(0, 2, 7)
+            .in_call(0, 1, Futex, HANDLING_REQUEST)
+            .writes([0, 495], 3);
         assert_eq!(script.wakes(496, 2, by).wakes(500, 1, Some(2)).chains(1).concat(), chain);
     }
 }
@@ -108,8 +112,8 @@ fn timed_slices_are_one_wait() {
         script.on_futex(slice * 50, 1, 7).wakes(slice * 50 + 49, 1, (slice == 39).then_some(2));
     }
     assert_eq!(script.chains(1), ["1:thread:1960 2:disk:1990 device"]);
-    assert_eq!([Cause::Thread, Cause::Idle].map(|it| script.time(1, it)), [1960, 0]);
-    let stall = script.play(5000).0.into_iter().find(|it| it.who.tid == Some(1)).unwrap();
+    assert_eq!([Cause::Thread, Cause::Idle].map(|cause| script.time(1, cause)), [1960, 0]);
+    let stall = script.play(5000).0.into_iter().find(|stall| stall.who.tid == Some(1)).unwrap();
     assert_eq!((stall.began, stall.latency_ns), (0, 1999 * MS));
 }
 
@@ -165,7 +169,7 @@ fn a_queue_for_a_mutex_leads_to_the_owner_that_computes() {
     let held = finding.victim.iter().chain(&finding.also).map(|victim| victim.held_ns / MS);
     assert_eq!((finding.kind, finding.culprit.as_ref().unwrap().pid), (FindingKind::Lock, Some(4)));
     assert_eq!(Vec::from_iter(held), [503, 502, 501]);
-    let blamed = summary.interference.iter().map(|it| (&*it.cgroup, &*it.culprit, it.ns / MS));
+    let blamed = summary.interference.iter().map(|row| (&*row.cgroup, &*row.culprit, row.ns / MS));
     assert_eq!(Vec::from_iter(blamed), [("/1", "/4", 503), ("/2", "/4", 502), ("/3", "/4", 501)]);
     assert_eq!(script.chains(1), ["1:lock:503 4:running:501 running"]);
 }
@@ -191,7 +195,7 @@ fn a_mutex_that_has_changed_hands_is_put_down_to_its_new_owner() {
 }
 
 #[test]
-fn a_deadlock_on_mutexes_is_told_while_nothing_wakes() {
+fn a_deadlock_on_mutexes_is_reported_while_nothing_wakes() {
     for threads in 1..=3 {
         let script = &mut Script::new(threads);
         (1..=threads).for_each(|id| _ = script.on_mutex(0, id, id, id % threads + 1));
@@ -263,7 +267,7 @@ fn a_writer_is_in_trouble_only_if_it_serves_or_its_reader_is_stalled() {
     );
     for mut script in [script(Awaits::Reader, false, false), script(Awaits::Client, true, false)] {
         assert_eq!(script.chains(1), NONE);
-        assert!(script.summary(1000).findings.iter().all(|it| it.victim.is_none()));
+        assert!(script.summary(1000).findings.iter().all(|finding| finding.victim.is_none()));
     }
 }
 

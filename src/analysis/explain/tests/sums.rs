@@ -59,8 +59,8 @@ fn sums_give_the_figures_of_records_and_name_those_that_are_estimated() {
         let amounts = (
             writes.count,
             writes.bytes,
-            writes.latency_ns.as_ref().map(|it| it.mean),
-            device.depth.map(|it| it.mean),
+            writes.latency_ns.as_ref().map(|latency| latency.mean),
+            device.depth.map(|depth| depth.mean),
         );
         (amounts, row.traffic, row.waits_ns, row.causes_ns)
     };

@@ -144,7 +144,7 @@ fn a_programs_failed_write_comes_before_those_that_are_nobodys() {
     }
     let found = incidents(script, 9100);
     assert_eq!(
-        Vec::from_iter(found.iter().map(|it| (it.count, it.victim.is_some()))),
+        Vec::from_iter(found.iter().map(|finding| (finding.count, finding.victim.is_some()))),
         [(1, true), (3, false)]
     );
 }
@@ -286,7 +286,7 @@ fn microseconds_that_the_cpus_or_a_programs_own_bursts_can_account_for_are_no_sl
 }
 
 #[test]
-fn a_wait_for_a_place_in_the_queue_stays_a_neighbours_doing_however_long_the_calm_after_it() {
+fn a_wait_for_a_place_in_the_queue_stays_a_neighbours_doing_however_long_the_quiet_time_after_it() {
     // The disk takes one request at a time, for 10 ms. From 3 s to 6 s, nine others come first.
     let script = &mut Script::new(2);
     for start in (0..30_000).step_by(50) {
@@ -301,6 +301,6 @@ fn a_wait_for_a_place_in_the_queue_stays_a_neighbours_doing_however_long_the_cal
         }
     }
     let found = incidents(script.ticks(30_000), 30_001);
-    assert_eq!(Vec::from_iter(found.iter().map(|it| it.kind)), [K::Neighbour]);
+    assert_eq!(Vec::from_iter(found.iter().map(|finding| finding.kind)), [K::Neighbour]);
     assert!((found[0].held_ns / MS).abs_diff(30 * 89) < 200, "{}", found[0].text);
 }

@@ -22,7 +22,7 @@ fn writer(end: Nanos, latency: impl Fn(Nanos) -> Nanos) -> Script {
 }
 
 fn incidents(script: &mut Script, end: Nanos) -> Vec<Finding> {
-    script.summary(end).findings.iter().filter(|it| !it.steady).cloned().collect()
+    script.summary(end).findings.iter().filter(|finding| !finding.steady).cloned().collect()
 }
 
 /// Threads 1 to `count` are one process, which has answered promptly.

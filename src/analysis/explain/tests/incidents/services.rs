@@ -3,20 +3,22 @@
 use super::*;
 
 #[test]
-fn a_disk_that_pauses_twice_makes_two_incidents_each_told_as_it_opens_and_closes() {
+fn a_disk_that_pauses_twice_makes_two_incidents_each_reported_as_it_opens_and_closes() {
     let script =
         &mut writer(60_000, |now| if [5000, 45_000].contains(&(now / 10 * 10)) { 1499 } else { 9 });
-    let told = script.reports(60_000).into_iter().filter_map(|report| match report {
+    let reported = script.reports(60_000).into_iter().filter_map(|report| match report {
         Report::Finding(it) => Some((it.id, it.open, it.from_ns / MS, it.detail)),
         _ => None,
     });
     let expected = [(1, true, 5000), (1, false, 5000), (2, true, 45_000), (2, false, 45_000)];
     assert_eq!(
-        Vec::from_iter(told),
+        Vec::from_iter(reported),
         expected.map(|(id, open, from)| (id, open, from, Some(D::Paused)))
     );
     let mut found = Vec::from_iter(
-        incidents(script, 60_000).iter().map(|it| (it.id, it.open, it.held_ns / MS)),
+        incidents(script, 60_000)
+            .iter()
+            .map(|finding| (finding.id, finding.open, finding.held_ns / MS)),
     );
     found.sort_unstable();
     assert_eq!(found, [(1, false, 1499), (2, false, 1499)]);
@@ -45,20 +47,20 @@ fn a_pool_behind_a_mutex_is_held_up_once_and_the_lock_stays_in_the_verdict() {
         script.on_mutex(1000, id, 7, 13).wakes(2700, id, Some(13));
     }
     let [verdict] = &incidents(script, 3000)[..] else { panic!("not one") };
-    let told =
+    let reported =
         (verdict.held_ns / MS, verdict.lost_ns / MS, verdict.victim.as_ref().unwrap().threads);
-    assert_eq!(told, (1700, 13 * 1700, 13));
+    assert_eq!(reported, (1700, 13 * 1700, 13));
     assert_eq!(verdict.lock.as_ref().unwrap().holder.as_ref().unwrap().comm, "13".into());
 }
 
 #[test]
 fn late_replies_lead_to_the_client_that_ended_the_waits() {
-    let (script, is_handling_request) =
+    let (script, handling) =
         (&mut server(3), Evidence { is_handling_request: true, ..Evidence::default() });
     script.born(0, 4, 4).idles(900, 3, Poll).wakes(7000, 3, Some(4));
     for (id, waker) in [(1, 3), (2, 1)] {
         let end = 7000 + Nanos::from(id);
-        script.in_call(1000, id, Futex, is_handling_request).wakes(end, id, Some(waker));
+        script.in_call(1000, id, Futex, handling).wakes(end, id, Some(waker));
         script.at(end, [reply(id, end - 1000)]);
     }
     let [verdict] = &incidents(script, 8000)[..] else { panic!("not one") };
@@ -98,8 +100,12 @@ fn a_standby_is_no_incident_and_ranks_below_the_all_clear() {
         None,
     );
     script.at(0, [Event::Since(ThreadId(1), None)]);
-    let said =
-        script.summary(5000).findings.iter().map(|it| (it.kind, it.severity)).collect::<Vec<_>>();
+    let said = script
+        .summary(5000)
+        .findings
+        .iter()
+        .map(|finding| (finding.kind, finding.severity))
+        .collect::<Vec<_>>();
     assert_eq!(said, [(K::NotIoBound, Severity::Normal), (K::Lock, Severity::Bottleneck)]);
 }
 
@@ -151,7 +157,7 @@ fn a_writer_that_a_limit_holds_gets_no_finding_for_a_trifle_beside_it() {
     script.at(0, [Event::Note(NoteId(1), limit.into())]).writes([10, 20], 1);
     script.sleeps(100, 1, Site { note, ..Site::default() }, Some(Reason::Dirty));
     let findings = &script.wakes(2900, 1, None).summary(3000).findings;
-    assert_eq!(Vec::from_iter(findings.iter().map(|it| it.kind)), [K::IoLimit]);
+    assert_eq!(Vec::from_iter(findings.iter().map(|finding| finding.kind)), [K::IoLimit]);
 }
 
 #[test]
@@ -166,7 +172,10 @@ fn a_brief_limit_does_not_hide_a_disk_that_others_wait_for_longer() {
         script.wakes(from + 29, id, None);
     }
     let findings = &script.wakes(300, 1, None).summary(3000).findings;
-    assert_eq!(Vec::from_iter(findings.iter().map(|it| it.kind)), [K::IoLimit, K::Device]);
+    assert_eq!(
+        Vec::from_iter(findings.iter().map(|finding| finding.kind)),
+        [K::IoLimit, K::Device]
+    );
 }
 
 #[test]
@@ -180,8 +189,10 @@ fn a_wait_for_an_idle_disk_belongs_to_the_throttle_that_holds_the_service() {
         .at(1000, held(1, Some(Cause::IoLimit)))
         .at(2000, held(1, None))
         .at(2000, [reply(2, 1000)]);
-    let found =
-        incidents(script, 2100).iter().map(|it| (it.kind, it.lost_ns / MS)).collect::<Vec<_>>();
+    let found = incidents(script, 2100)
+        .iter()
+        .map(|finding| (finding.kind, finding.lost_ns / MS))
+        .collect::<Vec<_>>();
     assert_eq!(found, [(K::IoLimit, 2000)]);
 }
 
@@ -198,6 +209,9 @@ fn a_fault_on_a_remote_file_belongs_to_the_shortage_of_memory_around_it() {
         for from in (1500..3500).step_by(each as usize) {
             script.sleeps(from, 2, site, None).wakes(from + each - 1, 2, None);
         }
-        assert_eq!(Vec::from_iter(incidents(script, 4100).iter().map(|it| it.kind)), kinds);
+        assert_eq!(
+            Vec::from_iter(incidents(script, 4100).iter().map(|finding| finding.kind)),
+            kinds
+        );
     }
 }
