@@ -38,7 +38,8 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", value_parser = server::address)]
     pub listen: Option<SocketAddr>,
 
-    /// Keep a removed device's series this long; make it longer than a scrape interval [default: 2m]
+    /// Keep a removed device's series this long; make it longer than a scrape interval [default:
+    /// 2m]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration, allow_hyphen_values = true)]
     pub linger: Option<Nanos>,
 }

@@ -1,5 +1,5 @@
-//! `iowatch synthesize`: writes a recording of any size, and `iowatch repeat-history` a history of any
-//! length, for scripts/bench.
+//! `iowatch synthesize`: writes a recording of any size, and `iowatch repeat-history` a history of
+//! any length, for scripts/bench.
 
 use std::fs::File;
 use std::path::PathBuf;

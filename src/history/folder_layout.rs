@@ -123,7 +123,8 @@ pub fn create_private(path: &Path) -> io::Result<File> {
     File::options().write(true).create_new(true).mode(0o600).open(path)
 }
 
-/// Creates the folder if need be, makes it private, and returns the lock that keeps other writers out.
+/// Creates the folder if need be, makes it private, and returns the lock that keeps other writers
+/// out.
 pub fn claim(folder: &Path) -> Result<File> {
     ensure!(!folder.is_file(), "it is a file; name a folder");
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;

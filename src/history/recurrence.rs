@@ -13,7 +13,8 @@ use crate::model::{Incident, Nanos, Recurrence, SECOND};
 
 /// A pattern is looked for in this many of the latest occurrences.
 const RECENT: usize = 64;
-/// A job that starts at a fixed hour does its harm within this many seconds of the same time each day.
+/// A job that starts at a fixed hour does its harm within this many seconds of the same time each
+/// day.
 const SAME_HOUR: i32 = 20 * 60;
 /// Two gaps between incidents count as equal if they differ by less than 1/20.
 const GAP_TOLERANCE_DIVISOR: Nanos = 20;

@@ -1,7 +1,8 @@
-//! The JSON message that says what a recording is: its format version, its run, and the names
-//! that its numbers for operations, reasons and the like stand for.
+//! The JSON message that says what a recording is: its format version, its run, and the names that
+//! its numbers for operations, reasons and the like stand for.
 //!
-//! `StoredHeader` lists its fields. `from_ns` and `first_event` say where in the run the file begins.
+//! `StoredHeader` lists its fields. `from_ns` and `first_event` say where in the run the file
+//! begins.
 
 use std::collections::{BTreeMap, BTreeSet};
 

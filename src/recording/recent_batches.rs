@@ -23,7 +23,8 @@ impl RecentBatches {
         self.batches.push_back(batch);
     }
 
-    /// Lets go of the batches that end before `oldest` or that no longer fit, but never of the last.
+    /// Lets go of the batches that end before `oldest` or that no longer fit, but never of the
+    /// last.
     pub fn trim(&mut self, oldest: Nanos) {
         while self.batches.len() > 1
             && let Some(first) = self

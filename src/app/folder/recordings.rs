@@ -123,7 +123,8 @@ pub fn choose(
     chosen.into_iter().map(|(_, excerpt)| excerpt).collect()
 }
 
-/// What an excerpt holds. The times of its markers and incidents are offsets from the folder's origin.
+/// What an excerpt holds. The times of its markers and incidents are offsets from the folder's
+/// origin.
 #[derive(Default)]
 pub struct ExcerptContents {
     pub markers: Vec<Report>,

@@ -1,7 +1,8 @@
-//! A Perfetto trace: slow requests, calls and stalls as slices, chains as arrows, and each interval's figures as counters.
+//! A Perfetto trace: slow requests, calls and stalls as slices, chains as arrows, and each
+//! interval's figures as counters.
 //!
-//! Slices on one track must not overlap, so each gets a free lane; Perfetto draws lanes of the
-//! same name as one track. A slice's arguments are the fields of its JSON record.
+//! Slices on one track must not overlap, so each gets a free lane; Perfetto draws lanes of the same
+//! name as one track. A slice's arguments are the fields of its JSON record.
 
 mod proto;
 

@@ -15,8 +15,9 @@ use super::incidents::{IncidentCounters, IncidentKey};
 use super::values::{MetricValues, OwnerCounters, OwnerRequestCounters};
 use crate::model::{Cause, Feature, FindingKind, Kind, Op, PcieLink, Reason, Run};
 
-/// A metric with one number for each `T`: its type, its name, its field in reports if a run can lack
-/// that, its help text, and how to get the number. The encoder adds `iowatch_` to each name, and `_total` to those of counters.
+/// A metric with one number for each `T`: its type, its name, its field in reports if a run can
+/// lack that, its help text, and how to get the number. The encoder adds `iowatch_` to each name,
+/// and `_total` to those of counters.
 type Family<T> = (MetricType, &'static str, Option<&'static str>, &'static str, fn(&T) -> f64);
 
 #[rustfmt::skip]

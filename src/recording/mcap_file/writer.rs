@@ -60,7 +60,8 @@ impl<W: Write> McapWriter<W> {
     pub fn finish(mut self) -> io::Result<W> {
         self.write(&Batch::closing(self.latest))?;
         let data_end = record(op::DATA_END, &[&NO_CHECKSUM]);
-        // The summary's offset also tells a reader where the file began, if it is joined to another.
+        // The summary's offset also tells a reader where the file began, if it is joined to
+        // another.
         let (summary, summary_offsets) = (self.written + data_end.len() as u64, 0_u64);
         let footer = record(
             op::FOOTER,
