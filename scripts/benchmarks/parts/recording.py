@@ -86,7 +86,7 @@ def report_speed(bench: Bench) -> None:
 def page_size(bench: Bench) -> None:
     """The HTML report of 10 million synthetic requests"""
     output(TOP / "scripts/deps", "browser")
-    output("npm", "--prefix", TOP, "ci")
+    output("npm", "--prefix", TOP / "tests/browser", "ci")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         recording, page = Path(folder) / "synthetic.iow", Path(folder) / "page.html"
         output(bench.binary, "synthesize", recording, "10000000")

@@ -1,3 +1,5 @@
+// `npm run lint` runs ESLint from the top of the repository, so paths here start there.
+
 import js from "@eslint/js";
 import globals from "globals";
 
@@ -7,7 +9,6 @@ const markup = ["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) =
 }));
 
 export default [
-  { ignores: ["target"] },
   js.configs.recommended,
   {
     languageOptions: { globals: globals.browser },
