@@ -1,4 +1,4 @@
-//! The look that all pages share, and the frame of those that are plain HTML: `sweep` and `diff`.
+//! The style sheets that all pages share, and the frame of the static pages of `sweep` and `diff`.
 
 use std::io::{self, Write};
 
@@ -25,7 +25,7 @@ pub fn paragraph(class: &str, text: &str) -> String {
     format!(r#"<p class="{class}">{}</p>"#, escape(text))
 }
 
-/// `ink` names a colour.
+/// `ink` is the name of a colour in `look/colours.css`.
 pub fn swatch(ink: &str) -> String {
     format!(r#"<i class="swatch" style="background:var(--{ink})"></i>"#)
 }
@@ -49,20 +49,10 @@ pub struct Page<'a> {
     pub about: &'a str,
     pub findings: &'a str,
     pub body: &'a str,
-    /// Without the button for the theme, it has no script, and follows the system's.
-    pub has_button: bool,
 }
 
 pub fn write(out: &mut dyn Write, page: &Page) -> io::Result<()> {
-    let Page { command, title, about, findings, body, has_button } = page;
-    let (policy, button, script) = match has_button {
-        true => (
-            "; script-src 'unsafe-inline'",
-            r#"<button id="theme">Light / dark</button>"#,
-            format!(r#"<script type="module">{THEME}setUpTheme();</script>"#),
-        ),
-        false => ("", "", String::new()),
-    };
+    let Page { command, title, about, findings, body } = page;
     let (look, version) = (look(), env!("CARGO_PKG_VERSION"));
     writeln!(
         out,
@@ -70,13 +60,14 @@ pub fn write(out: &mut dyn Write, page: &Page) -> io::Result<()> {
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'{policy}">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
 <title>iowatch {command}: {title}</title>
 <style>{look}{STATIC}</style>
-<header><h1>iowatch {command}</h1><p id="about">{about}</p>{button}</header>
+<header><h1>iowatch {command}</h1><p id="about">{about}</p><button id="theme">Light / dark</button></header>
 <ul id="findings">{findings}</ul>
 <main>{body}</main>
-<footer>iowatch {version}</footer>{script}
+<footer>iowatch {version}</footer>
+<script type="module">{THEME}setUpTheme();</script>
 </html>"#
     )
 }

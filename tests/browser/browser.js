@@ -1,5 +1,6 @@
 // Opens pages in headless Chromium, or in Firefox if TEST_BROWSER says so: the one on PATH, or the
 // one that CHROMIUM or FIREFOX names.
+// Playwright is held at 1.64 in package.json, since later versions need a newer Firefox than the ESR.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
@@ -50,7 +51,7 @@ export function left(name) {
   return join(process.env.IOWATCH_TEST_PAGES, name);
 }
 
-/** Returns a function that visits one of those. */
+/** Returns a function that visits one of those files. */
 export const visitor = (name) => async (use, options) =>
   visit(await (shared ??= launch()), left(name), use, options);
 

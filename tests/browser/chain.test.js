@@ -8,11 +8,13 @@ import { range, rows, table, text, visitor } from "./browser.js";
 const chain = visitor("chain.html");
 after(closeBrowser);
 
-const openVerdict = (page) =>
+const verdict = (page) =>
   page
     .locator("#findings")
-    .getByRole("button", { name: /^indexer\.service \(indexer\/.* by a neighbour/ })
-    .click();
+    .getByRole("button", { name: /^indexer\.service \(indexer\/.* by a neighbour/ });
+const openVerdict = (page) => verdict(page).click();
+const hops = async (page) => names(await page.locator(".hop b").allTextContents());
+const focused = (page) => page.evaluate(() => document.activeElement.id);
 const names = (list) => list.map((name) => name.replace(/\/\d+.*|(?<=loop)\d+/, ""));
 const threadLanes = async (page) => {
   const all = await lanes(page);
@@ -35,22 +37,17 @@ test("one click on a finding shows its victim, its chain and its culprit", () =>
     );
     assert.match(sides[1], /indexer\/\d+ in pread\(.*index\.db\).*behind backup/s);
     assert.match(sides[2], /^Culprit.*backup\/\d+.*backup\.tar/s);
-    assert.deepEqual(names(await page.locator(".hop b").allTextContents()), [
-      "indexer",
-      "loop",
-      "backup",
-    ]);
+    assert.deepEqual(await hops(page), ["indexer", "loop", "backup"]);
     assert.ok(await isInView(page, "#case"));
     assert.ok((await page.locator(".hop").last().boundingBox()).y < 900);
 
     await page.click("#also-0");
     await page.click("#next");
-    assert.deepEqual(names(await page.locator(".hop b").allTextContents()), [
-      "api",
-      "indexer",
-      "loop",
-      "backup",
-    ]);
+    assert.deepEqual(await hops(page), ["api", "indexer", "loop", "backup"]);
+    // A link in the finding's chain draws that chain, whichever stall was open.
+    await page.click("#case-link-0");
+    assert.deepEqual(await hops(page), ["indexer", "loop", "backup"]);
+    await goBack(page);
     await page.click("#details-link-1");
     const [start, end] = await range(page);
     assert.ok(start > from && end - start < 0.6);
@@ -58,6 +55,41 @@ test("one click on a finding shows its victim, its chain and its culprit", () =>
     assert.match(await text(page, "#details"), /^stall in pread.*indexer/s);
     await page.click("#details-culprit-0");
     assert.deepEqual(await threadLanes(page), ["backup"]);
+  }));
+
+test("the focus follows what opens, and N steps through the stalls that a culprit caused", () =>
+  chain(async (page) => {
+    await verdict(page).press("Enter");
+    assert.equal(await focused(page), "case");
+    await page.click("#culprit");
+    assert.equal(await page.inputValue("#marker-type"), "Stalls it caused");
+    const before = await text(page, "#position");
+    await page.keyboard.press("n");
+    assert.notEqual(await text(page, "#position"), before);
+    assert.match(await text(page, "#details"), /Thread\s+(api|indexer).*behind backup/s);
+    assert.equal(await focused(page), "details");
+    await page.keyboard.press("Escape");
+    assert.equal(await focused(page), "culprit");
+    await page.keyboard.press("Escape");
+    assert.equal(await focused(page), await verdict(page).getAttribute("id"));
+  }));
+
+test("a link finds only its own kind of thing, and a folder finds its files", () =>
+  chain(async (page) => {
+    await page.locator("#services").getByRole("button", { name: "api.service" }).click();
+    assert.deepEqual([await threadLanes(page), await text(page, "#found")], [["api"], "1 process"]);
+    const pidOf = (list, name) => list.find(({ Name }) => Name === name).PID;
+    await page.keyboard.press("0");
+    const logger = pidOf(await table(page, "Processes"), "logger");
+    for (const [find, threads] of [
+      ["api.service", ["api", "backup"]],
+      ["File: api.service/", ["backup"]],
+      [`pid:${logger}`, ["logger", "rotator"]],
+      [`tid:${logger}`, ["logger"]],
+    ]) {
+      await page.fill("#find", find);
+      assert.deepEqual(await threadLanes(page), threads, find);
+    }
   }));
 
 test("a finding's band opens it, and the services' chart has each cause", () =>
@@ -171,13 +203,12 @@ test("Back undoes each choice in turn, and the URL holds them all", () =>
     }
   }));
 
-test("N steps through the stalls that are found, whatever has the focus", () =>
+test("N steps through the stalls that are found, from any control that takes no text", () =>
   chain(async (page) => {
     await page.fill("#find", "api");
     await page.keyboard.press("Enter");
     const count = (await table(page, "Stalls")).length;
-    await page.selectOption("#op", "");
-    for (const [index, control] of ["#op", "#threshold", "#next"].entries()) {
+    for (const [index, control] of ["#tab-0", "#threshold", "#next"].entries()) {
       await page.focus(control);
       await page.keyboard.press(index === 1 ? "N" : "n");
       assert.equal(await text(page, "#position"), `${index + 1} of ${count}`);
@@ -207,10 +238,10 @@ test("each of the markers that overlap can be picked", () =>
     }
     const threads = [...picked.values()];
     assert.ok(threads.includes("api") && threads.includes("indexer"), String(threads));
-    assert.match(await text(page, "#details"), /Also here/);
+    assert.match(await text(page, "#details"), /Also at this time/);
   }));
 
-test("the flame graph gives its figures by keyboard, and its zoom ends with the range", () =>
+test("the flame graph gives its figures by keyboard, and can be zoomed out of", () =>
   chain(async (page) => {
     await page.locator("#flame button").first().focus();
     await page.keyboard.press("ArrowDown");
@@ -221,8 +252,17 @@ test("the flame graph gives its figures by keyboard, and its zoom ends with the 
     );
     await page.keyboard.press("Enter");
     assert.match(await fragmentOf(page), /zoom=/);
-    await page.keyboard.press("+");
-    assert.doesNotMatch(await fragmentOf(page), /zoom=/);
+    assert.match(await text(page, "#flame-note"), /To zoom out/);
+    for (const zoomOut of [
+      () => page.keyboard.press("Escape"),
+      () => page.click("#flame-out"),
+      () => page.keyboard.press("+"),
+    ]) {
+      await page.locator("#flame button").nth(1).click();
+      assert.match(await fragmentOf(page), /zoom=/);
+      await zoomOut();
+      assert.doesNotMatch(await fragmentOf(page), /zoom=/);
+    }
   }));
 
 for (const width of [1440, 1050, 400]) {
@@ -250,6 +290,12 @@ for (const width of [1440, 1050, 400]) {
         assert.ok(Math.abs(outer.x - first.x) < 1);
         await table(page, "Slow requests");
         assert.deepEqual(await box.evaluate((it) => [it.scrollLeft, it.scrollTop]), [0, 0]);
+
+        await openVerdict(page);
+        assert.ok(await isInView(page, "#case h2"));
+        assert.ok(await isInView(page, "#axis"));
+        await page.click("#case-link-0");
+        assert.ok(await isInView(page, ".hop canvas"));
       },
       { viewport: { width, height: 700 } },
     ));

@@ -73,7 +73,9 @@ fn for_the_browser_a_chain_behind_a_neighbour() {
     let services =
         ["api", "indexer", "backup", "logger"].map(|it| all.child(&format!("{it}.service")));
     let [api, indexer, backup, logger] = services.each_ref().map(Cgroup::enter);
-    let [index, archive] = ["index.db", "backup.tar"].map(|it| fs.file(it));
+    // The archive's folder has the name of a service that never uses it, for Find to tell apart.
+    fs::create_dir(fs.file("api.service")).unwrap();
+    let [index, archive] = ["index.db", "api.service/backup.tar"].map(|it| fs.file(it));
     load(&format!("direct {index}; write 0 {MIB}; direct {archive}; write 0 {MIB} 16"));
     fs.sync();
     disk.faults().limit(16 * MIB);
@@ -132,7 +134,7 @@ fn for_the_browser_a_recorder_that_was_stopped_during_a_flood() {
     disk.flood("read", 100_000);
     watch.0.signal(Signal::CONT);
     load(&trickle);
-    assert!(!folder.report("losses", watch).contains(r#""lost":{"total":0,"#));
+    assert!(folder.report("losses", watch).contains(r#""risk":""#));
 }
 
 #[test]

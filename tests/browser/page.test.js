@@ -2,7 +2,16 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { closeBrowser, dragOver, goBack, launch, left, pointAt, range } from "./browser.js";
+import {
+  closeBrowser,
+  dragOver,
+  fragmentOf,
+  goBack,
+  launch,
+  left,
+  pointAt,
+  range,
+} from "./browser.js";
 import { rows, table, text, visit, visitor } from "./browser.js";
 
 const [story, large, empty] = ["story.html", "large.html", "empty.html"].map(visitor);
@@ -63,19 +72,19 @@ test("dragging filters, the URL keeps the view, and back and reset undo it", () 
 test("a partition is not counted twice, and the selectors narrow the histogram", () =>
   story(async (page) => {
     await page.selectOption("#device", "sdb");
-    assert.match(await text(page, "#verdict"), /^60 of 81,000 requests .* 30.0 ms or more/);
+    assert.match(await text(page, "#histogram-note"), /^60 of 81,000 requests .* 30.0 ms or more/);
     await page.selectOption("#op", "flush");
-    assert.match(await text(page, "#verdict"), /^0 of 1,000 requests/);
+    assert.match(await text(page, "#histogram-note"), /^0 of 1,000 requests/);
   }));
 
 test("the threshold moves, and counts exactly", () =>
   story(
     async (page) => {
       await page.press("#threshold", "ArrowRight");
-      assert.match(await text(page, "#verdict"), /^40 of .* 33.6 ms or more/);
+      assert.match(await text(page, "#histogram-note"), /^40 of .* 33.6 ms or more/);
       await page.press("#threshold", "ArrowLeft");
       await page.press("#threshold", "ArrowLeft");
-      assert.match(await text(page, "#verdict"), /^200 of .* 29.4 ms or more/);
+      assert.match(await text(page, "#histogram-note"), /^200 of .* 29.4 ms or more/);
       assert.match(await text(page, "#missing"), /Markers exist only from 30.0 ms/);
     },
     { fragment: "device=sdb" },
@@ -114,7 +123,10 @@ test("links, counters and losses are on the timeline", () =>
     await page.mouse.move(...(await pointAt(page, "Memory read", 1.5)));
     assert.match(await text(page, "#tip"), /memory read: 954 MiB\/s/);
     assert.match(await text(page, "#steps"), /PCIe in is not available: this machine has no such/);
-    assert.match(await text(page, "#findings"), /1,200 ring full. Events are missing for 20.0 ms/);
+    assert.match(
+      await text(page, "#findings"),
+      /Lost 1,200 events because a buffer was full. A stall or its culprit may be missing.*Events are missing for 20.0 ms/s,
+    );
   }));
 
 test("the theme follows the system, and a change is remembered", async (context) => {
@@ -130,6 +142,53 @@ test("the theme follows the system, and a change is remembered", async (context)
   });
 });
 
+test("the pages of a sweep and a diff remember the theme too", async () => {
+  for (const name of ["sweep.html", "diff.html"]) {
+    await visitor(name)(async (page) => {
+      const scheme = () => page.evaluate(() => document.documentElement.style.colorScheme);
+      await page.evaluate(() => localStorage.setItem("iowatch-theme", "dark"));
+      await page.reload();
+      assert.equal(await scheme(), "dark", name);
+      await page.click("#theme");
+      assert.equal(await scheme(), "light", name);
+    });
+  }
+});
+
+test("Esc and typing act on the control that has the focus, and on nothing else", () =>
+  story(
+    async (page) => {
+      const fields = async () =>
+        Object.fromEntries(new URLSearchParams((await fragmentOf(page)).slice(1)));
+      const chosen = await fields();
+      for (const [field, typed, left] of [
+        ["#find", "backup", ""],
+        ["#from", "2", "0"],
+        ["#to", "nonsense", "2"],
+      ]) {
+        await page.fill(field, typed);
+        await page.keyboard.press("Escape");
+        assert.deepEqual([await page.inputValue(field), await text(page, "#found")], [left, ""]);
+        assert.deepEqual(await fields(), chosen, field);
+      }
+      // The - and the 0 are also keys of the page.
+      await page.locator("#device").pressSequentially("dm-0");
+      await page.keyboard.press("Escape");
+      assert.deepEqual(await fields(), { ...chosen, device: "dm-0" });
+      await page.fill("#find", "nobody");
+      await page.keyboard.press("Enter");
+      await page.keyboard.press("n");
+      assert.match(await text(page, "#message"), /no stall, slow call or slow request in this/);
+    },
+    { fragment: "from=0&to=2&marker=c0" },
+  ));
+
+test("a stall that has no stack shows that of its call", () =>
+  story(async (page) => {
+    await page.click("#finding-1");
+    assert.match(await text(page, "#details"), /^stall.*Stack of the call.*commit_order/s);
+  }));
+
 test("From and To take what the command line takes, or say why not", () =>
   large(async (page) => {
     // The run began at 2027-01-15 08:00:00 UTC.
@@ -144,6 +203,9 @@ test("From and To take what the command line takes, or say why not", () =>
       ["8:00:08 UTC", 8],
       ["2027-01-15T09:00:10+01:00", 10],
       ["20270115T080012.000Z", 12],
+      ["8:04 AM", 240],
+      ["2027-01-15 8:00:14", 14],
+      ["2027-01-15", 0],
       ["", 0],
     ]) {
       await page.fill("#from", typed);
@@ -158,7 +220,10 @@ test("From and To take what the command line takes, or say why not", () =>
       ["5 parsecs", /is not a time/],
       ["-3s", /is not a time/],
       ["1,000ms", /ambiguous/],
-      ["2h", /is outside this report/],
+      ["2h", /is outside this report, .*08:00:00.0 UTC to 08:16:40.0 UTC/],
+      ["7:30 UTC", /is before this report/],
+      ["9999 days ago", /is before this report/],
+      ["yesterday noon", /is not a time/],
     ]) {
       await page.fill("#from", typed);
       await page.keyboard.press("Enter");
@@ -167,7 +232,7 @@ test("From and To take what the command line takes, or say why not", () =>
     }
   }));
 
-test("a zoom that ends over the histogram leaves the threshold alone", () =>
+test("a zoom or a swipe over the histogram leaves the threshold alone", () =>
   story(async (page) => {
     await page.mouse.move(...(await pointAt(page, "Data transfer", 1.1)));
     await page.mouse.down();
@@ -175,9 +240,15 @@ test("a zoom that ends over the histogram leaves the threshold alone", () =>
     await page.mouse.move(x + 60, y + 40, { steps: 12 });
     await page.mouse.up();
     assert.deepEqual(await range(page), [1, 3]);
-    assert.match(await text(page, "#verdict"), /30.0 ms or more/);
+    assert.match(await text(page, "#histogram-note"), /30.0 ms or more/);
+    // A finger that scrolls the page from there.
+    for (const type of ["pointerdown", "pointermove", "pointercancel"]) {
+      const touch = { pointerType: "touch", clientX: x + 60, clientY: y + 40 };
+      await page.dispatchEvent("#histogram", type, touch);
+    }
+    assert.match(await text(page, "#histogram-note"), /30.0 ms or more/);
     await page.locator("#histogram").click({ position: { x: 60, y: 40 } });
-    assert.doesNotMatch(await text(page, "#verdict"), /30.0 ms or more/);
+    assert.doesNotMatch(await text(page, "#histogram-note"), /30.0 ms or more/);
   }));
 
 test("a call that has no name of its own goes by its stack", () =>
@@ -198,6 +269,9 @@ test("ten million requests add up, and the page says what it has aggregated", ()
     assert.equal(await text(page, "#total-requests"), "10,000,000");
     assert.match(await text(page, "#steps"), /aggregates, in steps of/);
     assert.match(await text(page, "#missing"), /of 20,000 slow requests/);
+    // Its only losses cannot matter.
+    assert.equal(await page.locator("#findings .warning").count(), 0);
+    assert.match(await text(page, "#quiet-notes"), /too few to change a conclusion: 10 switches/);
     await table(page, "Threads");
     assert.match(await text(page, "#table-note"), /aggregated as \(other\)/);
   }));

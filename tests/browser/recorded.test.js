@@ -9,7 +9,7 @@ after(closeBrowser);
 
 async function assertSlow(page, count) {
   assert.equal(await text(page, "#total-slow"), String(count));
-  assert.match(await text(page, "#verdict"), new RegExp(`^${count} of `));
+  assert.match(await text(page, "#histogram-note"), new RegExp(`^${count} of `));
   assert.equal((await table(page, "Slow requests")).length, count);
   for (const name of ["Devices", "Processes", "Threads"]) {
     assert.equal((await table(page, name))[0].Slow, String(count), name);
@@ -44,6 +44,19 @@ test("a click on a slow request leads to the calling function", () =>
       assert.match(details, /commit_order orders\.c:\d+\s+main/);
     },
     { fragment: "from=5&to=7" },
+  ));
+
+test("the minute in which a report began is a time in it", () =>
+  recorded(
+    async (page) => {
+      const [minute] = /\d\d:\d\d(?=:\d\d UTC)/.exec(await text(page, "#about"));
+      for (const end of ["#from", "#to"]) {
+        await page.fill(end, minute);
+        await page.keyboard.press("Enter");
+        assert.deepEqual([(await range(page))[0], await text(page, "#message")], [0, ""]);
+      }
+    },
+    { fragment: "from=5" },
   ));
 
 test("a server has its replies in one table, and the slow one in another", () =>

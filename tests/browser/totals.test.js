@@ -82,7 +82,7 @@ const read = (page, fields) =>
   );
 
 function compare({ tiles, tables, note }, { total, devices, calls }) {
-  assert.match(note, /^$|aggregated as \(other\). Whose times/);
+  assert.match(note, /^$|aggregated as \(other\). The filtered times/);
   const moved = (total.ops.read?.bytes ?? 0) + (total.ops.write?.bytes ?? 0);
   assert.deepEqual(
     [tiles.requests, tiles.slow, tiles.bytes],

@@ -25,7 +25,6 @@ pub fn write(out: &mut dyn Write, diff: &Diff, courses: &[Course; 2]) -> io::Res
         about: &about.join("<br>"),
         findings: &findings(diff),
         body: &(charts + &changes),
-        has_button: true,
     };
     page::write(out, &page)
 }

@@ -11,7 +11,7 @@ use crate::model::{FigureUnit, Nanos, Reading, Snapshot, counter_figures};
 const SYSTEM: [&str; 6] = ["gap", "lost", "io_wait", "cpu_total", "cpu_busy", "runnable"];
 
 #[derive(Serialize)]
-pub struct Machine {
+pub struct MachineSeries {
     system: Series,
     depth: Series,
     counters: Series,
@@ -23,7 +23,7 @@ pub struct Machine {
     unavailable: Vec<(&'static str, String)>,
 }
 
-impl Machine {
+impl MachineSeries {
     pub fn new(steps: Steps) -> Self {
         Self {
             system: Series::new(&SYSTEM, steps, 400 * KB),

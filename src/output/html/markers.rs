@@ -1,6 +1,6 @@
 //! Gathers stalls, slow calls and replies, and slow and stuck requests, each once.
 //!
-//! A marker is what the JSON output has, with what ties it to the timeline.
+//! A marker has the fields of the JSON output, plus its time and thread for the timeline.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::KB;
-use super::kept::Kept;
 use super::series::Steps;
+use super::slowest::Slowest;
 use super::stacks::Stacks;
-use super::tag::REST;
+use super::tag::OTHER_NUMBER;
 use crate::model::{
     Finding, Name, Nanos, Op, RequestMarker, SlowCall, SlowReply, SlowRequest, Stack, Stall,
     StuckRequest, ThreadId, Who,
@@ -22,14 +22,14 @@ const STRETCHES: u64 = 500;
 
 #[derive(Serialize)]
 pub struct Markers {
-    slow: Kept<Value>,
-    stuck: Kept<Value>,
-    slow_calls: Kept<Value>,
-    stalls: Kept<Value>,
-    slow_replies: Kept<Value>,
+    slow: Slowest<Value>,
+    stuck: Slowest<Value>,
+    slow_calls: Slowest<Value>,
+    stalls: Slowest<Value>,
+    slow_replies: Slowest<Value>,
     #[serde(flatten)]
     stacks: Stacks,
-    /// Those that were told of while they lasted, and whose end has not come.
+    /// Markers that were reported while under way, and have not ended yet.
     #[serde(skip)]
     open_requests: BTreeMap<(i64, Name, Op), Vec<StuckRequest>>,
     #[serde(skip)]
@@ -43,11 +43,11 @@ pub struct Markers {
 impl Markers {
     pub fn new(steps: Steps, end: Nanos) -> Self {
         Self {
-            slow: Kept::new(1100 * KB),
-            stuck: Kept::new(100 * KB),
-            slow_calls: Kept::new(700 * KB),
-            stalls: Kept::new(900 * KB),
-            slow_replies: Kept::new(200 * KB),
+            slow: Slowest::new(1100 * KB),
+            stuck: Slowest::new(100 * KB),
+            slow_calls: Slowest::new(700 * KB),
+            stalls: Slowest::new(900 * KB),
+            slow_replies: Slowest::new(200 * KB),
             stacks: Stacks::new(800 * KB),
             open_requests: BTreeMap::new(),
             open_stalls: BTreeMap::new(),
@@ -76,7 +76,7 @@ impl Markers {
         self.slow_calls.offer(self.stretch(call.began), call.latency_ns, || {
             let bare = SlowCall { stack: None, chain: None, ..call.clone() };
             with(
-                placed(call.began, &call.caller, bare),
+                with_time_and_thread(call.began, &call.caller, bare),
                 json!({ "stack": stack, "targets": call.awaited }),
             )
         });
@@ -103,7 +103,7 @@ impl Markers {
     }
 
     fn keep_reply(&mut self, reply: &SlowReply) {
-        let marker = || placed(reply.began, &reply.who, reply);
+        let marker = || with_time_and_thread(reply.began, &reply.who, reply);
         self.slow_replies.offer(self.stretch(reply.began), reply.latency_ns, marker);
     }
 
@@ -115,17 +115,20 @@ impl Markers {
         std::mem::take(&mut self.open_stalls).values().for_each(|stall| self.keep_stall(stall));
         std::mem::take(&mut self.open_replies).values().for_each(|reply| self.keep_reply(reply));
         let Self { slow, stuck, slow_calls, stalls, slow_replies, .. } = self;
-        [slow, stuck, slow_calls, stalls, slow_replies].into_iter().for_each(Kept::fit);
+        [slow, stuck, slow_calls, stalls, slow_replies].into_iter().for_each(Slowest::fit);
     }
 
     fn keep_stall(&mut self, stall: &Stall) {
         let stack = self.stack(stall.stack.as_deref());
-        self.stalls
-            .offer(self.stretch(stall.began as i64), stall.latency_ns, || told(stall, stack));
+        self.stalls.offer(self.stretch(stall.began as i64), stall.latency_ns, || {
+            stall_marker(stall, stack)
+        });
     }
 
     fn stack(&mut self, stack: Option<&Stack>) -> u32 {
-        stack.map_or(0, |it| self.stacks.number(it).map_or(REST, |index| index as u32 + REST + 1))
+        stack.map_or(0, |it| {
+            self.stacks.number(it).map_or(OTHER_NUMBER, |index| index as u32 + OTHER_NUMBER + 1)
+        })
     }
 
     fn stretch(&self, at: i64) -> usize {
@@ -134,31 +137,41 @@ impl Markers {
 }
 
 pub fn finding(finding: &Finding) -> Value {
-    with(json!(finding), json!({ "example": finding.example.as_ref().map(|it| told(it, 0)) }))
+    with(
+        json!(finding),
+        json!({ "example": finding.example.as_ref().map(|it| stall_marker(it, 0)) }),
+    )
 }
 
-/// With each link's time, and the words that the text has for it.
-fn told(stall: &Stall, stack: u32) -> Value {
+/// A stall, with each link's time and its description from the text output.
+fn stall_marker(stall: &Stall, stack: u32) -> Value {
     let links = stall.chain.links.iter().enumerate().map(|(index, link)| {
         let says = chains::link(&stall.chain, index);
         with(
-            placed(link.during.0 as i64, &link.who, link),
+            with_time_and_thread(link.during.0 as i64, &link.who, link),
             json!({ "to": link.during.1, "says": says, "targets": link.awaited }),
         )
     });
     let more = json!({ "chain": Vec::from_iter(links), "ends": chains::root(&stall.chain), "stack": stack });
-    with(placed(stall.began as i64, &stall.who, Stall { stack: None, ..stall.clone() }), more)
+    with(
+        with_time_and_thread(
+            stall.began as i64,
+            &stall.who,
+            Stall { stack: None, ..stall.clone() },
+        ),
+        more,
+    )
 }
 
 fn request(request: &RequestMarker, marker: impl Serialize) -> Value {
     let number = |who: &Who| who.thread.map(|id| id.0);
     let others = request.flusher.iter().chain(request.shares.iter().map(|it| &it.owner));
     let others = Vec::from_iter(others.filter_map(number));
-    with(placed(request.queued, &request.owner, marker), json!({ "others": others }))
+    with(with_time_and_thread(request.queued, &request.owner, marker), json!({ "others": others }))
 }
 
-/// Unlike a tid, `thread` is never reused.
-fn placed(at: i64, who: &Who, marker: impl Serialize) -> Value {
+/// Adds `at` and `thread` to a marker. Unlike a tid, `thread` is never reused.
+fn with_time_and_thread(at: i64, who: &Who, marker: impl Serialize) -> Value {
     let mut marker = with(json!(marker), json!({ "at": at, "thread": who.thread.map(|id| id.0) }));
     if let Some(Value::Object(causes)) = marker.get_mut("causes_ns") {
         causes.retain(|_, ns| *ns != 0);

@@ -3,13 +3,16 @@
 //! Each part has a budget of bytes, and the budgets add up to less than 15 MB. A part that
 //! outgrows its own becomes coarser, and records that so that the page can say it. Names reach the
 //! page only as JSON. `page/types.d.ts` describes that JSON.
+//!
+//! The scripts in `page/` are plain modules typed with JSDoc, and building needs no Node.js. To check
+//! a change, run `npm ci`, `npm run format` and `npm run lint` in `tests/browser`, then its `run`.
 
-mod figures;
-mod kept;
+mod filtered;
 mod machine;
 mod markers;
 mod names;
 mod series;
+mod slowest;
 mod stacks;
 mod tag;
 mod template;
@@ -26,10 +29,11 @@ use super::Output;
 use super::clock::Time;
 use super::text::{health, replies};
 use crate::model::{
-    CallKind, Cause, Event, Figure, Kind, MILLISECOND, Nanos, Op, ProcessRow, Report, Run, Snapshot,
+    CallKind, Cause, Event, Figure, Kind, MILLISECOND, Nanos, Op, ProcessRow, Report, Run,
+    Snapshot, weigh_losses,
 };
-use figures::Figures;
-use machine::Machine;
+use filtered::FilteredSeries;
+use machine::MachineSeries;
 use markers::Markers;
 use series::Steps;
 
@@ -40,8 +44,8 @@ const MAX_SERVERS: usize = 100;
 pub struct Html {
     run: Arc<Run>,
     step: Nanos,
-    machine: Machine,
-    figures: Figures,
+    machine: MachineSeries,
+    filtered: FilteredSeries,
     markers: Markers,
     out: Box<dyn Write + Send>,
 }
@@ -56,9 +60,9 @@ struct Data<'a> {
     findings: Vec<Value>,
     servers: Vec<Value>,
     #[serde(flatten)]
-    machine: &'a Machine,
+    machine: &'a MachineSeries,
     #[serde(flatten)]
-    figures: &'a Figures,
+    filtered: &'a FilteredSeries,
     #[serde(flatten)]
     markers: &'a Markers,
 }
@@ -75,11 +79,11 @@ impl Html {
     /// has the interval that other formats would use.
     pub fn new(run: Arc<Run>, step: Nanos, end: Nanos, out: Box<dyn Write + Send>) -> Self {
         let steps = Steps { from: run.from, length: step.max(1) };
-        let (machine, markers) = (Machine::new(steps), Markers::new(steps, end));
-        Self { figures: Figures::new(steps, run.slow), machine, markers, run, step, out }
+        let (machine, markers) = (MachineSeries::new(steps), Markers::new(steps, end));
+        Self { filtered: FilteredSeries::new(steps, run.slow), machine, markers, run, step, out }
     }
 
-    /// Takes what snapshots do not tell: when each counter was read.
+    /// Takes counter readings with their times, which snapshots do not have.
     #[inline]
     pub fn event(&mut self, at: Nanos, event: &Event) {
         if let Event::Counters(readings) = event {
@@ -89,7 +93,7 @@ impl Html {
 
     fn finish(&mut self, summary: &Snapshot) -> io::Result<()> {
         self.machine.finish(summary);
-        self.figures.finish(summary);
+        self.filtered.finish(summary);
         self.markers.finish();
         let Run { features, filter, .. } = &*self.run;
         let run = json!({
@@ -116,7 +120,9 @@ impl Html {
                 "cgroup": filter.cgroups,
             },
             "children": filter.children,
-            "lost": summary.lost,
+            "losses": Vec::from_iter(weigh_losses(summary).iter().map(|loss| {
+                json!({ "what": format!("{} {}", loss.what, loss.how), "risk": loss.risk })
+            })),
             "unwatched": summary.unwatched_ns(),
             "coarse": summary.coarse.then_some(health::COARSE),
             "estimated": health::estimated(summary),
@@ -139,7 +145,7 @@ impl Html {
             findings: summary.findings.iter().map(markers::finding).collect(),
             servers: replies::servers(summary).into_iter().take(MAX_SERVERS).map(server).collect(),
             machine: &self.machine,
-            figures: &self.figures,
+            filtered: &self.filtered,
             markers: &self.markers,
         };
         template::write(&mut self.out, &data)
@@ -154,10 +160,10 @@ impl Output for Html {
             Report::Stuck(stuck) => self.markers.stuck(stuck),
             Report::Stall(stall) => self.markers.stall(stall),
             Report::SlowReply(reply) => self.markers.reply(reply),
-            Report::SlowCall(call) => self.figures.add_slow_call(call, self.markers.call(call)),
+            Report::SlowCall(call) => self.filtered.add_slow_call(call, self.markers.call(call)),
             Report::Interval(snapshot) => {
-                self.machine.add(snapshot, &mut self.figures.names);
-                self.figures.add(snapshot);
+                self.machine.add(snapshot, &mut self.filtered.names);
+                self.filtered.add(snapshot);
             }
             Report::Summary(summary) => self.finish(summary)?,
         }

@@ -1,4 +1,4 @@
-//! Numbers the devices, threads, processes and files that series speak of.
+//! Numbers the devices, threads, processes and files that the series refer to.
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
@@ -6,7 +6,7 @@ use std::hash::Hash;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Serialize, Serializer};
 
-use super::tag::{Party, REST, Tag};
+use super::tag::{OTHER_NUMBER, Tag, Task};
 use crate::model::{
     DeviceRow, Name, Nanos, OTHER, Op, PcieLink, Place, Process, Snapshot, Thread, ThreadId,
     ThreadRow,
@@ -16,10 +16,10 @@ const MAX_DEVICES: usize = 256;
 
 #[derive(Default, Serialize)]
 pub struct Names {
-    devices: Roll<Name, Device>,
-    threads: Roll<ThreadId, ThreadName>,
-    processes: Roll<Process, ProcessName>,
-    files: Roll<Name, Name>,
+    devices: NameTable<Name, Device>,
+    threads: NameTable<ThreadId, ThreadName>,
+    processes: NameTable<Process, ProcessName>,
+    files: NameTable<Name, Name>,
 }
 
 /// Devices that had one name in turn are one here, as they are for `--device`.
@@ -93,7 +93,7 @@ impl Names {
         path.map_or(0, |path| self.files.enter(path, || path.clone()).0)
     }
 
-    pub fn party(&mut self, thread: &Thread) -> Party {
+    pub fn task(&mut self, thread: &Thread) -> Task {
         let name = || ProcessName {
             comm: thread.process_comm.clone(),
             pid: thread.process.pid,
@@ -106,10 +106,10 @@ impl Names {
         let process = self.processes.enter(&thread.process, name).0;
         let (id, tid) = (thread.id.0, thread.tid);
         let name = || ThreadName { id, comm: Some(thread.comm.clone()), tid, process };
-        Party { thread: self.threads.enter(&thread.id, name).0, process }
+        Task { thread: self.threads.enter(&thread.id, name).0, process }
     }
 
-    /// Each process goes by its latest names.
+    /// Each process keeps its latest names.
     pub fn add_processes(&mut self, snapshot: &Snapshot, services: &BTreeMap<Name, Name>) {
         for row in &snapshot.processes {
             let Some(process) = row.process else { continue };
@@ -128,15 +128,15 @@ impl Names {
     }
 
     /// After [`Self::add_processes`].
-    pub fn thread_row(&mut self, row: &ThreadRow) -> Party {
+    pub fn thread_row(&mut self, row: &ThreadRow) -> Task {
         let process =
-            row.process.and_then(|it| self.processes.all.get(&it)).map_or(REST, |it| it.0);
-        let Some(id) = row.who.thread else { return Party { thread: REST, process } };
+            row.process.and_then(|it| self.processes.all.get(&it)).map_or(OTHER_NUMBER, |it| it.0);
+        let Some(id) = row.who.thread else { return Task { thread: OTHER_NUMBER, process } };
         let name =
             || ThreadName { id: id.0, comm: row.who.comm.clone(), tid: row.who.tid, process };
         let entry = self.threads.enter(&id, name);
         entry.1 = name();
-        Party { thread: entry.0, process }
+        Task { thread: entry.0, process }
     }
 
     pub fn len(&self) -> usize {
@@ -146,9 +146,9 @@ impl Names {
     /// Forgets the names that none of `tags` has.
     pub fn keep_only(&mut self, tags: impl Iterator<Item = Tag>) {
         let [mut threads, mut processes, mut files] = [(); 3].map(|()| FxHashSet::default());
-        for Tag { party, sender, file, .. } in tags {
-            threads.extend([party.thread, sender.thread]);
-            processes.extend([party.process, sender.process]);
+        for Tag { task, sender, file, .. } in tags {
+            threads.extend([task.thread, sender.thread]);
+            processes.extend([task.process, sender.process]);
             files.insert(file);
         }
         self.threads.all.retain(|_, it| threads.contains(&it.0));
@@ -157,19 +157,19 @@ impl Names {
     }
 }
 
-/// It serialises as pairs of a number and a value. No number is given twice.
-struct Roll<K, V> {
+/// Gives each key a number that is never reused. It serialises as pairs of a number and a value.
+struct NameTable<K, V> {
     all: FxHashMap<K, (u32, V)>,
     last: u32,
 }
 
-impl<K, V> Default for Roll<K, V> {
+impl<K, V> Default for NameTable<K, V> {
     fn default() -> Self {
-        Self { all: FxHashMap::default(), last: REST }
+        Self { all: FxHashMap::default(), last: OTHER_NUMBER }
     }
 }
 
-impl<K: Clone + Eq + Hash, V> Roll<K, V> {
+impl<K: Clone + Eq + Hash, V> NameTable<K, V> {
     fn enter(&mut self, key: &K, value: impl FnOnce() -> V) -> &mut (u32, V) {
         self.all.entry(key.clone()).or_insert_with(|| {
             self.last += 1;
@@ -178,7 +178,7 @@ impl<K: Clone + Eq + Hash, V> Roll<K, V> {
     }
 }
 
-impl<K, V: Serialize> Serialize for Roll<K, V> {
+impl<K, V: Serialize> Serialize for NameTable<K, V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut all = Vec::from_iter(self.all.values());
         all.sort_by_key(|it| it.0);

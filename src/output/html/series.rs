@@ -121,7 +121,7 @@ impl Series {
     fn bound(&mut self) {
         if let Some((rows, weight)) = self.limit.filter(|limit| self.rows.len() > limit.0) {
             self.halve();
-            // Rows that cannot be merged must not have it try again at once.
+            // Rows that cannot be merged must not trigger another attempt at once.
             self.limit = Some((rows.max(self.rows.len() * 5 / 4), weight));
         }
         while self.cells > (self.budget / BYTES_PER_CELL).max(self.rows.len()) {
@@ -175,15 +175,15 @@ impl Serialize for Cells<'_> {
             let distance = cell - std::mem::replace(&mut previous, *cell);
             let bits = values.iter().rev().fold(0, |bits, &it| bits << 1 | u32::from(it != 0.0));
             let used = values.iter().copied().filter(|&value| value != 0.0);
-            [distance as f64, bits.into()].into_iter().chain(used).map(Short)
+            [distance as f64, bits.into()].into_iter().chain(used).map(CompactNumber)
         }))
     }
 }
 
-/// A number without the digits that tell nothing.
-struct Short(f64);
+/// A number that serialises with few digits, to keep the page small.
+struct CompactNumber(f64);
 
-impl Serialize for Short {
+impl Serialize for CompactNumber {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if self.0.fract() == 0.0 || self.0 > 1e5 {
             serializer.serialize_u64(self.0.round() as u64)

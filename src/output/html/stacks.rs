@@ -11,11 +11,11 @@ use crate::model::{Frame, Stack};
 #[derive(Serialize)]
 pub struct Stacks {
     frames: Numbered<Frame>,
-    stacks: Numbered<Chain>,
+    stacks: Numbered<FrameNumbers>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
-struct Chain {
+struct FrameNumbers {
     kernel: Vec<usize>,
     user: Vec<usize>,
     truncated: bool,
@@ -32,7 +32,7 @@ impl Stacks {
             frames.iter().map(|frame| self.frames.number(frame)).collect()
         };
         let (kernel, user) = (numbers(&stack.kernel)?, numbers(&stack.user)?);
-        self.stacks.number(&Chain { kernel, user, truncated: stack.truncated })
+        self.stacks.number(&FrameNumbers { kernel, user, truncated: stack.truncated })
     }
 }
 

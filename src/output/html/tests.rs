@@ -3,9 +3,9 @@
 
 use proptest::prelude::*;
 
-use super::kept::Kept;
 use super::series::Series;
-use super::tag::{Party, Tag};
+use super::slowest::Slowest;
+use super::tag::{Tag, Task};
 use super::*;
 use crate::model::*;
 use crate::output::samples::{self, MS, SLOW};
@@ -139,6 +139,10 @@ fn for_the_browser_names_full_of_markup_stay_data() {
         held_ns: 0,
     });
     finding.example = Some(samples::chained(MARKUP).into());
+    // Its example is not among the markers, and lies within the first slow call.
+    let example = Stall { who: samples::stall(MARKUP).caller, ..samples::chained(MARKUP) };
+    let second = Finding { example: Some(example.into()), ..finding.clone() };
+    summary.findings.insert(1, second);
     let intervals =
         [itemised(samples::whole(MARKUP)), samples::idle(1), itemised(samples::busy(MARKUP, 2))];
     reports.extend(intervals.map(|snapshot| Report::Interval(snapshot.into())));
@@ -197,7 +201,8 @@ fn crowded(step: u64) -> Vec<Report> {
 
 #[test]
 fn for_the_browser_ten_million_requests_fit_and_still_add_up() {
-    let summary = Snapshot { duration_ns: 1000 * SECOND, ..Snapshot::default() };
+    let mut summary = Snapshot { duration_ns: 1000 * SECOND, ..Snapshot::default() };
+    (summary.lost.total, summary.lost.causes[Loss::Switches]) = (10, 10);
     let reports = (0..1000).flat_map(crowded).chain([Report::Summary(summary.into())]);
     let page = page("large.html", 1000 * SECOND, SECOND, reports);
     assert!(page.len() < 15_000_000, "{}", page.len());
@@ -212,7 +217,7 @@ fn for_the_browser_ten_million_requests_fit_and_still_add_up() {
 }
 
 #[test]
-fn what_was_told_while_it_lasted_is_listed_once() {
+fn a_marker_reported_while_under_way_is_listed_once() {
     let Report::Slow(slow) = samples::slow("a", 3 * SECOND) else { unreachable!() };
     let stuck = |queued| {
         let request = RequestMarker { queued, ..slow.request.clone() };
@@ -238,7 +243,7 @@ fn what_was_told_while_it_lasted_is_listed_once() {
 }
 
 #[test]
-fn a_wait_for_a_thread_is_drawn_where_it_lay() {
+fn a_wait_for_a_thread_is_drawn_over_the_time_that_it_took() {
     let mut last = samples::busy("a", 2);
     last.threads[0].activity.causes_ns[Cause::Thread] = 1500 * MS;
     let late = LateWaitItem {
@@ -256,7 +261,7 @@ fn a_wait_for_a_thread_is_drawn_where_it_lay() {
 
 #[test]
 fn a_storm_of_markers_does_not_hide_a_lone_one() {
-    let mut kept = Kept::new(10_000);
+    let mut kept = Slowest::new(10_000);
     kept.offer(0, 1, || 1);
     (1000..9000).for_each(|latency| kept.offer(1, latency, || latency));
     kept.offer(2, 2, || 2);
@@ -284,8 +289,8 @@ proptest! {
         let steps = Steps { from: 0, length: 1 };
         let mut series = Series::new(&["sum", "max"], steps, budget).limited(20, |cell| cell[0]);
         for &(key, at, value) in &cells {
-            let party = Party { thread: key + 2, process: key / 4 + 2 };
-            series.add(Tag { party, ..Tag::default() }, at, &[value.into(); 2]);
+            let task = Task { thread: key + 2, process: key / 4 + 2 };
+            series.add(Tag { task, ..Tag::default() }, at, &[value.into(); 2]);
         }
         series.fit();
         prop_assert!(template::size(&series) <= budget);

@@ -1,4 +1,4 @@
-//! A sweep as one HTML page: the answer, charts and the table. It has no script and loads nothing.
+//! A sweep as one HTML page: the answer, charts and the table. It loads nothing from the network.
 
 use std::io::{self, Write};
 use std::iter::once;
@@ -37,7 +37,6 @@ pub fn write(out: &mut dyn Write, sweep: &Sweep) -> io::Result<()> {
         body: &format!(
             r#"{charts}<section class="card whole"><div class="scrolls">{table}</div>{notes}</section>"#
         ),
-        has_button: false,
     };
     page::write(out, &page)
 }

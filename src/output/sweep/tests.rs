@@ -110,7 +110,8 @@ fn csv_leaves_what_is_unknown_empty() {
 #[test]
 fn html_keeps_names_as_text_and_draws_to_scale() {
     let page = written(|out, sweep| html::write(out, sweep));
-    for markup in ["<script", "<img", "<b>", "\x1b", "NaN"] {
+    assert_eq!(page.matches("<script").count(), 1, "only the theme's");
+    for markup in ["<script>", "<img", "<b>", "\x1b", "NaN"] {
         assert!(!page.contains(markup), "{markup}");
     }
     assert!(page.contains("&lt;/title&gt;&lt;script&gt;"));

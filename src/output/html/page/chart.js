@@ -1,6 +1,6 @@
-// The kind of lane that most are: layers stacked over time.
+// The usual kind of lane: a stacked area chart over time.
 
-import { stacked } from "./paint.js";
+import { stacked } from "./canvas.js";
 import { between, bytes, percent } from "./units.js";
 
 /** @import { Lane, Range } from "./types.d.ts" */

@@ -49,7 +49,7 @@ export const all = {
 export const cellWidth = (series) => run.step * 2 ** series.shift;
 
 /** Selections are multiples of this, so that the totals match them exactly. */
-export const grain = Math.max(
+export const selectionStep = Math.max(
   ...[all.system, all.depth, all.requests, all.latency, all.time].map(cellWidth),
 );
 

@@ -3,9 +3,10 @@
 import { chainList } from "./chain.js";
 import { data, run, sum } from "./data.js";
 import { action, bar, byId, el, facts, fill, legend, remark } from "./dom.js";
-import { chosenMarker, familyOf, isWithin, markerLength, markerTitle } from "./markers.js";
+import { showTimeline } from "./focus.js";
+import { chosenMarker, typeOf, isWithin, markerLength, markerTitle } from "./markers.js";
 import { markers, stallOf } from "./markers.js";
-import { REST } from "./names.js";
+import { OTHER_NUMBER } from "./names.js";
 import { markersNear } from "./pointer.js";
 import { bytes, duration, exact, percent, plural, seconds, whoIs } from "./units.js";
 import { around, choose } from "./view.js";
@@ -81,7 +82,8 @@ function culpritsOf(call) {
         {},
         `${when} the disk served ${bytes(call.served_bytes)}, of which ${share(call.own_bytes)} for this process.`,
       ),
-    culprits.length > 0 && el("h3", {}, theirs * 2 > call.served_ns ? "Behind" : "Also served"),
+    culprits.length > 0 &&
+      el("h3", {}, theirs * 2 > call.served_ns ? "It waited behind" : "The disk also served"),
     culprits.length > 0 && el("ul", { className: "culprits" }, ...culprits),
   ];
 }
@@ -98,20 +100,31 @@ function frameList(numbers) {
   return el("ol", { className: "stack" }, ...items);
 }
 
-/** @param {number} stack */
-function stackOf(stack) {
-  if (stack === REST)
+/** Why a marker has no stack. @param {Marker} marker */
+function whyNoStack({ kind, item, from, to, open }) {
+  if (!run.stacks) return "Record with --stacks to see the calling code.";
+  if (kind !== "stall") return "No stack was taken for this call.";
+  if (!item.call) return "Stacks are taken in slow calls, and this wait was in none.";
+  if (to - from < run.slow)
+    return `Stacks are taken only in calls of ${duration(run.slow)} or more.`;
+  if (open) return "The call had not returned, so its stack is not known.";
+  const isCut = data.slow_calls.kept.length < data.slow_calls.total;
+  return isCut
+    ? "The page has no stack for this stall. It may be among the slow calls that were left out: report a shorter range."
+    : "No stack was taken for this stall.";
+}
+
+/** The marker's own stack, or else that of the call that it is part of.
+ * @param {Marker} marker @param {Marker | undefined} [call] */
+function stackOf(marker, call) {
+  const [own, ofCall] = [marker, call].map((it) => (it && "stack" in it.item ? it.item.stack : 0));
+  const stack = own > OTHER_NUMBER ? own : ofCall || own;
+  if (stack === OTHER_NUMBER)
     return [remark("The page had no room for this stack. Report a shorter range to see it.")];
-  if (stack === 0) {
-    return [
-      remark(
-        run.stacks ? "No stack was taken for it." : "Record with --stacks to see the calling code.",
-      ),
-    ];
-  }
-  const { kernel, user, truncated } = data.stacks[stack - REST - 1];
+  if (stack === 0) return [remark(whyNoStack(call ?? marker))];
+  const { kernel, user, truncated } = data.stacks[stack - OTHER_NUMBER - 1];
   return [
-    el("h3", {}, "Stack, innermost first"),
+    el("h3", {}, `${stack === own ? "Stack" : "Stack of the call"}, innermost first`),
     kernel.length > 0 &&
       el(
         "details",
@@ -150,7 +163,7 @@ function detailsOf(marker, view) {
   const [{ kind, item }, stall] = [marker, stallOf(marker)];
   const call = markers.find((it) => it.kind === "call" && it !== marker && isWithin(marker, it));
   if (kind === "stall" || kind === "call") {
-    const made = markers.filter((it) => familyOf(it) === "Slow requests" && isWithin(it, marker));
+    const made = markers.filter((it) => typeOf(it) === "Slow requests" && isWithin(it, marker));
     return [
       facts([
         ["Thread", whoIs(item)],
@@ -159,8 +172,13 @@ function detailsOf(marker, view) {
         ["Device", kind === "call" && item.device],
         ["Service", item.service],
         ["Cgroup", item.cgroup],
-        ["Note", marker.open && "It had not ended when it was last seen."],
-        ["Note", kind === "stall" && item.began_earlier && "It began before it was first seen."],
+        ["Note", marker.open && "It had not ended when the recording last saw it."],
+        [
+          "Note",
+          kind === "stall" &&
+            item.began_earlier &&
+            "It was under way already when the recording first saw it.",
+        ],
         [
           "Note",
           kind === "stall" &&
@@ -171,13 +189,13 @@ function detailsOf(marker, view) {
       byCause(item.causes_ns, item.latency_ns),
       ...chainOf(stall, view),
       kind === "stall" && related("Part of", call ? [call] : []),
-      related("Made", made),
+      related("Its slow requests", made),
       ...(kind === "call" ? culpritsOf(item) : []),
-      ...stackOf(item.stack),
+      ...stackOf(marker, kind === "stall" ? call : undefined),
     ];
   }
   const behind = run.calls
-    ? "No slow call in this page made it."
+    ? "No slow call in this page made this request."
     : "Record with --stacks to see the call and the code behind it.";
   return [
     kind === "stuck"
@@ -194,7 +212,7 @@ function detailsOf(marker, view) {
           related("Made by", [call]),
           byCause(call.item.causes_ns, call.item.latency_ns),
           ...culpritsOf(call.item),
-          ...stackOf(call.item.stack),
+          ...stackOf(call),
         ]
       : [remark(behind)]),
   ];
@@ -203,7 +221,7 @@ function detailsOf(marker, view) {
 /** @param {Marker} marker */
 function zoomTo(marker) {
   choose(around(marker));
-  byId("timeline").scrollIntoView({ block: "start" });
+  showTimeline();
 }
 
 /** @param {View} view @param {Marker[]} shown */
@@ -230,7 +248,7 @@ export function drawDetails(view, shown) {
       action("close", () => choose({ marker: "" }), "Close"),
     ),
   );
-  const alike = shown.filter((it) => it !== marker && familyOf(it) === familyOf(marker));
+  const alike = shown.filter((it) => it !== marker && typeOf(it) === typeOf(marker));
   const near = markersNear(alike, Math.max(view.from, marker.from));
-  fill(details, heading, ...detailsOf(marker, view), related("Also here", near));
+  fill(details, heading, ...detailsOf(marker, view), related("Also at this time", near));
 }

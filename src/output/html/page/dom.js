@@ -44,7 +44,7 @@ export const remark = (...children) => el("p", { className: "remark" }, ...child
 export const action = (id, onclick, ...children) =>
   el("button", { id, className: "link", onclick }, ...children);
 
-/** @param {[string, Child][]} pairs Those without a value are left out. */
+/** @param {[string, Child][]} pairs Pairs without a value are left out. */
 export const facts = (pairs) =>
   el(
     "dl",

@@ -1,28 +1,29 @@
 // The verdict and the other findings, and the one that is open: its victim, chain and culprit.
 
-import { chainList, findLink } from "./chain.js";
-import { data, grain } from "./data.js";
+import { chainList, findLink, taskLink } from "./chain.js";
+import { data, selectionStep } from "./data.js";
 import { action, byId, el, facts, fill, remark } from "./dom.js";
+import { opensAsSheet } from "./focus.js";
 import { chosenFinding, examples, markerLength } from "./markers.js";
-import { timeOfDay } from "./moments.js";
+import { timeOfDay } from "./times.js";
 import { isDevice } from "./names.js";
-import { notNarrowed } from "./selection.js";
+import { notNarrowed } from "./filters.js";
 import { between, duration, exact, plural } from "./units.js";
 import { around, choose, isEverything, reset } from "./view.js";
 
 /** @import { Finding, Victim, View } from "./types.d.ts" */
 
-/** Those after these are folded away. */
+/** Further findings are folded away. */
 const SHOWN_FINDINGS = 3;
 
 /** @param {Finding} finding */
 export const findingSpan = ({ from_ns, to_ns }) => ({
   from: from_ns,
-  to: Math.max(to_ns, from_ns + grain),
+  to: Math.max(to_ns, from_ns + selectionStep),
 });
 
 /** @param {Finding} finding */
-export const findingInk = ({ severity, kind }) =>
+export const findingColour = ({ severity, kind }) =>
   kind === "not_io_bound" ? "good" : severity === "incident" ? "stall" : "steady";
 
 /** @param {number} index */
@@ -30,14 +31,16 @@ export function openFinding(index) {
   const example = examples[index];
   const span = findingSpan(data.findings[index]);
   const range = { from: Math.min(span.from, example?.from ?? Infinity), to: span.to };
-  // On a narrow screen the details would cover what they are about.
-  const marker = matchMedia("(width > 1050px)").matches && example ? example.id : "";
+  // On a narrow screen the marker's details would cover the finding.
+  const marker = !opensAsSheet() && example ? example.id : "";
   reset({ ...around(range), finding: String(index + 1), marker });
-  byId("case").scrollIntoView({ block: "start" });
+  byId("case").scrollTop = 0;
+  byId(opensAsSheet() ? "timeline" : "case").scrollIntoView({ block: "start" });
 }
 
 /** @param {Finding} finding */
-const when = (finding) => `${between(findingSpan(finding))}, from ${timeOfDay(finding.from_ns)}`;
+const when = (finding) =>
+  `${between(findingSpan(finding))}, beginning at ${timeOfDay(finding.from_ns)}`;
 
 /** @param {Finding} finding */
 const sentence = ({ certain, kind, text }) =>
@@ -75,7 +78,7 @@ function findingItem(finding, index) {
     mark,
     el("div", {}, ...body),
   );
-  item.style.setProperty("--ink", `var(--${findingInk(finding)})`);
+  item.style.setProperty("--ink", `var(--${findingColour(finding)})`);
   return item;
 }
 
@@ -91,12 +94,15 @@ export function findingItems() {
   ];
 }
 
+/** @param {string} id @param {string | null | undefined} service */
+const serviceLink = (id, service) => service && findLink(id, "service", service, service);
+
 /** @param {Victim} victim @param {number} index */
 const otherVictim = (victim, index) =>
   el(
     "div",
     {},
-    findLink(`also-${index}`, victim),
+    taskLink(`also-${index}`, victim),
     victim.service ? ` in ${victim.service}` : "",
     ` for ${duration(victim.held_ns)}`,
   );
@@ -105,22 +111,22 @@ const otherVictim = (victim, index) =>
 const victimFacts = ({ victim, also, kind, held_ns, count }) =>
   victim
     ? facts([
-        ["Service", victim.service],
-        ["Process", findLink("victim", victim)],
+        ["Service", serviceLink("victim-service", victim.service)],
+        ["Process", taskLink("victim", victim)],
         ["With", victim.processes > 1 && `${exact(victim.processes - 1)} more of its service`],
         ["Cgroup", victim.cgroup],
         [
           "Held up",
-          kind !== "errors" && `${duration(held_ns)}, with ${plural(victim.threads, "thread")}`,
+          kind !== "errors" && `${duration(held_ns)}, in ${plural(victim.threads, "thread")}`,
         ],
         ["Also", also.length > 0 && el("div", {}, ...also.map(otherVictim))],
         [kind === "errors" ? "Failed" : "Waits", count > 0 && exact(count)],
       ])
-    : remark("None is known.");
+    : remark("No victim is known.");
 
 /** @param {Finding} finding */
 function culpritFacts({ culprit }) {
-  if (!culprit) return remark("The evidence names none.");
+  if (!culprit) return remark("The evidence points to no culprit.");
   const {
     comm,
     pid = null,
@@ -134,13 +140,17 @@ function culpritFacts({ culprit }) {
     cgroup,
     limit,
   } = culprit;
+  const pathLabel = files ? `${path} (${plural(files, "file")})` : path;
   const disk =
     device && isDevice(device) && action("culprit-device", () => choose({ device }), device);
   return facts([
-    ["Service", service],
-    [tid ? "Thread" : "Process", comm && findLink("culprit", { comm, pid, tid })],
+    ["Service", serviceLink("culprit-service", service)],
+    [tid ? "Thread" : "Process", comm && taskLink("culprit", { comm, pid, tid })],
     ["Device", disk || device],
-    [files ? "Folder" : "File", files ? `${path} (${plural(files, "file")})` : path],
+    [
+      files ? "Folder" : "File",
+      pathLabel && findLink("culprit-file", "file", file ?? path, pathLabel),
+    ],
     ["On the host", file !== path && file],
     ["Mount", mount],
     ["Cgroup", cgroup],
@@ -149,14 +159,17 @@ function culpritFacts({ culprit }) {
 }
 
 /** @param {View} view */
-export function drawCase(view) {
-  const unmet = [!isEverything(view) && "whatever the range", notNarrowed(view)].filter(Boolean);
+export function drawOpenFinding(view) {
+  const unfiltered = [!isEverything(view) && "whatever the range", notNarrowed(view)].filter(
+    Boolean,
+  );
   fill(
     byId("findings-note"),
-    unmet.length > 0 && `Findings are for the whole report, ${unmet.join(" and ")}.`,
+    unfiltered.length > 0 && `Findings are for the whole report, ${unfiltered.join(" and ")}.`,
   );
   const [finding, example] = [chosenFinding(view), examples[Number(view.finding) - 1]];
   byId("case").hidden = !finding;
+  document.body.classList.toggle("with-finding", Boolean(finding));
   if (!finding) return fill(byId("case"));
   const close = action("close-case", () => choose({ finding: "", marker: "" }), "Close");
   const part = (/** @type {string} */ title, /** @type {Node} */ body) =>
@@ -174,7 +187,7 @@ export function drawCase(view) {
         `Chain${longest}`,
         example
           ? chainList(example, view, "case")
-          : remark("This finding rests on no single wait."),
+          : remark("No single wait stands for this finding."),
       ),
       part("Culprit", culpritFacts(finding)),
     ),

@@ -3,11 +3,19 @@
 import { STALLS, data, groupsOf, run } from "./data.js";
 import { frameName } from "./details.js";
 import { byId, control, el, fill } from "./dom.js";
-import { OTHER, REST, callName, processes, threadKey, threadName, threads } from "./names.js";
-import { caveats } from "./selection.js";
-import { threadTimeIn, waitsIn, whoseTime } from "./tasks.js";
+import {
+  OTHER,
+  OTHER_NUMBER,
+  callName,
+  processes,
+  threadKey,
+  threadName,
+  threads,
+} from "./names.js";
+import { caveats } from "./filters.js";
+import { threadTimeIn, waitsIn, timeFilterNote } from "./thread_time.js";
 import { duration, percent, printable } from "./units.js";
-import { choose } from "./view.js";
+import { choose, current } from "./view.js";
 
 /** @import { Cause, Tag, View } from "./types.d.ts" */
 /** @typedef {[name: string, kind: string][]} Path */
@@ -19,13 +27,13 @@ const MAX_BOXES = 4000;
 
 /** @param {Tag} tag @param {boolean} withKernel */
 function stackPath(tag, withKernel) {
-  const stack = data.stacks[tag.stack - REST - 1];
+  const stack = data.stacks[tag.stack - OTHER_NUMBER - 1];
   /** @param {number[]} numbers @param {string} kind @returns {Path} */
   const outermostFirst = (numbers = [], kind = "user") =>
     numbers.toReversed().map((number) => [frameName(data.frames[number]), kind]);
   /** @type {Path} */
   const path = [[(threads.get(tag.thread) ?? processes.get(tag.process))?.comm ?? OTHER, "task"]];
-  const lack = tag.stack === REST ? "(no room for the stack)" : "(no stack)";
+  const lack = tag.stack === OTHER_NUMBER ? "(no room for the stack)" : "(no stack)";
   if (run.stacks && (!stack || stack.truncated)) path.push([stack ? "(truncated)" : lack, "task"]);
   path.push(...outermostFirst(stack?.user), [
     callName(data.calls[tag.what].name, tag.stack),
@@ -100,6 +108,7 @@ export function drawFlame(view) {
     depth = Math.max(depth, keys.length + 1);
     const onPath =
       keys.every((key, i) => key === zoomed[i]) && node.children.get(zoomed[keys.length]);
+    box.classList.toggle("above", Boolean(onPath));
     if (onPath) return place(onPath, zoomed.slice(0, keys.length + 1), 0, 1);
     for (const [key, child] of [...node.children].sort((a, b) => b[1].nanos - a[1].nanos)) {
       const part = (share * child.nanos) / node.nanos;
@@ -113,21 +122,32 @@ export function drawFlame(view) {
     root.nanos > 0 && "Point at a box for its figures, or Tab to the graph and use the arrow keys.",
   );
   fill(graph, ...boxes);
+  byId("flame-out").hidden = zoomed.length === 0;
   graph.style.height = `${depth * FLAME_ROW}px`;
 
-  const byThreads = whoseTime(view) || "by threads";
+  const byThreads = timeFilterNote(view) || "by threads";
   const what = mode === "threads" ? byThreads : `in calls of ${duration(run.slow)} or more`;
   fill(
     byId("flame-note"),
     caveats(view, series),
     `${duration(root.nanos)} lost ${what.replace(/^of/, "by")}. `,
-    root.nanos > 0 && "Click a box, or press Enter, to widen it. ",
+    root.nanos > 0 &&
+      "Click a box, or press Enter, to zoom in on it. To zoom out, click a box above it, or press Esc. ",
     !run.stacks && "Record with --stacks to see the code that waited.",
   );
 }
 
-/** The arrow keys move among the boxes. @param {KeyboardEvent} event */
+function zoomOutOfFlame() {
+  choose({ zoom: "" });
+  byId("flame").querySelector("button")?.focus({ preventScroll: true });
+}
+
+/** The arrow keys move among the boxes, and Esc zooms out. @param {KeyboardEvent} event */
 function moveInFlame(event) {
+  if (event.key === "Escape" && current.zoom) {
+    event.stopPropagation();
+    return zoomOutOfFlame();
+  }
   const boxes = [...byId("flame").querySelectorAll("button")].map((box) => {
     const [depth, left, right] = ["depth", "left", "right"].map((it) => Number(box.dataset[it]));
     return { box, depth, left, right };
@@ -151,5 +171,6 @@ export function setUpFlame() {
   const mode = control("flame-mode");
   mode.hidden = !run.calls;
   mode.onchange = () => choose({ flame: mode.value });
+  byId("flame-out").onclick = zoomOutOfFlame;
   byId("flame").onkeydown = moveInFlame;
 }

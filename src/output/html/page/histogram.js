@@ -2,7 +2,7 @@
 
 import { OPS, coarseness, data, only, run, sum } from "./data.js";
 import { byId, control, fill, legend, tip } from "./dom.js";
-import { caption, colour, dashed, surfaceOf } from "./paint.js";
+import { caption, colour, dashed, surfaceOf } from "./canvas.js";
 import {
   bucketFloor,
   distribution,
@@ -78,7 +78,7 @@ export function drawHistogram(view) {
   const [all, slow] = [sum(counts), sum(counts.slice(firstSlowBucket(view.slow)))];
   const share = all > 0 ? ` (${percent(slow, all)})` : "";
   const verdict = `${exact(slow)} of ${plural(all, "request")}${share} took ${duration(view.slow)} or more.`;
-  fill(byId("verdict"), verdict, " ", coarseness(series, view));
+  fill(byId("histogram-note"), verdict, " ", coarseness(series, view));
   fill(byId("ops"), legend(OPS.filter((_, i) => sum(byOp[i]) > 0).map((op) => [op, op])));
   Object.assign(control("threshold"), {
     max: stops.length - 1,
@@ -87,11 +87,15 @@ export function drawHistogram(view) {
   });
 
   canvas.onpointerdown = (event) => {
-    if (event.button !== 0) return;
+    // A finger may only be scrolling, so it must tap.
+    const isTouch = event.pointerType === "touch";
+    canvas.onclick = isTouch ? (tap) => chooseNearest(tap.offsetX / width) : null;
+    if (event.button !== 0 || isTouch) return;
     canvas.setPointerCapture(event.pointerId);
     chooseNearest(event.offsetX / width);
   };
   canvas.onpointermove = (event) => {
+    if (event.pointerType === "touch") return;
     // A drag that began elsewhere only passes by.
     if (canvas.hasPointerCapture(event.pointerId)) return chooseNearest(event.offsetX / width);
     const bucket = data.edges.findIndex((top) => x(top) > event.offsetX);

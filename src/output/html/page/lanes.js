@@ -2,14 +2,14 @@
 
 import { byteRate, chart, ofAll } from "./chart.js";
 import { all, columnsOf, data, lengthOf, run, totalOf } from "./data.js";
-import { depthLanes, linkLanes, transferLane } from "./devices.js";
-import { findingInk, findingSpan, openFinding } from "./findings.js";
-import { heatLane } from "./heat.js";
+import { depthLanes, linkLanes, transferLane } from "./device_lanes.js";
+import { findingColour, findingSpan, openFinding } from "./findings.js";
+import { heatLane } from "./heat_map.js";
 import { markersIn } from "./markers.js";
-import { block, colour, label } from "./paint.js";
+import { block, colour, label } from "./canvas.js";
 import { requestsIn } from "./requests.js";
-import { FILTERS } from "./selection.js";
-import { chainLanes, lostLane, threadLanes } from "./threads.js";
+import { FILTERS } from "./filters.js";
+import { chainLanes, lostLane, threadLanes } from "./thread_lanes.js";
 import { between, count, duration, exact } from "./units.js";
 
 /** @import { CounterUnit, Lane, Marker, View } from "./types.d.ts" */
@@ -49,7 +49,7 @@ function findingLanes(view) {
     draw(surface) {
       for (const band of bands) {
         const [finding, top] = [data.findings[band.index], band.row * BAND + 3];
-        surface.pen.fillStyle = colour(findingInk(finding));
+        surface.pen.fillStyle = colour(findingColour(finding));
         surface.pen.globalAlpha = String(band.index + 1) === view.finding ? 0.5 : 0.25;
         block(surface, band, top, BAND - 2);
         surface.pen.globalAlpha = 1;
@@ -90,7 +90,7 @@ function systemLanes(view, most) {
     const lane = { title: "Runnable threads", note: `on ${run.cpus} CPUs`, height: 40 };
     lanes.push(chart(lane, columns, [["runnable", "depth-max", mean]], count));
   }
-  if (run.lost.total > 0) {
+  if (run.losses.some(({ risk }) => risk)) {
     const lane = {
       title: "Losses",
       note:

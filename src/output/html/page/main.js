@@ -4,11 +4,12 @@ import { setUpTheme } from "../../look/theme.js";
 import { drawControls, setUpControls } from "./controls.js";
 import { drawDetails } from "./details.js";
 import { byId } from "./dom.js";
-import { drawCase } from "./findings.js";
+import { drawOpenFinding } from "./findings.js";
 import { drawFlame, setUpFlame } from "./flame.js";
+import { drawWithFocus } from "./focus.js";
 import { drawHistogram, setUpHistogram } from "./histogram.js";
 import { markersIn, missingMarkers } from "./markers.js";
-import { forgetColours } from "./paint.js";
+import { forgetColours } from "./canvas.js";
 import { setUpPointer } from "./pointer.js";
 import { drawHeader, drawServices, drawTotals } from "./summary.js";
 import { drawTables } from "./tables.js";
@@ -18,10 +19,10 @@ import { current, watch } from "./view.js";
 /** @import { View } from "./types.d.ts" */
 
 /** @param {View} view */
-function drawPage(view) {
+function drawParts(view) {
   const shown = markersIn(view);
   drawControls(view, shown);
-  drawCase(view);
+  drawOpenFinding(view);
   drawTotals(view);
   drawTimeline(view, shown);
   byId("missing").textContent = missingMarkers(view);
@@ -31,6 +32,9 @@ function drawPage(view) {
   drawTables(view, shown);
   drawFlame(view);
 }
+
+/** @param {View} view */
+const drawPage = (view) => drawWithFocus(view, () => drawParts(view));
 
 setUpTheme(() => {
   forgetColours();

@@ -1,15 +1,15 @@
 // Stalls, slow calls and slow and stuck requests as one list in order of time, and how they relate.
 
 import { data, run } from "./data.js";
-import { foundBy } from "./finder.js";
-import { callName, isDevice, isOn, partyOf, partyWithId } from "./names.js";
-import { isWaitFor } from "./selection.js";
-import { isSlowCallIn } from "./tasks.js";
+import { foundBy } from "./find.js";
+import { callName, isDevice, isOn, taskOf, taskWithId } from "./names.js";
+import { isWaitFor } from "./filters.js";
+import { isSlowCallIn } from "./thread_time.js";
 import { duration, exact } from "./units.js";
 
-/** @import { Finding, Marker, Placed, Range, Stall, StallMarker, View } from "./types.d.ts" */
+/** @import { Finding, Marker, ThreadEvent, Range, Stall, StallMarker, View } from "./types.d.ts" */
 
-/** @template {Placed} Item @param {string} id @param {Item} item @param {number} length */
+/** @template {ThreadEvent} Item @param {string} id @param {Item} item @param {number} length */
 const marking = (id, item, length, open = false) => ({
   id,
   item,
@@ -43,9 +43,13 @@ export const markers = [
 /** The longest wait of each finding. It may be too short to be among the markers. */
 export const examples = data.findings.map(({ example }, i) => {
   if (!example) return undefined;
-  const told = stalls.find(({ item }) => item.thread === example.thread && item.at === example.at);
-  if (told?.open) Object.assign(told, stallMarker(told.id, example));
-  return told ?? stallMarker(`f${i}`, example);
+  const listed = stalls.find(
+    ({ item }) => item.thread === example.thread && item.at === example.at,
+  );
+  // An example comes without a stack.
+  if (listed?.open)
+    Object.assign(listed, stallMarker(listed.id, { ...example, stack: listed.item.stack }));
+  return listed ?? stallMarker(`f${i}`, example);
 });
 
 /** @param {View} view */
@@ -53,10 +57,10 @@ export const chosenMarker = (view) =>
   [...markers, ...examples].find((it) => it?.id === view.marker);
 
 /** What `n` and `p` step through, in the order in which they are offered. */
-export const FAMILIES = ["Stalls", "Slow calls", "Slow requests"];
+export const MARKER_TYPES = ["Stalls", "Slow calls", "Slow requests"];
 
 /** @param {Marker} marker */
-export const familyOf = ({ kind }) => FAMILIES[kind === "stall" ? 0 : kind === "call" ? 1 : 2];
+export const typeOf = ({ kind }) => MARKER_TYPES[kind === "stall" ? 0 : kind === "call" ? 1 : 2];
 
 /** @param {Marker} marker @param {Range} range */
 export const overlaps = (marker, range) =>
@@ -65,26 +69,26 @@ export const overlaps = (marker, range) =>
 /** @param {Marker} marker @param {View} view @param {boolean} eachLayer */
 function passes({ kind, item }, view, eachLayer) {
   const [found, { device, op }] = [foundBy(view.find), view];
-  const isFound = !found || found.party(partyOf(item)) || found.path(item.file);
+  const isFound = !found || found.task(taskOf(item)) || found.path(item.file);
   if (kind === "call") return isFound && isSlowCallIn(view, item.device, item.targets);
   if (kind === "stall") return isFound && item.chain.some((link) => isWaitFor(view, link.targets));
   return (
     (isFound ||
-      item.others.some((id) => found.party(partyWithId(id))) ||
+      item.others.some((id) => found.task(taskWithId(id))) ||
       item.shares?.some(({ file }) => found.path(file))) &&
     (device ? isOn(item.device, device) : eachLayer || !isDevice(item.via)) &&
     (!op || item.op === op)
   );
 }
 
-/** Those under way at any time in the view, and at least as slow as its threshold. @param {View} view */
+/** The markers under way at any time in the view, and at least as slow as its threshold. @param {View} view */
 export const markersIn = (view, eachLayer = false) =>
   markers.filter(
     (it) => overlaps(it, view) && it.to - it.from >= view.slow && passes(it, view, eachLayer),
   );
 
 /**
- * Whether one began within another of the same thread. Writeback is charged to a thread too, but
+ * Whether `inner` began within `outer`, in the same thread. Writeback is charged to a thread too, but
  * has nothing to do with what the thread is doing by then.
  * @param {Marker} inner
  * @param {Marker} outer
@@ -96,7 +100,8 @@ export const isWithin = (inner, outer) =>
   outer.from <= inner.from &&
   (outer.open || inner.from <= outer.to);
 
-/** The stall that a marker is, holds or is the request of: the longest, if several. @param {Marker} marker */
+/** The stall that belongs to a marker: the marker itself, the longest stall in a call, or the stall
+ * that waited for a request. @param {Marker} marker */
 export function stallOf(marker) {
   if (marker.kind === "stall") return marker;
   // A thread queues its request a moment before it goes to sleep.

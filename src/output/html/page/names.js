@@ -1,12 +1,12 @@
-// The devices, threads, processes and files that the data numbers, and what to call them.
+// The devices, threads, processes and files that the data refers to by number, and their names.
 
 import { data } from "./data.js";
 import { whoIs } from "./units.js";
 
-/** @import { Party, Placed } from "./types.d.ts" */
+/** @import { Task, ThreadEvent, Process } from "./types.d.ts" */
 
-/** The number of all that found no room. */
-export const REST = 1;
+/** The number of "(other)", which stands for all names that were left out. */
+export const OTHER_NUMBER = 1;
 export const OTHER = "(other)";
 
 export const devices = new Map(data.names.devices);
@@ -17,10 +17,10 @@ export const files = new Map(data.names.files);
 const deviceNamed = new Map([...devices.values()].map((device) => [device.name, device]));
 const threadNumbers = new Map([...threads].map(([number, { id }]) => [id, number]));
 const processNumbers = new Map([...processes].map(([number, { pid }]) => [pid, number]));
-let lastNumber = Math.max(REST, ...threads.keys(), ...processes.keys());
+let lastNumber = Math.max(OTHER_NUMBER, ...threads.keys(), ...processes.keys());
 
-/** A marker's thread, which may have no row in any series. @param {Placed} who @returns {Party} */
-export function partyOf({ thread: id, comm, tid = null, pid, cgroup = null }) {
+/** A marker's thread, which may have no row in any series. @param {ThreadEvent} who @returns {Task} */
+export function taskOf({ thread: id, comm, tid = null, pid, cgroup = null }) {
   if (id === null) return { thread: 0, process: 0 };
   if (!threadNumbers.has(id)) {
     const process = (pid !== null && processNumbers.get(pid)) || ++lastNumber;
@@ -29,25 +29,29 @@ export function partyOf({ thread: id, comm, tid = null, pid, cgroup = null }) {
     threadNumbers.set(id, ++lastNumber);
     threads.set(lastNumber, { id, comm, tid, process });
   }
-  return partyWithId(id);
+  return taskWithId(id);
 }
 
-/** @param {number} id @returns {Party} */
-export function partyWithId(id) {
+/** @param {number} id @returns {Task} */
+export function taskWithId(id) {
   const thread = threadNumbers.get(id) ?? 0;
   return { thread, process: threads.get(thread)?.process ?? 0 };
 }
 
-/** One for each thread, and one for the rest of each process. @param {Party} party */
-export const threadKey = ({ thread, process }) => (thread === REST ? -process : thread);
+/** A key for each thread. The "(other)" threads of one process share a key. @param {Task} task */
+export const threadKey = ({ thread, process }) => (thread === OTHER_NUMBER ? -process : thread);
 
 /** @param {number} number */
 export function processName(number) {
   const process = processes.get(number);
-  return process ? whoIs(process) : number === REST ? OTHER : "(unknown)";
+  return process ? whoIs(process) : number === OTHER_NUMBER ? OTHER : "(unknown)";
 }
 
-/** @param {Party} party */
+/** A unit, a container or a cgroup; or else all processes of one name. @param {Process | undefined} process */
+export const serviceName = (process) =>
+  process?.kernel ? "(kernel threads)" : (process?.service ?? process?.comm ?? OTHER);
+
+/** @param {Task} task */
 export function threadName({ thread, process }) {
   const [named, owner] = [threads.get(thread), processes.get(process)];
   if (named) return whoIs({ pid: null, ...owner, comm: named.comm, tid: named.tid });
@@ -55,7 +59,8 @@ export function threadName({ thread, process }) {
 }
 
 /** @param {number} number */
-export const fileName = (number) => files.get(number) ?? (number === REST ? OTHER : "(no file)");
+export const fileName = (number) =>
+  files.get(number) ?? (number === OTHER_NUMBER ? OTHER : "(no file)");
 
 /** @param {string} name */
 export const deviceTitle = (name) => {
@@ -69,7 +74,7 @@ export const isDevice = (name) => deviceNamed.has(name ?? "");
 /** Whether `name` is the device `whole` or a partition of it. @param {string | null | undefined} name @param {string} whole */
 export const isOn = (name, whole) => name === whole || deviceNamed.get(name ?? "")?.disk === whole;
 
-/** As `isOn`, or stacked on that. @param {string | null | undefined} name @param {string} whole @returns {boolean} */
+/** As `isOn`, but also true for a device that is stacked on `whole`. @param {string | null | undefined} name @param {string} whole @returns {boolean} */
 export function restsOn(name, whole, depth = 16) {
   const device = deviceNamed.get(name ?? "");
   const lower = device && depth > 0 ? [device.disk, ...device.below] : [];
@@ -80,7 +85,9 @@ export function restsOn(name, whole, depth = 16) {
 export function callName(call, stack = 0) {
   if (call === "page_fault") return "page fault";
   if (call !== "other") return `${call}()`;
-  const frames = data.stacks[stack - REST - 1]?.kernel.map((i) => data.frames[i].function ?? "");
+  const frames = data.stacks[stack - OTHER_NUMBER - 1]?.kernel.map(
+    (i) => data.frames[i].function ?? "",
+  );
   const entry = frames?.map((name) => /^__(?:x64|arm64|do|se)_sys_(\w+)/.exec(name)).find(Boolean);
   return entry ? `${entry[1]}()` : "a system call";
 }

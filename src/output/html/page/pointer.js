@@ -11,7 +11,7 @@ import { choose, current } from "./view.js";
 
 /** A press that moves fewer pixels than this is a click. */
 const DRAG = 4;
-/** A marker's pointer can be hit from this many pixels away. */
+/** A marker's ▼ can be hit from this many pixels away. */
 const REACH = 7;
 
 /** @type {WeakMap<EventTarget, Lane>} */
@@ -19,7 +19,7 @@ export const laneOf = new WeakMap();
 
 export const plotBox = () => byId("axis").getBoundingClientRect();
 
-/** Those whose pointers would be hit at a time, the nearest first. @param {Marker[]} list @param {number} time */
+/** The markers whose ▼ a click at `time` would hit, the nearest first. @param {Marker[]} list @param {number} time */
 export function markersNear(list, time) {
   const reach = (REACH * lengthOf(current)) / plotBox().width;
   const away = (/** @type {Marker} */ it) => Math.abs(Math.max(current.from, it.from) - time);
@@ -34,7 +34,7 @@ function timeAt(event) {
   );
 }
 
-/** Those whose pointers are there, or else those whose lines are. @param {MouseEvent} event */
+/** The markers whose ▼ is under the mouse, or else those whose line is. @param {MouseEvent} event */
 function markersAt(event) {
   const lane = event.target && laneOf.get(event.target);
   const isBelow = lane?.draw && !lane.isThread && event.offsetY > MARKER_ROOM + 4;
@@ -45,7 +45,7 @@ function markersAt(event) {
   return near.length > 0 ? near : under.reverse();
 }
 
-/** What a click would do. Each further one takes the next of markers that overlap. @param {MouseEvent} event */
+/** What a click would do. Where markers overlap, each click picks the next. @param {MouseEvent} event */
 function clickAt(event) {
   const here = markersAt(event);
   const next = here[(here.findIndex(({ id }) => id === current.marker) + 1) % here.length];
@@ -67,7 +67,7 @@ function hover(event) {
 
 /** A chain's lanes come and go, but the one that is clicked stays under the pointer.
  * @param {HTMLCanvasElement} canvas @param {() => void} click */
-function holdingStill(canvas, click) {
+function clickWithoutScrolling(canvas, click) {
   const [{ top }, { finding }] = [canvas.getBoundingClientRect(), current];
   click();
   const drawn = [...byId("lanes").querySelectorAll("canvas")];
@@ -101,7 +101,7 @@ function drag(press) {
     stop();
     tip(event, []);
     if (isDrag(event)) choose({ from: timeAt(press), to: timeAt(event) });
-    else if (click) holdingStill(canvas, click);
+    else if (click) clickWithoutScrolling(canvas, click);
   };
   addEventListener("pointermove", follow, { signal: dragging.signal });
   addEventListener("pointerup", release, { signal: dragging.signal });

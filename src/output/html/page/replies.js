@@ -1,23 +1,21 @@
 // The tables of the servers' reply times, and of their slow replies.
 
-import { identifier, sheet, text, time, whole } from "./cells.js";
+import { identifier, buildTable, text, time, whole } from "./table_builder.js";
 import { data, run } from "./data.js";
-import { foundBy } from "./finder.js";
-import { partyOf, processes } from "./names.js";
+import { foundBy } from "./find.js";
+import { taskOf } from "./names.js";
 import { duration, exact, seconds, whoIs } from "./units.js";
 
 /** @import { View } from "./types.d.ts" */
 
 /** @param {View} view */
-export function serverSheet(view) {
+export function serverTable(view) {
   const found = foundBy(view.find);
-  const matching = [...processes].filter(([process]) => found?.party({ thread: 0, process }));
-  const pids = new Set(matching.map(([, { pid }]) => pid));
   const note =
     `For the whole report, whatever the range. Slow means ${duration(run.slow)} or more. ` +
     "A parked request is one that the server put off, as for a long poll, and has no reply time.";
-  const servers = data.servers.filter(({ pid }) => !found || pids.has(pid));
-  return sheet(servers, "-Slow", note, {
+  const servers = data.servers.filter(({ pid }) => !found || found.pid(pid));
+  return buildTable(servers, "-Slow", note, {
     Name: ({ comm, title }) => text(title ?? comm),
     PID: ({ pid }) => identifier(pid),
     Replies: ({ replies }) => whole(replies.count),
@@ -34,18 +32,18 @@ export function serverSheet(view) {
 }
 
 /** @param {View} view */
-export function slowReplySheet(view) {
+export function slowReplyTable(view) {
   const [found, { kept, total }] = [foundBy(view.find), data.slow_replies];
   const replies = kept.filter(
     (reply) =>
       reply.at < view.to &&
       (reply.ongoing || view.from <= reply.at + reply.latency_ns) &&
       reply.latency_ns >= view.slow &&
-      (!found || found.party(partyOf(reply))),
+      (!found || found.task(taskOf(reply))),
   );
   const thinned = `The page holds ${exact(kept.length)} of ${exact(total)}: the slowest of each stretch of time.`;
-  const note = `Those under way at any time in the range. ${kept.length < total ? thinned : ""}`;
-  return sheet(replies, "Arrived", note, {
+  const note = `Lists all that were under way at any time in the range. ${kept.length < total ? thinned : ""}`;
+  return buildTable(replies, "Arrived", note, {
     Arrived: ({ at }) => [at, `${seconds(at)} s`],
     Latency: ({ latency_ns, ongoing }) => [
       latency_ns,

@@ -1,8 +1,8 @@
 // Which requests a view selects, and their distribution.
 
 import { all, data, only, totalOf } from "./data.js";
-import { foundBy } from "./finder.js";
-import { isFoundBy, isOnRoute } from "./selection.js";
+import { foundBy } from "./find.js";
+import { isFoundBy, matchesDeviceAndOp } from "./filters.js";
 
 /** @import { Range, Tag, View } from "./types.d.ts" */
 
@@ -22,21 +22,22 @@ export function requestSeries(view, { byThread, byFile } = {}) {
 /** @param {View} view @param {{ byThread?: boolean, byFile?: boolean, eachLayer?: boolean }} wanted */
 export function requestsIn(view, wanted = {}) {
   const isFound = isFoundBy(view);
-  const keeps = (/** @type {Tag} */ tag) => isOnRoute(view, tag, wanted.eachLayer) && isFound(tag);
+  const keeps = (/** @type {Tag} */ tag) =>
+    matchesDeviceAndOp(view, tag, wanted.eachLayer) && isFound(tag);
   return only(requestSeries(view, wanted), keeps);
 }
 
 /** @param {View} view */
 export function latenciesIn(view, eachLayer = false) {
   const [series, isFound] = [foundBy(view.find) ? all.allLatency : all.latency, isFoundBy(view)];
-  return only(series, (tag) => isOnRoute(view, tag, eachLayer) && isFound(tag));
+  return only(series, (tag) => matchesDeviceAndOp(view, tag, eachLayer) && isFound(tag));
 }
 
-/** Requests count for their owner, unless only their sender is looked for. @param {View} view */
-export function payerIn(view) {
+/** Requests count for their owner, unless Find matches only the thread that submitted them. @param {View} view */
+export function ownerIn(view) {
   const found = foundBy(view.find);
   return (/** @type {Tag} */ tag) =>
-    found && !found.party(tag) && found.party(tag.sender) ? tag.sender : tag;
+    found && !found.task(tag) && found.task(tag.sender) ? tag.sender : tag;
 }
 
 /** The least latency in a bucket. @param {number} bucket */

@@ -2,10 +2,11 @@
 
 import { OPS, STALLS, all, coarseness, groupsOf, lengthOf, only, run, sum } from "./data.js";
 import { observed, timeLost, totalOf } from "./data.js";
-import { action, bar, byId, el, fill, legend, remark } from "./dom.js";
-import { foundBy } from "./finder.js";
+import { findLink } from "./chain.js";
+import { bar, byId, el, fill, legend, remark } from "./dom.js";
+import { foundBy } from "./find.js";
 import { findingItems } from "./findings.js";
-import { OTHER, REST, processes } from "./names.js";
+import { OTHER_NUMBER, processes, serviceName } from "./names.js";
 import {
   distribution,
   firstSlowBucket,
@@ -13,8 +14,8 @@ import {
   requestSeries,
   requestsIn,
 } from "./requests.js";
-import { notNarrowed } from "./selection.js";
-import { threadTimeIn, timeIn, whoseTime } from "./tasks.js";
+import { notNarrowed } from "./filters.js";
+import { threadTimeIn, timeIn, timeFilterNote } from "./thread_time.js";
 import {
   bytes,
   count,
@@ -25,7 +26,6 @@ import {
   printable,
   roundDuration,
 } from "./units.js";
-import { choose } from "./view.js";
 
 /** @import { View } from "./types.d.ts" */
 
@@ -48,42 +48,44 @@ export function drawHeader() {
   fill(byId("about"), [...about, filters.join(" ")].filter(Boolean).join(" · "));
   fill(byId("version"), `iowatch ${run.version}`);
 
-  const findings = findingItems();
-  const { total, ...causes } = run.lost;
+  fill(byId("findings"), ...findingItems(), ...warnings());
+  const harmless = run.losses.filter(({ risk }) => !risk).map(({ what }) => what);
+  fill(
+    byId("quiet-notes"),
+    harmless.length > 0 && `Lost, but too few to change a conclusion: ${harmless.join("; ")}. `,
+    run.estimated && `Estimated, since short requests or waits were summed: ${run.estimated}.`,
+  );
+}
+
+/** What could make the findings wrong. */
+function warnings() {
+  /** @param {string} title @param {string} text */
+  const warning = (title, text) =>
+    el("li", { className: "warning" }, el("b", {}, title), ` ${text}`);
   const gaps = totalOf(all.system, run).gap;
   // The series has rounded its sums.
   const gap = gaps > run.unwatched * 1.001 ? gaps - run.unwatched : 0;
-  if (run.unwatched > 0) {
-    const text = ` Nothing was watching, or nothing was kept, for ${duration(run.unwatched)}, hatched on the timeline.`;
-    findings.push(el("li", { className: "warning" }, el("b", {}, "Not watched:"), text));
-  }
-  if (run.coarse) {
-    const text = ` ${run.coarse} Here, choosing a device or an operation hides all waits. Times are in UTC.`;
-    findings.push(el("li", { className: "warning" }, el("b", {}, "From totals:"), text));
-  }
-  if (total > 0 || gap > 0) {
-    const lost = Object.entries(causes).flatMap(([cause, amount]) =>
-      amount > 0 ? `${exact(amount)} ${cause.replaceAll("_", " ")}` : [],
-    );
-    findings.push(
-      el(
-        "li",
-        { className: "warning" },
-        el("b", {}, "This report is incomplete."),
-        total > 0 && ` Lost: ${lost.join(", ")}.`,
-        gap > 0 && ` Events are missing for ${duration(gap)}, hatched on the timeline.`,
+  return [
+    run.unwatched > 0 &&
+      warning(
+        "Not watched:",
+        `There is no data for ${duration(run.unwatched)}, hatched on the timeline. iowatch was not running, or its data was not kept.`,
       ),
-    );
-  }
-  if (run.estimated) {
-    const text = ` ${run.estimated}, since short requests or waits were summed.`;
-    findings.push(el("li", { className: "warning" }, el("b", {}, "Estimated:"), text));
-  }
-  for (const [feature, reason, gives] of run.missing) {
-    const title = el("b", {}, `Recorded without ${feature}:`);
-    findings.push(el("li", { className: "warning" }, title, ` ${reason}. Unknown: ${gives}.`));
-  }
-  fill(byId("findings"), ...findings);
+    run.coarse &&
+      warning(
+        "From totals:",
+        `${run.coarse} Here, choosing a device or an operation hides all waits. Times are in UTC.`,
+      ),
+    ...run.losses.map(({ what, risk }) => risk && warning(`Lost ${what}.`, risk)),
+    gap > 0 &&
+      warning(
+        `Events are missing for ${duration(gap)}.`,
+        "Stalls, waits and queue depth are unknown for that time, which is hatched on the timeline.",
+      ),
+    ...run.missing.map(([feature, reason, gives]) =>
+      warning(`Recorded without ${feature}:`, `${reason}. Unknown: ${gives}.`),
+    ),
+  ];
 }
 
 /** @param {View} view */
@@ -108,7 +110,7 @@ export function drawTotals(view) {
   const untimed =
     requests.count > requests.timed ? `, ${exact(requests.count - requests.timed)} untimed` : "";
   const worst = requests.timed > 0 ? `, worst ${duration(requests.max)}` : "";
-  const [whose, unmet] = [whoseTime(view) || "summed over threads", notNarrowed(view)];
+  const [whose, unfiltered] = [timeFilterNote(view) || "summed over threads", notNarrowed(view)];
   const tiles = [
     ["lost", "Time lost", duration(timeLost(time)), whose],
     ["thread-wait", "Thread I/O wait", duration(time.io_wait), whose],
@@ -124,26 +126,26 @@ export function drawTotals(view) {
       "io-wait",
       "System I/O wait",
       duration(system.io_wait),
-      unmet || `${percent(system.io_wait, system.cpu_total)} of CPU time`,
+      unfiltered || `${percent(system.io_wait, system.cpu_total)} of CPU time`,
     ],
     [
       "cpu",
       "CPU busy",
       percent(system.cpu_busy, system.cpu_total),
-      unmet || `of ${plural(run.cpus, "CPU")}`,
+      unfiltered || `of ${plural(run.cpus, "CPU")}`,
     ],
   ];
   const used = [requestSeries(view, { byThread: true }), all.threadTime];
-  const hasRest = used.some(({ rows }) =>
-    rows.some(({ tag }) => tag.thread === REST || tag.file === REST),
+  const hasOther = used.some(({ rows }) =>
+    rows.some(({ tag }) => tag.thread === OTHER_NUMBER || tag.file === OTHER_NUMBER),
   );
   const doubt = foundBy(view.find)
-    ? "Find cannot see into it, so these figures may be short."
-    : times !== all.time && "Whose times count here is therefore approximate.";
+    ? "Find cannot search (other), so these figures may be too low."
+    : times !== all.time && "The filtered times are therefore approximate.";
   fill(
     byId("totals-note"),
     coarseness(series.shift > times.shift ? series : times, view),
-    hasRest && doubt && `The least active threads or files are aggregated as (other). ${doubt}`,
+    hasOther && doubt && `The least active threads or files are aggregated as (other). ${doubt}`,
   );
   fill(
     byId("totals"),
@@ -159,16 +161,10 @@ export function drawTotals(view) {
   );
 }
 
-/** A unit, a container or a cgroup; or else all processes of one name. @param {number} number */
-function serviceOf(number) {
-  const process = processes.get(number);
-  return process?.kernel ? "(kernel threads)" : (process?.service ?? process?.comm ?? OTHER);
-}
-
 /** @param {View} view */
 export function drawServices(view) {
   const series = threadTimeIn(view);
-  const services = groupsOf(series, view, ({ process }) => serviceOf(process))
+  const services = groupsOf(series, view, ({ process }) => serviceName(processes.get(process)))
     .filter(({ sums }) => timeLost(sums) > 0)
     .sort((a, b) => timeLost(b.sums) - timeLost(a.sums));
   const rest = services.splice(services.length > SERVICES ? SERVICES - 1 : SERVICES);
@@ -185,13 +181,12 @@ export function drawServices(view) {
     parts.style.width = `${(100 * timeLost(sums)) / most}%`;
     parts.role = "img";
     parts.ariaLabel = causes.map((it) => `${duration(sums[it])} ${it}`).join(", ");
-    const name = key.startsWith("(")
-      ? key
-      : action(`service-${i}`, () => choose({ find: key }), key);
+    const name = findLink(`service-${i}`, "service", key, key);
     return [el("div", { title: key }, name), parts, el("span", {}, duration(timeLost(sums)))];
   });
   const causes = STALLS.filter((cause) => shown.some(({ sums }) => sums[cause] > 0));
-  const note = (whoseTime(view) && `All the time ${whoseTime(view)}. `) + coarseness(series, view);
+  const note =
+    (timeFilterNote(view) && `All the time ${timeFilterNote(view)}. `) + coarseness(series, view);
   fill(
     byId("services"),
     el("h2", {}, "Time lost, by service and cause"),

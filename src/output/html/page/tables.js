@@ -1,11 +1,11 @@
 // Shows one table at a time, sorted.
 
 import { byId, el, fill } from "./dom.js";
-import { sheetsOf } from "./sheets.js";
+import { tablesOf } from "./table_contents.js";
 import { byName, exact } from "./units.js";
 import { choose } from "./view.js";
 
-/** @import { Sheet } from "./cells.js" */
+/** @import { Table } from "./table_builder.js" */
 /** @import { Marker, View } from "./types.d.ts" */
 
 const FIRST_ROWS = 50;
@@ -18,26 +18,26 @@ let lastContent = "";
 
 /** @param {View} view @param {Marker[]} shown */
 export function drawTables(view, shown) {
-  const sheets = sheetsOf(view, shown);
-  const chosen = sheets.has(view.table) ? view.table : "Processes";
-  const tabs = [...sheets.keys()].map((name, i) => {
+  const tables = tablesOf(view, shown);
+  const chosen = tables.has(view.table) ? view.table : "Processes";
+  const tabs = [...tables.keys()].map((name, i) => {
     const onclick = () => choose({ table: name, sort: "" });
     return el("button", { id: `tab-${i}`, ariaPressed: String(name === chosen), onclick }, name);
   });
   fill(byId("tabs"), ...tabs);
-  const build = sheets.get(chosen);
+  const build = tables.get(chosen);
   const content = [chosen, view.sort, view.from, view.to, view.device, view.op, view.find].join();
   const isNew = content !== lastContent;
   if (isNew) rowLimit = FIRST_ROWS;
-  if (build) drawSheet(build(), view);
+  if (build) drawTable(build(), view);
   // Sorting by a column far to the right must leave that column in view.
   if (isNew)
     byId("table-box").scrollTo({ top: 0, ...(!lastContent.startsWith(chosen) && { left: 0 }) });
   lastContent = content;
 }
 
-/** @param {Sheet} sheet @param {View} view */
-function drawSheet({ headings, rows, sort: usual, note }, view) {
+/** @param {Table} table @param {View} view */
+function drawTable({ headings, rows, sort: usual, note }, view) {
   const columnOf = (/** @type {string} */ sort) => headings.indexOf(sort.replace(/^-/, ""));
   const sort = columnOf(view.sort) < 0 ? usual : view.sort;
   const [sorted, sign] = [columnOf(sort), sort.startsWith("-") ? -1 : 1];

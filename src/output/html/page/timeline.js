@@ -1,14 +1,14 @@
 // Draws the lanes on one time axis, with their markers, and a chain from lane to lane.
 
 import { MARKER_ROOM } from "./chart.js";
-import { all, columnsOf, data, grain, lengthOf, run } from "./data.js";
+import { all, columnsOf, data, selectionStep, lengthOf, run } from "./data.js";
 import { byId, el, fill, legend } from "./dom.js";
 import { lanesOf } from "./lanes.js";
-import { clockTicks } from "./moments.js";
-import { caption, colour, hatch, label, roundUp, surfaceOf } from "./paint.js";
+import { clockTicks } from "./times.js";
+import { caption, colour, hatch, label, roundUp, surfaceOf } from "./canvas.js";
 import { laneOf, plotBox } from "./pointer.js";
-import { notNarrowed } from "./selection.js";
-import { threadsIn } from "./tasks.js";
+import { notNarrowed } from "./filters.js";
+import { threadsIn } from "./thread_time.js";
 import { exact, roundDuration, seconds } from "./units.js";
 import { choose } from "./view.js";
 
@@ -21,7 +21,7 @@ let threadLimit = 10;
 /** @param {View} view @param {number} width @returns {number[]} The ticks. */
 function drawAxis(view, width) {
   const length = Math.max(1, lengthOf(view));
-  // A folder is asked about by the clock.
+  // A report on a folder can span days, so its axis shows times of day.
   const ticks = run.coarse
     ? clockTicks(view, length / (width / 90))
     : offsetTicks(view, length / (width / 70));
@@ -54,11 +54,11 @@ export function drawTimeline(view, shown) {
   const rows = lanesOf(view, width, shown, threads.slice(0, threadLimit)).map((lane) => {
     const title = el("b", { title: lane.title }, lane.title);
     const note = lane.note && el("small", {}, lane.note);
-    const unmet = notNarrowed(view, lane.ignores ?? []);
+    const unfiltered = notNarrowed(view, lane.ignores ?? []);
     const notes = [
       note,
       lane.legend && legend(lane.legend),
-      unmet && el("small", { className: "unmet" }, unmet),
+      unfiltered && el("small", { className: "unfiltered" }, unfiltered),
     ];
     if (lane.height === 0)
       return el("div", { className: "lane heading" }, title, el("div", {}, ...notes));
@@ -127,7 +127,7 @@ function drawHops(view, hops) {
   });
 }
 
-/** A pointer where each began, and a line for as long as it lasted.
+/** A ▼ where each marker began, and a line for as long as it lasted.
  * @param {Surface} surface @param {Lane} lane @param {string} chosen */
 function drawMarkers({ pen, x, width, height }, { markers = [], isThread }, chosen) {
   const inks = { slow: "slow", stuck: "text", call: "call", stall: "depth" };
@@ -168,7 +168,7 @@ export function setUpTimeline() {
   const unread = data.unavailable.map(([counter, why]) => ` The counter for ${counter} is ${why}.`);
   fill(
     byId("steps"),
-    `Charts and tables show aggregates, in steps of ${roundDuration(grain)}; markers are exact.${finer}`,
+    `Charts and tables show aggregates, in steps of ${roundDuration(selectionStep)}; markers are exact.${finer}`,
     ...unread,
   );
 }

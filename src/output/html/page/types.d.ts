@@ -9,8 +9,8 @@ export interface Range {
   to: number;
 }
 
-/** What a row is about. Names are numbered: 0 is none, and 1 all those that found no room. */
-export interface Tag extends Party {
+/** What a row is about. Names are numbered: 0 is none, and 1 is "(other)", for all names that were left out. */
+export interface Tag extends Task {
   /** An index into `ops`, `calls` or `counter_names`. */
   what: number;
   device: number;
@@ -19,15 +19,16 @@ export interface Tag extends Party {
   /** A latency bucket or, for a time, the number of its set of `targets`. */
   bucket: number;
   file: number;
-  /** Who sent the requests, where that is another. */
-  sender: Party;
+  /** The thread that submitted the requests, if that is not their owner. */
+  sender: Task;
   /** From 2 on, an index into `stacks` plus 2. */
   stack: number;
   /** For requests whose times are unknown: 1 plus the step since which they completed. */
   since: number;
 }
 
-export interface Party {
+/** A thread and its process, by their numbers in `names`. */
+export interface Task {
   thread: number;
   process: number;
 }
@@ -51,7 +52,7 @@ export interface Series<Name extends string> {
   rows: Row[];
 }
 
-/** As the page holds it. */
+/** A series as it is in the page's JSON. */
 export interface Packed<Name extends string> extends Omit<Series<Name>, "rows"> {
   rows: [tag: number[], numbers: number[]][];
 }
@@ -103,7 +104,8 @@ export interface Who {
   own?: boolean;
 }
 
-export interface Placed extends Who {
+/** Something that one thread did or waited for, from the time `at`. */
+export interface ThreadEvent extends Who {
   at: number;
   /** A `Thread`'s id. */
   thread: number | null;
@@ -111,7 +113,7 @@ export interface Placed extends Who {
   file?: string | null;
 }
 
-export interface Request extends Placed {
+export interface Request extends ThreadEvent {
   device: string;
   op: Op;
   sector: number | null;
@@ -150,7 +152,7 @@ export interface Culprit extends Who {
 
 export type Causes = Partial<Record<Cause, number>>;
 
-export interface SlowCall extends Placed {
+export interface SlowCall extends ThreadEvent {
   targets: number;
   call: string;
   device: string | null;
@@ -166,7 +168,7 @@ export interface SlowCall extends Placed {
   stack: number;
 }
 
-export interface Link extends Placed {
+export interface Link extends ThreadEvent {
   to: number;
   cause: Cause;
   ns: number;
@@ -178,7 +180,7 @@ export interface Link extends Placed {
   served_ns?: number;
 }
 
-export interface Stall extends Placed {
+export interface Stall extends ThreadEvent {
   latency_ns: number;
   ongoing: boolean;
   began_earlier?: boolean;
@@ -232,15 +234,18 @@ export interface Frame {
   line?: number;
 }
 
-export interface Kept<Item> {
+/** The markers that fit in the page, and how many there were in all. */
+export interface Slowest<Item> {
   total: number;
   kept: Item[];
 }
 
-type Requests = Packed<"count" | "bytes" | "time" | "timed" | "max" | "slow" | "errors" | "open">;
-type Calls = Packed<"time" | "count" | "max" | "bytes" | "slow" | "errors">;
+type RequestSeries = Packed<
+  "count" | "bytes" | "time" | "timed" | "max" | "slow" | "errors" | "open"
+>;
+type CallSeries = Packed<"time" | "count" | "max" | "bytes" | "slow" | "errors">;
 /** Its columns are `io_wait`, `cpu`, `runqueue` and the causes. */
-type Time = Packed<string>;
+type TimeSeries = Packed<string>;
 
 export interface Data {
   run: Range & {
@@ -253,7 +258,7 @@ export interface Data {
     cpus: number;
     slow: number;
     step: number;
-    /** That of the other formats. */
+    /** The interval that the text and JSON formats would use. */
     interval: number;
     why: boolean;
     sched: boolean;
@@ -261,8 +266,9 @@ export interface Data {
     stacks: boolean;
     filter: Record<string, (string | number)[]>;
     children: boolean;
-    lost: Record<string, number>;
-    /** Of a folder: the time that it has nothing of, and what its totals cannot tell. */
+    /** `risk` says what may be wrong. It is null for a loss too small to change a conclusion. */
+    losses: { what: string; risk: string | null }[];
+    /** For a report on a folder: the time without data, and the limits of its stored totals, in words. */
     unwatched: number;
     coarse: string | null;
     /** In words: the figures that come from samples. */
@@ -293,28 +299,33 @@ export interface Data {
   counters: Packed<"area" | "time" | "multiplexed">;
   counter_names: [name: string, unit: CounterUnit][];
   unavailable: [counter: string, why: string][];
-  requests: Requests;
-  thread_requests: Requests;
-  file_requests: Requests;
-  all_requests: Requests;
+  requests: RequestSeries;
+  thread_requests: RequestSeries;
+  file_requests: RequestSeries;
+  all_requests: RequestSeries;
   latency: Packed<"count">;
   all_latency: Packed<"count">;
-  file_calls: Calls;
-  all_calls: Calls;
-  time: Time;
-  thread_time: Time;
-  /** The part of that which was for some device. */
-  target_time: Time;
-  /** What waits were for. Set i has the number i + 2. */
+  file_calls: CallSeries;
+  all_calls: CallSeries;
+  time: TimeSeries;
+  thread_time: TimeSeries;
+  /** The part of `thread_time` that was spent waiting for some device. */
+  target_time: TimeSeries;
+  /** The sets of devices and operations that waits were for. Set i has the number i + 2. */
   targets: [device: number, op: Op | null][][];
   /** The time in slow calls. */
-  waits: Time;
-  slow: Kept<SlowRequest>;
-  stuck: Kept<StuckRequest>;
-  slow_calls: Kept<SlowCall>;
-  stalls: Kept<Stall>;
-  slow_replies: Kept<
-    Placed & { address: string | null; latency_ns: number; unread_ns: number; ongoing: boolean }
+  waits: TimeSeries;
+  slow: Slowest<SlowRequest>;
+  stuck: Slowest<StuckRequest>;
+  slow_calls: Slowest<SlowCall>;
+  stalls: Slowest<Stall>;
+  slow_replies: Slowest<
+    ThreadEvent & {
+      address: string | null;
+      latency_ns: number;
+      unread_ns: number;
+      ongoing: boolean;
+    }
   >;
   /** The processes that have replies, over the whole report. */
   servers: {
@@ -333,7 +344,7 @@ export interface Data {
 
 // What the page's own modules share.
 
-/** One that is `open` had not ended by `to`, and its end was never seen. */
+/** A marker that is `open` had not ended by `to`, and its end was never seen. */
 type Marked = Range & { id: string; open: boolean };
 export type StallMarker = Marked & { kind: "stall"; item: Stall };
 export type Marker =

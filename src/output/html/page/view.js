@@ -1,8 +1,8 @@
 // What the reader has chosen. It lives in the URL's fragment, and each choice is a step in the
 // browser's history. Whatever the fragment holds, the view is a valid one.
 
-import { OPS, grain, lengthOf, run } from "./data.js";
-import { momentIn } from "./moments.js";
+import { OPS, selectionStep, lengthOf, run } from "./data.js";
+import { parseTime } from "./times.js";
 import { devices } from "./names.js";
 import { bucketFloor, firstSlowBucket } from "./requests.js";
 import { seconds } from "./units.js";
@@ -33,12 +33,15 @@ export let current = fromUrl();
 
 /** The nearest range of whole steps within the report. @param {Range} range */
 function snapped(range) {
-  const steps = Math.max(1, Math.ceil(lengthOf(run) / grain));
+  const steps = Math.max(1, Math.ceil(lengthOf(run) / selectionStep));
   const stepAt = (/** @type {number} */ time) =>
-    time >= run.to - 5e5 ? steps : Math.round((time - run.from) / grain);
+    time >= run.to - 5e5 ? steps : Math.round((time - run.from) / selectionStep);
   const first = Math.min(steps - 1, Math.max(0, stepAt(Math.min(range.from, range.to))));
   const last = Math.min(steps, Math.max(first + 1, stepAt(Math.max(range.from, range.to))));
-  return { from: run.from + first * grain, to: Math.min(run.to, run.from + last * grain) };
+  return {
+    from: run.from + first * selectionStep,
+    to: Math.min(run.to, run.from + last * selectionStep),
+  };
 }
 
 /** @returns {View} */
@@ -52,8 +55,8 @@ function fromUrl() {
     ...BLANK,
     ...Object.fromEntries(TEXTS.map((name) => [name, text(name)])),
     ...snapped({
-      from: or(momentIn(text("from")), run.from),
-      to: or(momentIn(text("to")), run.to),
+      from: or(parseTime(text("from"), "from"), run.from),
+      to: or(parseTime(text("to"), "to"), run.to),
     }),
     slow: bucketFloor(firstSlowBucket(or(parseFloat(text("slow_ns")), run.slow))),
     op: OPS.find((op) => op === text("op")) ?? "",
@@ -82,7 +85,7 @@ function saveUrl() {
 /** @param {Range} range */
 export const isEverything = (range) => range.from === run.from && range.to === run.to;
 
-/** How many of this page's own steps lie behind. @returns {number} */
+/** How many choices Back can undo. @returns {number} */
 export const stepsBack = () => history.state?.depth ?? 0;
 
 /**
@@ -114,16 +117,16 @@ export function choose(changes, gesture = "") {
 
 /** A range with some room on both sides. @param {Range} range */
 export function around(range) {
-  const margin = Math.max(lengthOf(range) / 8, 2 * grain);
+  const margin = Math.max(lengthOf(range) / 8, 2 * selectionStep);
   return { from: range.from - margin, to: range.to + margin };
 }
 
 /** Scales the range and moves it by a share of its length. @param {number} scale @param {number} shift */
 export function move(scale, shift) {
   const length = lengthOf(current);
-  const steps = Math.max(1, Math.round((length * scale) / grain));
-  const wanted = Math.min(lengthOf(run), steps * grain);
-  const offset = Math.sign(shift) * Math.max(grain, Math.abs(shift) * length);
+  const steps = Math.max(1, Math.round((length * scale) / selectionStep));
+  const wanted = Math.min(lengthOf(run), steps * selectionStep);
+  const offset = Math.sign(shift) * Math.max(selectionStep, Math.abs(shift) * length);
   const start = current.from + (length - wanted) / 2 + offset;
   const from = Math.max(run.from, Math.min(run.to - wanted, start));
   choose({ from, to: from + wanted }, shift ? "move" : "");
@@ -134,7 +137,7 @@ export function back() {
   if (stepsBack() > 0) history.back();
 }
 
-/** With no filter and nothing open. @param {Partial<View>} changes */
+/** Clears the filters and closes the panels, then applies `changes`. @param {Partial<View>} changes */
 export function reset(changes = {}) {
   const { table, sort, flame } = current;
   choose({ ...BLANK, table, sort, flame, from: run.from, to: run.to, slow: run.slow, ...changes });

@@ -3,7 +3,7 @@
 import { UNKNOWN, bytes, duration, exact } from "./units.js";
 
 /** @typedef {[sortsAs: number | string, shown: string]} Cell */
-/** @typedef {{ headings: string[], rows: { cells: Cell[], marker?: string }[], sort: string, note: string }} Sheet */
+/** @typedef {{ headings: string[], rows: { cells: Cell[], marker?: string }[], sort: string, note: string }} Table */
 
 /** @param {string | null | undefined} value @returns {Cell} */
 export const text = (value) => [value ?? "", value ?? UNKNOWN];
@@ -20,9 +20,9 @@ export const [whole, time, size, identifier] = [exact, duration, bytes, String].
  * @param {string} sort The heading to sort by, after a minus sign for falling order.
  * @param {string} note
  * @param {Record<string, ((item: Item) => Cell) | false>} columns
- * @returns {Sheet}
+ * @returns {Table}
  */
-export function sheet(items, sort, note, columns) {
+export function buildTable(items, sort, note, columns) {
   const used = Object.entries(columns).flatMap(([heading, cell]) =>
     cell ? [{ heading, cell }] : [],
   );

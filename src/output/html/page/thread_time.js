@@ -1,39 +1,39 @@
-// Whose time and calls a view selects. As in `iowatch report`, Device and Operation choose the waits
-// that were for those, and the CPU time of the threads that made such requests.
+// Which threads' time and calls a view selects. As in `iowatch report`, Device and Operation choose the waits
+// for that device and operation, and the CPU time of the threads that made such requests.
 
 import { all, data, firstActive, groupsOf, joined, only, run, timeLost } from "./data.js";
-import { foundBy } from "./finder.js";
-import { REST, devices, isOn, partyOf, threadKey } from "./names.js";
-import { isFoundBy, isOnRoute, isWaitFor } from "./selection.js";
+import { foundBy } from "./find.js";
+import { OTHER_NUMBER, devices, isOn, taskOf, threadKey } from "./names.js";
+import { isFoundBy, matchesDeviceAndOp, isWaitFor } from "./filters.js";
 
-/** @import { Party, Series, View } from "./types.d.ts" */
+/** @import { Task, Series, View } from "./types.d.ts" */
 
 /** @param {View} view */
 const choosesRequests = (view) => Boolean(view.device || view.op);
 
-/** Those whose requests have rows of their own. */
+/** The threads whose requests have rows of their own. */
 const named = new Set(all.threadRequests.rows.map(({ tag }) => threadKey(tag)));
 
-/** @param {View} view @returns {(party: Party) => number} */
+/** @param {View} view @returns {(task: Task) => number} */
 function findStarts(view) {
   const [found, byRequests] = [foundBy(view.find), choosesRequests(view)];
   /** @type {Map<number, number>[]} */
   const [ofThread, ofProcess] = [new Map(), new Map()];
-  /** @param {Party} party @param {number} time */
-  const note = (party, time) => {
-    ofThread.set(threadKey(party), Math.min(time, ofThread.get(threadKey(party)) ?? time));
-    ofProcess.set(party.process, Math.min(time, ofProcess.get(party.process) ?? time));
+  /** @param {Task} task @param {number} time */
+  const note = (task, time) => {
+    ofThread.set(threadKey(task), Math.min(time, ofThread.get(threadKey(task)) ?? time));
+    ofProcess.set(task.process, Math.min(time, ofProcess.get(task.process) ?? time));
   };
   if (byRequests || found?.hasFiles) {
     const series = found?.hasFiles ? all.allRequests : all.threadRequests;
-    for (const row of series.rows.filter(({ tag }) => isOnRoute(view, tag, true))) {
-      const parties = [row.tag, row.tag.sender].filter(
-        (party) => party.thread && (!found || found.party(party) || found.file(row.tag.file)),
+    for (const row of series.rows.filter(({ tag }) => matchesDeviceAndOp(view, tag, true))) {
+      const tasks = [row.tag, row.tag.sender].filter(
+        (task) => task.thread && (!found || found.task(task) || found.file(row.tag.file)),
       );
-      if (parties.length === 0) continue;
+      if (tasks.length === 0) continue;
       const first = firstActive(series, row, view) - view.from;
       const start = view.from + Math.floor(first / run.interval) * run.interval;
-      for (const party of parties) note(party, start);
+      for (const task of tasks) note(task, start);
     }
   }
   if (found?.hasFiles && !view.device && !view.op) {
@@ -42,27 +42,33 @@ function findStarts(view) {
     }
     for (const stall of data.stalls.kept.filter(({ file }) => found.path(file))) {
       if (stall.at < view.to && view.from < stall.at + stall.latency_ns) {
-        note(partyOf(stall), view.from);
+        note(taskOf(stall), view.from);
       }
     }
   }
-  return (party) => {
-    if (!byRequests && (!found || found.party(party))) return view.from;
-    // One that has a row here may be among the rest there, and the other way round.
-    const own = party.thread === REST ? ofProcess.get(party.process) : ofThread.get(party.thread);
-    const isRest = !found && !named.has(threadKey(party));
-    return own ?? ofThread.get(-party.process) ?? (isRest ? ofProcess.get(REST) : null) ?? Infinity;
+  return (task) => {
+    if (!byRequests && (!found || found.task(task))) return view.from;
+    // A thread with its own row of times may be in "(other)" among the requests, or the reverse.
+    const own =
+      task.thread === OTHER_NUMBER ? ofProcess.get(task.process) : ofThread.get(task.thread);
+    const isOther = !found && !named.has(threadKey(task));
+    return (
+      own ??
+      ofThread.get(-task.process) ??
+      (isOther ? ofProcess.get(OTHER_NUMBER) : null) ??
+      Infinity
+    );
   };
 }
 
 /** @type {WeakMap<View, ReturnType<typeof findStarts>>} */
 const knownStarts = new WeakMap();
 
-/** From when a thread's time counts in a view; never is Infinity. @param {View} view @param {Party} party */
-function startOf(view, party) {
+/** From when a thread's time counts in a view; never is Infinity. @param {View} view @param {Task} task */
+function startOf(view, task) {
   const starts = knownStarts.get(view) ?? findStarts(view);
   knownStarts.set(view, starts);
-  return starts(party);
+  return starts(task);
 }
 
 /** @template {string} Name @param {Series<Name>} series @param {View} view @returns {Series<Name>} */
@@ -99,7 +105,7 @@ export function threadTimeIn(view) {
   return times;
 }
 
-/** The same in all, in the finest steps that there are. @param {View} view */
+/** The selected threads' time, from the series with the finest steps that can give it. @param {View} view */
 export const timeIn = (view) =>
   choosesRequests(view) || foundBy(view.find) ? threadTimeIn(view) : all.time;
 
@@ -134,7 +140,7 @@ export function callsIn(view) {
 }
 
 /** Says what the filters mean for threads' time. @param {View} view */
-export function whoseTime(view) {
+export function timeFilterNote(view) {
   if (view.device || view.op) return "spent waiting for such requests";
   return foundBy(view.find)?.hasFiles ? "of the threads found, or that used the files found" : "";
 }

@@ -1,9 +1,9 @@
 // The rules by which Device, Operation and Find narrow rows, which are those of `iowatch report`,
-// and the words for where they cannot.
+// and the notes for the parts that a filter cannot narrow.
 
 import { OPS, coarseness, data, run } from "./data.js";
-import { foundBy } from "./finder.js";
-import { REST, devices, isOn } from "./names.js";
+import { foundBy } from "./find.js";
+import { OTHER_NUMBER, devices, isOn } from "./names.js";
 
 /** @import { Filter, Series, Tag, View } from "./types.d.ts" */
 
@@ -14,7 +14,7 @@ const EITHER = new Intl.ListFormat("en-GB", { type: "disjunction" });
 
 /** With no device chosen, a request counts at its top layer, unless `eachLayer`.
  * @param {View} view @param {Tag} tag */
-export const isOnRoute = (view, tag, eachLayer = false) =>
+export const matchesDeviceAndOp = (view, tag, eachLayer = false) =>
   (!view.op || OPS[tag.what] === view.op) &&
   (view.device ? isOn(devices.get(tag.device)?.name, view.device) : eachLayer || !tag.lower) &&
   (!tag.since || run.from + (tag.since - 1) * run.step >= view.from);
@@ -29,7 +29,7 @@ export const isWaitFor = ({ device, op }, number) =>
 /** @param {View} view @returns {(tag: Tag) => boolean} */
 export function isFoundBy(view) {
   const found = foundBy(view.find);
-  return (tag) => !found || found.party(tag) || found.party(tag.sender) || found.file(tag.file);
+  return (tag) => !found || found.task(tag) || found.task(tag.sender) || found.file(tag.file);
 }
 
 /** Names the chosen filters among `ignored`. @param {View} view @param {Filter[]} ignored */
@@ -38,15 +38,16 @@ export function notNarrowed(view, ignored = FILTERS) {
   return chosen.length > 0 ? `not narrowed by ${EITHER.format(chosen)}` : "";
 }
 
-/** What some series have had to give up, as far as it shows in a view. @param {View} view @param {Series<string>[]} used */
+/** Says what detail the series have lost to fit in the page, if the view is affected. @param {View} view @param {Series<string>[]} used */
 export function caveats(view, ...used) {
-  const isRest = (/** @type {Tag} */ { thread, file }) => thread === REST || file === REST;
+  const isOther = (/** @type {Tag} */ { thread, file }) =>
+    thread === OTHER_NUMBER || file === OTHER_NUMBER;
   const coarsest = used.reduce((a, b) => (a.shift < b.shift ? b : a));
-  const rest = used.some(({ rows }) => rows.some(({ tag }) => isRest(tag)));
+  const rest = used.some(({ rows }) => rows.some(({ tag }) => isOther(tag)));
   return (
     coarseness(coarsest, view) +
     (rest
-      ? "The least active rows are aggregated as (other), which may hold earlier figures of the rest. "
+      ? "The least active rows are aggregated as (other). A listed row's early figures may be in (other) too. "
       : "")
   );
 }

@@ -1,7 +1,7 @@
 //! The series that the page's filters narrow: requests, calls and threads' time.
 //!
 //! Each is kept at several levels of detail. The page takes the least detailed that a selection
-//! allows, since that has had to give up least.
+//! allows, since that series has had the fewest rows and steps merged.
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::KB;
 use super::names::Names;
 use super::series::{Series, Steps};
-use super::tag::{Party, Tag};
+use super::tag::{Tag, Task};
 use super::template::size;
 use crate::model::{
     Activity, CallItem, Cause, Causes, Figure, Flow, Items, Kind, Nanos, Op, Place, SlowCall,
@@ -27,7 +27,7 @@ const CALLS: [&str; 6] = ["time", "count", "max", "bytes", "slow", "errors"];
 const FIGURES: [Figure; 3] = [Figure::IoWait, Figure::Cpu, Figure::RunQueue];
 
 #[derive(Serialize)]
-pub struct Figures {
+pub struct FilteredSeries {
     /// Latency bucket `i` holds what is above edge `i - 1` and up to edge `i`.
     edges: Vec<Nanos>,
     pub names: Names,
@@ -41,7 +41,7 @@ pub struct Figures {
     all_calls: Series,
     time: Series,
     thread_time: Series,
-    /// The part of that which was for some device, by its set of targets.
+    /// The part of `thread_time` that was spent waiting for some device, by its set of targets.
     target_time: Series,
     /// Each set, from the first number on: devices, with their operations where those are known.
     targets: Vec<Vec<(u32, Option<Op>)>>,
@@ -51,7 +51,7 @@ pub struct Figures {
     steps: Steps,
 }
 
-impl Figures {
+impl FilteredSeries {
     pub fn new(steps: Steps, slow: Nanos) -> Self {
         // A microsecond of waiting weighs as much as a kilobyte.
         let requests = |kilobytes| {
@@ -107,7 +107,7 @@ impl Figures {
         let tag = Tag {
             what: call.call.index() as u32,
             device: place.map_or(0, |place| self.names.device(&place)),
-            party: self.names.party(&call.thread),
+            task: self.names.task(&call.thread),
             file: self.names.file(call.file.as_ref()),
             stack,
             bucket: call.awaited.0.into(),
@@ -127,7 +127,7 @@ impl Figures {
         }
     }
 
-    /// Those whose tags have threads or files.
+    /// The series whose tags have threads or files.
     fn named(&mut self) -> [&mut Series; 9] {
         [
             &mut self.thread_requests,
@@ -156,19 +156,19 @@ impl Figures {
                 .iter()
                 .filter_map(|row| Some((row.who.thread?, row.activity.causes_ns))),
         );
-        // Such a wait goes where it lay, and not where it ended.
+        // A wait that was attributed late is spread over the time that it took, not put at its end.
         for late in &items.late {
             let Some(causes) = rows.get_mut(&late.thread.id) else { continue };
             let mut moved = Causes::default();
             moved[late.cause] = late.ns.min(causes[late.cause]);
             causes[late.cause] -= moved[late.cause];
             all[late.cause] = all[late.cause].saturating_sub(moved[late.cause]);
-            let (values, party) =
-                (time(&Activity::default(), &moved), self.names.party(&late.thread));
+            let (values, task) =
+                (time(&Activity::default(), &moved), self.names.task(&late.thread));
             let from = late.during.0.max(self.steps.from);
             let (from, to) = (from as i64, late.during.1.max(from + 1));
             self.time.spread(Tag::default(), from, to, &values);
-            let tag = Tag { party, ..Tag::default() };
+            let tag = Tag { task, ..Tag::default() };
             self.thread_time.spread(tag, from, to, &values);
             if late.awaited.is_numbered() {
                 self.target_time.spread(
@@ -183,7 +183,7 @@ impl Figures {
         for row in &snapshot.threads {
             let causes = row.who.thread.and_then(|id| rows.get(&id));
             let values = time(&row.activity, causes.unwrap_or(&row.activity.causes_ns));
-            let tag = Tag { party: self.names.thread_row(row), ..Tag::default() };
+            let tag = Tag { task: self.names.thread_row(row), ..Tag::default() };
             self.thread_time.add(tag, at, &values);
         }
     }
@@ -194,9 +194,9 @@ impl Figures {
                 .push(set.iter().map(|(place, op)| (self.names.device(place), *op)).collect());
         }
         for item in &items.waits {
-            let (party, bucket) = (self.names.party(&item.thread), item.awaited.0.into());
+            let (task, bucket) = (self.names.task(&item.thread), item.awaited.0.into());
             let activity = Activity { io_wait_ns: item.io_wait_ns, ..Activity::default() };
-            let tag = Tag { party, bucket, ..Tag::default() };
+            let tag = Tag { task, bucket, ..Tag::default() };
             self.target_time.add(tag, at, &time(&activity, &item.causes_ns));
         }
     }
@@ -210,10 +210,10 @@ impl Figures {
             since: flow.during.map_or(0, |(since, _)| self.steps.index(since) as u32 + 1),
             ..Tag::default()
         };
-        let [party, sender] = [&flow.payer, &flow.sender]
-            .map(|thread| thread.as_ref().map_or(Party::default(), |it| self.names.party(it)));
+        let [task, sender] = [&flow.payer, &flow.sender]
+            .map(|thread| thread.as_ref().map_or(Task::default(), |it| self.names.task(it)));
         let file = self.names.file(flow.file.as_ref());
-        let whole = Tag { party, sender, file, ..route };
+        let whole = Tag { task, sender, file, ..route };
         let (traffic, timed) = (flow.traffic, flow.latencies.values().sum());
         let is_open = traffic.requests == 0 && traffic.bytes == 0;
         let values = [
@@ -250,11 +250,11 @@ impl Figures {
         let values = [item.time_ns, item.count, item.max_ns, item.bytes, item.slow, item.errors];
         let values = values.map(|value| value as f64);
         self.file_calls.add(tag, at, &values);
-        self.all_calls.add(Tag { party: self.names.party(&item.thread), ..tag }, at, &values);
+        self.all_calls.add(Tag { task: self.names.task(&item.thread), ..tag }, at, &values);
     }
 }
 
-/// Those of [`latency_edge`] up to over an hour, and one for all above.
+/// The bucket edges of [`latency_edge`] up to over an hour, and one more for all above.
 fn edges(slow: Nanos) -> Vec<Nanos> {
     let next = |&edge: &Nanos| (edge < 1 << 42).then(|| latency_edge(edge + 1, slow));
     let mut edges = Vec::from_iter(std::iter::successors(Some(latency_edge(0, slow)), next));
@@ -263,7 +263,7 @@ fn edges(slow: Nanos) -> Vec<Nanos> {
     edges
 }
 
-/// Idle time is what the rest leaves.
+/// The columns of a time series. Idle time is left out, since it is the remainder.
 fn time(activity: &Activity, causes: &Causes) -> Vec<f64> {
     let causes = causes.iter().map(|(cause, &ns)| if cause == Cause::Idle { 0 } else { ns });
     FIGURES.iter().map(|it| it.of(activity)).chain(causes).map(|ns| ns as f64).collect()

@@ -1,7 +1,7 @@
 // The latency heat map: how many requests completed at each time with each latency.
 
 import { columnsOf, data } from "./data.js";
-import { block, colour, dashed } from "./paint.js";
+import { block, colour, dashed } from "./canvas.js";
 import { bucketFloor, latenciesIn, latencyAxis } from "./requests.js";
 import { between, duration, plural, roundDuration } from "./units.js";
 

@@ -1,19 +1,19 @@
 // The lanes about threads' time, coloured by cause: in all, for each thread, and along a chain.
 
 import { chart, ofAll } from "./chart.js";
-import { STALLS, all, cellWidth, columnsOf, grain, lengthOf, only, run } from "./data.js";
-import { depthLane, transferLane } from "./devices.js";
+import { STALLS, all, cellWidth, columnsOf, selectionStep, lengthOf, only, run } from "./data.js";
+import { depthLane, transferLane } from "./device_lanes.js";
 import { chosenFinding, chosenStall, markersIn } from "./markers.js";
-import { callName, devices, isDevice, partyOf, processes, restsOn, threadName } from "./names.js";
-import { FILTERS } from "./selection.js";
-import { threadTimeIn, timeIn, whoseTime } from "./tasks.js";
+import { callName, devices, isDevice, taskOf, processes, restsOn, threadName } from "./names.js";
+import { FILTERS } from "./filters.js";
+import { threadTimeIn, timeIn, timeFilterNote } from "./thread_time.js";
 import { count, duration, percent, whoIs } from "./units.js";
 import { choose } from "./view.js";
 
 /** @import { Column, Culprit, Lane, Link, Marker, Row, Series, View } from "./types.d.ts" */
 
-/** Whoever had less of a device or a CPU is not said to be in the way. */
-const LEAST_BLAME = 0.1;
+/** A process with a smaller share of a device or a CPU is not named as a culprit. */
+const MIN_CULPRIT_SHARE = 0.1;
 
 /** Pairs of a column and its colour. Without chains, only --sched knows of the CPU. */
 const STATES = [
@@ -34,7 +34,7 @@ export function lostLane(view, most, shown) {
   const markers = shown.filter(({ kind }) => kind === "stall");
   const lane = {
     title: "Time lost",
-    note: whoseTime(view) || "threads held up",
+    note: timeFilterNote(view) || "threads held up",
     height: 72,
     markers,
   };
@@ -65,13 +65,15 @@ function section(heading, lanes) {
 
 /** @param {View} view @param {number} most @param {{ tag: Row["tag"], rows: Row[] }[]} threads @param {Marker[]} shown */
 export function threadLanes(view, most, threads, shown) {
-  const stalls = Map.groupBy(shown, (it) => it.kind === "stall" && partyOf(it.item).thread);
+  const stalls = Map.groupBy(shown, (it) => it.kind === "stall" && taskOf(it.item).thread);
   const times = threadTimeIn(view);
   const width = cellWidth(times);
   const notes = [
-    threads.length === 0 ? "none in this selection" : `share of time ${whoseTime(view)}`.trim(),
-    !run.why && "record with --why for all of it",
-    width > grain && `aggregated in steps of ${duration(width)}`,
+    threads.length === 0
+      ? "none in this selection"
+      : `share of time ${timeFilterNote(view)}`.trim(),
+    !run.why && "record with --why to see every cause",
+    width > selectionStep && `aggregated in steps of ${duration(width)}`,
   ];
   return section(
     { title: "Threads", note: notes.filter(Boolean).join("; "), height: 0 },
@@ -82,14 +84,14 @@ export function threadLanes(view, most, threads, shown) {
   );
 }
 
-/** Those that had enough of what a link waited for, each with its share. @param {Link} link */
-export const inTheWay = (link) =>
+/** The processes that took a large share of the device or CPU that a link waited for. @param {Link} link */
+export const culpritShares = (link) =>
   (link.culprits ?? [])
     .map((who) => ({
       who,
       share: (who.device_ns ?? who.cpu_ns ?? 0) / (link.served_ns ?? link.ns),
     }))
-    .filter(({ share }) => share >= LEAST_BLAME)
+    .filter(({ share }) => share >= MIN_CULPRIT_SHARE)
     .slice(0, 3);
 
 /** What a process did to the device, or with the CPU.
@@ -116,7 +118,7 @@ export function chainLanes(view, most) {
   const last = links.at(-1);
   /** @type {Lane[]} */
   const lanes = links.map((link, i) => {
-    const series = only(all.threadTime, ({ thread }) => thread === partyOf(link).thread);
+    const series = only(all.threadTime, ({ thread }) => thread === taskOf(link).thread);
     const what = [link.call && callName(link.call), `${duration(link.ns)} ${link.cause}`];
     const chosen = view.link === String(i + 1);
     const hop = { from: link.at, to: link.to, label: what.filter(Boolean).join(", "), chosen };
@@ -135,16 +137,16 @@ export function chainLanes(view, most) {
     lanes.push({
       ...depthLane(device, view, most, requests),
       title: device,
-      note: "its requests",
+      note: "queue depth",
       hop,
     });
   }
-  for (const { who, share } of last && span ? inTheWay(last) : []) {
+  for (const { who, share } of last && span ? culpritShares(last) : []) {
     const label = `${percent(Math.min(share, 1), 1)} of the ${device ? "device's" : "CPU's"} time`;
     lanes.push(culpritLane(who, device, span && { ...span, label }, view, most));
   }
   const { pid, comm = null } = finding?.culprit ?? {};
-  const drawn = [...links, ...(last ? inTheWay(last).map(({ who }) => who) : [])];
+  const drawn = [...links, ...(last ? culpritShares(last).map(({ who }) => who) : [])];
   if (pid && !drawn.some((who) => who.pid === pid)) {
     lanes.push(culpritLane({ pid, comm }, device, undefined, view, most));
   }

@@ -8,7 +8,7 @@ import { printable } from "./units.js";
 /** @type {Map<string, string>} */
 const inks = new Map();
 
-/** The style sheet gives each as a pair, which only an element can resolve. @param {string} name */
+/** A colour of the style sheet. Each is a light-dark() pair, which only an element can resolve. @param {string} name */
 export function colour(name) {
   if (!inks.has(name)) {
     byId("ink").style.color = `var(--${name})`;

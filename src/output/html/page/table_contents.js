@@ -1,6 +1,6 @@
 // What each table holds for a view.
 
-import { figure, identifier, sheet, size, text, time, whole } from "./cells.js";
+import { figure, identifier, buildTable, size, text, time, whole } from "./table_builder.js";
 import {
   OPS,
   STALLS,
@@ -13,18 +13,18 @@ import {
   timeLost,
   totalOf,
 } from "./data.js";
-import { FAMILIES, familyOf, markerLength, markerTitle, missingMarkers } from "./markers.js";
+import { MARKER_TYPES, typeOf, markerLength, markerTitle, missingMarkers } from "./markers.js";
 import { callName, deviceTitle, devices, fileName, isOn } from "./names.js";
 import { processName, processes, threadKey, threadName, threads } from "./names.js";
-import { serverSheet, slowReplySheet } from "./replies.js";
-import { distribution, hasLayers, latenciesIn, payerIn, requestsIn } from "./requests.js";
-import { caveats, notNarrowed } from "./selection.js";
-import { callsIn, threadTimeIn, whoseTime } from "./tasks.js";
+import { serverTable, slowReplyTable } from "./replies.js";
+import { distribution, hasLayers, latenciesIn, ownerIn, requestsIn } from "./requests.js";
+import { caveats, notNarrowed } from "./filters.js";
+import { callsIn, threadTimeIn, timeFilterNote } from "./thread_time.js";
 import { count, duration, percent, seconds, whoIs } from "./units.js";
 import { isEverything } from "./view.js";
 
-/** @import { Marker, Party, Row, Tag, View } from "./types.d.ts" */
-/** @import { Cell, Sheet } from "./cells.js" */
+/** @import { Marker, Task, Row, Tag, View } from "./types.d.ts" */
+/** @import { Cell, Table } from "./table_builder.js" */
 
 /** @param {View} view */
 const slowNote = (view) =>
@@ -34,22 +34,22 @@ const slowNote = (view) =>
 
 /** @param {View} view */
 const callNote = (view) =>
-  view.op ? `A call is no request, so this is ${notNarrowed(view, ["op"])}. ` : "";
+  view.op ? `Calls have no operation, so this table is ${notNarrowed(view, ["op"])}. ` : "";
 
-/** @param {View} view @param {Marker[]} shown @param {string} family */
-function markerSheet(view, shown, family) {
-  const list = shown.filter((marker) => familyOf(marker) === family);
-  const isStalls = family === "Stalls";
+/** @param {View} view @param {Marker[]} shown @param {string} type */
+function markerTable(view, shown, type) {
+  const list = shown.filter((marker) => typeOf(marker) === type);
+  const isStalls = type === "Stalls";
   const notes = [
-    family === "Slow calls" && callNote(view),
-    "Those under way at any time in the range. ",
-    family === "Slow requests" &&
+    type === "Slow calls" && callNote(view),
+    "Lists all that were under way at any time in the range. ",
+    type === "Slow requests" &&
       hasLayers &&
       !view.device &&
-      "Choose a device for those of a lower layer. ",
+      "To see requests at a lower layer, choose its device. ",
     missingMarkers(view),
   ];
-  const table = sheet(list, "Began", notes.filter(Boolean).join(""), {
+  const table = buildTable(list, "Began", notes.filter(Boolean).join(""), {
     Began: ({ from }) => [from, `${seconds(from)} s`],
     What: (marker) => text(markerTitle(marker)),
     Latency: (marker) => [marker.to - marker.from, markerLength(marker)],
@@ -64,7 +64,7 @@ function markerSheet(view, shown, family) {
 }
 
 /** @param {View} view */
-function deviceSheet(view) {
+function deviceTable(view) {
   const seen = observed(view);
   const [series, latencies] = [requestsIn(view, { eachLayer: true }), latenciesIn(view, true)];
   const hasDepth = new Set(all.depth.rows.map(({ tag }) => tag.device));
@@ -100,12 +100,12 @@ function deviceSheet(view) {
     const bound = wanted > 0 ? Math.min(edge, row.sums.max) : row.sums.max;
     return [bound, `≤ ${duration(bound)}`];
   };
-  const unmet = notNarrowed(view, ["op", "find"]);
+  const unfiltered = notNarrowed(view, ["op", "find"]);
   const note =
     `${caveats(view, series)}Slow means ${duration(run.slow)} or more. ` +
-    `Depth and busy time are the whole device's${unmet && `, ${unmet}`}. A disk includes its partitions` +
+    `Depth and busy time are the whole device's${unfiltered && `, ${unfiltered}`}. A disk includes its partitions` +
     (hasLayers ? ", and a request counts at each layer that it passes." : ".");
-  return sheet(rows, "-Requests", note, {
+  return buildTable(rows, "-Requests", note, {
     Device: ({ device }) => text(deviceTitle(device.name)),
     Op: ({ op }) => text(op),
     Requests: ({ sums }) => whole(sums.count),
@@ -135,17 +135,17 @@ function traffic(series, view, rows) {
 }
 
 /** @param {View} view @param {boolean} byThread */
-function taskSheet(view, byThread) {
-  const keyOf = byThread ? threadKey : (/** @type {Party} */ party) => party.process;
+function taskTable(view, byThread) {
+  const keyOf = byThread ? threadKey : (/** @type {Task} */ task) => task.process;
   const [times, requests] = [threadTimeIn(view), requestsIn(view, { byThread: true })];
-  const payer = payerIn(view);
-  /** @type {Map<number, { party: Party, sums: Partial<Record<string, number>> }>} */
+  const ownerOf = ownerIn(view);
+  /** @type {Map<number, { task: Task, sums: Partial<Record<string, number>> }>} */
   const tasks = new Map();
   for (const { key, tag, sums } of groupsOf(times, view, keyOf))
-    tasks.set(key, { party: tag, sums });
-  for (const { key, tag, sums, rows } of groupsOf(requests, view, (it) => keyOf(payer(it)))) {
+    tasks.set(key, { task: tag, sums });
+  for (const { key, tag, sums, rows } of groupsOf(requests, view, (it) => keyOf(ownerOf(it)))) {
     const made = { requests: sums.count, slow: sums.slow, ...traffic(requests, view, rows) };
-    tasks.set(key, { party: payer(tag), sums: { ...tasks.get(key)?.sums, ...made } });
+    tasks.set(key, { task: ownerOf(tag), sums: { ...tasks.get(key)?.sums, ...made } });
   }
   const rows = [...tasks.values()];
   /** @type {Record<string, ((row: (typeof rows)[0]) => Cell) | false>} */
@@ -160,27 +160,27 @@ function taskSheet(view, byThread) {
         rows.some(({ sums }) => sums[cause]) && (({ sums }) => time(sums[cause] ?? 0));
     }
   }
-  const whose = whoseTime(view) && `Times are those ${whoseTime(view)}. `;
-  /** @param {Party} party */
-  const nameOf = (party) => (byThread ? threadName(party) : processName(party.process));
-  return sheet(rows, "-Time lost", caveats(view, times, requests) + whose + slowNote(view), {
-    Name: ({ party }) => text(nameOf(party).replace(/\/\d+( \(iowatch itself\))?$/, "$1")),
-    PID: ({ party }) => identifier(processes.get(party.process)?.pid),
-    TID: byThread && (({ party }) => identifier(threads.get(party.thread)?.tid)),
+  const whose = timeFilterNote(view) && `The times shown are ${timeFilterNote(view)}. `;
+  /** @param {Task} task */
+  const nameOf = (task) => (byThread ? threadName(task) : processName(task.process));
+  return buildTable(rows, "-Time lost", caveats(view, times, requests) + whose + slowNote(view), {
+    Name: ({ task }) => text(nameOf(task).replace(/\/\d+( \(iowatch itself\))?$/, "$1")),
+    PID: ({ task }) => identifier(processes.get(task.process)?.pid),
+    TID: byThread && (({ task }) => identifier(threads.get(task.thread)?.tid)),
     ...figures,
-    Service: ({ party }) => text(processes.get(party.process)?.service),
-    Cgroup: !byThread && (({ party }) => text(processes.get(party.process)?.cgroup)),
+    Service: ({ task }) => text(processes.get(task.process)?.service),
+    Cgroup: !byThread && (({ task }) => text(processes.get(task.process)?.cgroup)),
   });
 }
 
 /** @param {View} view */
-function fileSheet(view) {
+function fileTable(view) {
   const series = requestsIn(view, { byFile: true });
   const rows = groupsOf(series, view, ({ file }) => file).map((group) => ({
     ...group,
     ...traffic(series, view, group.rows),
   }));
-  return sheet(rows, "-Request time", caveats(view, series) + slowNote(view), {
+  return buildTable(rows, "-Request time", caveats(view, series) + slowNote(view), {
     File: ({ key }) => text(fileName(key)),
     Requests: ({ sums }) => whole(sums.count),
     Slow: ({ sums }) => whole(sums.slow),
@@ -191,10 +191,10 @@ function fileSheet(view) {
 }
 
 /** @param {View} view */
-function callSheet(view) {
+function callTable(view) {
   const series = callsIn(view);
   const rows = groupsOf(series, view, ({ what, file }) => `${what} ${file}`);
-  return sheet(rows, "-Time", callNote(view) + caveats(view, series) + slowNote(view), {
+  return buildTable(rows, "-Time", callNote(view) + caveats(view, series) + slowNote(view), {
     Call: ({ tag }) => text(callName(data.calls[tag.what].name).replace("()", "")),
     File: ({ tag }) => text(tag.file ? fileName(tag.file) : null),
     Count: ({ sums }) => whole(sums.count),
@@ -207,20 +207,20 @@ function callSheet(view) {
   });
 }
 
-/** @param {View} view @param {Marker[]} shown @returns {Map<string, () => Sheet>} */
-export function sheetsOf(view, shown) {
-  const sheets = new Map([
-    ["Devices", () => deviceSheet(view)],
-    ["Processes", () => taskSheet(view, false)],
-    ["Threads", () => taskSheet(view, true)],
-    ["Files", () => fileSheet(view)],
-    ["Calls", () => callSheet(view)],
+/** @param {View} view @param {Marker[]} shown @returns {Map<string, () => Table>} */
+export function tablesOf(view, shown) {
+  const tables = new Map([
+    ["Devices", () => deviceTable(view)],
+    ["Processes", () => taskTable(view, false)],
+    ["Threads", () => taskTable(view, true)],
+    ["Files", () => fileTable(view)],
+    ["Calls", () => callTable(view)],
   ]);
-  for (const family of FAMILIES) sheets.set(family, () => markerSheet(view, shown, family));
-  if (!run.calls) ["Calls", "Slow calls"].forEach((name) => sheets.delete(name));
+  for (const type of MARKER_TYPES) tables.set(type, () => markerTable(view, shown, type));
+  if (!run.calls) ["Calls", "Slow calls"].forEach((name) => tables.delete(name));
   if (data.servers.length + data.slow_replies.total > 0) {
-    sheets.set("Replies", () => serverSheet(view));
-    sheets.set("Slow replies", () => slowReplySheet(view));
+    tables.set("Replies", () => serverTable(view));
+    tables.set("Slow replies", () => slowReplyTable(view));
   }
-  return sheets;
+  return tables;
 }

@@ -1,4 +1,4 @@
-//! The markers that the page shows one by one: all of them, or else the slowest of each stretch.
+//! The markers that the page shows one by one: all of them, or else the slowest of each stretch of time.
 //!
 //! Every stretch has the same quota, so a storm of slow requests cannot hide a lone one elsewhere.
 
@@ -13,8 +13,8 @@ use crate::model::Nanos;
 /// Less than any marker takes in the page. It bounds memory until the true size is measured.
 const MIN_BYTES: usize = 250;
 
-pub struct Kept<T> {
-    /// Each is keyed by latency and order of arrival.
+pub struct Slowest<T> {
+    /// For each stretch, its markers by latency and order of arrival.
     stretches: Vec<BTreeMap<(Nanos, u64), T>>,
     quota: usize,
     held: usize,
@@ -22,12 +22,12 @@ pub struct Kept<T> {
     budget: usize,
 }
 
-impl<T: Serialize> Kept<T> {
+impl<T: Serialize> Slowest<T> {
     pub fn new(budget: usize) -> Self {
         Self { stretches: Vec::new(), quota: usize::MAX, held: 0, offered: 0, budget }
     }
 
-    /// `marker` is called only if it is wanted.
+    /// `marker` is called only if the marker is slow enough to be kept.
     pub fn offer(&mut self, stretch: usize, latency: Nanos, marker: impl FnOnce() -> T) {
         self.offered += 1;
         if self.stretches.len() <= stretch {
@@ -74,10 +74,10 @@ impl<T: Serialize> Kept<T> {
     }
 }
 
-impl<T: Serialize> Serialize for Kept<T> {
+impl<T: Serialize> Serialize for Slowest<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let kept: Vec<_> = self.stretches.iter().flat_map(BTreeMap::values).collect();
-        let mut markers = serializer.serialize_struct("Kept", 2)?;
+        let mut markers = serializer.serialize_struct("Slowest", 2)?;
         markers.serialize_field("total", &self.offered)?;
         markers.serialize_field("kept", &kept)?;
         markers.end()
