@@ -76,7 +76,7 @@ class Observer:
         _, found, summary = self.text.rpartition("Summary of")
         if not found:
             raise BenchError("iowatch printed no summary")
-        entries = re.findall(r"^(?:LOST|GAP|DIFF) .*(?:\n .*)*", summary, re.MULTILINE)
+        entries = re.findall(r"^(?:LOST|lost|GAP|DIFF) .*(?:\n .*)*", summary, re.MULTILINE)
         return [" ".join(entry.split()) for entry in entries]
 
 
@@ -85,7 +85,11 @@ def observer(argv: Sequence[str], *, peer: bool = False) -> Iterator[Observer]:
     """Runs an observer for the length of the block, which begins once it has attached."""
     with tempfile.TemporaryFile("w+", errors="replace", dir="/dev/shm") as out:
         started = time.monotonic()
-        with subprocess.Popen(argv, stdout=out, stderr=subprocess.PIPE, text=True) as child:
+        # Only the whole summary lists the minor losses.
+        environment = {**os.environ, "IOWATCH_TABLES": "all"}
+        with subprocess.Popen(
+            argv, stdout=out, stderr=subprocess.PIPE, text=True, env=environment
+        ) as child:
             assert child.stderr is not None
             try:
                 if peer:

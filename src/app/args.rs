@@ -11,6 +11,7 @@ use jiff::{Span, SpanRelativeTo};
 use crate::capture::{CGROUP_DEPTH, CGROUP_PATH_BYTES};
 use crate::host::cgroups;
 use crate::model::{Features, Filter, Kind, MILLISECOND, Nanos, Op, SECOND};
+use crate::output::text::Tables;
 
 pub const DEFAULT_SLOW: Nanos = 100 * MILLISECOND;
 pub const DEFAULT_INTERVAL: Nanos = SECOND;
@@ -154,6 +155,21 @@ pub enum StreamFormat {
     Prometheus,
 }
 
+/// How much the text summary shows.
+#[derive(Args, Clone, Copy, Debug, Default)]
+pub struct SummaryOptions {
+    /// Which tables the text summary shows
+    #[arg(
+        long,
+        value_enum,
+        value_name = "WHICH",
+        ignore_case = true,
+        default_value_t,
+        help_heading = "Output"
+    )]
+    pub tables: Tables,
+}
+
 /// Where the reports of a live run go.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Output")]
@@ -162,6 +178,9 @@ pub struct Destination {
     /// extension]
     #[arg(long, value_enum, ignore_case = true)]
     pub format: Option<StreamFormat>,
+
+    #[command(flatten)]
+    pub summary: SummaryOptions,
 
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]

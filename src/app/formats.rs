@@ -13,7 +13,7 @@ use crate::output::Output;
 use crate::output::csv::Csv;
 use crate::output::json::Json;
 use crate::output::prometheus::Prometheus;
-use crate::output::text::Text;
+use crate::output::text::{Tables, Text};
 
 /// Opens the file, or standard output for no path or `-`. Also returns whether to use colour. The
 /// file is truncated, so call [`output_files::protect_recording`] first.
@@ -40,14 +40,14 @@ pub fn name(path: Option<&Path>) -> String {
         .map_or("standard output".into(), |path| path.display().to_string())
 }
 
-pub fn open(format: StreamFormat, path: Option<&Path>) -> Result<Box<dyn Output>> {
+pub fn open(format: StreamFormat, tables: Tables, path: Option<&Path>) -> Result<Box<dyn Output>> {
     let (out, colour) = match format {
         // Not a private file: metrics contain no paths, and another user must read them.
         StreamFormat::Prometheus => open_with(path, |path| File::create(path))?,
         _ => destination(path)?,
     };
     Ok(match format {
-        StreamFormat::Text => Box::new(Text::new(out, colour)),
+        StreamFormat::Text => Box::new(Text::new(out, colour, tables)),
         StreamFormat::Json => Box::new(Json::new(out)),
         StreamFormat::Csv => Box::new(Csv::new(out)),
         StreamFormat::Prometheus => Box::new(Prometheus::new(out)),

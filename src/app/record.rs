@@ -14,7 +14,7 @@ use std::thread;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::args::{LiveArgs, StreamFormat, size};
+use super::args::{LiveArgs, StreamFormat, SummaryOptions, size};
 use super::live::{FinishedRun, Live};
 use super::output_queue::OutputQueues;
 use super::{UsageError, command, export, formats, output_files, say, watch};
@@ -41,6 +41,9 @@ pub struct Args {
     /// Also print slow events and intervals, in this format [default: only the summary, as text]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
     format: Option<StreamFormat>,
+
+    #[command(flatten)]
+    summary: SummaryOptions,
 
     /// Print nothing but warnings and errors
     #[arg(short, long, help_heading = "Output")]
@@ -245,7 +248,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let attached = Live::attach(&args.live, !args.live.command.is_empty())?;
     let mut outputs = export::open(&args.export)?;
     if !quiet {
-        let output = formats::open(format.unwrap_or_default(), None)?;
+        let output = formats::open(format.unwrap_or_default(), args.summary.tables, None)?;
         let output = if format.is_some() { output } else { Box::new(SummaryOnly(output)) };
         outputs.push((formats::name(None), output));
     }

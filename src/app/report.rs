@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
 
-use super::args::{self, Selection};
+use super::args::{self, Selection, SummaryOptions};
 use super::output_files::{self, FileFormat};
 use super::replay::{Played, Replay};
 use super::time_range::RangeArgs;
@@ -29,6 +29,9 @@ pub struct Args {
     /// The format [default: from the extension of --output, or else text]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
     format: Option<FileFormat>,
+
+    #[command(flatten)]
+    summary: SummaryOptions,
 
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
@@ -75,13 +78,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // anyway.
     let progress = !args.quiet && !to_terminal;
     let out = || formats::destination(path).map(|(out, _)| out);
+    let open = |format| formats::open(format, args.summary.tables, path);
     let warnings = match format {
-        FileFormat::Text => write(replay, progress, formats::open(args::StreamFormat::Text, path)?),
-        FileFormat::Json => write(replay, progress, formats::open(args::StreamFormat::Json, path)?),
-        FileFormat::Csv => write(replay, progress, formats::open(args::StreamFormat::Csv, path)?),
-        FileFormat::Prometheus => {
-            write(replay, progress, formats::open(args::StreamFormat::Prometheus, path)?)
-        }
+        FileFormat::Text => write(replay, progress, open(args::StreamFormat::Text)?),
+        FileFormat::Json => write(replay, progress, open(args::StreamFormat::Json)?),
+        FileFormat::Csv => write(replay, progress, open(args::StreamFormat::Csv)?),
+        FileFormat::Prometheus => write(replay, progress, open(args::StreamFormat::Prometheus)?),
         FileFormat::Perfetto => write(replay, progress, Box::new(Perfetto::new(out()?))),
         FileFormat::Folded => write(replay, progress, Box::new(Folded::new(out()?))),
         FileFormat::Html => {
@@ -153,6 +155,7 @@ mod tests {
                     recording: recording.clone(),
                     format: Some(format),
                     output: Some(output.clone()),
+                    summary: SummaryOptions::default(),
                     force: false,
                     quiet: true,
                     part: RangeArgs { from: from.map(TimeArgument::Offset), ..RangeArgs::default() },

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
 
-use super::args::{LiveArgs, Probes, Selection, StreamFormat, positive_duration};
+use super::args::{LiveArgs, Probes, Selection, StreamFormat, SummaryOptions, positive_duration};
 use super::history;
 use super::live::Live;
 use super::replay::{Played, Replay};
@@ -48,10 +48,13 @@ pub struct Args {
 
     #[command(flatten)]
     part: RangeArgs,
+
+    #[command(flatten)]
+    summary: SummaryOptions,
 }
 
 pub fn run(
-    Args { recording, selection, duration, probes, history, part }: Args,
+    Args { recording, selection, duration, probes, history, part, summary }: Args,
 ) -> Result<ExitCode> {
     let for_live = duration.is_some() || probes != Probes::default();
     let for_recording = part.from.is_some() || part.to.is_some() || part.all;
@@ -82,13 +85,15 @@ pub fn run(
     catch_signals();
     match recording {
         Some(path) => replay(&path, &selection, part)?,
-        None => watch(&LiveArgs { selection, duration, probes, history, command: Vec::new() })?,
+        None => {
+            watch(&LiveArgs { selection, duration, probes, history, command: Vec::new() }, summary)?
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// The screen vanishes at the end, so the summary is printed to keep something of the run.
-fn watch(args: &LiveArgs) -> Result<()> {
+fn watch(args: &LiveArgs, summary: SummaryOptions) -> Result<()> {
     let mut live = Live::attach(args, false)?.without_incident_log().begin(None)?;
     live.add(Extra::Findings);
     let run = live.run().clone();
@@ -100,7 +105,7 @@ fn watch(args: &LiveArgs) -> Result<()> {
     }
     screen.close().context(CANNOT_DRAW)?;
     let (mut reports, finished) = live.finish(&mut |_, _| {});
-    let mut text = formats::open(StreamFormat::Text, None)?;
+    let mut text = formats::open(StreamFormat::Text, summary.tables, None)?;
     [Report::Start(run)].into_iter().chain(reports.pop()).try_for_each(|last| text.write(&last))?;
     text.flush()?;
     finished.wait().map(drop)

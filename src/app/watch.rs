@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(Args { mut live, destination, export }: Args) -> Result<ExitCode> {
-    let Destination { format, output, force, quiet } = destination;
+    let Destination { format, summary, output, force, quiet } = destination;
     let file = output_files::unless_stdout(output.as_deref());
     file.iter().try_for_each(|path| output_files::protect_recording("-o", path, force))?;
     export.protect_recording(force)?;
@@ -38,7 +38,7 @@ pub fn run(Args { mut live, destination, export }: Args) -> Result<ExitCode> {
     let attached = Live::attach(&live, !live.command.is_empty())?;
     let mut outputs = export::open(&export)?;
     if output.is_some() || !quiet || format == StreamFormat::Prometheus {
-        outputs.push((formats::name(file), formats::open(format, file)?));
+        outputs.push((formats::name(file), formats::open(format, summary.tables, file)?));
     }
     let command = (!live.command.is_empty()).then(|| command::prepare(&live.command));
     let (has_command, keeps_history) = (command.is_some(), live.history.history.is_some());

@@ -66,7 +66,7 @@ fn main(page: &mut Page, view: &View) {
             if height >= ROWS_FOR_HEAT_MAP {
                 charts::heat_map(page, view, (height / 6).min(12));
             }
-            health::losses(page, &moment.snapshot);
+            health::serious_losses(page, &moment.snapshot);
             let missing = Vec::from_iter(view.run.missing.0.iter().map(|it| it.feature));
             if !missing.is_empty() {
                 page.prose(Tone::Slow.of("MISSING "), Tone::Plain, &words::list(missing, "and"));

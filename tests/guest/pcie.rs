@@ -36,7 +36,7 @@ fn the_link_of_a_disk_behind_a_root_port_is_what_its_registers_say() {
     assert_within("bandwidth", link["bytes_per_second"].float(), lane_bytes * lanes, 0.01);
     assert!(run.device(&virtio)["pcie"].is_null());
 
-    let (text, metrics) = (report("text").stdout, report("prometheus").stdout);
+    let (text, metrics) = (report("text --tables all").stdout, report("prometheus").stdout);
     assert!(text.contains(&format!("PCIe  {nvme} read")), "{text}");
     let series = format!("iowatch_pcie_bandwidth_bytes_per_second{{device=\"{nvme}\"");
     let line = metrics.lines().find(|line| line.starts_with(&series)).expect(&metrics);

@@ -17,6 +17,7 @@ use super::formats;
 use super::live::Live;
 use super::signals::{catch_signals, interrupted};
 use crate::model::Report;
+use crate::output::text::Tables;
 
 pub fn run() -> Result<ExitCode> {
     ensure!(
@@ -60,7 +61,7 @@ pub fn run() -> Result<ExitCode> {
     let status = backup.map(|mut backup| backup.stop()).transpose()?.flatten();
     ensure!(status.is_none_or(|status| status.success()), "the demo's backup failed");
 
-    let mut text = formats::open(StreamFormat::Text, None)?;
+    let mut text = formats::open(StreamFormat::Text, Tables::Relevant, None)?;
     let summary = reports.iter().filter(|report| matches!(report, Report::Summary(_)));
     [&start].into_iter().chain(summary).try_for_each(|report| text.write(report))?;
     text.flush()?;

@@ -1,9 +1,10 @@
 //! The table of devices, drawn as lsblk draws a stack: each layer under the one that it rests on.
 
+use super::health;
 use super::line::{Line, Page, Tone};
 use super::table::{Column, Table};
 use super::words::{UNKNOWN, counted, exact, latency, list, size, unless_zero};
-use crate::model::{DeviceRow, Estimate, Level, Name, Nanos, Snapshot, units};
+use crate::model::{DeviceRow, Estimate, Level, Loss, Name, Nanos, Snapshot, units};
 
 /// How a table gives requests and bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,7 +83,7 @@ pub fn table(snapshot: &Snapshot, slow: Nanos, amounts: Amounts) -> Table {
     for (label, device) in tree(&snapshot.devices) {
         let mut once = Some((
             label,
-            Line::from(level(device.depth, super::health::mark(snapshot, Estimate::GreatestDepth))),
+            Line::from(level(device.depth, health::mark(snapshot, Estimate::GreatestDepth))),
         ));
         for (op, row) in &device.ops {
             let (label, depth) = once.take().unwrap_or_default();
@@ -103,8 +104,9 @@ pub fn table(snapshot: &Snapshot, slow: Nanos, amounts: Amounts) -> Table {
     table
 }
 
-/// What the table has no column for.
+/// Counts the stuck, failed, slow, retried and untimed requests, which have no column.
 pub fn troubles(page: &mut Page, snapshot: &Snapshot) {
+    let negligible = health::minor_loss(snapshot, Loss::Unpaired);
     let mut phrases = Vec::new();
     for (_, device) in tree(&snapshot.devices) {
         let mut note = |count: u64, tone: Tone, noun: &str| {
@@ -117,7 +119,9 @@ pub fn troubles(page: &mut Page, snapshot: &Snapshot) {
             note(row.errors, Tone::Bad, &format!("failed {op}"));
             note(row.slow, Tone::Slow, &format!("slow {op}"));
             note(row.retries, Tone::Slow, &format!("{op} retry"));
-            note(row.untimed, Tone::Plain, &format!("untimed {op}"));
+            if row.untimed > negligible {
+                note(row.untimed, Tone::Plain, &format!("untimed {op}"));
+            }
         }
     }
     if !phrases.is_empty() {
@@ -125,7 +129,7 @@ pub fn troubles(page: &mut Page, snapshot: &Snapshot) {
     }
 }
 
-/// Says in full what the tree can only hint at.
+/// Names every device that a stacked one rests on; the tree shows only the first.
 pub fn layers(page: &mut Page, snapshot: &Snapshot) {
     let stacked = snapshot.devices.iter().filter(|row| !row.below.is_empty());
     let mut sentences: Vec<String> =

@@ -3,43 +3,56 @@
 use std::cmp::Reverse;
 
 use super::line::{Page, Tone};
-use super::words::{counted, exact, list, ranked};
+use super::relevance::Tables;
+use super::words::{counted, exact, list};
 use crate::model::units::duration;
-use crate::model::{Absence, Estimate, Loss, Missing, Nanos, Snapshot};
+use crate::model::{
+    Absence, Difference, Estimate, Loss, Missing, Nanos, Snapshot, WeighedLoss, weigh_losses,
+};
 
-pub fn losses(page: &mut Page, snapshot: &Snapshot) {
-    for (loss, count) in ranked(&snapshot.lost.causes, |count| count) {
-        let (noun, why) = match loss {
-            Loss::RequestDetail => ("request", "counted without thread or file: a ring was full"),
-            Loss::RingFull => ("event", "dropped: a ring was full"),
-            Loss::SkippedRuns => ("event", "that the kernel did not deliver"),
-            Loss::Unpaired => ("request", "whose start or end was not seen"),
-            Loss::TableFull => ("entry", "that did not fit in a table"),
-            Loss::Names => ("name", "dropped: a ring was full"),
-            Loss::Calls => ("system call", "left out to keep room for requests"),
-            Loss::Stacks => ("stack", "past the rate limit"),
-            Loss::Output => ("report", "that a blocked output could not take"),
-            Loss::Recording => ("event", "missing from the recording"),
-            Loss::Unknown => ("event", "that only a newer iowatch can read"),
-            Loss::Unseen => ("request", "that /proc/diskstats has, but no event told of"),
-            Loss::Switches => ("switch", "to idle that the kernel withheld"),
-            Loss::History => ("wait", "counted low: it reached past a thread's history"),
-            Loss::Markers => ("marker", "of a slow or failed request dropped: a ring was full"),
-            Loss::Replies => ("reply", "not timed: too many were open at once, or a ring was full"),
-            Loss::Unplaced => {
-                ("request", "of unknown time, left out of any span that may not hold them")
-            }
-        };
-        page.prose(Tone::Bad.of("LOST  "), Tone::Plain, &format!("{} {why}", counted(count, noun)));
+/// Whether any loss could change a conclusion.
+pub fn has_serious_loss(snapshot: &Snapshot) -> bool {
+    weigh_losses(snapshot).iter().any(|weighed| weighed.risk.is_some())
+}
+
+/// The count of one kind of loss if it is too small to change a conclusion, or else zero.
+pub fn minor_loss(snapshot: &Snapshot, loss: Loss) -> u64 {
+    let minor = weigh_losses(snapshot).into_iter().filter(|weighed| weighed.risk.is_none());
+    minor.filter(|weighed| weighed.loss == loss).map(|weighed| weighed.count).sum()
+}
+
+/// The losses that could change a conclusion, each with what may be wrong.
+pub fn serious_losses(page: &mut Page, snapshot: &Snapshot) {
+    for WeighedLoss { what, how, risk, .. } in weigh_losses(snapshot) {
+        if let Some(risk) = risk {
+            page.prose(Tone::Bad.of("LOST  "), Tone::Plain, &format!("{what} {how}. {risk}"));
+        }
     }
     if let gap @ 1.. = snapshot.gap_ns - snapshot.unwatched_ns() {
         let gap = duration(gap);
-        let text = format!("{gap} with events missing; depth and waits cover only the rest");
+        let text = format!("{gap} with events missing. Depth and waits leave that time out.");
         page.prose(Tone::Bad.of("GAP   "), Tone::Plain, &text);
     }
 }
 
-/// The longest of the times that a folder has nothing of. `clock` words an offset as a time.
+/// The other losses: one line for all, or with every table a line for each kind.
+fn minor_losses(page: &mut Page, snapshot: &Snapshot, tables: Tables) {
+    let mut minor = weigh_losses(snapshot);
+    minor.retain(|weighed| weighed.risk.is_none());
+    let count = minor.iter().map(|weighed| weighed.count).fold(0, u64::saturating_add);
+    if tables == Tables::All {
+        for WeighedLoss { what, how, .. } in minor {
+            let text = format!("{what} {how}: too few to change a conclusion");
+            page.prose(Tone::Faint.of("lost  "), Tone::Faint, &text);
+        }
+    } else if count > 0 {
+        let noun = if has_serious_loss(snapshot) { "other event" } else { "event" };
+        let text = format!("Lost {}, too few to change a conclusion.", counted(count, noun));
+        page.line(Tone::Faint.of(text));
+    }
+}
+
+/// The longest stretches for which a history has no data. `clock` formats an offset as a time.
 pub fn unwatched(page: &mut Page, snapshot: &Snapshot, clock: impl Fn(Nanos) -> String) {
     const LISTED: usize = 3;
     let mut holes = snapshot.unwatched.clone();
@@ -52,12 +65,12 @@ pub fn unwatched(page: &mut Page, snapshot: &Snapshot, clock: impl Fn(Nanos) -> 
         phrases.chain((shorter > 0).then(|| format!("at {}", counted(shorter, "shorter time"))));
     if !holes.is_empty() {
         let (length, when) = (duration(snapshot.unwatched_ns()), list(phrases, "and"));
-        let text = format!("{length}, {when}: nothing was watching, or nothing was kept");
+        let text = format!("{length}, {when}: iowatch was not running, or its data was not kept");
         page.prose(Tone::Slow.of("NOT WATCHED "), Tone::Plain, &text);
     }
 }
 
-/// What figures from a folder's totals cannot tell.
+/// The limits of figures that come from a history's totals.
 pub const COARSE: &str = "percentiles are up to 7% high, or 25% for selected processes, and a process's threads are one row. A range that lies within one recording has full detail.";
 
 /// The figures that come from samples, in words.
@@ -66,16 +79,17 @@ pub fn estimated(snapshot: &Snapshot) -> Option<String> {
     (!figures.is_empty()).then(|| list(figures, "and"))
 }
 
-/// What goes before a figure.
+/// The `~` that goes before a figure, if the figure is estimated.
 pub fn mark(snapshot: &Snapshot, figure: Estimate) -> &'static str {
     if snapshot.estimated.contains(&figure) { "~" } else { "" }
 }
 
-/// For the summary, which also says when all is well.
+/// For the summary. With every table, it also says when all is well.
 pub fn write(
     page: &mut Page,
     snapshot: &Snapshot,
     missing: &Missing,
+    tables: Tables,
     clock: impl Fn(Nanos) -> String,
 ) {
     page.gap();
@@ -87,25 +101,32 @@ pub fn write(
         let text = format!("{feature}: {reason}. Unknown: {}.", feature.gives());
         page.prose(Tone::Slow.of("MISSING "), Tone::Plain, &text);
     }
-    losses(page, snapshot);
+    serious_losses(page, snapshot);
+    minor_losses(page, snapshot, tables);
     if let Some(figures) = estimated(snapshot) {
         let text = format!(
             "{figures}, since short requests or waits were summed. --exact measures those too."
         );
         page.prose(Tone::Faint.of("Estimated: "), Tone::Faint, &text);
     }
-    let mut well = Vec::new();
-    if snapshot.cpu_unseen_ns > 0 {
+    let (all, mut well) = (tables == Tables::All, Vec::new());
+    if snapshot.cpu_unseen_ns > 0 && (all || minor_loss(snapshot, Loss::Switches) == 0) {
         let unseen = duration(snapshot.cpu_unseen_ns);
         let text = format!(
-            "{unseen} of CPU time, in which the kernel withheld a switch to idle; system I/O wait and CPU use cover only the rest"
+            "For {unseen} of CPU time it is not known whether the CPU was idle. System I/O wait \
+             and CPU use leave that time out."
         );
         page.prose(Tone::Slow.of("BLIND "), Tone::Plain, &text);
     } else if snapshot.lost.total == 0 && snapshot.gap_ns == 0 {
         well.push("Nothing was lost.".to_owned());
     }
     if let Some(audit) = &snapshot.diskstats {
-        for row in &audit.differences {
+        // Requests that only /proc/diskstats counted are among the losses.
+        let is_minor_loss = |row: &Difference| {
+            (1..=minor_loss(snapshot, Loss::Unseen))
+                .contains(&row.diskstats_count.saturating_sub(row.count))
+        };
+        for row in audit.differences.iter().filter(|row| all || !is_minor_loss(row)) {
             let amounts =
                 |count, bytes| format!("{} of {} B", counted(count, "request"), exact(bytes));
             let ours = amounts(row.count, row.bytes);
@@ -119,7 +140,7 @@ pub fn write(
             well.push(format!("Counts and bytes agree with /proc/diskstats on {devices}."));
         }
     }
-    if !well.is_empty() {
+    if all && !well.is_empty() {
         page.prose("", Tone::Faint, &well.join(" "));
     }
 }

@@ -18,8 +18,8 @@ struct Row {
     count: u64,
 }
 
-/// For each op, the device where it was slow most often, or else most used; then other slow ones.
-pub fn write(page: &mut Page, snapshot: &Snapshot, slow: Nanos) {
+/// Each device and op that has latencies: most slow requests first, then most requests.
+fn candidates(snapshot: &Snapshot) -> Vec<(&DeviceRow, Op, &OpRow)> {
     let has_row = |name| snapshot.devices.iter().any(|row| row.device == name);
     // A partition's requests are in its disk's row too.
     let whole = snapshot.devices.iter().filter(|row| !row.disk.clone().is_some_and(has_row));
@@ -28,8 +28,26 @@ pub fn write(page: &mut Page, snapshot: &Snapshot, slow: Nanos) {
         .filter(|(.., row)| row.latency_ns.is_some())
         .collect();
     all.sort_by_key(|(.., row)| Reverse((row.slow, row.count)));
+    all
+}
+
+/// One histogram: that of the requests which the verdict is about, or else the first candidate.
+pub fn write_most_telling(page: &mut Page, snapshot: &Snapshot, slow: Nanos) {
+    let all = candidates(snapshot);
+    let blamed = snapshot.findings.first().and_then(|verdict| {
+        let (device, op) = (verdict.culprit.as_ref()?.device.as_ref()?, verdict.requests?.op);
+        all.iter().find(|candidate| candidate.0.device == *device && candidate.1 == op)
+    });
+    if let Some((device, op, row)) = blamed.or(all.first()) {
+        page.gap();
+        one(page, &format!("{} {op}", devices::name(device)), row, slow);
+    }
+}
+
+/// For each op, the device where it was slow most often, or else most used; then other slow ones.
+pub fn write(page: &mut Page, snapshot: &Snapshot, slow: Nanos) {
     let (mut chosen, mut rest) = (Vec::<(&DeviceRow, Op, &OpRow)>::new(), Vec::new());
-    for entry in all {
+    for entry in candidates(snapshot) {
         let first = chosen.iter().all(|(_, op, _)| *op != entry.1);
         if first { &mut chosen } else { &mut rest }.push(entry);
     }

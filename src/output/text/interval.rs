@@ -20,7 +20,8 @@ pub fn is_idle(snapshot: &Snapshot) -> bool {
     snapshot.devices.iter().all(|row| {
         row.ops.is_empty()
             && row.depth.is_none_or(|it| it.max.map_or(it.mean == 0.0, |max| max == 0))
-    }) && snapshot.total.io_wait_ns + snapshot.gap_ns + snapshot.lost.total == 0
+    }) && snapshot.total.io_wait_ns + snapshot.gap_ns == 0
+        && !health::has_serious_loss(snapshot)
         && !ran
         && !replies::are_late(snapshot)
         && !snapshot.threads.iter().any(|row| is_waiter(row, snapshot))
@@ -61,7 +62,7 @@ pub fn write(page: &mut Page, snapshot: &Snapshot, time: &str, slow: Nanos, titl
     waiters(page, snapshot);
     runners(page, snapshot);
     owners(page, snapshot);
-    health::losses(page, snapshot);
+    health::serious_losses(page, snapshot);
     titles
 }
 

@@ -16,6 +16,7 @@ pub mod interval;
 pub mod line;
 pub mod markers;
 pub mod owners;
+mod relevance;
 pub mod replies;
 pub mod summary;
 pub mod table;
@@ -33,6 +34,7 @@ use jiff::tz::TimeZone;
 use self::flood::Flood;
 use self::folds::Folds;
 use self::line::{Page, Tone};
+pub use self::relevance::Tables;
 use super::Output;
 use super::clock::Time;
 use crate::model::{Nanos, Report, Run, SECOND, Snapshot, units};
@@ -46,6 +48,7 @@ const IDLE_REMINDER: Nanos = 60 * SECOND;
 pub struct Text {
     out: BufWriter<Box<dyn Write + Send>>,
     colour: bool,
+    tables: Tables,
     zone: TimeZone,
     run: Option<Arc<Run>>,
     /// Slow requests, stuck requests, slow calls, stalls and slow replies, apart so that one kind cannot hide another.
@@ -64,10 +67,11 @@ pub struct Text {
 }
 
 impl Text {
-    pub fn new(out: Box<dyn Write + Send>, colour: bool) -> Self {
+    pub fn new(out: Box<dyn Write + Send>, colour: bool, tables: Tables) -> Self {
         Self {
             out: BufWriter::new(out),
             colour,
+            tables,
             zone: TimeZone::system(),
             run: None,
             floods: [5, 2, 3, 3, 3].map(Flood::new),
@@ -253,7 +257,9 @@ impl Output for Text {
                 self.begin_block(&mut page);
                 let time = self.time(&run, snapshot.offset_ns, "%F %T");
                 let format = if snapshot.coarse { "%F %T" } else { "%T%.3f" };
-                summary::write(&mut page, snapshot, &run, &time, |at| self.time(&run, at, format));
+                summary::write(&mut page, snapshot, &run, self.tables, &time, |at| {
+                    self.time(&run, at, format)
+                });
                 false
             }
         };

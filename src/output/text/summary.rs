@@ -1,7 +1,8 @@
-//! The summary, from the devices up to the programs. The conclusion is last, where the eye rests.
+//! The summary, from the devices up to the programs. The verdict is last, just above the prompt.
 
 use super::devices::{self, Amounts};
 use super::line::{Line, Page, Tone};
+use super::relevance::{Relevant, Tables};
 use super::words::{counted, list, percentage};
 use super::{calls, hardware, health, histogram, owners, replies, verdict};
 use crate::model::units::duration;
@@ -12,6 +13,7 @@ pub fn write(
     page: &mut Page,
     snapshot: &Snapshot,
     run: &Run,
+    tables: Tables,
     time: &str,
     clock: impl Fn(Nanos) -> String,
 ) {
@@ -27,11 +29,56 @@ pub fn write(
     let setting = machine.into_iter().chain(selection(&run.filter));
     page.flow("", ", ", setting.map(|phrase| Tone::Faint.of(phrase)));
 
-    devices::table(snapshot, run.slow, Amounts::Total).write(page);
+    match tables {
+        Tables::Relevant => relevant_tables(page, snapshot, run),
+        Tables::All => all_tables(page, snapshot, run),
+    }
+    health::write(page, snapshot, &run.missing, tables, &clock);
+    if tables == Tables::Relevant {
+        page.line(
+            Tone::Faint.of("--tables all adds the other devices, processes, files and histograms."),
+        );
+    }
+    verdict::write(page, &snapshot.findings, clock);
+}
+
+fn relevant_tables(page: &mut Page, snapshot: &Snapshot, run: &Run) {
+    let relevant = Relevant::of(snapshot, run);
+    let rows = &relevant.rows;
+    devices::table(rows, run.slow, Amounts::Total).write(page);
+    no_requests(page, snapshot);
+    devices::troubles(page, rows);
+    if relevant.histogram {
+        histogram::write_most_telling(page, rows, run.slow);
+    }
+    if relevant.links {
+        hardware::links(page, rows);
+    }
+    hardware::counters(page, snapshot);
+    if !snapshot.light {
+        owners::processes(page, rows);
+    }
+    owners::cgroups(page, rows);
+    owners::files(page, rows);
+    calls::write(page, snapshot, run.slow);
+    owners::scheduling(page, snapshot);
+    owners::waiters(page, rows);
+    replies::summary(page, &relevant.servers, run.slow);
+    if relevant.system {
+        system(page, snapshot);
+    }
+}
+
+fn no_requests(page: &mut Page, snapshot: &Snapshot) {
     if snapshot.devices.iter().all(|row| row.ops.is_empty()) {
         page.gap();
         page.line("No requests completed.");
     }
+}
+
+fn all_tables(page: &mut Page, snapshot: &Snapshot, run: &Run) {
+    devices::table(snapshot, run.slow, Amounts::Total).write(page);
+    no_requests(page, snapshot);
     devices::troubles(page, snapshot);
     devices::layers(page, snapshot);
     histogram::write(page, snapshot, run.slow);
@@ -51,8 +98,6 @@ pub fn write(
     owners::waiters(page, snapshot);
     replies::summary(page, snapshot, run.slow);
     system(page, snapshot);
-    health::write(page, snapshot, &run.missing, &clock);
-    verdict::write(page, &snapshot.findings, clock);
 }
 
 /// One phrase for each filter in force.

@@ -2,11 +2,13 @@ use proptest::prelude::*;
 use unicode_width::UnicodeWidthStr;
 
 use super::*;
-use crate::model::{Audit, Finding, Frame, Op, SlowCall, Stack};
+use crate::model::{
+    Audit, Blamed, Filter, Finding, FindingKind, Frame, Loss, Op, SlowCall, Stack, Victim,
+};
 use crate::output::samples::*;
 
 fn text_with(colour: bool, reports: impl IntoIterator<Item = Report>) -> String {
-    written(|out| Text { zone: TimeZone::UTC, ..Text::new(out, colour) }, reports)
+    written(|out| Text { zone: TimeZone::UTC, ..Text::new(out, colour, Tables::All) }, reports)
 }
 
 fn text(reports: impl IntoIterator<Item = Report>) -> String {
@@ -27,9 +29,105 @@ fn a_run_with_every_option() {
 }
 
 #[test]
-fn a_summary_with_the_default_options() {
+fn a_summary_with_every_table() {
     let diskstats = Some(Audit { checked: 3, differences: Vec::new() });
     insta::assert_snapshot!(summary(Snapshot { diskstats, ..busy("orders", 0) }));
+}
+
+/// The default summary of a run with this filter.
+fn relevant(snapshot: Snapshot, filter: Filter) -> String {
+    let Report::Start(mut run) = start() else { unreachable!() };
+    Arc::make_mut(&mut run).filter = filter;
+    let text = |out| Text { zone: TimeZone::UTC, ..Text::new(out, false, Tables::Relevant) };
+    written(text, [Report::Start(run), Report::Summary(Arc::new(snapshot))])
+}
+
+/// A second with no slow request or reply, and with a third process, in which `orders` was held up.
+fn held_up_by(kind: FindingKind) -> Snapshot {
+    let mut snapshot = busy("orders", 0);
+    snapshot.devices.iter_mut().flat_map(|row| row.ops.values_mut()).for_each(|op| op.slow = 0);
+    snapshot.processes[0].replies.as_mut().unwrap().slow = 0;
+    let mut bystander = snapshot.processes[1].clone();
+    (bystander.pid, bystander.comm) = (Some(7), "bystander".into());
+    snapshot.processes.push(bystander);
+    let mut verdict = Finding { kind, ..finding("orders") };
+    if kind == FindingKind::NotIoBound {
+        verdict = Finding::plain(kind, "Not I/O-bound.".into(), String::new(), (0, SECOND));
+    } else {
+        let (pid, comm, cgroup, service) = (Some(11410), "orders".into(), None, None);
+        verdict.victim =
+            Some(Victim { pid, comm, cgroup, service, threads: 1, processes: 1, held_ns: SECOND });
+        let device = (kind != FindingKind::Lock).then(|| "sdb".into());
+        let pid = (kind != FindingKind::Device).then_some(11406);
+        verdict.culprit = Some(Blamed { pid, device, ..Blamed::default() });
+    }
+    Snapshot { findings: vec![verdict], ..snapshot }
+}
+
+/// Which of the summary's sections and rows a text has, above its verdict.
+fn sections(text: &str) -> String {
+    let all = "DEVICE,sdb ,dm-0,(queue,PCIe,Counters,PROCESS,backup/,bystander/,CGROUP,FILE  ,CALL,\
+               RUNNING,WAITING THREAD,SERVER,System";
+    let (tables, _) = text.split_once("--tables all").expect(text);
+    let shown = all.split(',').filter(|section| tables.contains(section));
+    Vec::from_iter(shown.map(str::trim)).join(" ")
+}
+
+#[test]
+fn the_default_summary_has_the_tables_that_bear_on_the_verdict() {
+    for (kind, expected) in [
+        (FindingKind::NotIoBound, "DEVICE sdb System"),
+        (FindingKind::Neighbour, "DEVICE sdb PROCESS backup/ SERVER"),
+        (FindingKind::Device, "DEVICE sdb (queue PROCESS SERVER"),
+        (FindingKind::Lock, "WAITING THREAD SERVER"),
+    ] {
+        let shown = relevant(held_up_by(kind), Filter::default());
+        assert_eq!(sections(&shown), expected, "{shown}");
+        assert!(kind == FindingKind::Device || shown.lines().count() < 24, "{shown}");
+    }
+}
+
+#[test]
+fn the_default_summary_answers_each_option_and_hides_no_failed_request() {
+    let healthy = || held_up_by(FindingKind::NotIoBound);
+    let device = Filter { devices: vec!["sdb".into()], ..Filter::default() };
+    let cgroup = Filter { cgroups: vec!["/system.slice".into()], ..Filter::default() };
+    let options = Snapshot { findings: held_up_by(FindingKind::Lock).findings, ..whole("orders") };
+    let mut failing = held_up_by(FindingKind::Lock);
+    failing.devices[0].ops.get_mut(&Op::Write).unwrap().errors = 1;
+    for (snapshot, filter, expected) in [
+        (healthy(), device, "dm-0 (queue PROCESS backup/ bystander/"),
+        (healthy(), cgroup, "bystander/ CGROUP FILE WAITING THREAD SERVER"),
+        (Snapshot { light: true, ..healthy() }, Filter::default(), "dm-0 (queue CGROUP"),
+        (options, Filter::default(), "Counters FILE CALL RUNNING"),
+        (failing, Filter::default(), "DEVICE dm-0"),
+    ] {
+        let shown = relevant(snapshot, filter);
+        assert!(sections(&shown).contains(expected), "{} in\n{shown}", sections(&shown));
+    }
+}
+
+#[test]
+fn a_loss_is_explained_if_it_matters_and_else_is_one_line_of_the_summary() {
+    let losing = |loss| {
+        let mut snapshot = Snapshot { cpu_unseen_ns: 70 * MS, ..idle(0) };
+        snapshot.lost.causes[Loss::Switches] = 10;
+        snapshot.lost.causes[loss] += 1;
+        snapshot.lost.total = 11;
+        snapshot
+    };
+    assert_eq!(text([interval(losing(Loss::Unpaired))]), "08:00:01  no I/O\n");
+    let shown = relevant(losing(Loss::Unpaired), Filter::default());
+    assert!(shown.contains("\nLost 11 events, too few to change a conclusion.\n"), "{shown}");
+    assert!(!shown.contains("LOST") && !shown.contains("BLIND"), "{shown}");
+    let shown = summary(losing(Loss::Unpaired));
+    assert!(shown.contains("\nlost  10 switches") && shown.contains("BLIND For 70"), "{shown}");
+
+    let serious = "LOST  1 stack past the rate limit. Some slow calls have no stack.\n";
+    let shown = text([interval(losing(Loss::Stacks))]);
+    assert!(shown.ends_with(serious) && !shown.contains("switches"), "{shown}");
+    let shown = relevant(losing(Loss::Stacks), Filter::default());
+    assert!(shown.contains(&format!("{serious}Lost 10 other events")), "{shown}");
 }
 
 #[test]
