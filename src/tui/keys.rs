@@ -2,15 +2,15 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::view::{Mode, Sheet, Tab, View};
-use super::{charts, lists, roots};
+use super::view::{Mode, Overlay, Tab, View};
+use super::{charts, stalls_tab, tabs};
 use crate::model::{DeviceId, Figure, Kind, Op};
 use crate::output::text::words::exact;
 
 /// Rows for Page Up and Page Down, and intervals for a long step.
-const LEAP: isize = 10;
-/// Of one root, so many can be leafed through.
-const MOST_OPENED: usize = 200;
+const LONG_STEP: isize = 10;
+/// How many of one root's markers can be paged through.
+const MAX_OPENED: usize = 200;
 
 impl View {
     pub(super) fn key(&mut self, key: KeyEvent) {
@@ -22,19 +22,19 @@ impl View {
         let rows = match key.code {
             KeyCode::Up | KeyCode::Char('k') => -1,
             KeyCode::Down | KeyCode::Char('j') => 1,
-            KeyCode::PageUp => -LEAP,
-            KeyCode::PageDown => LEAP,
+            KeyCode::PageUp => -LONG_STEP,
+            KeyCode::PageDown => LONG_STEP,
             _ => 0,
         };
         match self.mode {
             Mode::Typing => self.type_filter(key.code),
             Mode::Main if rows != 0 => self.move_in_list(rows),
             Mode::Main => self.command(key),
-            Mode::Sheet(..) if rows == 0 => self.leaf(key.code),
-            Mode::Sheet(..) => {
+            Mode::Overlay(..) if rows == 0 => self.overlay_key(key.code),
+            Mode::Overlay(..) => {
                 let most =
-                    super::frame::sheet(self).lines.len().saturating_sub(self.size.1.max(1) - 1);
-                if let Mode::Sheet(_, scroll) = &mut self.mode {
+                    super::layout::overlay(self).lines.len().saturating_sub(self.size.1.max(1) - 1);
+                if let Mode::Overlay(_, scroll) = &mut self.mode {
                     *scroll = scroll.saturating_add_signed(rows).min(most);
                 }
             }
@@ -54,11 +54,11 @@ impl View {
 
     fn command(&mut self, key: KeyEvent) {
         let tabs = Vec::from_iter(self.tabs().iter().map(|&(tab, _)| tab));
-        let stride = if key.modifiers.contains(KeyModifiers::SHIFT) { LEAP } else { 1 };
+        let stride = if key.modifiers.contains(KeyModifiers::SHIFT) { LONG_STEP } else { 1 };
         match key.code {
             KeyCode::Char('q') => self.closed = true,
-            KeyCode::Char('?') | KeyCode::F(1) => self.mode = Mode::Sheet(Sheet::Help, 0),
-            KeyCode::Char('v' | 'V') => self.mode = Mode::Sheet(Sheet::Findings, 0),
+            KeyCode::Char('?') | KeyCode::F(1) => self.mode = Mode::Overlay(Overlay::Help, 0),
+            KeyCode::Char('v' | 'V') => self.mode = Mode::Overlay(Overlay::Findings, 0),
             KeyCode::Char('/') => self.mode = Mode::Typing,
             KeyCode::Esc => (self.filter, self.root) = (String::new(), None),
             KeyCode::Char(' ' | 'p') => self.pause_or_play(),
@@ -66,7 +66,7 @@ impl View {
             KeyCode::Right | KeyCode::Char('l' | 'L') => self.step(stride),
             KeyCode::Home | KeyCode::Char('g') => self.seek(self.run.from),
             KeyCode::End | KeyCode::Char('G') => (self.cursor, self.playing) = (None, None),
-            KeyCode::Char('n') => self.find_markers(self.index() + 1..self.history.moments.len()),
+            KeyCode::Char('n') => self.find_markers(self.index() + 1..self.buffer.intervals.len()),
             KeyCode::Char('N') => self.find_markers((0..self.index()).rev()),
             KeyCode::Char(digit @ '1'..='4') => match tabs.get(digit as usize - '1' as usize) {
                 Some(&tab) => self.show(tab),
@@ -87,7 +87,7 @@ impl View {
                 self.op = Op::ALL.get(self.op.map_or(0, |op| op.index() + 1)).copied();
             }
             KeyCode::Enter if self.tab == Tab::Stalls => self.open_root(),
-            KeyCode::Enter => self.mode = Mode::Sheet(Sheet::Findings, 0),
+            KeyCode::Enter => self.mode = Mode::Overlay(Overlay::Findings, 0),
             _ => {}
         }
     }
@@ -107,7 +107,8 @@ impl View {
     }
 
     fn pause_or_play(&mut self) {
-        let here = self.moment().map_or(self.run.from, |moment| moment.snapshot.offset_ns);
+        let here =
+            self.interval_in_view().map_or(self.run.from, |stored| stored.snapshot.offset_ns);
         if self.recording.is_some() {
             (self.cursor, self.playing) = (Some(here), self.playing.xor(Some(0)));
         } else {
@@ -117,44 +118,48 @@ impl View {
 
     /// Goes to the first of the intervals at `indexes` with a marker that passes the filter.
     fn find_markers(&mut self, indexes: impl Iterator<Item = usize>) {
-        let found = indexes.map(|index| &self.history.moments[index]).find_map(|moment| {
-            let passing = moment.bunches.all.iter().filter(|it| roots::passes(it, &self.filter));
-            Some((passing.map(|it| &it.root).min()?.clone(), moment.snapshot.offset_ns))
+        let found = indexes.map(|index| &self.buffer.intervals[index]).find_map(|stored| {
+            let passing =
+                stored.groups.all.iter().filter(|it| stalls_tab::passes(it, &self.filter));
+            Some((passing.map(|it| &it.root).min()?.clone(), stored.snapshot.offset_ns))
         });
         match found {
             Some((root, at)) => {
                 (self.root, self.cursor, self.playing) = (Some(root), Some(at), None)
             }
-            None => self.warning = Some("no more stalls that way".into()),
+            None => self.warning = Some("no more stalls in that direction".into()),
         }
     }
 
     fn move_in_list(&mut self, by: isize) {
         if self.tab != Tab::Stalls {
             let rows = match self.tab {
-                Tab::Replies => lists::servers(self).len(),
-                _ => lists::owners(self).len(),
+                Tab::Replies => tabs::servers(self).len(),
+                _ => tabs::owners(self).len(),
             };
             let last = rows.saturating_sub(1);
             self.scroll = self.scroll.min(last).saturating_add_signed(by).min(last);
             return;
         }
-        let (groups, chosen) = roots::groups(self);
-        let group = groups.get(chosen.saturating_add_signed(by)).or(groups.last());
-        self.root = group.map(|it| it.root.clone());
+        let (root_rows, chosen) = stalls_tab::root_rows(self);
+        let root_row = root_rows.get(chosen.saturating_add_signed(by)).or(root_rows.last());
+        self.root = root_row.map(|it| it.root.clone());
     }
 
     fn open_root(&mut self) {
-        let (groups, chosen) = roots::groups(self);
-        let Some(group) = groups.get(chosen).filter(|it| !it.markers.is_empty()) else { return };
-        let all = group.markers.iter().take(MOST_OPENED).map(|it| (it.1.clone(), it.2)).collect();
-        let title = format!("{} in all: {}", exact(group.count), roots::words(group.root));
-        self.mode = Mode::Sheet(Sheet::Markers { title, all, place: 0 }, 0);
+        let (root_rows, chosen) = stalls_tab::root_rows(self);
+        let Some(root_row) = root_rows.get(chosen).filter(|it| !it.markers.is_empty()) else {
+            return;
+        };
+        let all = root_row.markers.iter().take(MAX_OPENED).map(|it| (it.1.clone(), it.2)).collect();
+        let title =
+            format!("{} in all: {}", exact(root_row.count), stalls_tab::words(root_row.root));
+        self.mode = Mode::Overlay(Overlay::Markers { title, all, place: 0 }, 0);
     }
 
-    /// Any key that means nothing on a sheet closes it.
-    fn leaf(&mut self, key: KeyCode) {
-        let Mode::Sheet(Sheet::Markers { all, place, .. }, scroll) = &mut self.mode else {
+    /// Any key that means nothing on an overlay closes it.
+    fn overlay_key(&mut self, key: KeyCode) {
+        let Mode::Overlay(Overlay::Markers { all, place, .. }, scroll) = &mut self.mode else {
             self.mode = Mode::Main;
             return;
         };

@@ -3,17 +3,19 @@
 //! Only `terminal` does I/O, on a thread of its own. It never holds the view's lock while it
 //! writes, so a frozen terminal cannot hold up whoever supplies the reports.
 
-mod answer;
-mod bunches;
 mod charts;
-mod frame;
-mod history;
+mod command_wrap;
+mod filter;
+mod interval_buffer;
 mod keys;
-mod lists;
-mod roots;
+mod layout;
+mod marker_groups;
+mod stalls_tab;
+mod tabs;
 mod terminal;
 #[cfg(test)]
 mod tests;
+mod verdict_pane;
 mod view;
 
 pub use terminal::Screen;

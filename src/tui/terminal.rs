@@ -12,14 +12,14 @@ use ratatui::crossterm::{cursor, execute};
 use ratatui::style::Style;
 use ratatui::text::{Span, Text};
 
-use super::frame::frame;
+use super::layout::frame;
 use super::view::View;
 use crate::output::text::line::{Line, Tone};
 
 /// New reports are drawn this often at most. Keys are answered at once.
 const POLL: Duration = Duration::from_millis(100);
 /// The thread can be stuck on a terminal that has hung up, so it is waited for only this long.
-const PATIENCE: Duration = Duration::from_secs(1);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Screen {
     view: Arc<Mutex<View>>,
@@ -59,7 +59,7 @@ impl Screen {
     fn stop(&mut self) -> io::Result<()> {
         self.view().closed = true;
         let asked = Instant::now();
-        while !self.is_closed() && asked.elapsed() < PATIENCE {
+        while !self.is_closed() && asked.elapsed() < JOIN_TIMEOUT {
             thread::sleep(POLL / 10);
         }
         match self.thread.take().filter(JoinHandle::is_finished) {

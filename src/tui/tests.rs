@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use ratatui::crossterm::event::KeyCode;
 
 use super::View;
-use super::frame::frame;
+use super::layout::frame;
 use crate::model::{
     Finding, FindingKind, Op, Report, SECOND, Snapshot, Stall, StuckRequest, units,
 };
@@ -66,6 +66,29 @@ fn the_screens_at_80_by_24() {
     let mut view = half_minute(None, "orders");
     let screens = ["", "N3", "\n", "l", "\x1bv", "\x1b?"].map(|keys| press(&mut view, keys));
     insta::assert_snapshot!(screens.join(&format!("\n{}\n", "=".repeat(80))));
+}
+
+#[test]
+fn a_remedy_and_its_commands_get_the_room_that_they_need() {
+    let file = "/sys/fs/cgroup/system.slice/nightly-backup.service/io.max";
+    let verdict = Finding {
+        remedy: Some("Limit the backup, or move it away. ".repeat(5) + "That is all."),
+        commands: vec![format!("echo '8:16 wbps=20000000' > {file}")],
+        undo: vec![format!("echo '8:16 wbps=max' > {file}")],
+        ..finding("orders")
+    };
+    let mut view = new(None);
+    view.report(Report::Interval(Snapshot { findings: vec![verdict], ..busy("orders", 0) }.into()));
+    let command = format!("That is all.\necho '8:16 wbps=20000000' > \\\n{file}\n");
+    let screen = press(&mut view, "");
+    for wanted in [&command, "Latency of sdb", "orders/11410", "backup/11406", "q quit"] {
+        assert_shows(&screen, wanted);
+    }
+    let undo = format!("# undo: echo '8:16 wbps=max' > \\\n#       {file}\n");
+    assert_shows(&press(&mut view, "v"), &(command + &undo));
+    view.size = (80, 17);
+    let screen = press(&mut view, "\x1b");
+    assert!(screen.contains("Press v for") && !screen.contains("echo"), "{screen}");
 }
 
 #[test]
@@ -183,23 +206,23 @@ fn a_crowded_interval_keeps_the_leaders_of_every_order() {
     view.report(crowded(0, 5000));
     let screen = press(&mut view, "2sss");
     assert_shows(&screen, "backup/11406");
-    assert_shows(&screen, "of 101, 4,900 lesser not kept");
+    assert_shows(&screen, "of 101, 4,900 smaller not kept");
 }
 
 #[test]
-fn history_is_bounded_and_a_recording_is_read_as_the_cursor_moves() {
+fn the_buffer_is_bounded_and_a_recording_is_read_as_the_cursor_moves() {
     let mut view = new(Some("night.iow"));
     let mut second = 0;
     while view.has_room() {
         view.report(crowded(second, 99));
         second += 1;
-        assert!(second < 1000, "history grows without bound");
+        assert!(second < 1000, "the buffer grows without bound");
     }
     assert_shows(&press(&mut view, ""), "+1.00 s");
     press(&mut view, "G");
     assert!(view.has_room());
     (second..2000).for_each(|second| view.report(crowded(second, 99)));
-    assert!(view.history.moments.len() < 1000);
+    assert!(view.buffer.intervals.len() < 1000);
     assert_eq!(view.take_rewind(), None);
     press(&mut view, "g");
     assert_eq!(view.take_rewind(), Some(0));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-use super::bunches::Root;
-use super::history::{History, Moment};
+use super::interval_buffer::{IntervalBuffer, StoredInterval};
+use super::marker_groups::Root;
 use crate::model::{Cause, DeviceId, Figure, Nanos, Op, Report, Run};
 use crate::output::clock::Time;
 
@@ -24,10 +24,11 @@ pub enum Mode {
     Main,
     Typing,
     /// With the number of lines scrolled.
-    Sheet(Sheet, usize),
+    Overlay(Overlay, usize),
 }
 
-pub enum Sheet {
+/// A page that covers the main screen.
+pub enum Overlay {
     Help,
     Findings,
     /// A root's markers, each with the offset of its interval, and the place of the one in view.
@@ -38,12 +39,15 @@ pub enum Sheet {
     },
 }
 
+/// A position in a tab's list, the list's length, and the number of rows that were not kept.
+pub type Extent = (usize, usize, u64);
+
 pub struct View {
     pub(super) run: Arc<Run>,
     /// The recording's name; `None` for a live run.
     pub(super) recording: Option<String>,
     pub(super) zone: TimeZone,
-    pub(super) history: History,
+    pub(super) buffer: IntervalBuffer,
     /// The offset of the interval in view; `None` follows the newest.
     pub(super) cursor: Option<Nanos>,
     /// While a recording plays, the time spent on the interval in view.
@@ -85,7 +89,7 @@ impl View {
     pub fn new(run: Arc<Run>, recording: Option<String>) -> Self {
         Self {
             cursor: recording.as_ref().map(|_| run.from),
-            history: History::new(run.from),
+            buffer: IntervalBuffer::new(run.from),
             order: if run.features.light { Figure::Requests } else { Figure::IoWait },
             run,
             recording,
@@ -112,11 +116,13 @@ impl View {
         self.changed = true;
         match report {
             // A recording that is read again starts again, but the view stays as it was.
-            Report::Start(run) => (self.history, self.ended) = (History::new(run.from), false),
-            Report::Interval(snapshot) => self.history.add_interval(&snapshot),
+            Report::Start(run) => {
+                (self.buffer, self.ended) = (IntervalBuffer::new(run.from), false)
+            }
+            Report::Interval(snapshot) => self.buffer.add_interval(&snapshot),
             Report::Summary(_) => self.ended = true,
             Report::Revised(_) => {}
-            marker => self.history.add_marker(marker),
+            marker => self.buffer.add_marker(marker),
         }
     }
 
@@ -125,9 +131,9 @@ impl View {
         (self.warning, self.changed) = (Some(warning), true);
     }
 
-    /// Whether to read on in a recording. Once history is full, reading keeps pace with the cursor.
+    /// Whether to read on in a recording. Once the buffer is full, reading keeps pace with the cursor.
     pub fn has_room(&self) -> bool {
-        !self.history.is_full() || self.index() >= self.history.moments.len() / 2
+        !self.buffer.is_full() || self.index() >= self.buffer.intervals.len() / 2
     }
 
     /// The offset from which the user needs the recording read again.
@@ -135,15 +141,15 @@ impl View {
         self.rewind.take()
     }
 
-    /// The position in the history of the interval in view.
+    /// The position in the buffer of the interval in view.
     pub(super) fn index(&self) -> usize {
-        let moments = &self.history.moments;
-        let reached = |at| moments.partition_point(|moment| moment.snapshot.offset_ns <= at);
-        self.cursor.map_or(moments.len(), reached).saturating_sub(1)
+        let intervals = &self.buffer.intervals;
+        let reached = |at| intervals.partition_point(|stored| stored.snapshot.offset_ns <= at);
+        self.cursor.map_or(intervals.len(), reached).saturating_sub(1)
     }
 
-    pub(super) fn moment(&self) -> Option<&Moment> {
-        self.history.moments.get(self.index())
+    pub(super) fn interval_in_view(&self) -> Option<&StoredInterval> {
+        self.buffer.intervals.get(self.index())
     }
 
     pub(super) fn time(&self, offset: impl Into<i128>, format: &str) -> String {
@@ -164,18 +170,18 @@ impl View {
             self.step(steps as isize);
             self.changed = true;
         }
-        let at_end = self.ended && self.index() + 1 >= self.history.moments.len();
+        let at_end = self.ended && self.index() + 1 >= self.buffer.intervals.len();
         self.playing = (!at_end).then_some(spent % self.run.interval);
     }
 
     pub(super) fn step(&mut self, by: isize) {
-        let moments = &self.history.moments;
-        let Some(last) = moments.len().checked_sub(1) else { return };
+        let intervals = &self.buffer.intervals;
+        let Some(last) = intervals.len().checked_sub(1) else { return };
         let offset = match self.index().checked_add_signed(by) {
-            Some(index) => moments[index.min(last)].snapshot.offset_ns,
+            Some(index) => intervals[index.min(last)].snapshot.offset_ns,
             None => {
                 let back = by.unsigned_abs() as u64 * self.run.interval;
-                moments[self.index()].snapshot.offset_ns.saturating_sub(back)
+                intervals[self.index()].snapshot.offset_ns.saturating_sub(back)
             }
         };
         self.seek(offset.max(self.run.from));
@@ -183,7 +189,7 @@ impl View {
 
     pub(super) fn seek(&mut self, offset: Nanos) {
         self.cursor = Some(offset);
-        let oldest = self.history.moments.front().map(|moment| moment.snapshot.offset_ns);
+        let oldest = self.buffer.intervals.front().map(|stored| stored.snapshot.offset_ns);
         if self.recording.is_some() && oldest.is_some_and(|oldest| offset < oldest) {
             let margin = REWIND_INTERVALS.saturating_mul(self.run.interval);
             self.rewind = Some(offset.saturating_sub(margin).max(self.run.from));

@@ -114,7 +114,7 @@ fn text_tells_a_finding_as_it_arises_folds_its_stalls_and_ends_on_it() {
     let text = watch.0.succeed().stdout;
 
     assert!(found.contains("restore/"), "{text}");
-    assert!(text.matches("STALL ").count() <= 3 && text.contains("more as above"), "{text}");
+    assert!(text.matches("STALL ").count() <= 3 && text.contains(" repeats, "), "{text}");
     let (_, verdict) = text.split_once("VERDICT").unwrap();
     let words = Vec::from_iter(verdict.split_whitespace()).join(" ");
     for part in ["by its cgroup's I/O limit.", &cgroup.path, "# undo: echo"] {

@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 
 use super::Output;
 use super::clock::Time;
-use super::text::{health, replies};
+use super::text::{data_quality, replies};
 use crate::model::{
     CallKind, Cause, Event, Figure, Kind, MILLISECOND, Nanos, Op, ProcessRow, Report, Run,
     Snapshot, weigh_losses,
@@ -124,8 +124,8 @@ impl Html {
                 json!({ "what": format!("{} {}", loss.what, loss.how), "risk": loss.risk })
             })),
             "unwatched": summary.unwatched_ns(),
-            "coarse": summary.coarse.then_some(health::COARSE),
-            "estimated": health::estimated(summary),
+            "coarse": summary.coarse.then_some(data_quality::COARSE),
+            "estimated": data_quality::estimated(summary),
             "missing": Vec::from_iter(self.run.missing.0.iter().map(|absence| {
                 json!([absence.feature, absence.reason, absence.feature.gives()])
             })),

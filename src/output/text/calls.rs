@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
+use super::activity_tables::top;
 use super::line::{Line, Page, Tone};
-use super::owners::top;
 use super::table::{Column, Table};
 use super::words::{counted, exact, latency, percentage, size, unless_zero};
 use crate::model::units::duration;

@@ -1,8 +1,7 @@
 //! A chain in words: a line for what each thread in it waited for.
 
-use super::line::{Line, Page, Tone};
-use super::markers::{INDENT, purpose};
-use super::words::{percentage, task, thread};
+use super::line::{INDENT, Line, Page, Tone};
+use super::words::{percentage, purpose, task, thread};
 use crate::model::{CallKind, Cause, Chain, Culprit, Link, Name, Nanos, Note, Root, percent};
 
 /// A process that had less of the disk or the CPU than this is not named as being in the way.
@@ -22,7 +21,7 @@ pub fn call(call: CallKind, file: Option<&str>) -> String {
 
 pub fn write(page: &mut Page, chain: &Chain) {
     for phrases in lines(chain) {
-        // Its further lines are set in, so that each link starts one.
+        // Wrapped lines are indented further, so that the start of each link stands out.
         let mut lines = Page::new(page.width.saturating_sub(2));
         // A cgroup's limits can be a long list.
         lines.flow(INDENT, ", ", phrases.iter().flat_map(|it| it.split(", ")));
@@ -95,7 +94,7 @@ pub fn device_root(device: &str, culprits: &[Culprit], served: Nanos) -> String 
     }
 }
 
-/// Names those that had enough of a device's time. False if none had.
+/// Names the processes that had enough of a device's time. False if none had.
 pub fn behind(page: &mut Page, culprits: &[Culprit], served: Nanos) -> bool {
     let share = |culprit: &Culprit| percent(culprit.device_ns, served);
     let in_the_way = culprits.iter().filter(|it| share(it) >= Some(LEAST_BLAME_PERCENT));
@@ -130,7 +129,7 @@ fn lines(chain: &Chain) -> Vec<Vec<String>> {
         Root::Cycle => Some(vec!["which is waiting in this chain too: a cycle".into()]),
         Root::TooDeep => Some(vec!["and so on; the chain is cut here".into()]),
         Root::Unknown if matches!(last, Some(Cause::Thread | Cause::Idle)) => {
-            Some(vec!["for what is not known".into()])
+            Some(vec!["for an unknown reason".into()])
         }
         _ => None,
     });
@@ -253,7 +252,7 @@ fn waited_for(link: &Link, next: Option<&Link>) -> Vec<String> {
             let rivals = programs.take(CULPRITS).map(|program| {
                 let (rival, had) = (&program[0], program.iter().map(|it| it.cpu_ns).sum());
                 let share = percent(had, link.ns).filter(|&it| it >= LEAST_BLAME_PERCENT)?;
-                let more = if program.len() > 1 { " and its like" } else { "" };
+                let more = if program.len() > 1 { " and others of that name" } else { "" };
                 let who = task(Some(&rival.comm), rival.pid, rival.exited)
                     + more
                     + &within(&rival.service);

@@ -1,6 +1,6 @@
 //! The table of devices, drawn as lsblk draws a stack: each layer under the one that it rests on.
 
-use super::health;
+use super::data_quality;
 use super::line::{Line, Page, Tone};
 use super::table::{Column, Table};
 use super::words::{UNKNOWN, counted, exact, latency, list, size, unless_zero};
@@ -83,7 +83,7 @@ pub fn table(snapshot: &Snapshot, slow: Nanos, amounts: Amounts) -> Table {
     for (label, device) in tree(&snapshot.devices) {
         let mut once = Some((
             label,
-            Line::from(level(device.depth, health::mark(snapshot, Estimate::GreatestDepth))),
+            Line::from(level(device.depth, data_quality::mark(snapshot, Estimate::GreatestDepth))),
         ));
         for (op, row) in &device.ops {
             let (label, depth) = once.take().unwrap_or_default();
@@ -106,7 +106,7 @@ pub fn table(snapshot: &Snapshot, slow: Nanos, amounts: Amounts) -> Table {
 
 /// Counts the stuck, failed, slow, retried and untimed requests, which have no column.
 pub fn troubles(page: &mut Page, snapshot: &Snapshot) {
-    let negligible = health::minor_loss(snapshot, Loss::Unpaired);
+    let negligible = data_quality::minor_loss(snapshot, Loss::Unpaired);
     let mut phrases = Vec::new();
     for (_, device) in tree(&snapshot.devices) {
         let mut note = |count: u64, tone: Tone, noun: &str| {

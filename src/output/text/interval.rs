@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
+use super::activity_tables::{by_demand_for_cpu, cgroup};
 use super::devices::{self, Amounts};
 use super::line::{Line, Page, Tone};
-use super::owners::{by_demand_for_cpu, cgroup};
 use super::words::{main_cause, percentage, thread};
-use super::{health, replies};
+use super::{data_quality, replies};
 use crate::model::units::duration;
 use crate::model::{Cause, Estimate, Nanos, Snapshot, ThreadRow, percent};
 
@@ -14,14 +14,14 @@ const WAITERS: usize = 3;
 /// System I/O wait from which the figure is highlighted.
 const NOTABLE_PERCENT: f64 = 10.0;
 
-/// Whether there is nothing to show. With `--sched`, the use of CPUs is something.
+/// Whether there is nothing to show. With `--sched`, CPU use counts as activity.
 pub fn is_idle(snapshot: &Snapshot) -> bool {
     let ran = snapshot.total.sched.is_some_and(|sched| sched.cpu_ns > snapshot.duration_ns / 20);
     snapshot.devices.iter().all(|row| {
         row.ops.is_empty()
             && row.depth.is_none_or(|it| it.max.map_or(it.mean == 0.0, |max| max == 0))
     }) && snapshot.total.io_wait_ns + snapshot.gap_ns == 0
-        && !health::has_serious_loss(snapshot)
+        && !data_quality::has_serious_loss(snapshot)
         && !ran
         && !replies::are_late(snapshot)
         && !snapshot.threads.iter().any(|row| is_waiter(row, snapshot))
@@ -37,7 +37,7 @@ pub fn system(snapshot: &Snapshot) -> Vec<Line> {
     let io_wait = snapshot.io_wait_percent();
     let tone = if io_wait >= Some(NOTABLE_PERCENT) { Tone::Slow } else { Tone::Plain };
     let kernel = format!(" (kernel's {})", percentage(snapshot.kernel_io_wait_percent));
-    let mark = health::mark(snapshot, Estimate::SystemIoWait);
+    let mark = data_quality::mark(snapshot, Estimate::SystemIoWait);
     let mut phrases = vec![
         tone.of(format!("I/O wait {mark}{}", percentage(io_wait))) + Tone::Faint.of(kernel),
         format!("CPU {}", percentage(snapshot.cpu_busy_percent())).into(),
@@ -61,12 +61,12 @@ pub fn write(page: &mut Page, snapshot: &Snapshot, time: &str, slow: Nanos, titl
     replies::interval(page, snapshot);
     waiters(page, snapshot);
     runners(page, snapshot);
-    owners(page, snapshot);
-    health::serious_losses(page, snapshot);
+    busiest_cgroups(page, snapshot);
+    data_quality::serious_losses(page, snapshot);
     titles
 }
 
-/// Waits for a CPU are among the runners, and a quiet machine has kernel threads that nap.
+/// Leaves out waits for a CPU, which `runners` shows, and the routine sleeps of kernel threads.
 fn waited(row: &ThreadRow) -> Nanos {
     let causes = &row.activity.causes_ns;
     let named = causes.stalled() - causes[Cause::Other] - causes[Cause::CpuQueue];
@@ -108,7 +108,7 @@ fn runners(page: &mut Page, snapshot: &Snapshot) {
 }
 
 /// With `--light`: the cgroups that made most requests, unless there is only the root.
-fn owners(page: &mut Page, snapshot: &Snapshot) {
+fn busiest_cgroups(page: &mut Page, snapshot: &Snapshot) {
     let mut rows = Vec::from_iter(snapshot.cgroups.iter().filter(|_| snapshot.light));
     if rows.iter().all(|row| row.cgroup.as_deref() == Some("/")) {
         return;

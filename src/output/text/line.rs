@@ -8,6 +8,9 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::model::units::printable;
 
+/// Sets in the lines under a marker's headline.
+pub const INDENT: &str = "      ";
+
 /// What a piece of text means. Colour only ever repeats what the words say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -67,7 +70,7 @@ impl Line {
         Self::spaces(width.saturating_sub(self.width())) + self
     }
 
-    /// At most `width` columns. The middle goes, since the end of a path or a label tells most.
+    /// At most `width` columns. The middle is cut out, since the end of a path matters most.
     pub fn fit(self, width: usize) -> Self {
         if self.width() <= width {
             return self;
@@ -112,7 +115,7 @@ fn fitting<'a>(chars: impl Iterator<Item = &'a (Tone, char)>, room: usize) -> us
     chars.take_while(fits).count()
 }
 
-/// Lines on their way to a screen of a known width. Only a command is wider than that.
+/// Lines laid out for a known width. Only a shell command may be wider.
 pub struct Page {
     pub width: usize,
     pub lines: Vec<Line>,

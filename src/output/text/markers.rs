@@ -1,15 +1,15 @@
 //! The SLOW, STUCK, STALL and REPLY blocks: a headline, and under it what is known about the cause.
 
-use super::line::{Line, Page, Tone};
-use super::words::{counted, percentage, ranked, size, thread};
-use super::{chains, frames};
+use super::line::{INDENT, Line, Page, Tone};
+use super::words::{counted, percentage, purpose, ranked, size, thread};
+use super::{chains, stacks};
 use crate::model::units::duration;
 use crate::model::{
-    Cause, Causes, Chain, Nanos, Op, Origin, Report, RequestMarker, ShareRow, SlowCall, SlowReply,
-    Stall, percent,
+    Cause, Causes, Chain, Nanos, Op, Report, RequestMarker, ShareRow, SlowCall, SlowReply, Stall,
+    percent,
 };
 
-pub const INDENT: &str = "      ";
+/// How many other owners of one request are named.
 const SHARERS: usize = 3;
 
 /// What every marker has.
@@ -70,7 +70,8 @@ impl Headline {
         let call = stall.call.map(|call| chains::call(call, stall.file.as_deref()).into());
         let lasts = stall.ongoing.then(|| Tone::Bad.of("still waiting"));
         let earlier = stall.began_earlier.then(|| "began earlier".into());
-        let gap = stall.gap_ns.map(|gap| format!("and {} unseen", duration(gap)).into());
+        let gap =
+            stall.gap_ns.map(|gap| format!("plus {} with events missing", duration(gap)).into());
         let phrases = [Some(Tone::Strong.of(thread(&stall.who))), call, lasts, earlier, gap];
         Self {
             label: Tone::Bad.of("STALL"),
@@ -144,7 +145,7 @@ pub fn alike(one: &Report, other: &Report) -> bool {
     }
 }
 
-/// As [`write`], without what the marker `above` has just said.
+/// As [`write`], but does not repeat what the marker `above` has just shown.
 pub fn write_under(
     page: &mut Page,
     above: &Report,
@@ -153,13 +154,13 @@ pub fn write_under(
 ) {
     match (above, report) {
         _ if !alike(above, report) => write(page, report, clock),
-        (_, Report::Slow(slow)) => likewise(page, report, &slow.request, clock),
-        (_, Report::Stuck(stuck)) => likewise(page, report, &stuck.request, clock),
+        (_, Report::Slow(slow)) => same_as_above(page, report, &slow.request, clock),
+        (_, Report::Stuck(stuck)) => same_as_above(page, report, &stuck.request, clock),
         _ => write(page, report, clock),
     }
 }
 
-fn likewise(
+fn same_as_above(
     page: &mut Page,
     report: &Report,
     request: &RequestMarker,
@@ -167,14 +168,14 @@ fn likewise(
 ) {
     let Some(headline) = Headline::new(report) else { return };
     let RequestMarker { bytes, depth, sector, .. } = request;
-    let mut text = String::from("likewise");
+    let mut text = String::from("same as above");
     text.extend((*bytes > 0).then(|| format!(", {}", size(*bytes))));
     text.extend(depth.filter(|&it| it > 0).map(|depth| format!(", depth {depth}")));
     text.extend(sector.map(|sector| format!(", sector {sector}")));
     page.line(headline.lead(&clock(headline.began)) + Tone::Faint.of(text));
 }
 
-/// Writes a marker's block. `clock` words an offset as a time of day.
+/// Writes a marker's block. `clock` formats an offset as a time of day.
 pub fn write(page: &mut Page, report: &Report, clock: impl Fn(i64) -> String) {
     let Some(headline) = Headline::new(report) else { return };
     headline.write(page, clock);
@@ -196,7 +197,7 @@ pub fn write(page: &mut Page, report: &Report, clock: impl Fn(i64) -> String) {
                 page.flow(INDENT, ", ", causes(&stall.causes_ns, stall.latency_ns, false));
             }
             chains::write(page, &stall.chain);
-            stall.stack.iter().for_each(|stack| frames::write(page, stack));
+            stall.stack.iter().for_each(|stack| stacks::write(page, stack));
         }
         _ => {}
     }
@@ -223,17 +224,7 @@ fn request(page: &mut Page, request: &RequestMarker, time: Option<String>) {
     }
 }
 
-/// `writeback of /data/backup.tar`.
-pub fn purpose(origin: Origin, file: Option<&str>) -> Option<String> {
-    match (origin, file) {
-        (Origin::Other, file) => file.map(Into::into),
-        (origin, None) => Some(origin.to_string()),
-        (Origin::Direct, Some(file)) => Some(format!("direct I/O on {file}")),
-        (origin, Some(file)) => Some(format!("{origin} of {file}")),
-    }
-}
-
-/// Those that took more than a hundredth of `whole`, longest first.
+/// The causes that took more than a hundredth of `whole`, longest first.
 fn causes(causes: &Causes, whole: Nanos, is_sync: bool) -> impl Iterator<Item = String> {
     let notable = ranked(causes, |nanos| nanos).into_iter().filter(move |it| it.1 > whole / 100);
     notable.map(move |(cause, nanos)| {
@@ -260,5 +251,5 @@ fn slow_call(page: &mut Page, call: &SlowCall) {
         let share = percentage(percent(call.own_bytes, call.served_bytes));
         page.line(format!("{INDENT}its own requests were {share} of the bytes served {when}"));
     }
-    call.stack.iter().for_each(|stack| frames::write(page, stack));
+    call.stack.iter().for_each(|stack| stacks::write(page, stack));
 }

@@ -3,21 +3,21 @@
 //! No line is wider than 80 columns. The modules below lay reports out as styled lines, which the
 //! full-screen view uses too; this one decides what to print when, and adds the colour.
 
+pub mod activity_tables;
 mod calls;
 pub mod chains;
+pub mod data_quality;
 pub mod devices;
-mod flood;
-mod folds;
-pub mod frames;
 mod hardware;
-pub mod health;
 mod histogram;
 pub mod interval;
 pub mod line;
+mod marker_limit;
 pub mod markers;
-pub mod owners;
 mod relevance;
+mod repeats;
 pub mod replies;
+pub mod stacks;
 pub mod summary;
 pub mod table;
 #[cfg(test)]
@@ -31,10 +31,10 @@ use std::sync::Arc;
 use anstyle::{AnsiColor, Style};
 use jiff::tz::TimeZone;
 
-use self::flood::Flood;
-use self::folds::Folds;
 use self::line::{Page, Tone};
+use self::marker_limit::MarkerLimit;
 pub use self::relevance::Tables;
+use self::repeats::RepeatCounter;
 use super::Output;
 use super::clock::Time;
 use crate::model::{Nanos, Report, Run, SECOND, Snapshot, units};
@@ -51,16 +51,17 @@ pub struct Text {
     tables: Tables,
     zone: TimeZone,
     run: Option<Arc<Run>>,
-    /// Slow requests, stuck requests, slow calls, stalls and slow replies, apart so that one kind cannot hide another.
-    floods: [Flood; 5],
-    folds: Folds,
+    /// For slow requests, stuck requests, slow calls, stalls and slow replies. Each kind has its own
+    /// limit, so that it cannot hide another.
+    limits: [MarkerLimit; 5],
+    repeats: RepeatCounter,
     /// The marker printed last, unless figures have come since.
     above: Option<Report>,
     /// `None` until the titles have been printed.
     lines_since_titles: Option<usize>,
-    /// When the present idle stretch began, and when that was last said.
+    /// When the present idle stretch began, and when its latest line was printed.
     idle: Option<(Nanos, Nanos)>,
-    /// The last one that was named.
+    /// The date that was printed last.
     day: String,
     /// Something has been printed since the last empty line.
     in_block: bool,
@@ -74,8 +75,8 @@ impl Text {
             tables,
             zone: TimeZone::system(),
             run: None,
-            floods: [5, 2, 3, 3, 3].map(Flood::new),
-            folds: Folds::default(),
+            limits: [5, 2, 3, 3, 3].map(MarkerLimit::new),
+            repeats: RepeatCounter::default(),
             above: None,
             lines_since_titles: None,
             idle: None,
@@ -97,7 +98,7 @@ impl Text {
                 markers::write(page, marker, clock);
             }
         }
-        self.folds.shown(marker);
+        self.repeats.shown(marker);
         (self.above, self.idle) = (Some(marker.clone()), None);
     }
 
@@ -111,9 +112,9 @@ impl Text {
             "more slow reply",
         ];
         for (kind, noun) in nouns.into_iter().enumerate() {
-            let (worst, hidden) = self.floods[kind].release();
+            let (worst, hidden) = self.limits[kind].release();
             for marker in &worst {
-                if !self.folds.takes(marker) {
+                if !self.repeats.absorbs(marker) {
                     self.marker(page, run, marker);
                 }
             }
@@ -127,7 +128,7 @@ impl Text {
         self.above = None;
         let (mut counts, zone) = (Page::new(WIDTH), &self.zone);
         let clock = |offset| Time::new(run.unix_ns(offset)).local(zone, "%T%.3f");
-        self.folds.tell(&mut counts, end, clock);
+        self.repeats.write_counts(&mut counts, end, clock);
         if !counts.lines.is_empty() {
             self.begin_block(page);
             page.lines.append(&mut counts.lines);
@@ -148,7 +149,7 @@ impl Text {
         if !snapshot.unwatched.is_empty() {
             self.idle = None;
             self.begin_block(page);
-            return health::unwatched(page, snapshot, |at| self.time(run, at, "%F %T"));
+            return data_quality::unwatched(page, snapshot, |at| self.time(run, at, "%F %T"));
         }
         if !interval::is_idle(snapshot) {
             self.idle = None;
@@ -222,7 +223,7 @@ impl Output for Text {
         let admitted = match report {
             Report::Start(_) | Report::Revised(_) => false,
             Report::Stall(stall) if stall.in_slow_call => false,
-            _ if self.folds.takes(report) => false,
+            _ if self.repeats.absorbs(report) => false,
             Report::Finding(finding) if finding.is_last_word => false,
             Report::Finding(finding) => {
                 self.begin_block(&mut page);
@@ -235,13 +236,13 @@ impl Output for Text {
                 false
             }
             Report::Slow(slow) => {
-                self.floods[0].admits(report, slow.request.error.is_some(), slow.latency_ns)
+                self.limits[0].admits(report, slow.request.error.is_some(), slow.latency_ns)
             }
-            Report::Stuck(stuck) => self.floods[1].admits(report, false, stuck.age_ns),
-            Report::SlowCall(call) => self.floods[2].admits(report, false, call.latency_ns),
-            Report::Stall(stall) => self.floods[3].admits(report, stall.ongoing, stall.latency_ns),
+            Report::Stuck(stuck) => self.limits[1].admits(report, false, stuck.age_ns),
+            Report::SlowCall(call) => self.limits[2].admits(report, false, call.latency_ns),
+            Report::Stall(stall) => self.limits[3].admits(report, stall.ongoing, stall.latency_ns),
             Report::SlowReply(reply) => {
-                self.floods[4].admits(report, reply.ongoing, reply.latency_ns)
+                self.limits[4].admits(report, reply.ongoing, reply.latency_ns)
             }
             Report::Interval(snapshot) => {
                 self.release_markers(

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
+use super::activity_tables;
 use super::line::{Line, Page, Tone};
-use super::owners;
 use super::table::{Column, Table};
 use super::words::{counted, exact, latency, list, task, unless_zero};
 use crate::model::units::duration;
@@ -47,16 +47,16 @@ pub fn summary(page: &mut Page, snapshot: &Snapshot, slow: Nanos) {
         |(_, replies): &(_, &Replies)| replies.latency_ns.is_some() || replies.waiting > 0;
     let (timed, untimed): (Vec<_>, Vec<_>) = servers(snapshot).into_iter().partition(has_times);
     let timed = timed.into_iter().map(|server| (server.0.service.as_deref(), server));
-    owners::top_in_services(page, table(), "server", timed, |(row, replies)| {
+    activity_tables::top_in_services(page, table(), "server", timed, |(row, replies)| {
         cells(row, replies, slow)
     });
     if !untimed.is_empty() {
         let more = untimed.len().saturating_sub(NAMED) as u64;
         let names = untimed.iter().take(NAMED).map(|(row, _)| name(row));
         let names = list(names.chain((more > 0).then(|| counted(more, "more process"))), "and");
-        let why = "every request was parked, as a long poll is, or was data that gets no answer";
+        let why = "each request was a long poll, or data that gets no answer";
         page.gap();
-        page.prose("", Tone::Plain, &format!("No reply time means anything for {names}: {why}."));
+        page.prose("", Tone::Plain, &format!("No reply times for {names}: {why}."));
     }
 }
 
@@ -65,7 +65,7 @@ pub fn are_late(snapshot: &Snapshot) -> bool {
     servers(snapshot).first().is_some_and(|(_, replies)| replies.slow + replies.overdue > 0)
 }
 
-/// The servers that did.
+/// A line for the servers that kept a client waiting.
 pub fn interval(page: &mut Page, snapshot: &Snapshot) {
     let late =
         servers(snapshot).into_iter().filter(|(_, replies)| replies.slow + replies.overdue > 0);

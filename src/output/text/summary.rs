@@ -4,11 +4,11 @@ use super::devices::{self, Amounts};
 use super::line::{Line, Page, Tone};
 use super::relevance::{Relevant, Tables};
 use super::words::{counted, list, percentage};
-use super::{calls, hardware, health, histogram, owners, replies, verdict};
+use super::{activity_tables, calls, data_quality, hardware, histogram, replies, verdict};
 use crate::model::units::duration;
 use crate::model::{Filter, Nanos, Run, Snapshot};
 
-/// `time` is when the span began, and `clock` words an offset as a time of day.
+/// `time` is when the span began, and `clock` formats an offset as a time of day.
 pub fn write(
     page: &mut Page,
     snapshot: &Snapshot,
@@ -33,7 +33,7 @@ pub fn write(
         Tables::Relevant => relevant_tables(page, snapshot, run),
         Tables::All => all_tables(page, snapshot, run),
     }
-    health::write(page, snapshot, &run.missing, tables, &clock);
+    data_quality::write(page, snapshot, &run.missing, tables, &clock);
     if tables == Tables::Relevant {
         page.line(
             Tone::Faint.of("--tables all adds the other devices, processes, files and histograms."),
@@ -56,13 +56,13 @@ fn relevant_tables(page: &mut Page, snapshot: &Snapshot, run: &Run) {
     }
     hardware::counters(page, snapshot);
     if !snapshot.light {
-        owners::processes(page, rows);
+        activity_tables::processes(page, rows);
     }
-    owners::cgroups(page, rows);
-    owners::files(page, rows);
+    activity_tables::cgroups(page, rows);
+    activity_tables::files(page, rows);
     calls::write(page, snapshot, run.slow);
-    owners::scheduling(page, snapshot);
-    owners::waiters(page, rows);
+    activity_tables::scheduling(page, snapshot);
+    activity_tables::waiters(page, rows);
     replies::summary(page, &relevant.servers, run.slow);
     if relevant.system {
         system(page, snapshot);
@@ -85,17 +85,17 @@ fn all_tables(page: &mut Page, snapshot: &Snapshot, run: &Run) {
     hardware::links(page, snapshot);
     hardware::counters(page, snapshot);
     if !snapshot.light {
-        owners::processes(page, snapshot);
+        activity_tables::processes(page, snapshot);
     }
-    owners::cgroups(page, snapshot);
-    owners::files(page, snapshot);
+    activity_tables::cgroups(page, snapshot);
+    activity_tables::files(page, snapshot);
     // With calls, the reconciliation of the two layers gives the origins.
     if snapshot.layers.is_none() && !snapshot.light {
-        owners::origins(page, snapshot);
+        activity_tables::origins(page, snapshot);
     }
     calls::write(page, snapshot, run.slow);
-    owners::scheduling(page, snapshot);
-    owners::waiters(page, snapshot);
+    activity_tables::scheduling(page, snapshot);
+    activity_tables::waiters(page, snapshot);
     replies::summary(page, snapshot, run.slow);
     system(page, snapshot);
 }

@@ -27,7 +27,7 @@ pub struct Table {
     columns: Vec<Column<'static>>,
     rows: Vec<Vec<Line>>,
     /// For each row, what follows its name if there is room.
-    asides: Vec<Line>,
+    suffixes: Vec<Line>,
 }
 
 impl Table {
@@ -42,7 +42,7 @@ impl Table {
         Self {
             columns: columns.into_iter().map(untitled).collect(),
             rows: vec![titles],
-            asides: vec![Line::default()],
+            suffixes: vec![Line::default()],
         }
     }
 
@@ -54,7 +54,8 @@ impl Table {
     /// A row for a thread or a process, with its service if that fits whole.
     pub fn row_in(&mut self, service: Option<&str>, cells: impl IntoIterator<Item = Line>) {
         self.rows.push(cells.into_iter().collect());
-        self.asides.push(service.map(|it| Tone::Faint.of(format!(" in {it}"))).unwrap_or_default());
+        self.suffixes
+            .push(service.map(|it| Tone::Faint.of(format!(" in {it}"))).unwrap_or_default());
     }
 
     /// Puts `sign` before a column's title, and makes that stand out.
@@ -85,11 +86,11 @@ impl Table {
         let wanted = names.and_then(|index| widest(index).max()).unwrap_or(0).min(NARROWEST_NAMES);
         let gap = if free >= wanted + 2 * gaps { 2 } else { 1 };
         let names = free.saturating_sub(gap * gaps);
-        self.rows.into_iter().zip(self.asides).map(move |(row, aside)| {
+        self.rows.into_iter().zip(self.suffixes).map(move |(row, suffix)| {
             let cells = row.into_iter().zip(&self.columns).zip(&widths);
             let cells = cells.map(|((cell, column), &width)| match column {
-                Column::Names(_) if cell.width() + aside.width() <= names => {
-                    (cell + aside.clone()).left(names)
+                Column::Names(_) if cell.width() + suffix.width() <= names => {
+                    (cell + suffix.clone()).left(names)
                 }
                 Column::Names(_) => cell.fit(names).left(names),
                 Column::Left(..) => cell.left(width),

@@ -147,7 +147,7 @@ fn a_flood_shows_its_first_and_its_worst_and_counts_the_rest() {
     flood.push(slow("later", 40 * MS));
     let shown = text(flood);
     assert_eq!(shown.lines().filter(|line| line.starts_with("SLOW")).count(), 8 + 1);
-    assert_eq!(shown.matches("likewise, 4.00 KiB, depth 32, sector 2048").count(), 4);
+    assert_eq!(shown.matches("same as above, 4.00 KiB, depth 32, sector 2048").count(), 4);
     for wanted in [
         "900 ms",
         "bystander/",
@@ -193,7 +193,7 @@ fn stalls_with_one_victim_and_root_fold_into_a_count_until_one_is_far_worse() {
     let calls = (0..30).map(|_| call("orders", 1)).chain([call("stock", 1), call("orders", 5)]);
     let shown = text(calls.chain([Report::Summary(idle(0).into())]));
     let times =
-        ["STALL", "behind: backup", "the longest of 29 more"].map(|s| shown.matches(s).count());
+        ["STALL", "behind: backup", "the longest of 29 repeats"].map(|s| shown.matches(s).count());
     assert_eq!(times, [4, 3, 1], "{shown}");
 }
 

@@ -6,7 +6,7 @@ use crate::model::{Finding, FindingKind, Kind, Nanos, Severity};
 
 const INDENT: usize = 11;
 const OTHERS: usize = 3;
-/// A finding fits a small terminal, with a prompt under it. Its evidence gives way for that.
+/// Evidence is cut to this, so that a finding and the prompt fit a small terminal.
 const EVIDENCE_LINES: usize = 10;
 
 pub fn label(word: &str) -> String {
@@ -18,7 +18,7 @@ pub fn severity(finding: &Finding) -> String {
     finding.severity.name().to_uppercase()
 }
 
-/// The all-clear says for itself how sure it is.
+/// The finding's text, marked if it is not certain. "Not I/O-bound" has its doubts in its evidence.
 fn sentence(finding: &Finding) -> String {
     let doubt = match finding.kind {
         _ if finding.certain => "",
@@ -29,13 +29,13 @@ fn sentence(finding: &Finding) -> String {
     format!("{doubt}{}", finding.text)
 }
 
-/// `clock` words an offset as a time of day.
+/// `clock` formats an offset as a time of day.
 pub fn write(page: &mut Page, findings: &[Finding], clock: impl Fn(Nanos) -> String) {
     page.gap();
     let Some((first, rest)) = findings.split_first() else {
         return page.line(Tone::Strong.of(label("VERDICT") + "Too little was seen to tell."));
     };
-    // The all-clear goes with a verdict that finds no fault.
+    // "Not I/O-bound" is printed as a part of the verdict, not among the lesser findings.
     let (clear, rest): (Vec<_>, Vec<_>) =
         rest.iter().cloned().partition(|it| it.kind == FindingKind::NotIoBound);
     others(page, &rest);

@@ -1,7 +1,7 @@
 //! The wording of figures and of names, so that each reads the same wherever it appears.
 
 use super::line::{Line, Tone};
-use crate::model::{Causes, Kind, Name, Nanos, Per, Who, units};
+use crate::model::{Causes, Kind, Name, Nanos, Origin, Per, Who, units};
 
 /// A figure that was not measured.
 pub const UNKNOWN: &str = "?";
@@ -38,7 +38,7 @@ pub fn percentage(percent: Option<f64>) -> String {
     }
 }
 
-/// A cell that stays quiet at zero, so that the eye finds the others.
+/// A cell that shows zero as a faint dash, so that other figures stand out.
 pub fn unless_zero(value: u64, format: impl Fn(u64) -> String) -> Line {
     if value == 0 { Tone::Faint.of("-") } else { format(value).into() }
 }
@@ -65,6 +65,16 @@ pub fn thread(who: &Who) -> String {
 /// A process's title stands for its main thread.
 pub fn shown_name(who: &Who) -> Option<&Name> {
     who.title.as_ref().filter(|_| who.tid == who.pid).or(who.comm.as_ref())
+}
+
+/// `writeback of /data/backup.tar`.
+pub fn purpose(origin: Origin, file: Option<&str>) -> Option<String> {
+    match (origin, file) {
+        (Origin::Other, file) => file.map(Into::into),
+        (origin, None) => Some(origin.to_string()),
+        (Origin::Direct, Some(file)) => Some(format!("direct I/O on {file}")),
+        (origin, Some(file)) => Some(format!("{origin} of {file}")),
+    }
 }
 
 /// The kinds whose `size` is not zero, largest first.

@@ -1,7 +1,6 @@
 //! Chooses the frames of a stack that are worth a place under a marker.
 
-use super::line::{Page, Tone};
-use super::markers::INDENT;
+use super::line::{INDENT, Page, Tone};
 use crate::model::{Frame, Stack, only_sleeps};
 
 const USER_FRAMES: usize = 6;
@@ -18,14 +17,14 @@ const ENTRIES: [&str; 8] = [
     "do_page_fault",
 ];
 
-/// The frames that tell: past the wrappers around the call, and short of the runtime's start-up.
+/// Leaves out the runtime's wrappers around the system call, and its start-up code.
 pub fn write(page: &mut Page, stack: &Stack) {
     let starts = |frame: &Frame| function(frame).starts_with("__libc_start");
     let user = stack.user.split(starts).next().unwrap_or_default();
     let first = user.iter().position(|frame| !is_runtime(frame)).unwrap_or(0);
     let last = user.iter().rposition(|frame| !is_runtime(frame));
     let user = &user[first..last.map_or(user.len(), |last| last + 1)];
-    // Of a deep way through libraries, only the function that the program called is kept.
+    // Of a long run of library frames, only the function that the program called is kept.
     let in_library =
         |frame: &Frame| base_name(frame.module.as_deref().unwrap_or_default()).contains(".so");
     let program =
@@ -46,8 +45,8 @@ pub fn write(page: &mut Page, stack: &Stack) {
     }
 }
 
-/// Of a kernel stack: the function that waits, its caller, and then where the wait enters each
-/// further part of the kernel, as the start of a name tells.
+/// Of a kernel stack: the function that waits, its caller, and then one frame for each further
+/// subsystem, judged by the prefix of the function's name.
 fn explaining(kernel: &[Frame]) -> Vec<String> {
     let enters =
         |name: &String| ENTRIES.iter().any(|it| name.trim_start_matches('_').starts_with(it));

@@ -48,7 +48,7 @@ pub fn top_in_services<'a, R>(
 
 /// The threads that were held up longest, with a column for each of the causes that matter most.
 pub fn waiters(page: &mut Page, snapshot: &Snapshot) {
-    // An idle machine's threads all nap uninterruptibly, and wait for a CPU, now and then.
+    // An idle machine's threads all sleep uninterruptibly, and wait for a CPU, now and then.
     let waited = |row: &&ThreadRow| {
         let stalled = row.activity.causes_ns.stalled();
         row.activity.io_wait_ns > 0 || (!row.kernel && stalled > snapshot.duration_ns / 100)
@@ -106,7 +106,7 @@ fn activity_cells(name: String, activity: &Activity, light: bool) -> Vec<Line> {
     [name.into()].into_iter().chain(Figure::measured(false).map(cell)).collect()
 }
 
-/// Those that made requests, most bytes first: the table of waiters has already shown the victims.
+/// The rows that made requests, most bytes first.
 fn by_bytes<R>(rows: &[R], activity: impl Fn(&R) -> &Activity) -> Vec<&R> {
     let mut rows: Vec<&R> = rows.iter().filter(|row| activity(row).traffic.requests > 0).collect();
     rows.sort_by_key(|row| Reverse(activity(row).traffic.bytes));
@@ -127,7 +127,7 @@ pub fn processes(page: &mut Page, snapshot: &Snapshot) {
     unowned(page, snapshot, none);
 }
 
-/// It goes under a table, unless it is `alone`.
+/// The line for requests with no owner. `alone` says that there is no table above it.
 fn unowned(page: &mut Page, snapshot: &Snapshot, alone: bool) {
     let unowned = snapshot.unowned;
     if unowned.requests > 0 {
@@ -203,7 +203,7 @@ pub fn origins(page: &mut Page, snapshot: &Snapshot) {
     table.write(page);
 }
 
-/// With `--sched`: the threads, those that wanted a CPU most coming first.
+/// With `--sched`: the threads, by CPU time plus run-queue delay, largest first.
 pub fn by_demand_for_cpu(snapshot: &Snapshot) -> Vec<(&ThreadRow, Sched)> {
     let scheduled = snapshot.threads.iter().filter_map(|row| Some((row, row.activity.sched?)));
     let mut rows: Vec<_> = scheduled.collect();

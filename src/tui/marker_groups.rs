@@ -1,6 +1,6 @@
-//! One interval's markers, gathered by their root and their process.
+//! One interval's markers, grouped by their root cause and their process.
 //!
-//! A bunch counts all of its markers and keeps the worst few, so a flood takes one row and hides
+//! A group counts all of its markers and keeps the worst few, so a flood takes one row and hides
 //! nothing else.
 
 use std::cmp::Reverse;
@@ -8,10 +8,11 @@ use std::cmp::Reverse;
 use crate::model::{Name, Nanos, Op, Report, RequestMarker, SlowCall, ThreadId, Who};
 use crate::output::text::chains;
 
-const BUNCHES: usize = 40;
+const MAX_GROUPS: usize = 40;
+/// The longest markers that each group keeps.
 const KEPT: usize = 5;
 
-/// Stalls come before requests, which tell less.
+/// The root cause. Stalls sort before requests, which explain less.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Root {
     Stall(String),
@@ -21,7 +22,7 @@ pub enum Root {
     Requests(Name, Op, Option<Name>),
 }
 
-/// The same for a marker that is told while it lasts, and again when it ends.
+/// The same for a marker that is reported while it lasts, and again when it ends.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Identity {
     Stall(Nanos, Option<ThreadId>),
@@ -29,7 +30,7 @@ pub enum Identity {
     Reply((i64, u32)),
 }
 
-pub struct Bunch {
+pub struct MarkerGroup {
     pub root: Root,
     pub pid: Option<u32>,
     pub comm: Option<Name>,
@@ -40,13 +41,13 @@ pub struct Bunch {
 }
 
 #[derive(Default)]
-pub struct Bunches {
-    pub all: Vec<Bunch>,
-    /// The markers of the bunches that found no room.
+pub struct MarkerGroups {
+    pub all: Vec<MarkerGroup>,
+    /// The markers of the groups that found no room.
     pub left_out: u64,
 }
 
-/// Its identity, and whether it still lasts.
+/// A marker's identity, and whether it is ongoing.
 pub fn identify(report: &Report) -> Option<(Identity, bool)> {
     match report {
         Report::Slow(it) => Some((Identity::Request(it.request.identity()), false)),
@@ -57,7 +58,7 @@ pub fn identify(report: &Report) -> Option<(Identity, bool)> {
     }
 }
 
-/// `None` for what is no marker, or is part of another.
+/// `None` for a report that is not a marker, and for a stall within a slow call.
 fn classify(report: &Report) -> Option<(Root, &Who, Nanos)> {
     let of_request =
         |it: &RequestMarker| Root::Requests(it.device.clone(), it.op, it.error.clone());
@@ -82,58 +83,58 @@ fn root_of_call(call: &SlowCall) -> String {
             chains::device_root(device, &call.culprits, call.served_ns)
         }
         (_, Some(cause), _) => cause.row().label.into(),
-        _ => "no wait that was seen".into(),
+        _ => "no wait was seen".into(),
     }
 }
 
-impl Bunches {
+impl MarkerGroups {
     pub fn add(&mut self, report: Report) {
         let Some((root, who, length)) = classify(&report) else { return };
         let place = self.all.iter().position(|it| it.pid == who.pid && it.root == root);
         let place = place.unwrap_or(self.all.len());
         if place == self.all.len() {
             let (pid, comm) = (who.pid, who.comm.clone());
-            self.all.push(Bunch { root, pid, comm, count: 0, total: 0, kept: Vec::new() });
+            self.all.push(MarkerGroup { root, pid, comm, count: 0, total: 0, kept: Vec::new() });
         }
-        let bunch = &mut self.all[place];
-        (bunch.count, bunch.total) = (bunch.count + 1, bunch.total.saturating_add(length));
-        bunch.kept.insert(bunch.kept.partition_point(|it| it.0 >= length), (length, report));
-        bunch.kept.truncate(KEPT);
-        if self.all.len() > BUNCHES {
-            self.shed();
+        let group = &mut self.all[place];
+        (group.count, group.total) = (group.count + 1, group.total.saturating_add(length));
+        group.kept.insert(group.kept.partition_point(|it| it.0 >= length), (length, report));
+        group.kept.truncate(KEPT);
+        if self.all.len() > MAX_GROUPS {
+            self.drop_smallest();
         }
     }
 
-    /// Joins the lightest bunch to another of its root, or else leaves it out.
-    fn shed(&mut self) {
-        let has_like = |index: usize| {
+    /// Joins the smallest group to another of its root, or else leaves it out.
+    fn drop_smallest(&mut self) {
+        let shares_root = |index: usize| {
             self.all
                 .iter()
                 .enumerate()
                 .any(|(at, it)| at != index && it.root == self.all[index].root)
         };
         let rank = |&index: &usize| {
-            let Bunch { root, total, .. } = &self.all[index];
-            (Reverse(has_like(index)), !matches!(root, Root::Requests(_, _, None)), *total)
+            let MarkerGroup { root, total, .. } = &self.all[index];
+            (Reverse(shares_root(index)), !matches!(root, Root::Requests(_, _, None)), *total)
         };
-        let lightest = self.all.remove((0..self.all.len()).min_by_key(rank).unwrap_or(0));
-        match self.all.iter_mut().find(|it| it.root == lightest.root) {
-            Some(like) => {
-                like.count += lightest.count;
-                like.total = like.total.saturating_add(lightest.total);
+        let smallest = self.all.remove((0..self.all.len()).min_by_key(rank).unwrap_or(0));
+        match self.all.iter_mut().find(|it| it.root == smallest.root) {
+            Some(other) => {
+                other.count += smallest.count;
+                other.total = other.total.saturating_add(smallest.total);
             }
-            None => self.left_out += lightest.count,
+            None => self.left_out += smallest.count,
         }
     }
 
-    /// Takes back a marker that was told while it lasted.
+    /// Takes back a marker that was reported before its end.
     pub fn remove(&mut self, report: &Report) {
         let Some((root, who, length)) = classify(report) else { return };
         let its = self.all.iter_mut().filter(|it| it.root == root && it.count > 0);
         match its.max_by_key(|it| it.pid == who.pid) {
-            Some(bunch) => {
-                (bunch.count, bunch.total) = (bunch.count - 1, bunch.total.saturating_sub(length));
-                bunch.kept.retain(|it| it.1 != *report);
+            Some(group) => {
+                (group.count, group.total) = (group.count - 1, group.total.saturating_sub(length));
+                group.kept.retain(|it| it.1 != *report);
             }
             None => self.left_out = self.left_out.saturating_sub(1),
         }

@@ -1,30 +1,34 @@
 //! Lays the view out as one line for each row of the terminal.
 
-use super::view::{Mode, Sheet, Tab, View};
-use super::{answer, charts, lists};
+use super::view::{Mode, Overlay, Tab, View};
+use super::{charts, tabs, verdict_pane};
 use crate::model::units::duration;
 use crate::model::{Report, SECOND};
-use crate::output::text::frames;
 use crate::output::text::line::{Line, Page, Tone};
-use crate::output::text::{health, interval, markers, summary, words};
+use crate::output::text::stacks;
+use crate::output::text::{data_quality, interval, markers, summary, words};
 
 const SMALLEST: (usize, usize) = (60, 10);
 /// In a terminal with fewer rows, the list gets the heat map's room.
 const ROWS_FOR_HEAT_MAP: usize = 22;
+/// A heat map with fewer bands of latency shows too little to be drawn.
+const LEAST_BANDS: usize = 2;
+/// The tabs, the titles of the columns, and two rows.
+const LEAST_LIST_ROWS: usize = 4;
 
 const HELP: [(&str, &str); 17] = [
     ("v", "the verdict and the other findings in full, with their chains"),
-    ("Space", "pause, or go on"),
+    ("Space", "pause or resume"),
     ("← →", "one interval back or forward; with Shift, ten"),
     ("Home End", "the first interval; the newest"),
     ("n N", "the next or previous interval with a stall"),
     ("d D", "the next or previous device for the heat map"),
     ("o", "all ops, or one, in the devices' figures and the heat map"),
     ("1 2 3 4 Tab", "processes, threads, stalls by their root, or replies"),
-    ("↑ ↓ PgUp PgDn", "scroll, or choose a root"),
-    ("Enter", "its longest stall and the chain; ← → for the others"),
+    ("↑ ↓ PgUp PgDn", "scroll, or choose a root cause"),
+    ("Enter", "open the root's longest stall; ← → for the others"),
     ("s S r", "sort by the next or previous column; reverse"),
-    ("/ Esc", "filter the list by name, id, cgroup or file; clear that"),
+    ("/ Esc", "filter the list by name, id, cgroup or file; clear it"),
     ("q", "quit"),
     ("", ""),
     ("P99", "99% of requests took no longer; for all ops, the slowest op's"),
@@ -41,8 +45,8 @@ pub fn frame(view: &View) -> Vec<Line> {
         return page.lines;
     }
     match view.mode {
-        Mode::Sheet(_, scroll) => {
-            page.lines.extend(sheet(view).lines.into_iter().skip(scroll));
+        Mode::Overlay(_, scroll) => {
+            page.lines.extend(overlay(view).lines.into_iter().skip(scroll));
         }
         Mode::Main | Mode::Typing => main(&mut page, view),
     }
@@ -54,28 +58,40 @@ pub fn frame(view: &View) -> Vec<Line> {
 fn main(page: &mut Page, view: &View) {
     let height = view.size.1;
     page.line(title(view));
-    match view.moment() {
-        Some(moment) if !moment.snapshot.unwatched.is_empty() => {
-            health::unwatched(page, &moment.snapshot, |at| view.time(at, "%F %T"));
+    match view.interval_in_view() {
+        Some(stored) if !stored.snapshot.unwatched.is_empty() => {
+            data_quality::unwatched(page, &stored.snapshot, |at| view.time(at, "%F %T"));
         }
-        Some(moment) => {
-            answer::write(page, view, &moment.snapshot, (height / 8).clamp(1, 4));
-            answer::time_lost(page, &moment.snapshot);
-            page.flow("", "  ", interval::system(&moment.snapshot));
-            charts::device_table(page, view, (height / 8).max(1));
-            if height >= ROWS_FOR_HEAT_MAP {
-                charts::heat_map(page, view, (height / 6).min(12));
-            }
-            health::serious_losses(page, &moment.snapshot);
+        Some(stored) => {
+            let snapshot = &stored.snapshot;
+            let (mut figures, mut warnings) = (Page::new(page.width), Page::new(page.width));
+            verdict_pane::time_lost(&mut figures, snapshot);
+            figures.flow("", "  ", interval::system(snapshot));
+            charts::device_table(&mut figures, view, (height / 8).max(1));
+            data_quality::serious_losses(&mut warnings, snapshot);
             let missing = Vec::from_iter(view.run.missing.0.iter().map(|it| it.feature));
             if !missing.is_empty() {
-                page.prose(Tone::Slow.of("MISSING "), Tone::Plain, &words::list(missing, "and"));
+                let missing = words::list(missing, "and");
+                warnings.prose(Tone::Slow.of("MISSING "), Tone::Plain, &missing);
             }
+            // The verdict has first call on the spare rows, then the heat map, then the list.
+            let reserved = warnings.lines.len() + LEAST_LIST_ROWS + 1;
+            let spare = |page: &Page| height.saturating_sub(page.lines.len() + reserved);
+            let usual = (height / 8).clamp(1, 4);
+            let most = spare(page).saturating_sub(figures.lines.len()).max(usual);
+            verdict_pane::write(page, view, snapshot, usual, most);
+            page.lines.append(&mut figures.lines);
+            // The heat map has a title and an axis besides its bands.
+            let bands = spare(page).saturating_sub(2).min(height / 6).min(12);
+            if height >= ROWS_FOR_HEAT_MAP && bands >= LEAST_BANDS {
+                charts::heat_map(page, view, bands);
+            }
+            page.lines.append(&mut warnings.lines);
         }
         None if view.ended => page.line("There is no interval to show."),
         None => page.line("Waiting for the first interval…"),
     }
-    lists::write(page, view, (height - 1).saturating_sub(page.lines.len()));
+    tabs::write(page, view, (height - 1).saturating_sub(page.lines.len()));
 }
 
 fn title(view: &View) -> Line {
@@ -85,12 +101,12 @@ fn title(view: &View) -> Line {
         _ if view.playing.is_some() => Tone::Good.of("PLAYING"),
         _ => Tone::Slow.of("PAUSED"),
     };
-    if let Some(moment) = view.moment() {
-        let end = moment.snapshot.offset_ns + moment.snapshot.duration_ns;
+    if let Some(stored) = view.interval_in_view() {
+        let end = stored.snapshot.offset_ns + stored.snapshot.duration_ns;
         let format = match view.run.interval {
             ..SECOND => "%T%.3f",
             // A folder's intervals can span days.
-            _ if moment.snapshot.coarse => "%F %T",
+            _ if stored.snapshot.coarse => "%F %T",
             _ => "%T",
         };
         let time = view.time(end, format);
@@ -108,7 +124,7 @@ fn footer(view: &View) -> Line {
         return Tone::Slow.of(warning);
     }
     let paused = view.cursor.is_some() && view.playing.is_none();
-    let space = ("Space", if paused { "go on" } else { "pause" });
+    let space = ("Space", if paused { "resume" } else { "pause" });
     let particular = if view.tab == Tab::Stalls { ("Enter", "chain") } else { ("s", "sort") };
     let main = [
         ("?", "help"),
@@ -125,7 +141,7 @@ fn footer(view: &View) -> Line {
         Mode::Typing => {
             (format!("/{}▏  ", view.filter).into(), &[("Enter", "keep"), ("Esc", "clear")][..])
         }
-        Mode::Sheet(Sheet::Markers { .. }, _) => {
+        Mode::Overlay(Overlay::Markers { .. }, _) => {
             let keys = &[
                 ("↑↓", "scroll"),
                 ("←→", "longer, shorter"),
@@ -134,7 +150,7 @@ fn footer(view: &View) -> Line {
             ];
             (Line::default(), &keys[..])
         }
-        Mode::Sheet(..) => (Line::default(), &[("↑↓", "scroll"), ("Esc", "back")][..]),
+        Mode::Overlay(..) => (Line::default(), &[("↑↓", "scroll"), ("Esc", "back")][..]),
     };
     keys.iter().fold(lead, |line, (key, meaning)| {
         let hint = Tone::Strong.of(key) + Tone::Faint.of(format!(" {meaning}  "));
@@ -142,17 +158,17 @@ fn footer(view: &View) -> Line {
     })
 }
 
-/// All of the sheet that is open, however many rows that takes.
-pub fn sheet(view: &View) -> Page {
+/// All of the overlay that is open, however many rows that takes.
+pub fn overlay(view: &View) -> Page {
     let mut page = Page::new(view.size.0);
     match &view.mode {
-        Mode::Sheet(Sheet::Markers { title, all, place }, _) => {
+        Mode::Overlay(Overlay::Markers { title, all, place }, _) => {
             let title = format!("Longest {} of {} kept; {title}", place + 1, all.len());
             page.prose("", Tone::Faint, &title);
             page.gap();
             details(&mut page, view, &all[*place].0);
         }
-        Mode::Sheet(Sheet::Findings, _) => answer::sheet(&mut page, view),
+        Mode::Overlay(Overlay::Findings, _) => verdict_pane::all_findings(&mut page, view),
         _ => {
             page.line(Tone::Strong.of("Keys and symbols"));
             page.gap();
@@ -184,7 +200,7 @@ fn details(page: &mut Page, view: &View, report: &Report) {
         if !frames.is_empty() {
             page.gap();
             page.line(Tone::Strong.of(title));
-            frames.iter().for_each(|frame| page.line(format!("  {}", frames::located(frame))));
+            frames.iter().for_each(|frame| page.line(format!("  {}", stacks::located(frame))));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps a flood of markers from burying the figures.
+//! Limits the markers printed in one interval, so that a flood does not bury the figures.
 //!
 //! In each interval the first few of each kind pass at once. Of the rest, the worst from each of a
 //! few sources are held until the interval ends, and the others are only counted.
@@ -8,14 +8,14 @@ use crate::model::{Nanos, Report};
 
 const WORST: usize = 3;
 
-pub struct Flood {
+pub struct MarkerLimit {
     at_once: u64,
     seen: u64,
     /// Worst first, and no two alike. A failure is worse than any delay.
     held: Vec<((bool, Nanos), Report)>,
 }
 
-impl Flood {
+impl MarkerLimit {
     pub fn new(at_once: u64) -> Self {
         Self { at_once, seen: 0, held: Vec::new() }
     }

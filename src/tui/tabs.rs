@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::roots;
-use super::view::{Tab, View};
+use super::filter::matches;
+use super::stalls_tab;
+use super::view::{Extent, Tab, View};
 use crate::model::units::duration;
 use crate::model::{Activity, Figure, Name, ProcessRow, Replies, Unit, percent};
 use crate::output::text::devices::rates;
@@ -16,16 +17,12 @@ use crate::output::text::words::{
 
 const ROOMY: usize = 100;
 
-/// Whether any of `texts` holds `filter`, in any case.
-pub fn matches<'a>(filter: &str, texts: impl IntoIterator<Item = &'a str>) -> bool {
-    let filter = filter.trim().to_lowercase();
-    texts.into_iter().any(|text| text.to_lowercase().contains(&filter))
-}
-
 /// The processes or threads of the interval in view that pass the filter, in the chosen order.
 /// Each has its name and its service.
 pub fn owners(view: &View) -> Vec<(String, Option<&str>, &Activity)> {
-    let Some(snapshot) = view.moment().map(|moment| &moment.snapshot) else { return Vec::new() };
+    let Some(snapshot) = view.interval_in_view().map(|stored| &stored.snapshot) else {
+        return Vec::new();
+    };
     let mut rows = Vec::new();
     let mut add = |name: String, pid: Option<u32>, cgroup: &Option<Name>, service, activity| {
         let pid = pid.map(|pid| pid.to_string());
@@ -56,7 +53,8 @@ pub fn owners(view: &View) -> Vec<(String, Option<&str>, &Activity)> {
 
 /// The servers of the interval in view that pass the filter.
 pub fn servers(view: &View) -> Vec<(&ProcessRow, &Replies)> {
-    let mut rows = view.moment().map_or(Vec::new(), |moment| replies::servers(&moment.snapshot));
+    let mut rows =
+        view.interval_in_view().map_or(Vec::new(), |stored| replies::servers(&stored.snapshot));
     rows.retain(|(row, _)| {
         let more = row.cgroup.as_deref().into_iter().chain(row.service.as_deref());
         matches(&view.filter, [&*replies::name(row)].into_iter().chain(more))
@@ -74,13 +72,13 @@ pub fn write(page: &mut Page, view: &View, rows: usize) {
     let mut list = Page::new(page.width);
     let rows = rows.saturating_sub(1);
     let (shown, total, left_out) = match view.tab {
-        Tab::Stalls => roots::write(&mut list, view, rows),
+        Tab::Stalls => stalls_tab::write(&mut list, view, rows),
         Tab::Replies => reply_table(&mut list, view, rows.saturating_sub(1)),
         Tab::Processes | Tab::Threads => table(&mut list, view, rows.saturating_sub(1)),
     };
     let mut note = format!("{shown} of {}", exact(total as u64));
     if left_out > 0 {
-        note += &format!(", {} lesser not kept", exact(left_out));
+        note += &format!(", {} smaller not kept", exact(left_out));
     }
     if !view.filter.is_empty() {
         note = format!("/{}  {note}", view.filter);
@@ -89,9 +87,6 @@ pub fn write(page: &mut Page, view: &View, rows: usize) {
     page.line(tabs + Tone::Faint.of(note).fit(room).right(room));
     page.lines.extend(list.lines);
 }
-
-/// A position in the list, its length, and the number of rows that history did not keep.
-pub type Extent = (usize, usize, u64);
 
 fn reply_table(page: &mut Page, view: &View, rows: usize) -> Extent {
     let (servers, mut table) = (servers(view), replies::table());
@@ -104,10 +99,10 @@ fn reply_table(page: &mut Page, view: &View, rows: usize) -> Extent {
 }
 
 fn table(page: &mut Page, view: &View, rows: usize) -> Extent {
-    let Some(moment) = view.moment() else { return (0, 0, 0) };
+    let Some(stored) = view.interval_in_view() else { return (0, 0, 0) };
     let (title, left_out) = match view.tab {
-        Tab::Threads => ("THREAD", moment.threads_left_out),
-        _ => ("PROCESS", moment.processes_left_out),
+        Tab::Threads => ("THREAD", stored.threads_left_out),
+        _ => ("PROCESS", stored.processes_left_out),
     };
     let mut columns = vec![Column::Names(title)];
     let mut sorted = 0;
@@ -127,7 +122,7 @@ fn table(page: &mut Page, view: &View, rows: usize) -> Extent {
     }
     let mut table = Table::new(columns);
     table.mark(sorted, if view.reversed { "▴" } else { "▾" });
-    let (owners, snapshot) = (owners(view), &moment.snapshot);
+    let (owners, snapshot) = (owners(view), &stored.snapshot);
     let first = view.scroll.min(owners.len().saturating_sub(1));
     for (name, service, activity) in owners.iter().skip(first).take(rows) {
         let mut cells = vec![Line::from(name)];

@@ -1,40 +1,40 @@
-//! Folds markers that repeat one already shown into a count, which is given now and then.
+//! Counts the markers that repeat one already shown, and prints the counts every ten seconds.
 
 use std::collections::BTreeMap;
 
-use super::line::{Page, Tone};
-use super::markers::{Headline, INDENT};
+use super::line::{INDENT, Page, Tone};
+use super::markers::Headline;
 use super::words::exact;
 use crate::model::units::duration;
 use crate::model::{Chain, Nanos, Report, RequestMarker, SECOND, Who};
 
 const PERIOD: Nanos = 10 * SECOND;
-/// One that is this many times as long as any shown is news.
+/// A repeat is shown after all if it is this many times as long as any that was shown.
 const WORSE: Nanos = 4;
-const MOST_OPEN: usize = 256;
-/// The counts that are given at once.
-const MOST_TOLD: usize = 5;
+const MAX_KEYS: usize = 256;
+/// How many counts are printed at once.
+const MAX_PRINTED: usize = 5;
 
 #[derive(Default)]
-pub struct Folds {
-    open: BTreeMap<String, Fold>,
-    last_told: Nanos,
+pub struct RepeatCounter {
+    by_key: BTreeMap<String, Repeats>,
+    last_printed: Nanos,
 }
 
 #[derive(Default)]
-struct Fold {
+struct Repeats {
     /// The longest that was shown.
     shown: Nanos,
-    /// Requests are folded only from the next interval on.
-    is_settled: bool,
-    was_met: bool,
+    /// Repeats of a slow or stuck request are counted only from the next interval on.
+    is_counting: bool,
+    seen_lately: bool,
     count: u64,
     total: Nanos,
     longest: Option<Headline>,
 }
 
-/// What markers with one victim and one root have in common.
-fn likeness(report: &Report) -> Option<String> {
+/// The same for all markers with one victim and one root cause.
+fn repeat_key(report: &Report) -> Option<String> {
     let name = |who: &Who| who.comm.clone();
     let request = |it: &RequestMarker| {
         format!("{:?}", (name(&it.owner), &it.device, it.op, it.origin, &it.error))
@@ -72,58 +72,65 @@ fn likeness(report: &Report) -> Option<String> {
     })
 }
 
-impl Folds {
-    /// Takes the marker if one like it has been shown lately.
-    pub fn takes(&mut self, report: &Report) -> bool {
-        let Some(fold) = likeness(report).and_then(|key| self.open.get_mut(&key)) else {
+impl RepeatCounter {
+    /// Counts the marker, and returns true, if one like it has been shown lately.
+    pub fn absorbs(&mut self, report: &Report) -> bool {
+        let Some(repeats) = repeat_key(report).and_then(|key| self.by_key.get_mut(&key)) else {
             return false;
         };
         let Some(headline) = Headline::new(report) else { return false };
-        fold.was_met = true;
-        if !fold.is_settled || headline.latency > fold.shown.saturating_mul(WORSE) {
+        repeats.seen_lately = true;
+        if !repeats.is_counting || headline.latency > repeats.shown.saturating_mul(WORSE) {
             return false;
         }
-        (fold.count, fold.total) = (fold.count + 1, fold.total + headline.latency);
-        if fold.longest.as_ref().is_none_or(|it| it.latency < headline.latency) {
-            fold.longest = Some(headline);
+        (repeats.count, repeats.total) = (repeats.count + 1, repeats.total + headline.latency);
+        if repeats.longest.as_ref().is_none_or(|it| it.latency < headline.latency) {
+            repeats.longest = Some(headline);
         }
         true
     }
 
     pub fn shown(&mut self, report: &Report) {
-        let (Some(key), Some(headline)) = (likeness(report), Headline::new(report)) else { return };
-        if self.open.len() < MOST_OPEN || self.open.contains_key(&key) {
-            let fold = self.open.entry(key).or_default();
-            (fold.shown, fold.was_met) = (fold.shown.max(headline.latency), true);
-            fold.is_settled |=
+        let (Some(key), Some(headline)) = (repeat_key(report), Headline::new(report)) else {
+            return;
+        };
+        if self.by_key.len() < MAX_KEYS || self.by_key.contains_key(&key) {
+            let repeats = self.by_key.entry(key).or_default();
+            (repeats.shown, repeats.seen_lately) = (repeats.shown.max(headline.latency), true);
+            repeats.is_counting |=
                 matches!(report, Report::Stall(_) | Report::SlowCall(_) | Report::SlowReply(_));
         }
     }
 
-    /// At the end of an interval, or with `None` of the run. `clock` words an offset as a time of day.
-    pub fn tell(&mut self, page: &mut Page, now: Option<Nanos>, clock: impl Fn(i64) -> String) {
-        self.open.values_mut().for_each(|fold| fold.is_settled = true);
-        if now.is_some_and(|now| now < self.last_told + PERIOD) {
+    /// At the end of an interval, or with `None` of the run. `clock` formats an offset as a time of day.
+    pub fn write_counts(
+        &mut self,
+        page: &mut Page,
+        now: Option<Nanos>,
+        clock: impl Fn(i64) -> String,
+    ) {
+        self.by_key.values_mut().for_each(|repeats| repeats.is_counting = true);
+        if now.is_some_and(|now| now < self.last_printed + PERIOD) {
             return;
         }
-        self.last_told = now.unwrap_or(0);
-        self.open.retain(|_, fold| std::mem::take(&mut fold.was_met));
-        let take = |fold: &mut Fold| {
+        self.last_printed = now.unwrap_or(0);
+        self.by_key.retain(|_, repeats| std::mem::take(&mut repeats.seen_lately));
+        let take = |repeats: &mut Repeats| {
             Some((
-                fold.longest.take()?,
-                std::mem::take(&mut fold.count),
-                std::mem::take(&mut fold.total),
+                repeats.longest.take()?,
+                std::mem::take(&mut repeats.count),
+                std::mem::take(&mut repeats.total),
             ))
         };
-        let mut all = Vec::from_iter(self.open.values_mut().filter_map(take));
+        let mut all = Vec::from_iter(self.by_key.values_mut().filter_map(take));
         all.sort_by_key(|&(_, _, total)| std::cmp::Reverse(total));
-        let rest: u64 = all.iter().skip(MOST_TOLD).map(|it| it.1).sum();
-        for (headline, count, total) in all.into_iter().take(MOST_TOLD) {
+        let rest: u64 = all.iter().skip(MAX_PRINTED).map(|it| it.1).sum();
+        for (headline, count, total) in all.into_iter().take(MAX_PRINTED) {
             headline.write(page, &clock);
             page.line(Tone::Faint.of(match count {
-                1 => format!("{INDENT}as above"),
+                1 => format!("{INDENT}same cause as before"),
                 _ => format!(
-                    "{INDENT}the longest of {} more as above, {} in all",
+                    "{INDENT}the longest of {} repeats, {} in all",
                     exact(count),
                     duration(total)
                 ),

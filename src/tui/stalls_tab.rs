@@ -1,22 +1,22 @@
-//! The Stalls tab: a row for each root, with all that has stalled on it.
+//! The Stalls tab: a row for each root cause, with the stalls that it caused.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::bunches::{Bunch, Root};
-use super::lists::{Extent, matches};
-use super::view::View;
+use super::filter::matches;
+use super::marker_groups::{MarkerGroup, Root};
+use super::view::{Extent, View};
 use crate::model::units::duration;
 use crate::model::{Name, Nanos, Report};
 use crate::output::text::line::{Line, Page, Tone};
 use crate::output::text::markers::Headline;
 use crate::output::text::words::exact;
 
-pub struct Group<'a> {
+pub struct RootRow<'a> {
     pub root: &'a Root,
     pub count: u64,
     pub total: Nanos,
-    /// Those that were kept, the longest first, each with the offset of its interval.
+    /// The markers that were kept, the longest first, each with the offset of its interval.
     pub markers: Vec<(Nanos, &'a Report, Nanos)>,
     victims: BTreeMap<&'a Option<Name>, Nanos>,
 }
@@ -31,7 +31,7 @@ pub fn words(root: &Root) -> String {
     }
 }
 
-pub fn passes(bunch: &Bunch, filter: &str) -> bool {
+pub fn passes(group: &MarkerGroup, filter: &str) -> bool {
     let has_it = |report: &Report| {
         let (file, cgroup) = match report {
             Report::Slow(slow) => (&slow.request.file, &slow.request.cgroup),
@@ -48,34 +48,37 @@ pub fn passes(bunch: &Bunch, filter: &str) -> bool {
     filter.is_empty()
         || matches(
             filter,
-            [&*words(&bunch.root), &bunch.pid.map_or(String::new(), |it| it.to_string())],
+            [&*words(&group.root), &group.pid.map_or(String::new(), |it| it.to_string())],
         )
-        || bunch.kept.iter().any(|it| has_it(&it.1))
+        || group.kept.iter().any(|it| has_it(&it.1))
 }
 
-/// The roots that pass the filter, stalls and then most time first, and the place of the chosen one.
-pub fn groups(view: &View) -> (Vec<Group<'_>>, usize) {
-    let mut groups = BTreeMap::<&Root, Group>::new();
-    let bunches = view.history.bunches().filter(|(_, it)| it.count > 0 && passes(it, &view.filter));
-    for (offset, bunch) in bunches {
-        let (root, markers, victims) = (&bunch.root, Vec::new(), BTreeMap::new());
-        let group =
-            groups.entry(root).or_insert(Group { root, count: 0, total: 0, markers, victims });
-        (group.count, group.total) =
-            (group.count + bunch.count, group.total.saturating_add(bunch.total));
-        group.markers.extend(bunch.kept.iter().map(|(length, report)| (*length, report, offset)));
-        let lost = group.victims.entry(&bunch.comm).or_default();
-        *lost = lost.saturating_add(bunch.total);
+/// The rows that pass the filter, and the index of the chosen one. Stalls come before requests and
+/// replies, and then the most time comes first.
+pub fn root_rows(view: &View) -> (Vec<RootRow<'_>>, usize) {
+    let mut root_rows = BTreeMap::<&Root, RootRow>::new();
+    let groups = view.buffer.groups().filter(|(_, it)| it.count > 0 && passes(it, &view.filter));
+    for (offset, group) in groups {
+        let (root, markers, victims) = (&group.root, Vec::new(), BTreeMap::new());
+        let root_row =
+            root_rows.entry(root).or_insert(RootRow { root, count: 0, total: 0, markers, victims });
+        (root_row.count, root_row.total) =
+            (root_row.count + group.count, root_row.total.saturating_add(group.total));
+        root_row
+            .markers
+            .extend(group.kept.iter().map(|(length, report)| (*length, report, offset)));
+        let lost = root_row.victims.entry(&group.comm).or_default();
+        *lost = lost.saturating_add(group.total);
     }
-    let mut groups = Vec::from_iter(groups.into_values());
-    groups.iter_mut().for_each(|group| group.markers.sort_by_key(|it| Reverse(it.0)));
-    groups.sort_by_key(|it| (!matches!(it.root, Root::Stall(_)), Reverse(it.total)));
-    let chosen = groups.iter().position(|it| Some(it.root) == view.root.as_ref());
-    (groups, chosen.unwrap_or(0))
+    let mut root_rows = Vec::from_iter(root_rows.into_values());
+    root_rows.iter_mut().for_each(|root_row| root_row.markers.sort_by_key(|it| Reverse(it.0)));
+    root_rows.sort_by_key(|it| (!matches!(it.root, Root::Stall(_)), Reverse(it.total)));
+    let chosen = root_rows.iter().position(|it| Some(it.root) == view.root.as_ref());
+    (root_rows, chosen.unwrap_or(0))
 }
 
 pub fn write(page: &mut Page, view: &View, rows: usize) -> Extent {
-    let (groups, chosen) = groups(view);
+    let (root_rows, chosen) = root_rows(view);
     let room = page.width.saturating_sub(30);
     let (for_root, for_victims) = (room * 2 / 3, room - room * 2 / 3);
     let row = |pointer: &str, [root, victims, count, total, longest]: [Line; 5]| {
@@ -86,7 +89,7 @@ pub fn write(page: &mut Page, view: &View, rows: usize) -> Extent {
             + total.right(9)
             + longest.right(9)
     };
-    if groups.is_empty() {
+    if root_rows.is_empty() {
         page.line(Tone::Faint.of(match view.filter.is_empty() {
             true => format!("Nothing has taken {} or more.", duration(view.run.slow)),
             false => "Nothing matches the filter.".into(),
@@ -98,19 +101,20 @@ pub fn write(page: &mut Page, view: &View, rows: usize) -> Extent {
         ));
     }
     let rows = rows.saturating_sub(1);
-    let first = chosen.saturating_sub(rows / 2).min(groups.len().saturating_sub(rows));
-    for (index, group) in groups.iter().enumerate().skip(first).take(rows) {
-        let worst = group.victims.iter().max_by_key(|it| it.1).and_then(|it| it.0.as_deref());
-        let more = (group.victims.len() > 1).then(|| format!(" +{}", group.victims.len() - 1));
-        let tone = if matches!(group.root, Root::Stall(_)) { Tone::Strong } else { Tone::Plain };
+    let first = chosen.saturating_sub(rows / 2).min(root_rows.len().saturating_sub(rows));
+    for (index, root_row) in root_rows.iter().enumerate().skip(first).take(rows) {
+        let worst = root_row.victims.iter().max_by_key(|it| it.1).and_then(|it| it.0.as_deref());
+        let more =
+            (root_row.victims.len() > 1).then(|| format!(" +{}", root_row.victims.len() - 1));
+        let tone = if matches!(root_row.root, Root::Stall(_)) { Tone::Strong } else { Tone::Plain };
         let cells = [
-            tone.of(words(group.root)),
+            tone.of(words(root_row.root)),
             Line::from(worst.unwrap_or("(unknown)")) + more.unwrap_or_default(),
-            exact(group.count).into(),
-            duration(group.total).into(),
-            group.markers.first().map(|it| duration(it.0)).unwrap_or_default().into(),
+            exact(root_row.count).into(),
+            duration(root_row.total).into(),
+            root_row.markers.first().map(|it| duration(it.0)).unwrap_or_default().into(),
         ];
         page.line(row(if index == chosen { "› " } else { "  " }, cells));
     }
-    (groups.len().min(chosen + 1), groups.len(), view.history.markers_left_out())
+    (root_rows.len().min(chosen + 1), root_rows.len(), view.buffer.markers_left_out())
 }

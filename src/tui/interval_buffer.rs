@@ -1,11 +1,11 @@
 //! The intervals and markers that can be stepped through, within a budget of memory.
 //!
-//! Each interval is cut down to what the view shows. Past the budget, the oldest ones go.
+//! Each interval is cut down to what the view shows. Past the budget, the oldest ones are dropped.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
-use super::bunches::{Bunch, Bunches, Identity, identify};
+use super::marker_groups::{Identity, MarkerGroup, MarkerGroups, identify};
 use crate::model::{
     Activity, Bin, DeviceRow, Figure, Kind, Nanos, OpRow, ProcessRow, Replies, Report, Snapshot,
 };
@@ -16,23 +16,24 @@ const ROWS: usize = 100;
 const FINDINGS: usize = 4;
 /// An allowance for the names, culprits and share of a stack of a marker or a finding.
 const MARKER_BYTES: usize = 2048;
-/// Markers whose ends are awaited.
-const MOST_LASTING: usize = 4096;
+/// The limit on markers of stalls, requests and replies that have not ended.
+const MAX_ONGOING: usize = 4096;
 
 #[derive(Default)]
-pub struct Moment {
+/// One interval's figures, cut down to what the view shows, and its markers.
+pub struct StoredInterval {
     pub snapshot: Snapshot,
-    pub bunches: Bunches,
+    pub groups: MarkerGroups,
     pub threads_left_out: usize,
     pub processes_left_out: usize,
-    /// As it was when the interval ended.
+    /// The memory that it took when the interval ended.
     bytes: usize,
 }
 
-impl Moment {
-    fn measure(&self) -> usize {
+impl StoredInterval {
+    fn size_in_memory(&self) -> usize {
         let Snapshot { devices, threads, processes, findings, .. } = &self.snapshot;
-        let markers: usize = self.bunches.all.iter().map(|it| it.kept.len()).sum();
+        let markers: usize = self.groups.all.iter().map(|it| it.kept.len()).sum();
         let op = |row: &OpRow| row.histogram.len() * size_of::<Bin>();
         // A B-tree allocates room for eleven entries at once.
         let device =
@@ -48,50 +49,50 @@ impl Moment {
 }
 
 #[derive(Default)]
-pub struct History {
+pub struct IntervalBuffer {
     /// Oldest first.
-    pub moments: VecDeque<Moment>,
+    pub intervals: VecDeque<StoredInterval>,
     /// The markers of the interval that has not ended yet.
-    open: Moment,
+    open: StoredInterval,
     bytes: usize,
-    /// Those that were told while they lasted, each with the offset of its interval.
-    lasting: BTreeMap<Identity, (Nanos, Report)>,
+    /// Markers that were reported before their end, each with the offset of its interval.
+    ongoing: BTreeMap<Identity, (Nanos, Report)>,
 }
 
-impl History {
+impl IntervalBuffer {
     pub fn new(from: Nanos) -> Self {
-        let mut history = Self::default();
-        history.open.snapshot.offset_ns = from;
-        history
+        let mut buffer = Self::default();
+        buffer.open.snapshot.offset_ns = from;
+        buffer
     }
 
     pub fn add_marker(&mut self, report: Report) {
         match identify(&report) {
             Some((identity, true)) => {
-                self.lasting.insert(identity, (self.open.snapshot.offset_ns, report.clone()));
-                if self.lasting.len() > MOST_LASTING {
-                    self.lasting.pop_first();
+                self.ongoing.insert(identity, (self.open.snapshot.offset_ns, report.clone()));
+                if self.ongoing.len() > MAX_ONGOING {
+                    self.ongoing.pop_first();
                 }
             }
             Some((identity, false)) => {
-                if let Some((offset, earlier)) = self.lasting.remove(&identity) {
-                    let mut all = self.moments.iter_mut().chain([&mut self.open]).rev();
-                    let moment = all.find(|it| it.snapshot.offset_ns <= offset);
-                    moment.into_iter().for_each(|it| it.bunches.remove(&earlier));
+                if let Some((offset, earlier)) = self.ongoing.remove(&identity) {
+                    let mut all = self.intervals.iter_mut().chain([&mut self.open]).rev();
+                    let stored = all.find(|it| it.snapshot.offset_ns <= offset);
+                    stored.into_iter().for_each(|it| it.groups.remove(&earlier));
                 }
             }
             None => {}
         }
-        self.open.bunches.add(report);
+        self.open.groups.add(report);
     }
 
     pub fn add_interval(&mut self, whole: &Snapshot) {
-        let mut moment = std::mem::take(&mut self.open);
+        let mut stored = std::mem::take(&mut self.open);
         self.open.snapshot.offset_ns = whole.offset_ns + whole.duration_ns;
-        moment.snapshot = Snapshot {
+        stored.snapshot = Snapshot {
             devices: whole.devices.iter().map(without_bins).collect(),
-            threads: leaders(&whole.threads, |row| &row.activity, |_| 0),
-            processes: leaders(&whole.processes, |row| &row.activity, served),
+            threads: top_rows(&whole.threads, |row| &row.activity, |_| 0),
+            processes: top_rows(&whole.processes, |row| &row.activity, server_rank),
             runqueue_ns: whole.runqueue_ns.clone(),
             total: whole.total.clone(),
             cgroups: Vec::new(),
@@ -107,20 +108,20 @@ impl History {
             estimated: whole.estimated.clone(),
             ..*whole
         };
-        moment.snapshot.runqueue_ns.iter_mut().for_each(|delays| delays.bins = Vec::new());
-        moment.snapshot.threads.iter_mut().for_each(|row| row.runqueue_delay_ns = None);
-        let replies = moment.snapshot.processes.iter_mut().filter_map(|row| row.replies.as_mut());
+        stored.snapshot.runqueue_ns.iter_mut().for_each(|delays| delays.bins = Vec::new());
+        stored.snapshot.threads.iter_mut().for_each(|row| row.runqueue_delay_ns = None);
+        let replies = stored.snapshot.processes.iter_mut().filter_map(|row| row.replies.as_mut());
         replies.filter_map(|it| it.latency_ns.as_mut()).for_each(|times| times.bins = Vec::new());
-        moment.threads_left_out = whole.threads.len() - moment.snapshot.threads.len();
-        moment.processes_left_out = whole.processes.len() - moment.snapshot.processes.len();
-        moment.bytes = moment.measure();
-        self.bytes += moment.bytes;
+        stored.threads_left_out = whole.threads.len() - stored.snapshot.threads.len();
+        stored.processes_left_out = whole.processes.len() - stored.snapshot.processes.len();
+        stored.bytes = stored.size_in_memory();
+        self.bytes += stored.bytes;
         while self.bytes > BUDGET_BYTES
-            && let Some(oldest) = self.moments.pop_front()
+            && let Some(oldest) = self.intervals.pop_front()
         {
             self.bytes -= oldest.bytes;
         }
-        self.moments.push_back(moment);
+        self.intervals.push_back(stored);
     }
 
     /// Whether more intervals would soon push out the oldest.
@@ -129,13 +130,13 @@ impl History {
     }
 
     /// Oldest first, each with the offset of its interval.
-    pub fn bunches(&self) -> impl Iterator<Item = (Nanos, &Bunch)> {
-        let moments = self.moments.iter().chain([&self.open]);
-        moments.flat_map(|it| it.bunches.all.iter().map(|bunch| (it.snapshot.offset_ns, bunch)))
+    pub fn groups(&self) -> impl Iterator<Item = (Nanos, &MarkerGroup)> {
+        let intervals = self.intervals.iter().chain([&self.open]);
+        intervals.flat_map(|it| it.groups.all.iter().map(|group| (it.snapshot.offset_ns, group)))
     }
 
     pub fn markers_left_out(&self) -> u64 {
-        self.moments.iter().chain([&self.open]).map(|moment| moment.bunches.left_out).sum()
+        self.intervals.iter().chain([&self.open]).map(|stored| stored.groups.left_out).sum()
     }
 }
 
@@ -151,15 +152,15 @@ fn without_bins(device: &DeviceRow) -> DeviceRow {
 }
 
 /// Ranks a server by the clients that it kept waiting, and then by its replies.
-fn served(row: &ProcessRow) -> u64 {
+fn server_rank(row: &ProcessRow) -> u64 {
     row.replies.as_ref().map_or(0, |it| ((it.slow + it.waiting) << 32).saturating_add(it.count))
 }
 
-/// `served` gives one more order.
-fn leaders<R: Clone>(
+/// The rows that are among the first in any sort order, or by `extra_rank`.
+fn top_rows<R: Clone>(
     rows: &[R],
     activity: impl Fn(&R) -> &Activity,
-    served: impl Fn(&R) -> u64,
+    extra_rank: impl Fn(&R) -> u64,
 ) -> Vec<R> {
     if rows.len() <= ROWS {
         return rows.to_vec();
@@ -170,9 +171,9 @@ fn leaders<R: Clone>(
         let key = |&index: &usize| (Reverse(order.of(activity(&rows[index]))), index);
         kept.extend_from_slice(ranking.select_nth_unstable_by_key(ROWS, key).0);
     }
-    let key = |&index: &usize| (Reverse(served(&rows[index])), index);
+    let key = |&index: &usize| (Reverse(extra_rank(&rows[index])), index);
     let servers = ranking.select_nth_unstable_by_key(ROWS, key).0.iter();
-    kept.extend(servers.filter(|&&index| served(&rows[index]) > 0));
+    kept.extend(servers.filter(|&&index| extra_rank(&rows[index]) > 0));
     kept.sort_unstable();
     kept.dedup();
     kept.into_iter().map(|index| rows[index].clone()).collect()
