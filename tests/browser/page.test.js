@@ -241,11 +241,14 @@ test("a zoom or a swipe over the histogram leaves the threshold alone", () =>
     await page.mouse.up();
     assert.deepEqual(await range(page), [1, 3]);
     assert.match(await text(page, "#histogram-note"), /30.0 ms or more/);
-    // A finger that scrolls the page from there.
-    for (const type of ["pointerdown", "pointermove", "pointercancel"]) {
-      const touch = { pointerType: "touch", clientX: x + 60, clientY: y + 40 };
-      await page.dispatchEvent("#histogram", type, touch);
+    // A finger that scrolls the page from the histogram, and from the slider, which jumps to it.
+    const touch = { pointerType: "touch", clientX: x + 60, clientY: y + 40 };
+    for (const part of ["#histogram", "#threshold"]) {
+      await page.dispatchEvent(part, "pointerdown", touch);
+      if (part === "#threshold") await page.fill(part, "0");
+      await page.dispatchEvent(part, "pointercancel", touch);
     }
+    assert.notEqual(await page.inputValue("#threshold"), "0");
     assert.match(await text(page, "#histogram-note"), /30.0 ms or more/);
     await page.locator("#histogram").click({ position: { x: 60, y: 40 } });
     assert.doesNotMatch(await text(page, "#histogram-note"), /30.0 ms or more/);

@@ -16,6 +16,8 @@ import { choose } from "./view.js";
 /** @import { View } from "./types.d.ts" */
 
 const BARS_HEIGHT = 104;
+/** A finger that has moved this many pixels more across than down is dragging the slider. */
+const SIDEWAYS = 8;
 
 /** The thresholds at which counts are exact. */
 const stops = data.edges
@@ -110,8 +112,29 @@ export function drawHistogram(view) {
 
 export function setUpHistogram() {
   const slider = control("threshold");
-  slider.oninput = () => choose({ slow: stops[slider.valueAsNumber] }, "slow");
-  // The arrow keys stay the page's, unless the keyboard has led here.
-  slider.onpointerup = () => slider.blur();
+  const apply = () => choose({ slow: stops[slider.valueAsNumber] }, "slow");
+  // The slider jumps to a finger at once, but the finger may only be scrolling. Its value waits
+  // until the finger lifts or moves sideways.
+  /** @type {PointerEvent | null} */
+  let undecided = null;
+  slider.onpointerdown = (event) => (undecided = event.pointerType === "touch" ? event : null);
+  slider.onpointermove = ({ clientX, clientY }) => {
+    if (!undecided) return;
+    const [across, down] = [clientX - undecided.clientX, clientY - undecided.clientY].map(Math.abs);
+    if (across > down + SIDEWAYS) undecided = null;
+  };
+  slider.oninput = () => {
+    if (!undecided) apply();
+  };
+  slider.onpointercancel = () => {
+    undecided = null;
+    choose({});
+  };
+  slider.onpointerup = () => {
+    if (undecided) apply();
+    undecided = null;
+    // The arrow keys stay the page's, unless the keyboard has led here.
+    slider.blur();
+  };
   byId("histogram").onpointerleave = (event) => tip(event, []);
 }
