@@ -129,7 +129,7 @@ fn lines(chain: &Chain) -> Vec<Vec<String>> {
         Root::Cycle => Some(vec!["which is waiting in this chain too: a cycle".into()]),
         Root::TooDeep => Some(vec!["and so on; the chain is cut here".into()]),
         Root::Unknown if matches!(last, Some(Cause::Thread | Cause::Idle)) => {
-            Some(vec!["for an unknown reason".into()])
+            Some(vec!["what that thread waited for is not known".into()])
         }
         _ => None,
     });

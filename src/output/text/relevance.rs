@@ -72,7 +72,7 @@ impl Relevant {
         // Where requests are the cause, the table of processes already has the victim's wait.
         rows.threads.retain(|row| {
             let who = &row.who;
-            chose_threads
+            chose_threads && !(about_requests && is_incident)
                 || verdict.filter(|_| !about_requests).is_some_and(|verdict| {
                     is_victim(verdict, who.pid, who.comm.as_ref(), who.service.as_ref())
                         || who.tid.is_some() && verdict.through.iter().any(|it| it.tid == who.tid)
