@@ -142,7 +142,7 @@ impl AttachedRun {
         &self.run.missing
     }
 
-    pub fn begin(self, command: Option<Command>) -> Result<Live> {
+    pub fn begin(self, mut command: Option<Command>) -> Result<Live> {
         let Self {
             capture,
             mut run,
@@ -153,6 +153,8 @@ impl AttachedRun {
             history,
             logs_incidents,
         } = self;
+        readings.counters =
+            run.features.counters.then(|| Counters::open(&run.filter.pids, command.as_mut()));
         let child = command
             .map(|command| capture.watch_spawned(|| command::spawn(command)))
             .transpose()?
@@ -160,7 +162,6 @@ impl AttachedRun {
                 Spawned::new(child, Duration::from_nanos(end.saturating_sub(capture.now())))
             });
         run.filter.pids.extend(child.as_ref().map(Spawned::id));
-        readings.counters = run.features.counters.then(|| Counters::open(&run.filter.pids));
         let run = Arc::new(run);
         let (mut analysis, lost) = (Analysis::new(run.clone()), PerLoss::default());
         history.iter().for_each(|history| analysis.feed_history(history.last_id.unwrap_or(0)));

@@ -31,9 +31,11 @@ pub struct Gain {
 }
 
 #[derive(Clone, Copy)]
-enum Scope {
+pub enum Scope {
     Cpu(u32),
     Thread(u32),
+    /// A child of the calling thread, from when it executes a program.
+    NextProgram,
 }
 
 pub fn on_cpus(sources: &[PlannedEvent]) -> Result<Vec<Meter>> {
@@ -48,10 +50,10 @@ pub fn on_cpus(sources: &[PlannedEvent]) -> Result<Vec<Meter>> {
 }
 
 /// `sources` are the same event on each kind of core.
-pub fn on_threads(sources: &[PlannedEvent], threads: &[u32]) -> Result<Vec<Meter>> {
+pub fn on_threads(sources: &[PlannedEvent], scopes: &[Scope]) -> Result<Vec<Meter>> {
     let mut meters = Vec::new();
-    for &thread in threads {
-        match PerfEvent::open(sources.iter().map(|source| source.event), Scope::Thread(thread)) {
+    for &scope in scopes {
+        match PerfEvent::open(sources.iter().map(|source| source.event), scope) {
             Ok(event) => meters.push(Meter { event, clock: None, scale: sources[0].scale }),
             Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
             Err(error) => return Err(refusal(&sources[0], &error)),
@@ -111,6 +113,9 @@ impl PerfEvent {
             match scope {
                 Scope::Cpu(cpu) => builder.any_pid().one_cpu(cpu as usize),
                 Scope::Thread(thread) => builder.observe_pid(thread as i32).inherit(true),
+                Scope::NextProgram => {
+                    builder.observe_self().inherit(true).enabled(false).enable_on_exec(true)
+                }
             };
             builder.build()
         };

@@ -10,7 +10,9 @@ mod pmu;
 #[cfg(test)]
 mod tests;
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 use procfs::Current;
@@ -18,7 +20,7 @@ use procfs::process::Process;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::catalogue::{CounterSpec, Processor};
-use self::meter::{Gain, Meter};
+use self::meter::{Gain, Meter, Scope};
 use self::plan::PmuTopology;
 use crate::model::{Name, Reading};
 
@@ -37,30 +39,43 @@ struct Counter {
 
 /// What this machine can count: a reading with a value for each counter that works.
 pub fn probe() -> Vec<Reading> {
-    Counters::open(&[std::process::id()]).read()
+    Counters::open(&[std::process::id()], None).read()
 }
 
 impl Counters {
     /// Starts counting. Cache events and page faults follow `pids` and their descendants, present
     /// and future, or the whole machine if there are none. The rest always cover the machine.
-    pub fn open(pids: &[u32]) -> Self {
-        Self::open_wanted(
-            &PmuTopology::read(Path::new("/sys")),
-            &catalogue::wanted(processor()),
-            pids,
-        )
+    ///
+    /// They also follow `command` from its first instruction, if this thread spawns it next.
+    pub fn open(pids: &[u32], command: Option<&mut Command>) -> Self {
+        let mut scopes = Vec::from_iter(threads(pids).into_iter().map(Scope::Thread));
+        scopes.extend(command.is_some().then_some(Scope::NextProgram));
+        let scopes = (command.is_some() || !pids.is_empty()).then_some(&scopes[..]);
+        let topology = PmuTopology::read(Path::new("/sys"));
+        let counters = Self::open_wanted(&topology, &catalogue::wanted(processor()), scopes);
+        if let Some(command) = command {
+            let limit = counters.file_limit;
+            // SAFETY: between fork and exec it makes one system call, and allocates nothing.
+            unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+        }
+        counters
     }
 
-    fn open_wanted(topology: &PmuTopology, wanted: &[CounterSpec], pids: &[u32]) -> Self {
+    /// Without `scopes`, all counters cover the whole machine.
+    fn open_wanted(
+        topology: &PmuTopology,
+        wanted: &[CounterSpec],
+        scopes: Option<&[Scope]>,
+    ) -> Self {
         // A large server needs more descriptors than the usual soft limit. If this fails, so does
         // opening, and the readings say so.
         let file_limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: file_limit.maximum, ..file_limit });
 
-        // Threads come first, since a command that has just started is already at work.
+        // Threads come first, before they start others that `scopes` does not list.
         let mut order: Vec<&CounterSpec> = wanted.iter().collect();
         order.sort_by_key(|wanted| !wanted.follows_threads);
-        let counters = order.into_iter().flat_map(|wanted| Counter::open(topology, wanted, pids));
+        let counters = order.into_iter().flat_map(|wanted| Counter::open(topology, wanted, scopes));
         Self { counters: counters.collect(), file_limit }
     }
 
@@ -79,7 +94,7 @@ impl Drop for Counters {
 
 impl Counter {
     /// Opens one counter or, if it is counted by socket, one for each socket.
-    fn open(topology: &PmuTopology, wanted: &CounterSpec, pids: &[u32]) -> Vec<Self> {
+    fn open(topology: &PmuTopology, wanted: &CounterSpec, scopes: Option<&[Scope]>) -> Vec<Self> {
         let counter = |scope, meters: Result<Vec<Meter>>| Self {
             name: wanted.name.into(),
             unit: wanted.unit.into(),
@@ -92,8 +107,10 @@ impl Counter {
                 let sockets = topology.by_socket(&sources).into_iter();
                 sockets.map(|(scope, sources)| counter(scope, meter::on_cpus(&sources))).collect()
             }
-            Ok(sources) if pids.is_empty() => vec![counter(None, meter::on_cpus(&sources))],
-            Ok(sources) => vec![counter(None, meter::on_threads(&sources, &threads(pids)))],
+            Ok(sources) => match scopes {
+                None => vec![counter(None, meter::on_cpus(&sources))],
+                Some(scopes) => vec![counter(None, meter::on_threads(&sources, scopes))],
+            },
         }
     }
 

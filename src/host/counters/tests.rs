@@ -181,7 +181,7 @@ fn what_cannot_be_encoded_is_refused_with_the_reason() {
 fn a_machine_without_units_gives_reasons_and_no_values() {
     let topology = PmuTopology::read(Sysfs::new().0.path());
     let readings =
-        Counters::open_wanted(&topology, &catalogue::wanted(Processor::Zen4), &[]).read();
+        Counters::open_wanted(&topology, &catalogue::wanted(Processor::Zen4), None).read();
     assert_eq!(readings.len(), 9);
     assert!(readings.iter().all(|r| r.value.is_none() && r.unavailable.is_some()), "{readings:?}");
 }
@@ -207,13 +207,30 @@ fn page_faults_of_later_children_match_the_kernels_own_count() {
     while process.stat().unwrap().state != 'S' {
         std::thread::sleep(Duration::from_millis(5));
     }
-    let (mut counters, before) = (Counters::open(&[shell.id()]), faults());
+    let (mut counters, before) = (Counters::open(&[shell.id()], None), faults());
     shell.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
     std::io::Read::read_exact(shell.stdout.as_mut().unwrap(), &mut [0]).unwrap();
     let (counted, truth) = (value(&mut counters, PAGE_FAULTS), faults() - before);
     // The kernel's count also has the few pages that exec fills in without a trap.
     assert!(truth > 256.0 && (truth - counted).abs() < 20.0, "{counted} against {truth}");
     assert!(value(&mut counters, PAGE_FAULTS) < 20.0, "a reading is the gain since the last");
+    shell.wait().unwrap();
+}
+
+#[test]
+fn a_command_is_counted_from_its_start_and_its_parent_is_not() {
+    let script = "dd if=/dev/zero of=/dev/null bs=1M count=1 status=none; echo; read end";
+    let mut command = Command::new("sh");
+    command.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut counters = Counters::open(&[], Some(&mut command));
+    std::hint::black_box(vec![1_u8; 1 << 20]);
+    let mut shell = command.spawn().unwrap();
+    std::io::Read::read_exact(shell.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    let stat = Process::new(shell.id() as i32).unwrap().stat().unwrap();
+    let truth = (stat.minflt + stat.majflt + stat.cminflt + stat.cmajflt) as f64;
+    // The kernel's count also has the faults between fork and exec.
+    let counted = value(&mut counters, PAGE_FAULTS);
+    assert!(counted > 256.0 && (0.0..60.0).contains(&(truth - counted)), "{counted} of {truth}");
     shell.wait().unwrap();
 }
 
@@ -231,7 +248,7 @@ fn count_on_cpus(families: &'static [&'static str], event: EventSpec) -> (f64, [
     let topology = PmuTopology::read(Path::new("/sys"));
     let cpus = topology.sources(&wanted[0]).unwrap()[0].cpus.len();
     let outer = Instant::now();
-    let mut counters = Counters::open_wanted(&topology, &wanted, &[]);
+    let mut counters = Counters::open_wanted(&topology, &wanted, None);
     let inner = Instant::now();
     std::thread::sleep(Duration::from_millis(200));
     let least = inner.elapsed();
