@@ -50,7 +50,11 @@ pub fn is_selected(path: &str, service: Option<&str>, value: &str) -> bool {
         path.strip_prefix('/').and_then(|relative| relative.strip_prefix(value.trim_matches('/')));
     let is_under =
         rest.is_some_and(|rest| value == "/" || rest.is_empty() || rest.starts_with('/'));
-    let is_unit = || unit(value) == Some(value) && path.split('/').any(|part| part == value);
+    // As with systemctl, ".service" may be left out.
+    let is_named = |part: &str| {
+        part == value && unit(value) == Some(value) || part.strip_suffix(".service") == Some(value)
+    };
+    let is_unit = || path.split('/').any(is_named);
     is_under || !value.starts_with('/') && (is_called(path, service, value) || is_unit())
 }
 
@@ -93,7 +97,7 @@ mod tests {
         for value in ["/", "/a.slice", "a.slice/k3s.service", "k3s.service", "prod/db/main"] {
             assert!(selects(value), "{value}");
         }
-        assert!(["prod/db", "0123456789ab", "0123456789abcdef"].into_iter().all(selects));
+        assert!(["k3s", "prod/db", "0123456789ab", "0123456789abcdef"].into_iter().all(selects));
         for value in ["/a", "/prod/db", "/k3s.service", "prod", "main", "sub", "0123", "prod/d"] {
             assert!(!selects(value), "{value}");
         }

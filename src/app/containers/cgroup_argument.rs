@@ -34,6 +34,9 @@ fn among(argument: &str, all: &[String], services: &Services) -> Result<(String,
     }
     // Without systemd, a container's cgroup is named after the container's id.
     paths.retain(|path| !named.contains(path));
+    if paths.is_empty() && named.is_empty() {
+        paths.extend(all.iter().filter(|path| path.ends_with(&format!("{end}.service"))));
+    }
     match (&paths[..], &named[..]) {
         _ if all.is_empty() => Ok((argument.into(), named)),
         ([], [_, ..]) => Ok((argument.into(), named)),
@@ -98,6 +101,7 @@ mod tests {
             ("aaaaaaaaaaaa", "aaaaaaaaaaaa", 1),
             (&whole_id, &whole_id, 1),
             ("db.service", "/a/db.service", 1),
+            ("db", "/a/db.service", 1),
             ("/db.service", "/a/db.service", 1),
             ("a", "/a", 1),
         ] {
