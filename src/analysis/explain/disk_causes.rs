@@ -271,12 +271,12 @@ impl<'a> BaselineComparison<'a> {
                 let share = by_load
                     .map_or(0.0, |period| period.share)
                     .max(1.0 - covered * (1.0 - late.excess()));
-                // A neighbour has held up nothing before its first request.
-                let first_request = view.during(range.clone(), Role::Foreign).0;
+                let (during, affected) = self.affected_by_others(range, during.0)?;
+                let requests = view.requests(affected, self.quickest.clone());
                 return Some(CausePeriod {
-                    during: (during.0.max(first_request), during.1),
+                    during,
                     share,
-                    cause: DiskCause { neighbour, ..cause(Kind::Neighbour) },
+                    cause: DiskCause { neighbour, requests, ..cause(Kind::Neighbour) },
                 });
             }
             if foreign.count >= FEW
@@ -346,6 +346,26 @@ impl<'a> BaselineComparison<'a> {
             return Some(CausePeriod { during: view.waiter.waited.span(), share: 1.0, cause });
         }
         Some(CausePeriod { during, share: late.excess() * covered, cause })
+    }
+
+    /// The time and the windows, of a late stretch that began at `from`, in which others can have
+    /// held up the waiter. That is from their first request, and after their last only while the
+    /// waiter's requests are nearer to their time beside the others than to their usual time.
+    fn affected_by_others(
+        &self,
+        range: Range<usize>,
+        from: Nanos,
+    ) -> Option<(TimeRange, Range<usize>)> {
+        let view = self.view;
+        let has_others =
+            |&index: &usize| view.cells(index..index + 1, Role::Foreign).next().is_some();
+        let sample = |index: usize| self.sample(index..index + 1, Role::Awaited);
+        let midway = Sample::sum(range.clone().filter(has_others).map(sample)).ratio().sqrt();
+        let last =
+            range.clone().rfind(|index| has_others(index) || sample(*index).ratio() >= midway)?;
+        let from = from.max(view.during(range.clone(), Role::Foreign).0);
+        let during = (from, view.window(last).1.max(from));
+        Some((during, view.covering(during).start.clamp(range.start, last)..last + 1))
     }
 
     /// Requests a second, if the device was always busy and completed about as many in each quarter

@@ -46,6 +46,24 @@ fn with_no_contrast_a_busy_neighbour_is_undetermined() {
 }
 
 #[test]
+fn a_neighbour_is_not_blamed_for_slight_lateness_after_it_has_left() {
+    let script = &mut Script::new(2);
+    for now in (0..2000).step_by(5) {
+        script.writes([now, now + 1], 1);
+    }
+    for now in (2000..3000).step_by(100) {
+        script.request([now, now + 99], 2, 8 << 20).writes([now + 1, now + 100], 1);
+    }
+    for now in (3005..4000).step_by(5) {
+        script.writes([now, now + 3], 1);
+    }
+    let verdict = script.summary(4001).findings[0].clone();
+    let mean = verdict.requests.unwrap().mean_ns / MS;
+    assert_eq!(verdict.kind, K::Neighbour);
+    assert!(verdict.to_ns <= 3110 * MS && mean >= 30, "to {}, {mean} ms each", verdict.to_ns);
+}
+
+#[test]
 fn a_sync_waits_for_whoever_dirtied_the_pages_unless_it_writes_them_itself() {
     for (flusher, culprit) in [(None, Some(2)), (Some(ThreadId(1)), None)] {
         let script = &mut Script::new(2);
