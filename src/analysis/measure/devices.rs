@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::device_load::DeviceLoad;
+use super::device_load::{DeviceLoad, Usage};
 use super::filter::selects_device;
 use super::gauge::Gauge;
 use super::histogram::FineHistogram;
@@ -320,13 +320,17 @@ impl Devices {
         rows
     }
 
-    /// The commonest operation so far, and the mean time that one was on the device.
+    /// The commonest operation of the last hour, and the mean time that one was on the device.
+    /// Requests that the filters leave out count too.
     pub fn usual_request(&self, id: DeviceId) -> Option<(Op, Nanos)> {
-        let IntervalAndTotal { interval, total } = &self.get(id)?.ops;
-        let timed = |op: Op| interval[op].device.count() + total[op].device.count();
-        let op = Op::ALL.iter().copied().max_by_key(|&op| timed(op))?;
-        let time = interval[op].device.sum().saturating_add(total[op].device.sum());
-        Some((op, time.checked_div(timed(op))?))
+        let windows = &self.get(id)?.load.windows;
+        let usage = |op: Op| -> Usage {
+            let cells = windows.iter().flat_map(|window| &window.sum.cells);
+            cells.filter(|cell| cell.key.class.op == op).map(|cell| &cell.usage).sum()
+        };
+        let (op, usage) =
+            Op::ALL.iter().map(|&op| (op, usage(op))).max_by_key(|(_, usage)| usage.count)?;
+        Some((op, usage.latency.saturating_sub(usage.queued).checked_div(usage.count)?))
     }
 }
 

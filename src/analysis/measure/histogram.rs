@@ -59,14 +59,6 @@ impl FineHistogram {
         }
     }
 
-    pub fn count(&self) -> u64 {
-        self.histogram.as_ref().map_or(0, Histogram::len)
-    }
-
-    pub fn sum(&self) -> Nanos {
-        self.sum
-    }
-
     pub fn distribution(&self) -> Option<Distribution> {
         let bins = self.histogram.as_ref()?.iter_recorded();
         let bins =

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::script::{MS, Script};
+use crate::analysis::Analysis;
 use crate::model::*;
+use crate::recording::synthetic;
 
 type Pairs<'a> = &'a [(&'a str, &'a str)];
 
@@ -202,6 +204,17 @@ fn a_limit_is_raised_to_what_was_wanted() {
         let advice = format!("Raise resources.limits.{field} in the spec of prod/batch-0/job.");
         assert_eq!((finding.remedy, finding.commands), (Some(advice), vec![]));
     }
+}
+
+/// The limit may be on a lock's holder, whose requests a filter on the victim leaves out.
+#[test]
+fn the_devices_speed_from_which_a_limit_is_raised_is_known_under_a_filter() {
+    let script = &mut Script::new(2);
+    (0..10).for_each(|turn| _ = script.writes([turn * 100, turn * 100 + 2], 2));
+    let filter = Filter { pids: vec![1], ..Filter::default() };
+    let mut analysis = Analysis::new(Run { filter, ..synthetic::run() }.into());
+    script.0.iter().for_each(|(at, event)| analysis.event(*at, event));
+    assert_eq!(analysis.measure.devices.usual_request(DeviceId(0)), Some((Op::Write, 2 * MS)));
 }
 
 #[test]
