@@ -67,7 +67,7 @@ impl<K: Copy + Eq, V: Zero> Index<K> for SparseMap<K, V> {
             .iter()
             .chain(&self.rest)
             .find(|&&(known, _)| known == key)
-            .map_or(V::ZERO, |(_, value)| &value)
+            .map_or(V::ZERO, |(_, value)| value)
     }
 }
 

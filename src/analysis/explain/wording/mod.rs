@@ -100,10 +100,10 @@ impl Wording<'_> {
                 format!("{who} spent {held} of {} on {root}.", duration(observed))
             }
             Some(VictimReplies { worst_ns, usual_ns, .. }) => {
-                let usual = usual_ns.map(|ns| format!("; it usually takes {}", duration(ns)));
+                let usual = usual_ns.map(|ns| format!(", against {} usually", duration(ns)));
                 let worst = duration(*worst_ns);
                 format!(
-                    "{who} answered in up to {worst} for {held}, held up by {root}{}.",
+                    "{who} was held up for {held} by {root}. Its replies took up to {worst}{}.",
                     usual.unwrap_or_default()
                 )
             }

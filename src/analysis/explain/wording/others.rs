@@ -151,11 +151,11 @@ impl Wording<'_> {
                         )
                     }
                     (.., Some(agent)) => (
-                        "its own waiting".into(),
+                        "sleeps in its own code".into(),
                         format!("Its requests waited for {agent}, which was asleep"),
                     ),
                     _ => (
-                        "its own waiting".into(),
+                        "sleeps in its own code".into(),
                         "The threads that had its requests were asleep".into(),
                     ),
                 };

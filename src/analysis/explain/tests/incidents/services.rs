@@ -70,7 +70,7 @@ fn late_replies_lead_to_the_client_that_ended_the_waits() {
     );
     assert_eq!(
         verdict.text,
-        "db/1 answered in up to 6.00 s for 6.00 s, held up by its client 4/4; it usually takes 2.00 ms."
+        "db/1 was held up for 6.00 s by its client 4/4. Its replies took up to 6.00 s, against 2.00 ms usually."
     );
 }
 
