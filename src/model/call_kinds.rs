@@ -104,6 +104,12 @@ impl CallKind {
         self.is_sync() || self == Self::Umount
     }
 
+    /// Whether it waits for all the dirty pages of a filesystem, and not only for those of its
+    /// file.
+    pub fn flushes_filesystem(self) -> bool {
+        matches!(self, Self::Sync | Self::Syncfs | Self::Umount)
+    }
+
     /// The caller chooses how many requests to keep in flight.
     pub fn is_async(self) -> bool {
         matches!(self, Self::IoSubmit | Self::IoGetevents | Self::IoUringEnter)

@@ -1,6 +1,6 @@
 //! `--calls`: counts, the two layers, and the explanation of slow calls.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::common::*;
 
@@ -144,6 +144,60 @@ fn reads_of_a_device_that_miss_the_cache_are_no_hits() {
     );
     let (run, _) = Watch::follow(&format!("--calls -d {}", disk.name), load);
     assert_eq!(run.summary["layers"]["cache_hit_percent"], 75.0, "{}", run.summary["layers"]);
+}
+
+#[test]
+fn a_sync_blames_whoever_dirtied_its_pages_and_keeps_its_own() {
+    let disk = Disk::serial(128);
+    let fs = disk.mount(Fs::Ext4);
+    disk.faults().limit(24 * MIB);
+    let (watch, unmount) =
+        (Watch::start(&format!("--why -d {}", disk.name)), format!("umount {}", fs.path));
+    // The step, and the mebibytes that another program and the caller have dirtied in one file.
+    let cases = [
+        ("syncfs", 8, 0),
+        ("fsync", 8, 0),
+        ("fdatasync", 9, 3),
+        ("syncfs", 0, 8),
+        (&*unmount, 8, 0),
+    ];
+    let played = Vec::from_iter(cases.iter().enumerate().map(|(number, &(step, theirs, own))| {
+        let file = fs.file(&format!("data{number}"));
+        let write = |from: u64, count: u64| match count {
+            0 => String::new(),
+            _ => format!("write {} {MIB} {count};", from * MIB),
+        };
+        let dirtier =
+            load(&format!("name dirtier{number}; open {file}; {} sleep 1", write(0, theirs)));
+        let open = if step == unmount { String::new() } else { format!("open {file};") };
+        let write = format!("{open} {}", write(theirs, own));
+        (file, dirtier, load(&format!("name syncer{number}; {write} {step}")))
+    }));
+    let run = watch.stop();
+
+    for ((_, theirs, own), (file, dirtier, syncer)) in cases.into_iter().zip(played) {
+        let calls = run.all("slow_call").into_iter().filter(|it| it["pid"] == syncer["pid"]);
+        let call = calls.max_by_key(|call| call["latency_ns"].int()).expect("a slow call");
+        // The rest of a mebibyte is metadata.
+        assert_eq!(call["own_bytes"].int() / MIB, own, "{call}");
+        let culprits = call["culprits"].list().iter().filter(|it| it["bytes"].int() >= MIB);
+        let culprits = culprits.map(|it| json!([it["pid"], it["file"], it["bytes"]]));
+        let expected = (theirs > 0).then(|| json!([dirtier["pid"], file, theirs * MIB]));
+        assert_eq!(Vec::from_iter(culprits), Vec::from_iter(expected), "{call}");
+
+        let expected = if theirs > 0 { &dirtier["pid"] } else { &Value::Null };
+        let findings = run.summary["findings"].list().iter();
+        let mut blaming =
+            findings.filter(|it| it["victim"]["pid"] == syncer["pid"] && it["kind"] == "neighbour");
+        let blamed = blaming.next().map_or(&Value::Null, |it| &it["culprit"]["pid"]);
+        assert_eq!(blamed, expected, "{call}\n{}", run.summary["findings"]);
+        // With a mix, the longest sleep may be for either's pages.
+        if let Some(last) =
+            call["chain"].as_array().and_then(|it| it.last()).filter(|_| own * theirs == 0)
+        {
+            assert_eq!(&last["culprits"][0]["pid"], expected, "{call}");
+        }
+    }
 }
 
 /// Watches SQLite commit for as long as `busy` says, given the number of commits so far.

@@ -3,12 +3,15 @@
 //! Each step looks at what the next thread did during exactly the time for which the previous
 //! thread waited. Where that is not known, the chain ends as unknown.
 
+use std::path::Path;
+
 use rustc_hash::FxHashSet;
 
 use super::culprits::{self, ComparisonCache, DiskWait};
 use super::rules::{NOTABLE, is_most, is_notable, share};
 use super::time_set::TimeRange;
 use crate::analysis::measure::Measure;
+use crate::analysis::measure::disk_history::CompletedRequest;
 use crate::analysis::measure::thread_account::ThreadAccount;
 use crate::analysis::measure::thread_history::Stretch;
 use crate::model::{
@@ -51,14 +54,18 @@ impl WaitChain {
     }
 
     pub fn to_report(&self, comparisons: &mut ComparisonCache, measure: &Measure) -> Chain {
+        let places = 0..self.steps.len();
         let mut links =
-            Vec::from_iter(self.steps.iter().map(|step| link(step, comparisons, measure)));
+            Vec::from_iter(places.map(|at| link(&self.steps, at, comparisons, measure)));
         for (link, next) in links.iter_mut().zip(&self.steps[1..]) {
             if link.holder.is_some() {
                 link.holder = measure.threads.who(Some(next.thread));
             }
         }
-        Chain { links, root: self.root }
+        let ends_in_sync = self.steps.last().and_then(|it| synced_device(it, measure)).is_some();
+        let root =
+            if ends_in_sync && self.root == Root::Unknown { Root::Device } else { self.root };
+        Chain { links, root }
     }
 }
 
@@ -224,7 +231,9 @@ pub fn device_of(stretch: &Stretch, measure: &Measure) -> Option<DeviceId> {
         Cause::Journal => {
             of_file().or_else(|| measure.threads.get(facts.by.get(ThreadId))?.disk).or_else(latest)
         }
-        _ if cause.is_on_device() || cause == Cause::IoLimit => of_file().or_else(latest),
+        _ if cause.is_on_device() || cause == Cause::IoLimit => {
+            of_file().or_else(|| disk_of_filesystem_sync(stretch, measure)).or_else(latest)
+        }
         _ => named,
     }
 }
@@ -240,24 +249,58 @@ pub fn flushed_device(step: &Step, measure: &Measure) -> Option<(DeviceId, bool)
         return None;
     }
     let of_file = measure.files.get(facts.file.get(FileId)).and_then(|file| file.device);
-    if let Some(device) = of_file {
+    if let Some(device) = of_file.or_else(|| disk_of_filesystem_sync(&step.stretch, measure)) {
         return Some((device, false));
     }
     let process = measure.threads.info(Some(step.thread))?.process;
-    let is_own =
-        |owner| measure.threads.info(owner).is_some_and(|thread| thread.process == process);
+    let is_its = |owner| measure.threads.info(owner).is_some_and(|it| it.process == process);
+    let is_awaited = |served: &CompletedRequest| facts.call.is_some() || is_its(served.owner);
+    Some((disk_writing((from, to), is_awaited, measure)?, true))
+}
+
+/// The disk that spent nearly all of a time on writes that are `awaited`.
+fn disk_writing(
+    (from, to): TimeRange,
+    awaited: impl Fn(&CompletedRequest) -> bool,
+    measure: &Measure,
+) -> Option<DeviceId> {
     let writing = |disk| {
-        let served = measure
-            .disk_history
-            .between(disk, (from, to))
-            .into_iter()
-            .flat_map(|(requests, _)| requests);
-        let waited_for = served.filter(|request| facts.call.is_some() || is_own(request.owner));
-        let writes = waited_for.filter(|request| request.op != Op::Read);
+        let served = measure.disk_history.between(disk, (from, to));
+        let served = served.into_iter().flat_map(|(requests, _)| requests);
+        let writes = served.filter(|request| request.op != Op::Read && awaited(request));
         (writes.map(|request| request.busy_time).sum::<Nanos>(), disk)
     };
     let (busy, disk) = measure.disk_history.disks().map(writing).max()?;
-    (share(busy, to - from) >= 1.0 - NOTABLE).then_some((disk, facts.call != Some(CallKind::Sync)))
+    (share(busy, to - from) >= 1.0 - NOTABLE).then_some(disk)
+}
+
+/// `sync` and `umount` have no open file to show their device, and may make no request of their
+/// own. `sync` waits for any write, and `umount` for those of the files under its path.
+pub fn disk_of_filesystem_sync(stretch: &Stretch, measure: &Measure) -> Option<DeviceId> {
+    let Stretch { from, to, facts, .. } = *stretch;
+    match facts.call? {
+        CallKind::Sync => disk_writing((from, to), |_| true, measure),
+        CallKind::Umount => {
+            let mount = measure.files.path(facts.file.get(FileId))?;
+            let is_below = |served: &CompletedRequest| {
+                let file = measure.files.path(served.file);
+                file.is_some_and(|file| Path::new(&*file).starts_with(&*mount))
+            };
+            disk_writing((from, to), is_below, measure)
+        }
+        _ => None,
+    }
+}
+
+fn awaits_flusher_in_sync(Step { stretch, .. }: &Step) -> bool {
+    stretch.cause == Cause::Other && stretch.facts.call.is_some_and(CallKind::awaits_writeback)
+}
+
+/// The device on which a sync waited for the kernel's flusher threads, if that is certain.
+pub fn synced_device(step: &Step, measure: &Measure) -> Option<DeviceId> {
+    let (device, is_guess) =
+        awaits_flusher_in_sync(step).then(|| flushed_device(step, measure))??;
+    (!is_guess).then_some(device)
 }
 
 /// Describes a step as a wait for `device`.
@@ -280,15 +323,22 @@ pub fn note_of(stretch: &Stretch, measure: &Measure) -> Note {
     Note { lock: note.lock.or(is_futex.then(|| "futex".into())), ..note }
 }
 
-fn link(step: &Step, comparisons: &mut ComparisonCache, measure: &Measure) -> Link {
+fn link(steps: &[Step], at: usize, comparisons: &mut ComparisonCache, measure: &Measure) -> Link {
+    let step = &steps[at];
     let Stretch { from, to, ns, cause, facts, .. } = step.stretch;
     let (threads, during) = (&measure.threads, (from, to));
-    let (by, device) = (facts.by.get(ThreadId), device_of(&step.stretch, measure));
+    let synced = (at + 1 == steps.len()).then(|| synced_device(step, measure)).flatten();
+    let (by, device) = (facts.by.get(ThreadId), synced.or(device_of(&step.stretch, measure)));
     let note = note_of(&step.stretch, measure);
     let program = threads.info(by).filter(|thread| !thread.kernel).and(threads.who(by));
     let is_fuse = note.filesystem.as_ref().is_some_and(|kind| kind.starts_with("fuse"));
-    let asked =
-        device.filter(|_| cause.is_on_device()).and_then(|device| disk_wait(step, device, measure));
+    // A flusher thread waits on behalf of the program whose sync it carries out.
+    let is_kernels = threads.info(Some(step.thread)).is_some_and(|thread| thread.kernel);
+    let syncer = steps[..at].last().filter(|before| is_kernels && awaits_flusher_in_sync(before));
+    let asked = device
+        .filter(|_| cause.is_on_device() || synced.is_some())
+        .and_then(|device| disk_wait(syncer.unwrap_or(step), device, measure))
+        .map(|wait| DiskWait { during, cause, ..wait });
     let served = asked.map(|wait| culprits::on_disk(&wait, comparisons, measure));
     let cpu = facts.place.get(|cpu| cpu).filter(|_| cause == Cause::CpuQueue);
     Link {

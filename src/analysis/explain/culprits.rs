@@ -13,7 +13,7 @@ use crate::analysis::measure::disk_history::CompletedRequest;
 use crate::analysis::measure::thread_account::ThreadAccount;
 use crate::analysis::measure::windows::WINDOW;
 use crate::model::{
-    CallKind, Cause, Culprit, DeviceId, FileId, FindingKind, Kind, Nanos, Origin, Per, PerOp,
+    CallKind, Cause, Culprit, DeviceId, FileId, FindingKind, Kind, Nanos, Op, Origin, Per, PerOp,
     PerOrigin, Process, Rival, ThreadId,
 };
 
@@ -34,6 +34,36 @@ pub struct DiskWait<'a> {
     /// The file whose pages it reads or syncs.
     pub file: Option<FileId>,
     pub cause: Cause,
+}
+
+impl DiskWait<'_> {
+    /// Whether the wait is for this very request, whoever owns it.
+    fn is_for(&self, served: &CompletedRequest, measure: &Measure) -> bool {
+        let flusher = measure.threads.info(served.flusher);
+        flusher.is_some_and(|flusher| flusher.process == self.waiter.thread.process)
+            || if self.call.is_some_and(CallKind::flushes_filesystem) {
+                writes_pages(served)
+            } else {
+                self.file.is_some() && served.file == self.file && served.origin != Origin::Direct
+            }
+    }
+
+    /// Whether a request that the wait is for counts as the waiter's, though another owns it. A
+    /// read of the waiter's file does. Dirty pages stay their dirtier's, and where no dirtier is
+    /// known they are the waiter's only if they are of the one file that it uses.
+    fn adopts(&self, served: &CompletedRequest, measure: &Measure) -> bool {
+        let waiter = &self.waiter.thread;
+        // Of pages that were dirtied before the run, at most the cgroup is known.
+        let dirtier = measure.threads.info(served.owner);
+        let is_anothers = dirtier.is_some_and(|it| it.tid.is_some() || it.cgroup != waiter.cgroup);
+        !writes_pages(served)
+            || waiter.kernel
+            || !is_anothers && !self.call.is_some_and(CallKind::flushes_filesystem)
+    }
+}
+
+fn writes_pages(served: &CompletedRequest) -> bool {
+    served.op == Op::Write && matches!(served.origin, Origin::Writeback | Origin::Sync)
 }
 
 /// What the disks under the device did meanwhile.
@@ -89,11 +119,12 @@ impl ComparisonCache {
     }
 
     /// False if the device itself caused the wait, or if the wait was no longer than it would have
-    /// been without the others.
+    /// been without the others. A wait that `is_for_others_pages` is longer for them on any device.
     fn may_be_behind(
         &mut self,
         disk_wait: &DiskWait,
         heavy_siblings: &[u32],
+        is_for_others_pages: bool,
         measure: &Measure,
     ) -> bool {
         let DiskWait { device, during, waiter, call, cause, .. } = *disk_wait;
@@ -119,7 +150,8 @@ impl ComparisonCache {
                 .filter_map(|disk| DeviceView::new(disk, &waiter, measure));
             let is_behind = is_mostly(true)
                 || !is_mostly(false)
-                    && views.any(|view| disk_causes::may_have_queued(&view, length));
+                    && (is_for_others_pages
+                        || views.any(|view| disk_causes::may_have_queued(&view, length)));
             self.made += 1;
             self.behind.insert((device, waiter.program), is_behind);
         }
@@ -146,7 +178,7 @@ pub fn on_disk(
     comparisons: &mut ComparisonCache,
     measure: &Measure,
 ) -> DiskUse {
-    let DiskWait { device, during: (from, to), waiter, file, .. } = *disk_wait;
+    let DiskWait { device, during: (from, to), waiter, .. } = *disk_wait;
     let process = |id| measure.threads.info(id).map(|thread| thread.process);
     let heavy_siblings = comparisons.heavy_siblings(disk_wait, measure);
     let (mut disk_use, mut users, mut since) = (DiskUse::default(), DiskUsers::default(), from);
@@ -156,11 +188,13 @@ pub fn on_disk(
     let mut histories =
         Vec::from_iter(histories.map(|(recent, partial)| (Vec::from_iter(recent), partial)));
     // The waiter may have used only some of the disks under a volume.
-    let is_used =
-        |recent: &[CompletedRequest]| recent.iter().any(|served| served.program == waiter.program);
+    let is_used = |recent: &[CompletedRequest]| {
+        recent.iter().any(|it| it.program == waiter.program || disk_wait.is_for(it, measure))
+    };
     if histories.iter().any(|(recent, _)| is_used(recent)) {
         histories.retain(|(recent, _)| is_used(recent));
     }
+    let mut others_pages_ns = 0;
     for (recent, partial) in histories {
         let earliest = recent.iter().map(|served| served.from).min();
         since = since.max(earliest.filter(|_| partial).unwrap_or(from));
@@ -171,13 +205,13 @@ pub fn on_disk(
             let is_heavy_sibling = owner
                 .and_then(|process| process.pid)
                 .is_some_and(|pid| heavy_siblings.contains(&pid));
-            // The pages of the waiter's file count as its own, whoever dirtied them or reads them
-            // too.
+            let is_awaited = disk_wait.is_for(&served, measure);
             let is_own = served.program == waiter.program && !is_heavy_sibling
-                || file.is_some() && served.file == file && served.origin != Origin::Direct
-                || [owner, process(served.flusher)].contains(&Some(waiter.thread.process));
+                || owner == Some(waiter.thread.process)
+                || is_awaited && disk_wait.adopts(&served, measure);
             disk_use.own_bytes += if is_own { served.bytes } else { 0 };
             if !is_own && served.program != 0 {
+                others_pages_ns += if is_awaited && owner.is_some() { served.busy_time } else { 0 };
                 let user = users.entry((owner, served.file)).or_default();
                 user.owner = user.owner.or(served.owner);
                 user.bytes[served.origin] += served.bytes;
@@ -188,8 +222,9 @@ pub fn on_disk(
     }
     (disk_use.partial, disk_use.ns) = (since > from, disk_use.ns.max(to - since));
     let others = users.values().map(|user| user.time.total()).sum();
+    let is_for_others_pages = is_notable(others_pages_ns, disk_use.ns);
     if is_notable(others, disk_use.ns)
-        && comparisons.may_be_behind(disk_wait, &heavy_siblings, measure)
+        && comparisons.may_be_behind(disk_wait, &heavy_siblings, is_for_others_pages, measure)
     {
         disk_use.culprits = culprits(users, measure);
     }

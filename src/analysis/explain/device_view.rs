@@ -46,7 +46,6 @@ impl<'a> Waiter<'a> {
         heavy_siblings: &'a [u32],
         waited: &'a TimeSet,
     ) -> Self {
-        use CallKind::{Sync, Syncfs, Umount};
         let meets = |kind| wait_kinds.clone().any(|(met, _)| met == kind);
         let calls = || wait_kinds.clone().filter_map(|(_, call)| call);
         let is_heavy = thread.process.pid.is_some_and(|pid| heavy_siblings.contains(&pid));
@@ -57,7 +56,7 @@ impl<'a> Waiter<'a> {
             syncs: meets(FindingKind::Journal)
                 || meets(FindingKind::Dirty)
                 || calls().any(CallKind::awaits_writeback),
-            syncs_all: calls().any(|call| matches!(call, Sync | Syncfs | Umount)),
+            syncs_all: calls().any(CallKind::flushes_filesystem),
             is_throttled: meets(FindingKind::Dirty),
             is_async: calls().any(CallKind::is_async),
             waited,
@@ -313,7 +312,15 @@ impl<'a> DeviceView<'a> {
         self.busy_time(range).map(|(_, busy_time)| busy_time).sum()
     }
 
-    pub fn neighbour(&self, range: Range<usize>) -> Option<Neighbour> {
+    /// The neighbour in those of the windows that the waits span. Whoever came before the first
+    /// wait or after the last held nothing up, however much of the device it took.
+    pub fn neighbour_during_waits(&self, range: Range<usize>) -> Option<Neighbour> {
+        let waits = self.covering(self.waiter.waited.span());
+        let [start, end] = [waits.start, waits.end].map(|at| at.clamp(range.start, range.end));
+        self.neighbour(start..end).or_else(|| self.neighbour(range))
+    }
+
+    fn neighbour(&self, range: Range<usize>) -> Option<Neighbour> {
         let all = self.busy(range.clone());
         let foreign = Vec::from_iter(
             self.busy_time(range.clone()).filter(|&(cell, _)| self.role(cell) == Role::Foreign),

@@ -8,7 +8,7 @@
 //! device got as much done. Otherwise the device is to blame. Where there is no quicker time to
 //! compare with, the evidence for a neighbour is the requests that found the device empty, the time
 //! in the queue, or the spacing of completions. Blame runs one way: whoever has more of the device
-//! is not the victim.
+//! is not the victim. Dirty pages are their dirtier's load, whoever syncs them.
 
 use std::ops::Range;
 
@@ -53,6 +53,8 @@ pub struct DiskCause {
     /// For the waiter's own load: a request's time, as a multiple of the longest that a healthy
     /// disk takes.
     pub slowness: f64,
+    /// That work is a sync of a whole filesystem, and mostly of pages with no known dirtier.
+    pub is_unowned: bool,
     pub doubt: Option<Doubt>,
 }
 
@@ -72,6 +74,7 @@ impl DiskCause {
             above,
             is_silent,
             slowness,
+            is_unowned: false,
             doubt,
         }
     }
@@ -263,7 +266,7 @@ impl<'a> BaselineComparison<'a> {
         let cause = |kind| DiskCause { requests, ..DiskCause::new(kind, true, view.device) };
         let (own_time, foreign_time) = view.own_and_foreign_time(range.clone());
         if foreign_time > own_time {
-            let neighbour = view.neighbour(range.clone());
+            let neighbour = view.neighbour_during_waits(range.clone());
             let by_load =
                 behind_others(view, range.clone()).filter(|period| period.cause.is_incident);
             let is_new = asked_more(Role::Foreign);
@@ -476,7 +479,7 @@ fn uncontended_share(view: &DeviceView, range: Range<usize>) -> Option<f64> {
 fn behind_others(view: &DeviceView, range: Range<usize>) -> Option<CausePeriod> {
     let (during, own) =
         (view.during(range.clone(), Role::Foreign), view.usage(range.clone(), Role::Awaited));
-    let (waiter, neighbour) = (view.waiter, view.neighbour(range.clone())?);
+    let (waiter, neighbour) = (view.waiter, view.neighbour_during_waits(range.clone())?);
     let (waited, (own_time, foreign_time)) =
         (waiter.waited.within(during), view.own_and_foreign_time(range.clone()));
     let foreign = view.usage(range.clone(), Role::Foreign);
@@ -563,7 +566,14 @@ pub fn own_work(view: &DeviceView) -> DiskCause {
     } else {
         Kind::Device
     };
+    let unowned = view.cells(range.clone(), Role::Awaited).filter(|cell| {
+        cell.key.class.origin == Origin::Writeback
+            && cell.key.program != 0
+            && cell.owner.as_ref().is_none_or(|owner| owner.tid.is_none())
+    });
+    let unowned_bytes = unowned.map(|cell| cell.usage.bytes).sum();
     DiskCause {
+        is_unowned: view.waiter.syncs_all && is_most(unowned_bytes, main.bytes),
         requests: view
             .requests(range, 0..0)
             .filter(|_| rules::is_notable(main.latency, view.waiter.waited.total())),

@@ -96,24 +96,33 @@ impl Explain {
         };
         let during =
             (marker.began.max(0) as Nanos, marker.latency_ns.saturating_add_signed(marker.began));
-        let disk_wait =
-            device.zip(measure.threads.get(Some(call.thread))).map(|(device, waiter)| {
-                culprits::DiskWait {
-                    device,
-                    during,
-                    waiter,
-                    file: call.file,
-                    call: Some(call.kind),
-                    cause: marker.causes_ns.worst().unwrap_or(Cause::Disk),
-                }
+        let waiter = measure.threads.get(Some(call.thread));
+        let synced = waiter
+            .filter(|_| call.kind.awaits_writeback())
+            .zip(marker.causes_ns.worst())
+            .and_then(|(waiter, cause)| chains::step_of(waiter, during, cause))
+            .and_then(|step| match step.stretch.cause.is_on_device() {
+                true => chains::disk_of_filesystem_sync(&step.stretch, measure),
+                false => chains::synced_device(&step, measure),
             });
+        let device = synced.or(device);
+        marker.device = measure.devices.name(device);
+        let disk_wait = device.zip(waiter).map(|(device, waiter)| culprits::DiskWait {
+            device,
+            during,
+            waiter,
+            file: call.file,
+            call: Some(call.kind),
+            cause: marker.causes_ns.worst().unwrap_or(Cause::Disk),
+        });
         if let Some(served) =
             disk_wait.map(|wait| culprits::on_disk(&wait, &mut self.verdict.comparisons, measure))
         {
             (marker.served_bytes, marker.own_bytes) = (served.bytes, served.own_bytes);
             (marker.served_ns, marker.culprits_partial) = (served.ns, served.partial);
             // A call that never waited for I/O was not held up by anyone's.
-            marker.culprits = if marker.waits_ns.io() > 0 { served.culprits } else { Vec::new() };
+            let has_waited = marker.waits_ns.io() > 0 || synced.is_some();
+            marker.culprits = if has_waited { served.culprits } else { Vec::new() };
         }
         marker.chain =
             stalls.iter().max_by_key(|stall| stall.latency_ns).map(|stall| stall.chain.clone());

@@ -1,7 +1,7 @@
 //! Makes a [`Stall`] from an episode that was long enough, and says which episodes the filters let
 //! through.
 
-use super::chains::{Step, WaitChain, flushed_device};
+use super::chains::{Step, WaitChain, disk_of_filesystem_sync, flushed_device};
 use super::culprits::ComparisonCache;
 use super::roots::FollowedWait;
 use crate::analysis::measure::Measure;
@@ -65,7 +65,11 @@ fn is_bystander(state: &ThreadAccount, measure: &Measure) -> bool {
 fn selected_share(episode: &Episode, chain: &WaitChain, measure: &Measure) -> f64 {
     let is_selected = |step: &Step| step.stretch.facts.awaited != AwaitedSetId::NONE;
     let flushes_selected = |step: &Step| {
-        let stack = flushed_device(step, measure).map(|(device, _)| measure.devices.stack(device));
+        let flushed = match step.stretch.cause.is_on_device() {
+            true => disk_of_filesystem_sync(&step.stretch, measure),
+            false => flushed_device(step, measure).map(|(device, _)| device),
+        };
+        let stack = flushed.map(|device| measure.devices.stack(device));
         stack.into_iter().flatten().any(|device| measure.selects((device, Some(Op::Write))))
     };
     if !measure.run.filter.selects_requests()

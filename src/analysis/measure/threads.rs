@@ -302,9 +302,9 @@ impl Threads {
         owner.is_some() || !self.filter.selects_all()
     }
 
-    /// The key of a request in its device's load, and the thread that counts as using the disk. If
-    /// a program syncs another's pages, that thread is the syncing one: it asked for the writes, so
-    /// the other did not hold it up.
+    /// The key of a request in its device's load, and the thread that counts as using the disk.
+    /// Pages that one program dirtied and another syncs are the dirtier's writeback, as if the
+    /// kernel had written them.
     #[inline(always)]
     pub fn load_key(
         &self,
@@ -312,8 +312,13 @@ impl Threads {
         class: RequestClass,
         met_silence: bool,
     ) -> (LoadKey, Option<&Arc<Thread>>) {
-        let syncer = self.get(request.flusher).filter(|state| !state.thread.kernel);
-        let user = syncer.or_else(|| self.get(request.owner));
+        let owner = self.get(request.owner);
+        let (user, class) = match self.get(request.flusher).filter(|state| !state.thread.kernel) {
+            Some(syncer) if owner.is_some_and(|dirtier| dirtier.program != syncer.program) => {
+                (owner, RequestClass { origin: Origin::Writeback, ..class })
+            }
+            syncer => (syncer.or(owner), class),
+        };
         let is_kernels = user.is_none_or(|state| state.thread.kernel);
         let is_bookkeeping = matches!(request.origin, Origin::Journal | Origin::Metadata);
         let is_shared =

@@ -35,6 +35,9 @@ impl<'a> RemedyInput<'a> {
             Some((_, Origin::Swap)) => {
                 Remedy::advice(format!("Free memory, or move the swap off {disk}."))
             }
+            Some((_, Origin::Writeback)) if self.syncs_culprits_file() => Remedy::advice(format!(
+                "The sync writes out what {who} left in the page cache, so a limit would slow it more. Have {who} sync as it writes, or write with O_DIRECT."
+            )),
             _ => {
                 let mut limits = rivals.iter().map(|rival| self.limit(rival));
                 match limits.next() {
@@ -46,6 +49,13 @@ impl<'a> RemedyInput<'a> {
                 }
             }
         }
+    }
+
+    fn syncs_culprits_file(&self) -> bool {
+        let file = self.path.file.as_ref().or(self.path.subject.as_ref());
+        self.path.call.is_some_and(|call| call.is_sync() && !call.flushes_filesystem())
+            && file.is_some()
+            && file == self.culprit.file.as_ref()
     }
 
     /// The error says why no limit would help.

@@ -125,6 +125,10 @@ impl Wording<'_> {
                     ),
                 ],
             ),
+            _ if cause.is_unowned => (
+                format!("writing dirty pages to {disk}"),
+                vec![latency, Some("It is not known which program dirtied most of them".into())],
+            ),
             _ => (
                 format!(
                     "{} I/O on {disk}",

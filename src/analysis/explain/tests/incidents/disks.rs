@@ -63,21 +63,69 @@ fn a_neighbour_is_not_blamed_for_slight_lateness_after_it_has_left() {
     assert!(verdict.to_ns <= 3110 * MS && mean >= 30, "to {}, {mean} ms each", verdict.to_ns);
 }
 
-#[test]
-fn a_sync_waits_for_whoever_dirtied_the_pages_unless_it_writes_them_itself() {
-    for (flusher, culprit) in [(None, Some(2)), (Some(ThreadId(1)), None)] {
-        let script = &mut Script::new(2);
-        (0..20).for_each(|turn| _ = script.request([turn * 50, turn * 50 + 50], 2, 1 << 20));
-        for (_, event) in &mut script.0 {
-            if let Event::Queued(request) = event {
-                (request.origin, request.flusher) = (Origin::Writeback, flusher);
+/// For a second, `flusher` writes out 40 MiB that `dirtier` has dirtied, and thread 1 waits in
+/// `call`. Thread 3 is the kernel's.
+fn flush(call: CallKind, dirtier: Option<u32>, flusher: u32) -> Script {
+    let mut script = Script::new(3);
+    (0..20).for_each(|turn| _ = script.request([turn * 50, turn * 50 + 50], 2, 2 << 20));
+    for (_, event) in &mut script.0 {
+        match event {
+            Event::Queued(request) => {
+                request.origin = if flusher == 3 { Origin::Writeback } else { Origin::Sync };
+                request.owner = dirtier.map(ThreadId);
+                request.flusher = Some(ThreadId(flusher)).filter(|_| dirtier != Some(flusher));
             }
+            Event::Thread(thread) if thread.id == ThreadId(3) => {
+                *thread = Arc::new(Thread { kernel: true, ..Thread::clone(thread) });
+            }
+            _ => {}
         }
-        let site = Site { call: Some(Syncfs), ..Site::default() };
-        script.sleeps(0, 1, site, Some(Reason::Other)).wakes(1000, 1, None);
-        let verdict = script.summary(1100).findings[0].clone();
-        assert_eq!((verdict.culprit.unwrap().pid, verdict.held_ns / MS), (culprit, 1000));
     }
+    let reason = if flusher == 3 { Reason::Other } else { Reason::Disk };
+    script.sleeps(0, 1, Site { call: Some(call), ..Site::default() }, Some(reason));
+    script
+}
+
+#[test]
+fn a_sync_and_its_stall_blame_whoever_dirtied_the_pages() {
+    use CallKind::{Fdatasync, Fsync, Msync, Sync, SyncFileRange};
+    let by_itself = [Fsync, Fdatasync, SyncFileRange, Msync, Syncfs].map(|call| (call, 1, None));
+    let by_kernel = [(Sync, 3, None), (Sync, 3, Some(3)), (CallKind::Umount, 3, Some(3))];
+    for (call, flusher, waker) in by_itself.into_iter().chain(by_kernel) {
+        for (dirtier, culprit) in [(2, Some(2)), (1, None)] {
+            let script = &mut flush(call, Some(dirtier), flusher);
+            if let Some(waker) = waker {
+                script
+                    .sleeps(0, waker, Site::default(), Some(Reason::Disk))
+                    .wakes(1000, waker, None);
+            }
+            let (stalls, mut summaries) = script.wakes(1000, 1, waker).play(1100);
+            let verdict = summaries.pop().unwrap().findings[0].clone();
+            let case = format!("{call} of {dirtier}'s pages, woken by {waker:?}: {}", verdict.text);
+            let blamed = verdict.culprit.unwrap().pid;
+            assert_eq!((blamed, verdict.held_ns / MS), (culprit, 1000), "{case}");
+            let chain = &stalls.last().unwrap().chain;
+            let behind = chain.links.last().unwrap().culprits.iter().map(|it| (it.pid, it.bytes));
+            let expected = culprit.map(|pid| (Some(pid), 40 << 20));
+            assert_eq!(Vec::from_iter(behind), Vec::from_iter(expected), "{case}");
+            assert_eq!(chain.root, Root::Device, "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_heavier_writer_that_comes_after_a_sync_is_not_blamed_for_it() {
+    let script = &mut flush(Syncfs, Some(2), 1);
+    script.born(0, 4, 4).wakes(1000, 1, None);
+    (20..80).for_each(|turn| _ = script.request([turn * 50, turn * 50 + 50], 4, 2 << 20));
+    assert_eq!(script.summary(4100).findings[0].culprit.as_ref().unwrap().pid, Some(2));
+}
+
+#[test]
+fn pages_of_no_known_dirtier_are_not_called_a_syncs_own() {
+    let verdict = flush(Syncfs, None, 3).wakes(1000, 1, None).summary(1100).findings[0].clone();
+    assert!(verdict.text.ends_with("on writing dirty pages to sda."), "{}", verdict.text);
+    assert_eq!(verdict.culprit.unwrap().pid, None);
 }
 
 /// Thread 1 waits so many milliseconds for each of a reply's 30 writes.
@@ -179,8 +227,8 @@ fn a_disk_that_takes_very_long_over_each_of_many_requests_has_not_paused() {
     assert_eq!(verdict.requests.unwrap().mean_ns, 350 * MS);
 }
 
-/// Thread 2 has the disk for 40 ms at a time, from `came` on. Each of 1's writes ends right after one
-/// of those, though now and then that is seen late.
+/// Thread 2 has the disk for 40 ms at a time, from `came` on. Each of 1's writes ends right after
+/// one of those, though now and then that is seen late.
 fn in_step_with_a_neighbour(came: Nanos) -> Script {
     let mut script = Script::new(2);
     // The first are a little late by themselves.
