@@ -15,7 +15,7 @@ use super::time_range::RangeArgs;
 use super::{UsageError, formats, output_files, say};
 use crate::analysis::Extra;
 use crate::analysis::diff::{self, Summary};
-use crate::model::diff::Course;
+use crate::model::diff::Timeline;
 use crate::model::{MILLISECOND, Nanos, Report, Run, SECOND, Snapshot};
 use crate::output;
 
@@ -118,17 +118,17 @@ fn summarise(mut replay: Replay, progress: bool) -> Result<(Run, Arc<Snapshot>)>
 
 /// The series for the page's charts. It takes a second replay, so that the charts' intervals cannot
 /// change the verdict.
-fn course(mut replay: Replay, step: Nanos, progress: bool) -> Result<Course> {
-    let (from, mut course) = (replay.run.from, Course::new());
+fn timeline(mut replay: Replay, step: Nanos, progress: bool) -> Result<Timeline> {
+    let (from, mut timeline) = (replay.run.from, Timeline::new());
     replay.run.interval = step.next_multiple_of(replay.min_interval);
     replay.extra = Some(Extra::Items);
     replay.play(progress, |played| {
         if let Played::Report(Report::Interval(interval)) = played {
-            diff::add_moment(&mut course, &interval, from);
+            diff::add_interval(&mut timeline, &interval, from);
         }
         Ok(())
     })?;
-    Ok(course)
+    Ok(timeline)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -174,16 +174,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let requests = before.1.total.traffic.requests.min(after.1.total.traffic.requests);
     let steps = (requests / REQUESTS_A_STEP).clamp(STEPS.0, STEPS.1);
     let step = before.1.duration_ns.max(after.1.duration_ns).div_ceil(steps).max(MILLISECOND);
-    let mut courses = [Course::new(), Course::new()];
-    for (drawn, (file, part)) in courses.iter_mut().zip(parts).filter(|_| format == Format::Html) {
-        *drawn = course(Replay::open(file, &args.selection, part)?, step, !args.quiet)?;
+    let mut timelines = [Timeline::new(), Timeline::new()];
+    for (drawn, (file, part)) in timelines.iter_mut().zip(parts).filter(|_| format == Format::Html)
+    {
+        *drawn = timeline(Replay::open(file, &args.selection, part)?, step, !args.quiet)?;
     }
 
     let (mut out, colour) = formats::destination(path)?;
     let written = match format {
         Format::Text => output::diff::text(&mut out, &diff, colour),
         Format::Json => output::diff::json(&mut out, &diff),
-        Format::Html => output::diff::html::write(&mut out, &diff, &courses),
+        Format::Html => output::diff::html::write(&mut out, &diff, &timelines),
     };
     written
         .and_then(|()| out.flush())

@@ -30,9 +30,9 @@ pub struct Diff {
     pub text: String,
     pub before: Side,
     pub after: Side,
-    /// What accounts for the change, most first. Their times are those of the slower run.
+    /// What explains the verdict, the main finding first. All are findings of the slower run.
     pub findings: Vec<Finding>,
-    /// Largest first, by the time that each makes up.
+    /// First those of the findings' victims and culprits, and then the rest by `weight`.
     pub changes: Vec<Change>,
     /// What limits the comparison.
     pub warnings: Vec<String>,
@@ -40,12 +40,12 @@ pub struct Diff {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Side {
-    /// As it was given.
+    /// The file and the range, as on the command line.
     pub name: String,
     pub host: String,
     pub kernel: String,
-    #[serde(skip)]
     /// The wall-clock time at `offset_ns`.
+    #[serde(skip)]
     pub unix_ns: i128,
     pub offset_ns: Nanos,
     pub duration_ns: Nanos,
@@ -55,25 +55,26 @@ pub struct Side {
 pub struct Change {
     pub scope: Scope,
     pub name: String,
-    /// It ends in its unit: `_ns`, `_ns_per_second`, `bytes_per_second` or `_per_second`.
+    /// The name of what changed, which ends in its unit: `_ns`, `_ns_per_second`,
+    /// `bytes_per_second` or `_per_second`.
     pub figure: String,
     pub before: f64,
     pub after: f64,
-    /// The time that it makes up, in nanoseconds a second.
+    /// How much time the change accounts for, in nanoseconds a second.
     #[serde(skip)]
     pub weight: f64,
 }
 
-/// How a run went, for drawing.
-pub type Course = Vec<Moment>;
+/// A run in equal steps of time, for the page's charts.
+pub type Timeline = Vec<TimeStep>;
 
-pub struct Moment {
-    /// From the start of what is compared.
+pub struct TimeStep {
+    /// Counted from the start of the compared range.
     pub from: Nanos,
     pub to: Nanos,
-    /// Those of programs.
+    /// The time of all threads by cause, without the kernel's threads and iowatch's.
     pub causes: Causes,
     pub traffic: Traffic,
-    /// The requests whose latencies are known.
-    pub timed: u64,
+    /// How many of the requests have a known latency.
+    pub timed_requests: u64,
 }

@@ -121,6 +121,9 @@ pub struct Finding {
     /// The longest of the victim's waits, however short, if the page or `top` asks.
     #[serde(skip)]
     pub example: Option<Arc<Stall>>,
+    /// In a run's summary: the same incident as it was for each victim in `also`.
+    #[serde(skip)]
+    pub for_other_victims: Vec<Finding>,
     /// It is reported as the run ends, just before the summary.
     #[serde(skip)]
     pub is_last_word: bool,
@@ -156,6 +159,7 @@ impl Finding {
             commands: Vec::new(),
             undo: Vec::new(),
             example: None,
+            for_other_victims: Vec::new(),
             is_last_word: false,
         }
     }

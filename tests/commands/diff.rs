@@ -90,6 +90,50 @@ fn runs_are_compared_across_restarts_lengths_and_ranges() {
 }
 
 #[test]
+fn the_service_leads_and_a_backup_that_never_waits_has_a_row() {
+    let (disk, scratch) = (Disk::serial(64), Scratch::new());
+    let fs = disk.mount(Fs::Ext4);
+    let (database, tar, night) =
+        (fs.file("orders.db"), fs.file("backup.tar"), scratch.file("night"));
+    disk.faults().limit(16 * MIB);
+    let backup = format!("fork; name backup; open {tar}; write 0 {MIB} 12; end; join");
+    let sync = format!("fork; name sync; open {tar}; syncfs; end");
+    let orders = format!("name orders; open {database}; repeat 80; commit 0 4096; sleep 20; end");
+    let mut record = iowatch(&format!("record --why -d {} -o {night} --", disk.name));
+    Process::spawn(
+        record
+            .arg(program("load.c"))
+            .arg(format!("fork; sleep 900; {backup}; {sync}; end; {orders}")),
+    )
+    .succeed();
+
+    let ranges = format!("{night}@..800ms {night}@800ms..");
+    let diff = diff(&ranges);
+    let (first, rows) = (&diff["findings"][0], &diff["changes"]);
+    assert_eq!(
+        json!([diff["verdict"], first["victim"]["comm"], first["culprit"]["comm"]]),
+        json!(["slower", "orders", "backup"]),
+        "{diff:#}"
+    );
+    assert_eq!(
+        json!([rows[0]["name"], rows[1]["name"], rows[1]["figure"], rows[1]["before"]]),
+        json!(["orders", "backup", "bytes_per_second", 0.0]),
+        "{diff:#}"
+    );
+    let bytes = rows[1]["after"].float() * diff["after"]["duration_ns"].float() / 1e9;
+    assert_within("the backup's bytes", bytes, (12 * MIB) as f64, 2.0);
+    let print = |format: &str| {
+        Process::spawn(&mut iowatch(&format!("diff {ranges} --format {format}"))).succeed().stdout
+    };
+    let (text, page) = (print("text"), print("html"));
+    assert!(
+        text.lines().any(|line| line.split_whitespace().take(2).eq(["backup", "bytes"])),
+        "{text}"
+    );
+    assert!(page.contains("<strong>backup</strong> bytes, new"), "{page}");
+}
+
+#[test]
 fn format_1_is_compared_and_its_names_stay_text() {
     assert_eq!(diff(&format!("{VERSION_1} {VERSION_1}"))["verdict"], "same");
     let (scratch, ranges) = (Scratch::new(), format!("{VERSION_1}@..1s {VERSION_1}@1s.."));

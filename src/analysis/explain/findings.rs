@@ -2,7 +2,7 @@
 
 use super::disk_causes::DiskCause;
 use super::impacts::Impact;
-use super::problems::Problem;
+use super::problems::{Problem, is_normal_cpu_sharing};
 use super::recent_waits::{NamedTask, WaitPath};
 use super::remedies::{Remedy, RemedyInput};
 use super::rules::{exceeds, is_notable, share, slowest_healthy};
@@ -90,6 +90,17 @@ pub fn finding(problem: &Problem, measure: &Measure) -> Finding {
     let finding = Finding { detail: finding.detail.or(realtime), ..finding };
     let (text, evidence, certain) = wording::describe(problem, path, disk, &finding, measure);
     Finding { text, evidence, certain, remedy: Some(remedy), commands, undo, ..finding }
+}
+
+/// An incident's `finding` again for each of its further victims, with that victim's own figures.
+pub fn for_other_victims(first: &Finding, problem: &Problem, measure: &Measure) -> Vec<Finding> {
+    let for_victim = |at: usize| {
+        let mut problem = problem.clone();
+        problem.victims[..=at].rotate_right(1);
+        problem.is_incident &= !is_normal_cpu_sharing(&problem.root, &problem.victims[0], measure);
+        Finding { id: first.id, open: first.open, ..finding(&problem, measure) }
+    };
+    (1..problem.victims.len()).take(MAX_OTHER_VICTIMS).map(for_victim).collect()
 }
 
 fn kind(problem: &Problem, disk: Option<&DiskCause>) -> Kind {

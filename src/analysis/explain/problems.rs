@@ -232,7 +232,7 @@ impl Problems {
 
 /// Whether a job that serves no clients, and that no filter asks about, merely gave way to others
 /// now and then. That is what a scheduler is for.
-fn is_normal_cpu_sharing(root: &RootKey, impact: &Impact, measure: &Measure) -> bool {
+pub fn is_normal_cpu_sharing(root: &RootKey, impact: &Impact, measure: &Measure) -> bool {
     let is_starved = rules::is_most(impact.held, SECOND.max(impact.during.1 - impact.during.0));
     root.kind == Kind::Cpu
         && !(is_starved || impact.replies.count > 0 || measure.run.filter.selects_threads())

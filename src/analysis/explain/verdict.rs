@@ -5,6 +5,7 @@
 use rustc_hash::FxHashSet;
 
 use super::culprits::ComparisonCache;
+use super::findings;
 use super::impacts;
 use super::incident_reporter::IncidentReporter;
 use super::no_incident::SummaryFigures;
@@ -158,6 +159,9 @@ impl VerdictBuilder {
         let mut found = Vec::from_iter(
             worst.map(|problem| self.reporter.finding(problem, &problems, end, measure)),
         );
+        for (finding, problem) in found.iter_mut().zip(&problems).filter(|_| end) {
+            finding.for_other_victims = findings::for_other_victims(finding, problem, measure);
+        }
         figures.complete(&mut found, &problems, self.finalized.forgotten, measure);
         found
     }

@@ -5,19 +5,19 @@ use std::io::{self, Write};
 use jiff::tz::TimeZone;
 
 use super::{describe, factor, figures, of_scope, sides};
-use crate::model::diff::{Course, Diff, Moment, Scope, Trend};
+use crate::model::diff::{Diff, Scope, TimeStep, Timeline, Trend};
 use crate::model::{Cause, Finding, Kind, Nanos, ratio, units};
 use crate::output::page::{self, Page, escape, paragraph, swatch};
 use crate::output::plot::{Plot, round_up};
 
 const SIDES: [&str; 2] = ["before", "after"];
 
-pub fn write(out: &mut dyn Write, diff: &Diff, courses: &[Course; 2]) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, diff: &Diff, timelines: &[Timeline; 2]) -> io::Result<()> {
     let about = sides(diff).map(|(name, side)| {
         let about = escape(&describe(side, &TimeZone::UTC, "%F %T UTC").join(" · "));
         format!("{}<strong>{name}</strong> {about}", swatch(name))
     });
-    let charts = [time_lost(courses), latency(courses), requests(courses)].concat();
+    let charts = [time_lost(timelines), latency(timelines), requests(timelines)].concat();
     let changes = String::from_iter(Scope::ALL.iter().map(|&scope| changes(diff, scope)));
     let page = Page {
         command: "diff",
@@ -54,9 +54,9 @@ fn findings(diff: &Diff) -> String {
 }
 
 /// A plot across which runs the time of the longer run, and that time.
-fn over_time(courses: &[Course; 2], largest: f64, show: &dyn Fn(f64) -> String) -> (Plot, f64) {
+fn over_time(timelines: &[Timeline; 2], largest: f64, show: &dyn Fn(f64) -> String) -> (Plot, f64) {
     let length =
-        courses.iter().filter_map(|it| it.last()).map(|it| it.to).max().unwrap_or(0).max(1);
+        timelines.iter().filter_map(|it| it.last()).map(|it| it.to).max().unwrap_or(0).max(1);
     let (mut plot, length) = (Plot::new(largest, 1.0, show), length as f64);
     let unit = [3600e9, 60e9, 1.0].into_iter().find(|unit| length >= 4.0 * unit).unwrap_or(1.0);
     let spacing = round_up(length / unit / 4.0) * unit;
@@ -67,50 +67,48 @@ fn over_time(courses: &[Course; 2], largest: f64, show: &dyn Fn(f64) -> String) 
     (plot, length)
 }
 
-fn largest(courses: &[Course; 2], value: impl Fn(&Moment) -> Option<f64>) -> f64 {
-    courses.iter().flatten().filter_map(value).fold(0.0, f64::max)
+fn largest(timelines: &[Timeline; 2], value: impl Fn(&TimeStep) -> Option<f64>) -> f64 {
+    timelines.iter().flatten().filter_map(value).fold(0.0, f64::max)
 }
 
 /// One for each run.
-fn time_lost(courses: &[Course; 2]) -> String {
-    let threads = |moment: &Moment, ns: Nanos| ns as f64 / (moment.to - moment.from).max(1) as f64;
-    let most = largest(courses, |it| Some(threads(it, it.causes.stalled())));
-    let chart = |(side, course): (&str, &Course)| {
-        let (mut plot, length) = over_time(courses, most, &units::count);
+fn time_lost(timelines: &[Timeline; 2]) -> String {
+    let threads = |step: &TimeStep, ns: Nanos| ns as f64 / (step.to - step.from).max(1) as f64;
+    let most = largest(timelines, |it| Some(threads(it, it.causes.stalled())));
+    let chart = |(side, timeline): (&str, &Timeline)| {
+        let (mut plot, length) = over_time(timelines, most, &units::count);
         let is_met =
-            |&cause: &Cause| cause.is_stall() && course.iter().any(|it| it.causes[cause] > 0);
+            |&cause: &Cause| cause.is_stall() && timeline.iter().any(|it| it.causes[cause] > 0);
         let causes = Vec::from_iter(Cause::ALL.iter().copied().filter(is_met));
-        for moment in course {
-            let (place, mut below) =
-                ((moment.from as f64 / length, moment.to as f64 / length), 0.0);
+        for step in timeline {
+            let (place, mut below) = ((step.from as f64 / length, step.to as f64 / length), 0.0);
             for &cause in &causes {
-                let value = threads(moment, moment.causes[cause]);
+                let value = threads(step, step.causes[cause]);
                 let tip = format!("{cause}: {}", units::count(value));
                 plot.block(cause.name(), place, (below, below + value), &tip);
                 below += value;
             }
         }
         for cause in causes {
-            let all = units::duration(course.iter().map(|it| it.causes[cause]).sum());
+            let all = units::duration(timeline.iter().map(|it| it.causes[cause]).sum());
             plot.key(cause.name(), &format!("{cause} {all}"));
         }
         plot.finish(&format!("Threads held up, {side}"), "time into the run")
     };
-    SIDES.into_iter().zip(courses).map(chart).collect()
+    SIDES.into_iter().zip(timelines).map(chart).collect()
 }
 
 fn both(
-    courses: &[Course; 2],
+    timelines: &[Timeline; 2],
     title: &str,
-    value: impl Fn(&Moment) -> Option<f64>,
+    value: impl Fn(&TimeStep) -> Option<f64>,
     show: &dyn Fn(f64) -> String,
 ) -> String {
-    let (mut plot, length) = over_time(courses, largest(courses, &value), show);
-    for (side, course) in SIDES.into_iter().zip(courses) {
+    let (mut plot, length) = over_time(timelines, largest(timelines, &value), show);
+    for (side, timeline) in SIDES.into_iter().zip(timelines) {
         let mut previous = None;
-        for moment in course {
-            let point =
-                value(moment).map(|it| (moment.from.midpoint(moment.to) as f64 / length, it));
+        for step in timeline {
+            let point = value(step).map(|it| (step.from.midpoint(step.to) as f64 / length, it));
             if let Some((from, to)) = previous.zip(point) {
                 plot.segment(side, "line", from, to);
             }
@@ -122,14 +120,14 @@ fn both(
     plot.finish(title, "time into the run")
 }
 
-fn latency(courses: &[Course; 2]) -> String {
-    let mean = |it: &Moment| ratio(it.traffic.request_time_ns, it.timed);
-    both(courses, "Mean latency of requests", mean, &|ns| units::duration(ns.round() as Nanos))
+fn latency(timelines: &[Timeline; 2]) -> String {
+    let mean = |it: &TimeStep| ratio(it.traffic.request_time_ns, it.timed_requests);
+    both(timelines, "Mean latency of requests", mean, &|ns| units::duration(ns.round() as Nanos))
 }
 
-fn requests(courses: &[Course; 2]) -> String {
-    let rate = |it: &Moment| Some(ratio(it.traffic.requests, it.to - it.from)? * 1e9);
-    both(courses, "Requests a second", rate, &units::count)
+fn requests(timelines: &[Timeline; 2]) -> String {
+    let rate = |it: &TimeStep| Some(ratio(it.traffic.requests, it.to - it.from)? * 1e9);
+    both(timelines, "Requests a second", rate, &units::count)
 }
 
 fn changes(diff: &Diff, scope: Scope) -> String {

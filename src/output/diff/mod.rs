@@ -15,24 +15,29 @@ use super::text::{self, verdict};
 use crate::model::diff::{Change, Diff, Scope, Side, Trend};
 use crate::model::{Kind, Nanos, units};
 
-/// Text shows this many changes of each scope.
-const ROWS: usize = 4;
+/// How many changes the text shows for processes, and for each other scope.
+const PROCESS_ROWS: usize = 6;
+const OTHER_ROWS: usize = 4;
 
 fn sides(diff: &Diff) -> [(&'static str, &Side); 2] {
     [("before", &diff.before), ("after", &diff.after)]
 }
 
-fn time(side: &Side) -> Time {
+fn start_time(side: &Side) -> Time {
     Time::new(side.unix_ns)
 }
 
+/// A run's name, length and start, host, and kernel.
 fn describe(side: &Side, zone: &TimeZone, format: &str) -> [String; 4] {
-    let span =
-        format!("{} from {}", units::duration(side.duration_ns), time(side).local(zone, format));
+    let span = format!(
+        "{} from {}",
+        units::duration(side.duration_ns),
+        start_time(side).local(zone, format)
+    );
     [side.name.clone(), span, side.host.clone(), format!("Linux {}", side.kernel)]
 }
 
-/// The figure's name, and both of its values.
+/// The label of a change's figure, and its values before and after with their units.
 fn figures(Change { figure, before, after, .. }: &Change) -> (String, [String; 2]) {
     let time = |value| units::duration(value as Nanos);
     let show = |value: f64| match figure {
@@ -64,7 +69,7 @@ pub fn json(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
     if let serde_json::Value::Object(fields) = serde_json::to_value(diff)? {
         fields.into_iter().for_each(|(name, field)| record[name] = field);
     }
-    sides(diff).into_iter().for_each(|(name, side)| record[name]["time"] = json!(time(side)));
+    sides(diff).into_iter().for_each(|(name, side)| record[name]["time"] = json!(start_time(side)));
     writeln!(out, "{record}")
 }
 
@@ -87,7 +92,8 @@ pub fn text(out: &mut dyn Write, diff: &Diff, colour: bool) -> io::Result<()> {
             after,
             Column::Right("", 6),
         ]);
-        for change in of_scope(diff, scope).take(ROWS) {
+        let rows = if scope == Scope::Process { PROCESS_ROWS } else { OTHER_ROWS };
+        for change in of_scope(diff, scope).take(rows) {
             let (figure, [before, after]) = figures(change);
             table.row([change.name.clone(), figure, before, after, factor(change)].map(Line::from));
         }

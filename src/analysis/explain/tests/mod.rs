@@ -1,5 +1,6 @@
 //! Causes, chains and findings, on scripted events. Times are in milliseconds.
 
+mod diff;
 mod incidents;
 mod names;
 mod remedies;
