@@ -20,6 +20,14 @@ pub fn call(call: CallKind, file: Option<&str>) -> String {
 }
 
 pub fn write(page: &mut Page, chain: &Chain) {
+    write_links(page, chain);
+    if let Some(Link { culprits, served_ns: Some(served), .. }) = chain.links.last() {
+        behind(page, culprits, *served);
+    }
+}
+
+/// Without the culprits on a disk.
+pub fn write_links(page: &mut Page, chain: &Chain) {
     for phrases in lines(chain) {
         // Wrapped lines are indented further, so that the start of each link stands out.
         let mut lines = Page::new(page.width.saturating_sub(2));
@@ -28,9 +36,6 @@ pub fn write(page: &mut Page, chain: &Chain) {
         for (index, line) in lines.lines.into_iter().enumerate() {
             page.line(Line::spaces(if index > 0 { 2 } else { 0 }) + line);
         }
-    }
-    if let Some(Link { culprits, served_ns: Some(served), .. }) = chain.links.last() {
-        behind(page, culprits, *served);
     }
 }
 

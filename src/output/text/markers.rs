@@ -244,7 +244,14 @@ fn slow_call(page: &mut Page, call: &SlowCall) {
     page.flow(INDENT, ", ", causes.chain(rest));
     // Where the chain is only the call's wait for its device, the lines below say more.
     let says_more = |chain: &&Chain| !chain.links[0].cause.is_on_device();
-    call.chain.iter().filter(says_more).for_each(|chain| chains::write(page, chain));
+    if let Some(chain) = call.chain.as_ref().filter(says_more) {
+        // The call's own culprits on that device follow, and cover all of its time.
+        let is_same_device = chain.links.last().is_some_and(|last| last.device == call.device);
+        match is_same_device && !call.culprits.is_empty() {
+            true => chains::write_links(page, chain),
+            false => chains::write(page, chain),
+        }
+    }
 
     let when = if call.culprits_partial { "near its end" } else { "meanwhile" };
     if !chains::behind(page, &call.culprits, call.served_ns) && call.own_bytes > 0 {
