@@ -198,6 +198,17 @@ fn stalls_with_one_victim_and_root_fold_into_a_count_until_one_is_far_worse() {
 }
 
 #[test]
+fn a_culprit_of_both_a_call_and_its_chain_is_listed_once() {
+    let (mut call, mut chain) = (stall("orders"), chained("orders").chain);
+    let last = chain.links.last_mut().unwrap();
+    (last.device, last.culprits) = (call.device.clone(), call.culprits.clone());
+    last.served_ns = Some(call.served_ns);
+    call.chain = Some(chain);
+    let shown = text([Report::SlowCall(Box::new(call))]);
+    assert!(shown.contains("which was") && shown.matches("behind: backup").count() == 1, "{shown}");
+}
+
+#[test]
 fn a_bystander_is_not_blamed() {
     let mut call = stall("orders");
     (call.own_bytes, call.culprits[0].device_ns) = (98 << 20, call.served_ns / 50);
