@@ -172,7 +172,7 @@ pub enum Event {
     /// CPUs become unknown. Definitions and totals still come. So do completion-only requests, each
     /// queued and completed at once.
     Gap,
-    /// The gap ends. What is still open is restated by the events that follow.
+    /// The gap ends. What is still open is repeated by the events that follow.
     Resume,
     Lost {
         loss: Loss,

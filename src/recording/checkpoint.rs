@@ -58,7 +58,7 @@ impl Checkpointer {
     /// Starts a batch, and returns what is open at `now`.
     pub fn begin(&mut self, now: Nanos) -> Vec<Event> {
         self.batch += 1;
-        let open = self.tracker.restate(now);
+        let open = self.tracker.as_events(now);
         open.iter().for_each(|event| self.note_uses(event));
         open
     }
@@ -71,7 +71,7 @@ impl Checkpointer {
         sorted_keys(&self.files).into_iter().for_each(|id| self.use_file(id));
         sorted_keys(&self.notes).into_iter().for_each(|id| self.use_note(NoteId(id)));
         sorted_keys(&self.cgroups).iter().for_each(|path| self.use_cgroup(path));
-        self.used.extend(self.tracker.restate_placement());
+        self.used.extend(self.tracker.placement_as_events());
     }
 
     pub fn definitions(&self) -> usize {

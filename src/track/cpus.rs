@@ -55,7 +55,7 @@ impl CpuTracker {
         self.in_gap = in_gap;
     }
 
-    pub(super) fn restate(&self) -> impl Iterator<Item = Event> {
+    pub(super) fn as_events(&self) -> impl Iterator<Item = Event> {
         let known =
             self.states.iter().zip(0..).filter(|((state, _), _)| *state != CpuState::Offline);
         let states = known.map(|(&(state, _), cpu)| Event::Cpu { cpu, state });

@@ -1,7 +1,7 @@
 //! What is open now: requests, and the state of each thread and CPU.
 //!
 //! This is the only such state machine. Analysis attaches its own data to each request and thread,
-//! and accounts for each change. A recording restates the state as events, so that a reader can
+//! and accounts for each change. A recording repeats the state as events, so that a reader can
 //! begin in the middle. Events for an unknown slot or thread change nothing.
 
 mod cpus;
@@ -14,7 +14,7 @@ pub use threads::{Phase, Status, ThreadTracker, Tracked, Wait};
 
 use crate::model::{CpuState, Event, Nanos};
 
-/// Tracks requests, threads and CPUs, with only the data that it takes to restate them.
+/// Tracks requests, threads and CPUs, with only the data that it takes to repeat them as events.
 pub struct Tracker {
     requests: RequestTracker<()>,
     /// Each thread's data is the start of its wait, if that is known.
@@ -70,17 +70,17 @@ impl Tracker {
     }
 
     /// Events that open again what is open at `now`.
-    pub fn restate(&self, now: Nanos) -> Vec<Event> {
-        let mut events = Vec::from_iter(self.cpus.restate());
-        self.requests.restate(now, &mut events);
-        self.threads.restate(&mut events, |&since| since);
+    pub fn as_events(&self, now: Nanos) -> Vec<Event> {
+        let mut events = Vec::from_iter(self.cpus.as_events());
+        self.requests.as_events(now, &mut events);
+        self.threads.as_events(&mut events, |&since| since);
         events
     }
 
     /// With `--sched`, events that tell where each thread ran last. They go before those of
-    /// [`Self::restate`], and are switches that never happened, so they must not be counted.
-    pub fn restate_placement(&self) -> Vec<Event> {
-        self.threads.restate_placement()
+    /// [`Self::as_events`], and are switches that never happened, so they must not be counted.
+    pub fn placement_as_events(&self) -> Vec<Event> {
+        self.threads.placement_as_events()
     }
 }
 

@@ -135,7 +135,7 @@ impl<T> RequestTracker<T> {
 
     /// Writes the open requests as events, in the order of their issue, so that each sees about the
     /// same queue depth as it first did.
-    pub(super) fn restate(&self, now: Nanos, events: &mut Vec<Event>) {
+    pub(super) fn as_events(&self, now: Nanos, events: &mut Vec<Event>) {
         let mut all = Vec::from_iter(self.slots.iter().flatten());
         all.sort_unstable_by_key(|open| (open.issued, open.queued, open.request.slot));
         for open in all {

@@ -251,7 +251,7 @@ impl<T> ThreadTracker<T> {
     }
 
     /// `since` tells when a thread began to wait.
-    pub(super) fn restate(&self, events: &mut Vec<Event>, since: impl Fn(&T) -> Option<Nanos>) {
+    pub(super) fn as_events(&self, events: &mut Vec<Event>, since: impl Fn(&T) -> Option<Nanos>) {
         let is_active = |status: &Status| {
             status.reason().is_some()
                 || status.hold.is_some()
@@ -275,7 +275,7 @@ impl<T> ThreadTracker<T> {
         }
     }
 
-    pub(super) fn restate_placement(&self) -> Vec<Event> {
+    pub(super) fn placement_as_events(&self) -> Vec<Event> {
         let switch = |(thread, tracked): (ThreadId, &Tracked<T>)| {
             let Status { cpu, phase, wait, .. } = tracked.status;
             let on = cpu.map(|cpu| Event::OnCpu { thread, cpu });

@@ -158,7 +158,9 @@ impl Measure {
         let open = self.threads.shared.unanswered.swap_remove(&reply.connection);
         let was_reported = open.is_some_and(|open| open.arrived == began && open.is_reported);
         let is_parked = !was_reported && self.judge_reply(reply).0;
-        if let Some(process) = self.threads.get(reply.thread).map(|state| state.process) {
+        if let Some(state) = reply.thread.and_then(|id| self.threads.states.get_mut(id)) {
+            state.replied = [state.replied[1], now];
+            let process = state.process;
             self.threads.processes.replied(now, process, reply.latency < LONG_WAIT);
         }
         if let Some(totals) = self.reply_counts(reply.thread) {

@@ -118,7 +118,8 @@ impl Tracked<ThreadAccount> {
     /// tenth. A writer may also have paused for a tenth of the span, since its reader can have no
     /// other source.
     fn was_stalled_throughout(&self, span @ (from, to): (Nanos, Nanos), is_writer: bool) -> bool {
-        if !self.was_stalled(span) {
+        // A thread that answered one client after another was not stuck on the sleeper's work.
+        if !self.was_stalled(span) || self.replied[0] > from {
             return false;
         }
         // The earlier slices of a wait for a thread, and that wait's remainder, appear as idle

@@ -47,6 +47,8 @@ pub struct ThreadAccount {
     /// summary.
     pub quiet_sleep: Nanos,
     pub in_call: InCall,
+    /// When it sent its last two replies, the earlier first.
+    pub replied: [Nanos; 2],
     /// Up to when its wait is counted, on the clock of [`ThreadAccount::wait_clock`].
     wait_counted: Nanos,
     phase_counted: Nanos,
@@ -82,6 +84,7 @@ impl ThreadAccount {
             activity: None,
             quiet_sleep: 0,
             in_call: InCall::default(),
+            replied: [0; 2],
             wait_counted: 0,
             phase_counted: 0,
             phase_began: 0,

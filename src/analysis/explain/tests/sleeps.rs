@@ -42,6 +42,21 @@ fn a_servers_thread_waits_for_a_stalled_one_only_while_it_handles_a_request() {
     }
 }
 
+/// As PostgreSQL's background writer is, beside a backend that a limit holds in every commit.
+#[test]
+fn a_sleeper_is_idle_if_its_stalled_waker_served_other_requests_meanwhile() {
+    for (replies, stalls) in [(1, 1), (5, 0)] {
+        let script = &mut Script::new(2);
+        script.idles(10, 1, EpollWait);
+        for turn in 0..5 {
+            script.writes([10 + turn * 100, 109 + turn * 100], 2);
+        }
+        let reply = Reply { thread: Some(ThreadId(2)), latency: MS, ..Reply::default() };
+        (5 - replies..5).for_each(|turn| _ = script.at(109 + turn * 100, [Event::Reply(reply)]));
+        assert_eq!(script.wakes(510, 1, Some(2)).chains(1).len(), stalls, "{replies} replies");
+    }
+}
+
 #[test]
 fn a_request_waits_for_the_stalled_thread_that_hands_its_work_on_to_an_idle_one() {
     for (by, chain) in [(Some(3), "1:thread:495 3:disk:495 device"), (None, "")] {
