@@ -114,4 +114,6 @@ def connections(bench: Bench) -> None:
     bench.figure("with no connections", [peak for peak, _ in runs["none"]], "MiB")
     added = [full[0] - empty[0] for empty, full in zip(runs["none"], runs["all"], strict=True)]
     bench.figure("added by them", added, "MiB", at_most=16)
-    bench.figure("waiting, or counted as lost", [reported for _, reported in runs["all"]], "%", at_least=99)
+    bench.figure(
+        "waiting, or counted as lost", [reported for _, reported in runs["all"]], "%", at_least=99
+    )
