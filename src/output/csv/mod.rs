@@ -2,192 +2,21 @@
 //!
 //! A cell that does not apply, or was not measured, is empty. Text never starts a formula.
 
+mod row;
+
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use serde::Serialize;
-
+pub use self::row::CsvText;
+use self::row::{CsvRow, cell};
 use super::Output;
 use super::clock::Time;
 use super::text::chains;
-use crate::model::units::printable;
-use crate::model::{
-    Activity, CallKind, Causes, Distribution, Figure, FindingKind, Kind, Name, Nanos, Op, Origin,
-    Reason, Replies, Report, RequestMarker, Run, Snapshot, Stall, Waits, Who,
-};
+use crate::model::{Causes, Kind, Reason, Report, Run, Snapshot, Stall};
 
 pub struct Csv {
     out: csv::Writer<Box<dyn Write + Send>>,
     run: Option<Arc<Run>>,
-}
-
-/// Text from the system, safe to show in a terminal and to open in a spreadsheet.
-#[derive(Clone, Serialize)]
-pub struct CsvText(String);
-
-impl CsvText {
-    pub fn new(text: &str) -> Self {
-        let text = printable(text);
-        let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
-        Self(if is_formula { format!("'{text}") } else { text })
-    }
-}
-
-fn cell(name: &Option<Name>) -> Option<CsvText> {
-    name.as_deref().map(CsvText::new)
-}
-
-/// The columns, in order. New ones go at the end.
-#[derive(Clone, Default, Serialize)]
-struct CsvRow {
-    r#type: &'static str,
-    span: Option<&'static str>,
-    time: Option<Time>,
-    offset_ns: Nanos,
-    duration_ns: Option<Nanos>,
-    device: Option<CsvText>,
-    op: Option<Op>,
-    pid: Option<u32>,
-    tid: Option<u32>,
-    comm: Option<CsvText>,
-    cgroup: Option<CsvText>,
-    origin: Option<Origin>,
-    call: Option<CallKind>,
-    file: Option<CsvText>,
-    count: Option<u64>,
-    bytes: Option<u64>,
-    errors: Option<u64>,
-    slow: Option<u64>,
-    sector: Option<u64>,
-    error: Option<CsvText>,
-    latency_ns: Option<Nanos>,
-    queue_ns: Option<Nanos>,
-    device_ns: Option<Nanos>,
-    p50_ns: Option<Nanos>,
-    p90_ns: Option<Nanos>,
-    p99_ns: Option<Nanos>,
-    p999_ns: Option<Nanos>,
-    max_ns: Option<Nanos>,
-    depth: Option<f64>,
-    depth_max: Option<u32>,
-    io_wait_ns: Option<Nanos>,
-    disk_wait_ns: Option<Nanos>,
-    journal_wait_ns: Option<Nanos>,
-    dirty_wait_ns: Option<Nanos>,
-    async_wait_ns: Option<Nanos>,
-    other_wait_ns: Option<Nanos>,
-    io_wait_percent: Option<f64>,
-    kernel_io_wait_percent: Option<f64>,
-    cpu_ns: Option<Nanos>,
-    runqueue_ns: Option<Nanos>,
-    switches: Option<u64>,
-    preemptions: Option<u64>,
-    migrations: Option<u64>,
-    gap_ns: Option<Nanos>,
-    lost: Option<u64>,
-    /// The cause of a loss, or of time spent.
-    cause: Option<&'static str>,
-    finding: Option<FindingKind>,
-    name: Option<CsvText>,
-    value: Option<f64>,
-    text: Option<CsvText>,
-    cpu_unseen_ns: Option<Nanos>,
-    cause_ns: Option<Nanos>,
-    ongoing: Option<bool>,
-    title: Option<CsvText>,
-    address: Option<CsvText>,
-    unread_ns: Option<Nanos>,
-    waiting: Option<u64>,
-    parked: Option<u64>,
-    service: Option<CsvText>,
-    culprit_service: Option<CsvText>,
-}
-
-impl CsvRow {
-    fn who(self, who: &Who) -> Self {
-        let [comm, title, service] = [&who.comm, &who.title, &who.service].map(cell);
-        Self { pid: who.pid, tid: who.tid, comm, title, service, ..self }
-    }
-
-    fn request(self, request: &RequestMarker) -> Self {
-        Self {
-            device: Some(CsvText::new(&request.device)),
-            op: Some(request.op),
-            cgroup: cell(&request.cgroup),
-            origin: Some(request.origin),
-            file: cell(&request.file),
-            bytes: Some(request.bytes),
-            sector: request.sector,
-            error: cell(&request.error),
-            depth: request.depth.map(f64::from),
-            ..self.who(&request.owner)
-        }
-    }
-
-    fn latencies(self, times: Option<&Distribution>) -> Self {
-        let Some(times) = times else { return self };
-        Self {
-            latency_ns: Some(times.mean),
-            p50_ns: Some(times.p50),
-            p90_ns: Some(times.p90),
-            p99_ns: Some(times.p99),
-            p999_ns: Some(times.p999),
-            max_ns: Some(times.max),
-            ..self
-        }
-    }
-
-    fn replies(self, replies: &Replies) -> Self {
-        Self {
-            count: Some(replies.count),
-            slow: Some(replies.slow),
-            waiting: Some(replies.waiting),
-            parked: Some(replies.parked),
-            ..self.latencies(replies.latency_ns.as_ref())
-        }
-    }
-
-    fn wait(&mut self, reason: Reason) -> &mut Option<Nanos> {
-        match reason {
-            Reason::Disk => &mut self.disk_wait_ns,
-            Reason::Journal => &mut self.journal_wait_ns,
-            Reason::Dirty => &mut self.dirty_wait_ns,
-            Reason::Async => &mut self.async_wait_ns,
-            Reason::Other => &mut self.other_wait_ns,
-        }
-    }
-
-    fn waits(mut self, waits: &Waits) -> Self {
-        waits.iter().for_each(|(reason, &time)| *self.wait(reason) = Some(time));
-        Self { io_wait_ns: Some(waits.io()), ..self }
-    }
-
-    fn amounts(self, count: u64, bytes: u64, slow: u64) -> Self {
-        Self { count: Some(count), bytes: Some(bytes), slow: Some(slow), ..self }
-    }
-
-    fn activity(mut self, activity: &Activity) -> Self {
-        for &figure in Figure::ALL {
-            let cell = match figure {
-                Figure::Requests => &mut self.count,
-                Figure::Slow => &mut self.slow,
-                Figure::IoWait => &mut self.io_wait_ns,
-                Figure::Cpu => &mut self.cpu_ns,
-                Figure::RunQueue => &mut self.runqueue_ns,
-                // `bytes` holds the sum of these two.
-                Figure::Read | Figure::Written => continue,
-            };
-            *cell = (figure.row().of)(activity);
-        }
-        let Activity { traffic, waits_ns, sched, .. } = activity;
-        Self {
-            bytes: Some(traffic.bytes),
-            switches: sched.map(|sched| sched.switches),
-            preemptions: sched.map(|sched| sched.preemptions),
-            migrations: sched.map(|sched| sched.migrations),
-            ..self.waits(waits_ns)
-        }
-    }
 }
 
 impl Csv {
