@@ -34,8 +34,11 @@ fn among(argument: &str, all: &[String], services: &Services) -> Result<(String,
     }
     // Without systemd, a container's cgroup is named after the container's id.
     paths.retain(|path| !named.contains(path));
-    if paths.is_empty() && named.is_empty() {
-        paths.extend(all.iter().filter(|path| path.ends_with(&format!("{end}.service"))));
+    if paths.is_empty() {
+        // A unit that only runs the container of that name is no second choice.
+        let runs_it = |unit: &String| named.iter().any(|it| it.starts_with(&format!("{unit}/")));
+        let unit = format!("{end}.service");
+        paths.extend(all.iter().filter(|path| path.ends_with(&unit) && !runs_it(path)));
     }
     match (&paths[..], &named[..]) {
         _ if all.is_empty() => Ok((argument.into(), named)),
@@ -93,6 +96,9 @@ mod tests {
             all.push(cgroup);
         }
         all.extend(["/jobs", "/a/db.service", "/a/x", "/b/x", "/a", "/b/a"].map(String::from));
+        let with_unit = [&all[..], &["/a/shop.service".into()]].concat();
+        let error = among("shop", &with_unit, &services).unwrap_err().to_string();
+        assert!(error.contains("the cgroup /a/shop.service or the container"), "{error}");
         let whole_id = "e".repeat(64);
         for (argument, value, count) in [
             ("shop", "shop", 1),
