@@ -251,7 +251,8 @@ fn the_flight_recorder_writes_for_a_slow_request_and_on_a_signal() {
 #[test]
 fn the_flight_recorder_writes_while_a_request_is_stuck() {
     let (disk, scratch) = (Disk::parallel(16), Scratch::new());
-    let mut watch = record(&format!("-o {} --keep 10s --after 0 -d {}", scratch.path, disk.name));
+    let mut watch =
+        record(&format!("-o {}/new/ --keep 10s --after 0 -d {}", scratch.path, disk.name));
     disk.faults().add(Rule::hold().op(Op::Write));
     let writer = Load::start(&format!("direct {}; write 0 4096", disk.path));
     let (file, message) = next_file(&mut watch);

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 
 use anyhow::{Context, Result, ensure};
@@ -42,7 +43,8 @@ pub fn is_demo_disk(file: &File) -> bool {
 }
 
 fn losetup(arguments: &[&str]) -> Result<String> {
-    let output = Command::new("losetup").args(arguments).output();
+    // In a group of its own, so that Ctrl-C cannot leave the device half set up.
+    let output = Command::new("losetup").args(arguments).process_group(0).output();
     let output = output.context("the demo needs losetup, from util-linux")?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "the demo needs a loop device: {}", complaint.trim());

@@ -35,8 +35,8 @@ static SIGNALLED: AtomicBool = AtomicBool::new(false);
 #[command(next_help_heading = "Flight recorder")]
 #[group(id = "flight")]
 pub struct Args {
-    /// Keep this much recent time in memory, and write a file only on a stall, a slow call, a slow
-    /// or stuck request, or SIGUSR1
+    /// Keep this much recent time in memory, and write a file only on a stall, a stuck request, a
+    /// slow request, call or reply, or SIGUSR1
     #[arg(long, value_name = "DURATION", value_parser = positive_duration, allow_hyphen_values = true)]
     pub keep: Option<Nanos>,
 

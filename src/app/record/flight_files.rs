@@ -2,6 +2,7 @@
 //! `--max-disk`.
 
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -30,6 +31,10 @@ impl FlightFiles {
     /// Fails at once if files cannot be created, instead of at the first stall.
     pub fn new(output: &Path) -> Result<Self> {
         let is_folder = output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
+        if is_folder {
+            let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(output);
+            made.with_context(|| format!("cannot create {}", output.display()))?;
+        }
         let output = if is_folder { &output.join("iowatch.iow") } else { output };
         let ending = output.extension().map(|ending| format!(".{}", ending.display()));
         let series = Self {
