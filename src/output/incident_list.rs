@@ -156,7 +156,8 @@ pub fn in_full(out: &mut dyn Write, listing: &Listing, colour: bool) -> io::Resu
         verdict::block(&mut page, word, finding, |at| {
             Time::new(at.into()).local(&listing.zone, "%F %T%.3f")
         });
-        for victim in &finding.also {
+        // The evidence names one other victim, and only counts the rest.
+        for victim in finding.also.iter().filter(|_| finding.also.len() > 1) {
             let text = format!("{} was held up for {}.", victim.name(), duration(victim.held_ns));
             page.prose(Tone::Faint.of(verdict::label("also")), Tone::Plain, &text);
         }

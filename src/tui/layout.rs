@@ -50,8 +50,14 @@ pub fn frame(view: &View) -> Vec<Line> {
         }
         Mode::Main | Mode::Typing => main(&mut page, view),
     }
-    page.lines.resize(height - 1, Line::default());
-    page.line(footer(view));
+    let mut bottom = Page::new(width);
+    match &view.warning {
+        Some(warning) => bottom.prose("", Tone::Slow, warning),
+        None => bottom.line(footer(view)),
+    }
+    bottom.lines.truncate(height / 2);
+    page.lines.resize(height - bottom.lines.len(), Line::default());
+    page.lines.append(&mut bottom.lines);
     page.lines
 }
 
@@ -120,9 +126,6 @@ fn title(view: &View) -> Line {
 }
 
 fn footer(view: &View) -> Line {
-    if let Some(warning) = &view.warning {
-        return Tone::Slow.of(warning);
-    }
     let paused = view.cursor.is_some() && view.playing.is_none();
     let space = ("Space", if paused { "resume" } else { "pause" });
     let particular = if view.tab == Tab::Stalls { ("Enter", "chain") } else { ("s", "sort") };

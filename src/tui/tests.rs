@@ -245,3 +245,13 @@ proptest! {
         prop_assert!(frame(&view).iter().all(|line| line.width() <= size.0));
     }
 }
+
+#[test]
+fn a_long_warning_is_shown_whole() {
+    let mut view = half_minute(None, "db");
+    view.size = (80, 24);
+    view.warning = Some(format!("{}and its end", "a long warning ".repeat(8)));
+    let screen = press(&mut view, "");
+    assert_eq!(screen.lines().count(), 24);
+    assert!(screen.ends_with("and its end"), "{screen}");
+}

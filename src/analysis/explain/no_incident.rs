@@ -65,7 +65,8 @@ impl SummaryFigures<'_> {
         measure: &Measure,
     ) {
         if self.run.features.light {
-            let limitation = "--light follows no waits, so it cannot tell who was held up, or why.";
+            let limitation =
+                "Undetermined: whether anyone was held up, since --light follows no waits.";
             let remedy = "To learn that, run again without --light.";
             return findings.push(slow_requests::finding(
                 self.summary,
@@ -151,7 +152,7 @@ impl SummaryFigures<'_> {
             let device = finding.culprit.as_ref().and_then(|culprit| culprit.device.as_ref());
             device.is_some_and(|device| *device == worst.device || worst.below.contains(device))
         };
-        let limitation = format!("{loss}, so who waited for that device is not known.");
+        let limitation = format!("Undetermined: who waited for that device. {loss}.");
         let remedy = "Look at the slow requests' markers. iowatch fell behind, so see that it gets CPU time.";
         (self.run.slow > 0
             && findings.iter().all(|finding| finding.steady && !is_about_device(finding)))

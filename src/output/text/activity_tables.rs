@@ -9,8 +9,8 @@ use super::words::{
 };
 use crate::model::units::{self, duration};
 use crate::model::{
-    Activity, Causes, CgroupRow, Figure, FigureRow, Kind, PerOrigin, Sched, Snapshot, ThreadRow,
-    Unit, percent,
+    Activity, Causes, CgroupRow, Figure, FigureRow, Kind, PerOrigin, ProcessRow, Sched, Snapshot,
+    ThreadRow, Unit, percent,
 };
 
 const TOP: usize = 5;
@@ -111,6 +111,11 @@ fn by_bytes<R>(rows: &[R], activity: impl Fn(&R) -> &Activity) -> Vec<&R> {
     let mut rows: Vec<&R> = rows.iter().filter(|row| activity(row).traffic.requests > 0).collect();
     rows.sort_by_key(|row| Reverse(activity(row).traffic.bytes));
     rows
+}
+
+/// The processes that [`processes`] gives a row.
+pub fn listed_processes(snapshot: &Snapshot) -> impl Iterator<Item = &ProcessRow> {
+    by_bytes(&snapshot.processes, |row| &row.activity).into_iter().take(TOP)
 }
 
 pub fn processes(page: &mut Page, snapshot: &Snapshot) {

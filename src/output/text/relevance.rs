@@ -1,5 +1,6 @@
 //! Chooses the summary's tables and rows: those that bear on the verdict or answer an option.
 
+use super::activity_tables::listed_processes;
 use crate::model::{
     DeviceRow, Finding, FindingKind, Name, OpRow, ProcessRow, Run, Severity, Snapshot, Traffic,
 };
@@ -69,11 +70,15 @@ impl Relevant {
             rows.processes.retain(|row| about_requests && is_party(row));
             rows.unowned = Traffic::default();
         }
-        // Where requests are the cause, the table of processes already has the victim's wait.
+        // Where requests are the cause, the table of processes may already have the victim's wait.
+        let has_victim = verdict.filter(|_| about_requests).is_some_and(|verdict| {
+            listed_processes(&rows)
+                .any(|row| is_victim(verdict, row.pid, Some(&row.comm), row.service.as_ref()))
+        });
         rows.threads.retain(|row| {
             let who = &row.who;
-            chose_threads && !(about_requests && is_incident)
-                || verdict.filter(|_| !about_requests).is_some_and(|verdict| {
+            chose_threads && !(has_victim && is_incident)
+                || verdict.filter(|_| !has_victim).is_some_and(|verdict| {
                     is_victim(verdict, who.pid, who.comm.as_ref(), who.service.as_ref())
                         || who.tid.is_some() && verdict.through.iter().any(|it| it.tid == who.tid)
                 })

@@ -6,7 +6,7 @@ use super::relevance::{Relevant, Tables};
 use super::words::{counted, list, percentage};
 use super::{activity_tables, calls, data_quality, hardware, histogram, replies, verdict};
 use crate::model::units::duration;
-use crate::model::{Filter, Nanos, Run, Snapshot};
+use crate::model::{Filter, Nanos, Run, Snapshot, percent};
 
 /// `time` is when the span began, and `clock` formats an offset as a time of day.
 pub fn write(
@@ -115,13 +115,17 @@ pub fn selection(filter: &Filter) -> Vec<String> {
 }
 
 fn system(page: &mut Page, snapshot: &Snapshot) {
+    let (seen, unseen) = (snapshot.cpu_total_ns, snapshot.cpu_unseen_ns);
+    let seen = percent(seen, seen + unseen).filter(|&seen| seen < 90.0);
+    let caveat = seen.map(|seen| format!(", in the {seen:.0}% of their time that was seen"));
     let text = format!(
         "System I/O wait was {} ({} of all CPUs' time; the kernel's iowait read {}). \
-         The CPUs were {} busy.",
+         The CPUs were {} busy{}.",
         duration(snapshot.io_wait_ns),
         percentage(snapshot.io_wait_percent()),
         percentage(snapshot.kernel_io_wait_percent),
         percentage(snapshot.cpu_busy_percent()),
+        caveat.unwrap_or_default(),
     );
     page.gap();
     match snapshot.io_wait_percent() {

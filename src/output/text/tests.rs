@@ -121,13 +121,43 @@ fn a_loss_is_explained_if_it_matters_and_else_is_one_line_of_the_summary() {
     assert!(shown.contains("\nLost 11 events, too few to change a conclusion.\n"), "{shown}");
     assert!(!shown.contains("LOST") && !shown.contains("BLIND"), "{shown}");
     let shown = summary(losing(Loss::Unpaired));
-    assert!(shown.contains("\nlost  10 switches") && shown.contains("BLIND For 70"), "{shown}");
+    assert!(
+        shown.contains("\nlost  10 context switches") && shown.contains("BLIND For 70"),
+        "{shown}"
+    );
 
     let serious = "LOST  1 stack past the rate limit. Some slow calls have no stack.\n";
     let shown = text([interval(losing(Loss::Stacks))]);
     assert!(shown.ends_with(serious) && !shown.contains("switches"), "{shown}");
     let shown = relevant(losing(Loss::Stacks), Filter::default());
     assert!(shown.contains(&format!("{serious}Lost 10 other events")), "{shown}");
+}
+
+#[test]
+fn cpu_use_says_how_much_of_the_time_was_seen_if_much_was_not() {
+    let shown = |cpu_unseen_ns| {
+        let snapshot = Snapshot { cpu_total_ns: SECOND, cpu_unseen_ns, ..idle(0) };
+        relevant(snapshot, Filter::default()).replace('\n', " ")
+    };
+    assert!(shown(SECOND).contains("busy, in the 50% of their time that was seen."));
+    assert!(shown(MS).contains("busy."));
+}
+
+#[test]
+fn a_victim_with_no_requests_of_its_own_is_among_the_waiting_threads() {
+    let mut snapshot = held_up_by(FindingKind::Neighbour);
+    let victim = snapshot.processes.iter_mut().find(|row| row.pid == Some(11410));
+    victim.unwrap().activity.traffic.requests = 0;
+    assert!(sections(&relevant(snapshot, Filter::default())).contains("WAITING THREAD"));
+}
+
+#[test]
+fn a_run_that_could_not_tell_is_not_called_normal() {
+    let (text, evidence) = ("sdb was slow.".into(), "Undetermined: who waited.".into());
+    let plain = Finding::plain(FindingKind::Unknown, text, evidence, (0, SECOND));
+    let shown =
+        summary(Snapshot { findings: vec![Finding { certain: false, ..plain }], ..idle(0) });
+    assert!(shown.contains("VERDICT\nUNKNOWN    sdb was slow.\n"), "{shown}");
 }
 
 #[test]

@@ -13,16 +13,19 @@ pub fn label(word: &str) -> String {
     format!("{word:INDENT$}")
 }
 
-/// The first word of a verdict.
+/// The first word of a verdict. A run that could not tell whether anyone waited is not "normal".
 pub fn severity(finding: &Finding) -> String {
-    finding.severity.name().to_uppercase()
+    match (finding.severity, finding.kind) {
+        (Severity::Normal, FindingKind::Unknown) => "UNKNOWN".into(),
+        (severity, _) => severity.name().to_uppercase(),
+    }
 }
 
-/// The finding's text, marked if it is not certain. "Not I/O-bound" has its doubts in its evidence.
+/// The finding's text, marked if it is not certain. A finding without a victim has its doubts in its
+/// evidence.
 fn sentence(finding: &Finding) -> String {
     let doubt = match finding.kind {
-        _ if finding.certain => "",
-        FindingKind::NotIoBound => "",
+        _ if finding.certain || finding.severity == Severity::Normal => "",
         FindingKind::Unknown => "Undetermined: ",
         _ => "Not certain: ",
     };
@@ -80,7 +83,11 @@ pub fn evidence(page: &mut Page, finding: &Finding, with_remedy: bool) {
 
 pub fn others(page: &mut Page, findings: &[Finding]) {
     for finding in findings.iter().take(OTHERS) {
-        page.prose(Tone::Faint.of(label(finding.severity.name())), Tone::Plain, &sentence(finding));
+        page.prose(
+            Tone::Faint.of(label(&severity(finding).to_lowercase())),
+            Tone::Plain,
+            &sentence(finding),
+        );
     }
     if let Some(more) = findings.len().checked_sub(OTHERS).filter(|&more| more > 0) {
         let more = counted(more as u64, "more finding");

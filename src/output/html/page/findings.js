@@ -43,8 +43,8 @@ const when = (finding) =>
   `${between(findingSpan(finding))}, beginning at ${timeOfDay(finding.from_ns)}`;
 
 /** @param {Finding} finding */
-const sentence = ({ certain, kind, text }) =>
-  certain || kind === "not_io_bound"
+const sentence = ({ certain, kind, severity, text }) =>
+  certain || severity === "normal"
     ? text
     : `${kind === "unknown" ? "Undetermined" : "Not certain"}: ${text}`;
 
@@ -63,7 +63,8 @@ function findingItem(finding, index) {
     ? action(`finding-${index}`, () => openFinding(index), sentence(finding))
     : sentence(finding);
   const time = leads && el("small", {}, when(finding));
-  const mark = el("span", { className: "mark" }, finding.severity);
+  const isUnknown = finding.severity === "normal" && finding.kind === "unknown";
+  const mark = el("span", { className: "mark" }, isUnknown ? "unknown" : finding.severity);
   const body =
     index === 0
       ? [
