@@ -15,7 +15,8 @@ use crate::analysis::measure::disk_history::CompletedRequest;
 use crate::analysis::measure::thread_account::ThreadAccount;
 use crate::analysis::measure::thread_history::Stretch;
 use crate::model::{
-    CallKind, Cause, Causes, Chain, DeviceId, FileId, Link, Nanos, Note, NoteId, Op, Root, ThreadId,
+    CallKind, Cause, Causes, Chain, DeviceId, FileId, Link, Nanos, Note, NoteId, Op, Origin, Root,
+    ThreadId,
 };
 
 const MAX_STEPS: usize = 16;
@@ -275,11 +276,17 @@ fn disk_writing(
 }
 
 /// `sync` and `umount` have no open file to show their device, and may make no request of their
-/// own. `sync` waits for any write, and `umount` for those of the files under its path.
+/// own. `sync` waits for any write but a direct one, and `umount` for those of the files under its
+/// path. While a disk is silent, `sync` may be waiting for that disk instead.
 pub fn disk_of_filesystem_sync(stretch: &Stretch, measure: &Measure) -> Option<DeviceId> {
     let Stretch { from, to, facts, .. } = *stretch;
     match facts.call? {
-        CallKind::Sync => disk_writing((from, to), |_| true, measure),
+        CallKind::Sync if !measure.devices.is_any_silent(from) => {
+            let is_awaited = |served: &CompletedRequest| {
+                served.origin != Origin::Direct && served.op != Op::Discard
+            };
+            disk_writing((from, to), is_awaited, measure)
+        }
         CallKind::Umount => {
             let mount = measure.files.path(facts.file.get(FileId))?;
             let is_below = |served: &CompletedRequest| {

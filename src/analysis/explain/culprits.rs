@@ -42,7 +42,9 @@ impl DiskWait<'_> {
         let flusher = measure.threads.info(served.flusher);
         flusher.is_some_and(|flusher| flusher.process == self.waiter.thread.process)
             || if self.call.is_some_and(CallKind::flushes_filesystem) {
-                writes_pages(served)
+                let device = |file| measure.files.get(file)?.device;
+                let devices = device(self.file).zip(device(served.file));
+                writes_pages(served) && devices.is_none_or(|(synced, written)| synced == written)
             } else {
                 self.file.is_some() && served.file == self.file && served.origin != Origin::Direct
             }

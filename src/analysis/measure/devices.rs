@@ -135,6 +135,14 @@ impl Devices {
         })
     }
 
+    /// Whether some device has had requests, and completed none, ever since that time.
+    pub fn is_any_silent(&self, since: Nanos) -> bool {
+        self.states.values().any(|state| {
+            state.depth.value() > 0
+                && state.busy_since.max(state.last_done).max(state.summed_until) <= since
+        })
+    }
+
     /// For a partition, its disk. For any other device, itself.
     pub fn whole(&self, id: DeviceId) -> DeviceId {
         self.get(id).and_then(|state| state.device.disk).unwrap_or(id)
@@ -323,7 +331,7 @@ impl Devices {
     /// The commonest operation of the last hour, and the mean time that one was on the device.
     /// Requests that the filters leave out count too.
     pub fn usual_request(&self, id: DeviceId) -> Option<(Op, Nanos)> {
-        let windows = &self.get(id)?.load.windows;
+        let windows = &self.get(self.whole(id))?.load.windows;
         let usage = |op: Op| -> Usage {
             let cells = windows.iter().flat_map(|window| &window.sum.cells);
             cells.filter(|cell| cell.key.class.op == op).map(|cell| &cell.usage).sum()

@@ -208,13 +208,16 @@ fn a_limit_is_raised_to_what_was_wanted() {
 
 /// The limit may be on a lock's holder, whose requests a filter on the victim leaves out.
 #[test]
-fn the_devices_speed_from_which_a_limit_is_raised_is_known_under_a_filter() {
+fn the_devices_speed_from_which_a_limit_is_raised_is_known_under_a_filter_and_for_a_partition() {
     let script = &mut Script::new(2);
+    script.partition(1);
     (0..10).for_each(|turn| _ = script.writes([turn * 100, turn * 100 + 2], 2));
     let filter = Filter { pids: vec![1], ..Filter::default() };
     let mut analysis = Analysis::new(Run { filter, ..synthetic::run() }.into());
     script.0.iter().for_each(|(at, event)| analysis.event(*at, event));
-    assert_eq!(analysis.measure.devices.usual_request(DeviceId(0)), Some((Op::Write, 2 * MS)));
+    for device in [0, 1].map(DeviceId) {
+        assert_eq!(analysis.measure.devices.usual_request(device), Some((Op::Write, 2 * MS)));
+    }
 }
 
 #[test]

@@ -27,6 +27,14 @@ impl Script {
         self
     }
 
+    /// Defines a partition of the disk, with this id and number.
+    pub fn partition(&mut self, id: u32) -> &mut Self {
+        let (id, name, disk) = (DeviceId(id), format!("sda{id}").into(), Some(DISK));
+        let device = Device { id, name, mapper: None, disk, below: Vec::new(), link: None };
+        self.0.insert(1, (0, Event::Device(Arc::new(device))));
+        self
+    }
+
     pub fn born(&mut self, at: Nanos, id: u32, pid: u32) -> &mut Self {
         let comm = Name::from(id.to_string());
         let thread = Thread {

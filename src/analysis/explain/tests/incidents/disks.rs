@@ -122,6 +122,29 @@ fn a_heavier_writer_that_comes_after_a_sync_is_not_blamed_for_it() {
 }
 
 #[test]
+fn a_sync_is_not_put_down_to_direct_writes_or_to_a_busy_disk_beside_a_silent_one() {
+    let device_of_stall = |script: &mut Script| {
+        let stalls = script.wakes(1000, 1, None).play(1100).0;
+        let stall = stalls.into_iter().rfind(|stall| stall.who.pid == Some(1)).unwrap();
+        stall.chain.links[0].device.clone()
+    };
+    let syncing = || flush(CallKind::Sync, Some(2), 3);
+    assert_eq!(device_of_stall(&mut syncing()).as_deref(), Some("sda"));
+
+    let (mut direct, mut silent) = (syncing(), syncing());
+    let mut hung = None;
+    for (_, event) in &mut direct.0 {
+        if let Event::Queued(request) = event {
+            hung = Some(Request { slot: Slot(9), device: DeviceId(1), ..*request });
+            (request.origin, request.flusher) = (Origin::Direct, None);
+        }
+    }
+    silent.at(0, [crate::recording::synthetic::device(1, "sdb"), Event::Queued(hung.unwrap())]);
+    silent.at(0, [Event::Issued { slot: Slot(9), sector: 8, bytes: 2 << 20 }]);
+    assert_eq!([&mut direct, &mut silent].map(device_of_stall), [None, None]);
+}
+
+#[test]
 fn pages_of_no_known_dirtier_are_not_called_a_syncs_own() {
     let verdict = flush(Syncfs, None, 3).wakes(1000, 1, None).summary(1100).findings[0].clone();
     assert!(verdict.text.ends_with("on writing dirty pages to sda."), "{}", verdict.text);
