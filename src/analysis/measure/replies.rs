@@ -159,7 +159,8 @@ impl Measure {
         let was_reported = open.is_some_and(|open| open.arrived == began && open.is_reported);
         let is_parked = !was_reported && self.judge_reply(reply).0;
         if let Some(state) = reply.thread.and_then(|id| self.threads.states.get_mut(id)) {
-            state.replied = [state.replied[1], now];
+            let [earlier, last] = state.replied;
+            state.replied = [if now - last >= LONG_WAIT { last } else { earlier }, now];
             let process = state.process;
             self.threads.processes.replied(now, process, reply.latency < LONG_WAIT);
         }

@@ -12,7 +12,7 @@ pub use self::timeline::add_interval;
 use super::rules::{NOISE, SLIGHT};
 use crate::model::diff::{Diff, Side, Trend};
 use crate::model::units::duration;
-use crate::model::{Cause, Finding, FindingKind, Kind, Run, Snapshot};
+use crate::model::{Cause, Finding, FindingKind, Kind, Run, Snapshot, WeighedLoss, weigh_losses};
 
 /// Two runs of the same work differ by less than this factor, or by less than [`NOISE`].
 const SLOWER: f64 = 1.5;
@@ -103,6 +103,9 @@ fn warnings(old: &ComparedRun, new: &ComparedRun) -> Vec<String> {
         }
         if let gap @ 1.. = figures.gap_ns - figures.unwatched_ns() {
             all.push(format!("{name} has events missing for {}.", duration(gap)));
+        }
+        for WeighedLoss { what, how, risk, .. } in weigh_losses(figures) {
+            all.extend(risk.map(|risk| format!("{name} lost {what} {how}. {risk}")));
         }
         if one.programs.is_empty() {
             all.push(format!("No program waited or made a request in {name}."));

@@ -104,3 +104,13 @@ fn of_an_incidents_victims_the_one_in_both_runs_leads_with_its_own_figures() {
     );
     assert_eq!(also[0].pid, Some(3));
 }
+
+#[test]
+fn a_loss_that_could_change_the_comparison_is_a_warning() {
+    let warnings =
+        |loss| diff(&mut healthy(1), healthy(1).at(10, [Event::Lost { loss, count: 1 }])).warnings;
+    let expected = "b lost 1 reply's time because too many were open, or a buffer was full. Slow \
+        replies may be missing.";
+    assert_eq!(warnings(Loss::Replies), [expected]);
+    assert!(warnings(Loss::Unpaired).is_empty());
+}

@@ -45,14 +45,14 @@ fn a_servers_thread_waits_for_a_stalled_one_only_while_it_handles_a_request() {
 /// As PostgreSQL's background writer is, beside a backend that a limit holds in every commit.
 #[test]
 fn a_sleeper_is_idle_if_its_stalled_waker_served_other_requests_meanwhile() {
-    for (replies, stalls) in [(1, 1), (5, 0)] {
+    for (replies, apart, stalls) in [(1, 100, 1), (2, 0, 1), (5, 100, 0)] {
         let script = &mut Script::new(2);
         script.idles(10, 1, EpollWait);
         for turn in 0..5 {
             script.writes([10 + turn * 100, 109 + turn * 100], 2);
         }
         let reply = Reply { thread: Some(ThreadId(2)), latency: MS, ..Reply::default() };
-        (5 - replies..5).for_each(|turn| _ = script.at(109 + turn * 100, [Event::Reply(reply)]));
+        (0..replies).for_each(|turn| _ = script.at(509 - turn * apart, [Event::Reply(reply)]));
         assert_eq!(script.wakes(510, 1, Some(2)).chains(1).len(), stalls, "{replies} replies");
     }
 }
