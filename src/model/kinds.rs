@@ -128,7 +128,7 @@ kinds! {
         Unknown = "unknown",
         /// Requests that /proc/diskstats counted, but for which no event came.
         Unseen = "unseen",
-        /// Switches to idle that the kernel withheld.
+        /// Context switches that the kernel withheld.
         Switches = "switches",
         /// Requests that are in no interval, since they may have completed in any of several.
         Unplaced = "unplaced",

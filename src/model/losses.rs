@@ -16,7 +16,7 @@ const SEEK: Nanos = 10 * MILLISECOND;
 pub struct WeighedLoss {
     pub loss: Loss,
     pub count: u64,
-    /// What was lost, with the count: `10 switches to idle`.
+    /// What was lost, with the count: `10 context switches`.
     pub what: String,
     /// How it was lost, to follow `what` after a space: `that the kernel withheld`.
     pub how: &'static str,
@@ -53,7 +53,7 @@ fn describe(loss: Loss) -> (&'static str, &'static str, &'static str) {
         Loss::Recording => ("event", "events", "missing from the recording"),
         Loss::Unknown => ("event", "events", "that only a newer iowatch can read"),
         Loss::Unseen => ("request", "requests", "that only /proc/diskstats counted"),
-        Loss::Switches => ("switch to idle", "switches to idle", "that the kernel withheld"),
+        Loss::Switches => ("context switch", "context switches", "that the kernel withheld"),
         Loss::Unplaced => ("request's time", "requests' times", "that a sum does not keep"),
         Loss::History => ("wait's start", "waits' starts", "older than a thread's kept history"),
         Loss::Markers => ("marker", "markers", FULL),
@@ -99,7 +99,9 @@ fn requests_matter(snapshot: &Snapshot) -> bool {
     let rows = || snapshot.devices.iter().flat_map(|device| device.ops.values());
     let moves_p99 = |lost: u64, seen: u64| lost > 0 && lost.saturating_mul(100) >= seen;
     let slowest = rows().filter_map(|row| Some(row.latency_ns.as_ref()?.max)).fold(SEEK, u64::max);
+    let mut audited = snapshot.diskstats.iter().flat_map(|audit| &audit.differences);
     (moves_p99(lost, snapshot.total.traffic.requests)
+        || audited.any(|row| moves_p99(row.diskstats_count.saturating_sub(row.count), row.count))
         || rows().any(|row| moves_p99(row.untimed, row.count)))
         && lost.saturating_mul(slowest) >= (snapshot.duration_ns / 10).min(SECOND)
 }
@@ -113,9 +115,7 @@ fn risk_of_withheld_switches(snapshot: &Snapshot) -> Option<&'static str> {
     // System I/O wait needs a waiting thread, so it cannot exceed the threads' own.
     let hidden_io_wait = unseen.min(snapshot.total.io_wait_ns.saturating_sub(snapshot.io_wait_ns));
     if about_cpus.is_some_and(|verdict| !verdict.certain || unseen >= tenth) {
-        Some(
-            "A thread that seems to have waited for a CPU may have run, and the CPUs may have been idle.",
-        )
+        Some("Waits for a CPU may be wrong, and the CPUs may have been idle.")
     } else {
         (hidden_io_wait > tenth)
             .then_some("System I/O wait may read too low, and CPU use too high.")
@@ -125,7 +125,7 @@ fn risk_of_withheld_switches(snapshot: &Snapshot) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{DeviceRow, Distribution, Finding, Kind, Op, OpRow};
+    use crate::model::{Audit, DeviceRow, Difference, Distribution, Finding, Kind, Op, OpRow};
 
     /// A second on two CPUs.
     fn losing(loss: Loss, count: u64) -> Snapshot {
@@ -171,6 +171,14 @@ mod tests {
         add_device(&mut snapshot, 50_000, 0, MILLISECOND);
         add_device(&mut snapshot, 40, 40, 0);
         assert!(matters(&snapshot), "a busy disk hides no other's losses");
+
+        let mut snapshot = losing(Loss::Unseen, 40);
+        add_device(&mut snapshot, 50_000, 0, MILLISECOND);
+        assert!(!matters(&snapshot));
+        let (device, op, [count, bytes, diskstats_bytes]) = ("sdb".into(), Op::Read, [0; 3]);
+        let row = Difference { device, op, count, diskstats_count: 40, bytes, diskstats_bytes };
+        snapshot.diskstats = Some(Audit { checked: 2, differences: vec![row] });
+        assert!(matters(&snapshot), "nor a disk that went wholly unseen");
     }
 
     #[test]

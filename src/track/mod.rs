@@ -54,7 +54,10 @@ impl Tracker {
             Event::Wake { thread } => _ = threads.wake(thread),
             Event::WaitEnded { thread } => _ = threads.end_wait(thread),
             Event::OnCpu { thread, cpu } => _ = threads.on_cpu(thread, cpu, |_, _| {}),
-            Event::OffCpu { thread, runnable } => _ = threads.off_cpu(thread, runnable),
+            Event::OffCpu { thread, runnable } => {
+                threads.got_cpu_unseen(thread);
+                threads.off_cpu(thread, runnable);
+            }
             Event::Cpu { cpu, state } => cpus.set(now, cpu, state),
             Event::SummedThread(ref sums) => _ = threads.leave_to_sums(sums.thread),
             Event::SummedCpu { cpu, .. } => cpus.set(now, cpu, CpuState::Busy),

@@ -235,6 +235,16 @@ impl<T> ThreadTracker<T> {
         Self::change(&mut self.all, id, |status| *status = Status::default())
     }
 
+    /// For a thread that is leaving a CPU. If it was last seen waiting for one, then it got the CPU
+    /// unseen, and what it did since is unknown.
+    #[inline(always)]
+    pub fn got_cpu_unseen(&mut self, id: ThreadId) -> Changed<'_, T> {
+        self.get(id).filter(|thread| thread.status.phase == Some(Phase::Runnable))?;
+        Self::change(&mut self.all, id, |status| {
+            *status = Status { cpu: status.cpu, ..Status::default() }
+        })
+    }
+
     /// At a gap: what each thread does is unknown until its next event.
     pub fn lose_track(&mut self, mut changed: impl FnMut(&mut Tracked<T>, Status)) {
         for thread in self.all.values_mut().filter(|thread| !thread.status.exited) {

@@ -165,7 +165,11 @@ impl Measure {
             Event::Cpu { cpu, state } => system.set_cpu(now, cpu, state),
             Event::OnCpu { thread, cpu } => self.threads.on_cpu(now, thread, cpu, system),
             Event::OffCpu { thread, runnable } => {
-                self.threads.off_cpu(now, thread, runnable, system)
+                let is_switch_missing = self.threads.drop_unseen_run(now, thread, system);
+                self.threads.off_cpu(now, thread, runnable, system);
+                if is_switch_missing {
+                    self.count_loss(Loss::Switches, 1);
+                }
             }
             Event::Call(_) | Event::Stack(..) | Event::Clock | Event::Audit(_) | Event::Gap => {
                 return false;

@@ -47,7 +47,7 @@ pub struct ThreadAccount {
     /// summary.
     pub quiet_sleep: Nanos,
     pub in_call: InCall,
-    /// When it sent its last two replies, the earlier first.
+    /// When its last two bursts of replies ended, the earlier first. A long wait parts two bursts.
     pub replied: [Nanos; 2],
     /// Up to when its wait is counted, on the clock of [`ThreadAccount::wait_clock`].
     wait_counted: Nanos,
@@ -251,7 +251,7 @@ impl Tracked<ThreadAccount> {
         delay.filter(|_| self.involved)
     }
 
-    /// It has left its CPU unseen, so its slice is not counted.
+    /// It has got or left a CPU unseen, so the time since its last event is not counted.
     #[cold]
     pub fn displaced(
         &mut self,

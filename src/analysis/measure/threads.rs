@@ -210,6 +210,22 @@ impl Threads {
         self.shared.cpus.lose_slice(cpu);
     }
 
+    /// Leaves out the wait for a CPU of a thread that turns out to have run. Returns whether a
+    /// switch is surely missing: a thread that was never seen on a CPU may have been running when it
+    /// was woken.
+    #[inline]
+    pub(super) fn drop_unseen_run(
+        &mut self,
+        now: Nanos,
+        id: ThreadId,
+        system: &mut System,
+    ) -> bool {
+        let Some((state, before)) = self.states.got_cpu_unseen(id) else { return false };
+        state.displaced(now, before, &mut self.processes, system);
+        state.abandon_episode(now, &self.processes, &mut self.shared);
+        before.cpu.is_some()
+    }
+
     #[inline(never)]
     pub(super) fn off_cpu(
         &mut self,

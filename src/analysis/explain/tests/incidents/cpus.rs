@@ -80,3 +80,19 @@ fn busy_cpus_are_not_surely_harmless_if_waits_for_them_are_not_followed() {
         assert_eq!(verdict.evidence.contains("--why would settle it"), !sched);
     }
 }
+
+#[test]
+fn a_thread_that_got_its_cpu_unseen_did_not_wait_for_it() {
+    for runnable in [false, true] {
+        let (script, thread) = (&mut Script::new(1), ThreadId(1));
+        script.idles(10, 1, EpollWait).at(1000, [Event::Wake { thread }]);
+        script.at(1150, [Event::OffCpu { thread, runnable }]);
+        script.at(1151, [Event::Wake { thread }]).at(1152, [Event::OnCpu { thread, cpu: 1 }]);
+        let (stalls, snapshots) = script.idles(1153, 1, EpollWait).play(3000);
+        let summary = snapshots.last().unwrap();
+        assert!(stalls.iter().all(|stall| stall.ongoing));
+        assert_eq!(summary.findings[0].kind, K::NotIoBound);
+        assert_eq!(summary.total.sched.unwrap().runqueue_ns, (1 + u64::from(runnable)) * MS);
+        assert_eq!(summary.lost.causes[Loss::Switches], 1);
+    }
+}
