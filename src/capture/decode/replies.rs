@@ -21,17 +21,24 @@ pub struct SocketAddress {
     pub is_local: bool,
 }
 
-/// Indexed as the programs index their table: by key modulo `KNOWN_ADDRESSES`.
+/// Indexed as the programs index their table: by key modulo `KNOWN_ADDRESSES`. Each entry also
+/// keeps the last few addresses that it held, since a sleep is reported long after its address.
 #[derive(Default)]
-pub struct SocketAddresses(FxHashMap<u32, (u32, Option<SocketAddress>)>);
+pub struct SocketAddresses(FxHashMap<u32, Vec<(u32, Option<SocketAddress>)>>);
 
 impl SocketAddresses {
+    const PER_ENTRY: usize = 4;
+
     pub fn announce(&mut self, record: &address_record) {
-        self.0.insert(record.key % limit::KNOWN_ADDRESSES.0, (record.key, format_address(record)));
+        let entry = self.0.entry(record.key % limit::KNOWN_ADDRESSES.0).or_default();
+        entry.retain(|(known, _)| *known != record.key);
+        entry.truncate(Self::PER_ENTRY - 1);
+        entry.insert(0, (record.key, format_address(record)));
     }
 
     pub fn get(&self, key: u32) -> Option<&SocketAddress> {
-        self.0.get(&(key % limit::KNOWN_ADDRESSES.0)).filter(|(known, _)| *known == key)?.1.as_ref()
+        let entry = self.0.get(&(key % limit::KNOWN_ADDRESSES.0))?;
+        entry.iter().find(|(known, _)| *known == key)?.1.as_ref()
     }
 }
 
@@ -139,6 +146,18 @@ impl ReplyDecoder<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn addresses_that_share_an_entry_are_both_known() {
+        let (mut addresses, family) = (SocketAddresses::default(), libc::AF_INET as u16);
+        let key = |port: u16| u32::from(port) * limit::KNOWN_ADDRESSES.0 + 7;
+        for number in [1, 2, 2, 2, 2, 2] {
+            let record = address_record { key: key(number), family, number, ..Default::default() };
+            addresses.announce(&record);
+        }
+        let name = |port| addresses.get(key(port)).map(|address| &*address.name);
+        assert_eq!([1, 2, 3].map(name), [Some("0.0.0.0:1"), Some("0.0.0.0:2"), None]);
+    }
 
     #[test]
     fn addresses_are_spelt_as_people_type_them() {
