@@ -274,7 +274,10 @@ test("ten million requests add up, and the page says what it has aggregated", ()
     assert.match(await text(page, "#missing"), /of 20,000 slow requests/);
     // Its only losses cannot matter.
     assert.equal(await page.locator("#findings .warning").count(), 0);
-    assert.match(await text(page, "#quiet-notes"), /too few to change a conclusion: 10 switches/);
+    assert.match(
+      await text(page, "#quiet-notes"),
+      /too few to change a conclusion: 10 context switches/,
+    );
     await table(page, "Threads");
     assert.match(await text(page, "#table-note"), /aggregated as \(other\)/);
   }));
